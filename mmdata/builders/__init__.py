@@ -1,0 +1,1 @@
+"""The *_dataset functions, one for each kind of dataset."""

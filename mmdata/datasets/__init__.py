@@ -1,0 +1,1 @@
+"""Datasets of samples, and the collator that batches them."""

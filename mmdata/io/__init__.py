@@ -1,0 +1,1 @@
+"""Readers of users' files: rows, images and meshes."""

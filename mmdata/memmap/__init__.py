@@ -1,0 +1,1 @@
+"""Tensor trees on disk. Only this package knows their file layout."""

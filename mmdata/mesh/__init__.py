@@ -1,0 +1,1 @@
+"""Meshes and the algorithms on them."""

@@ -1,0 +1,1 @@
+"""Messages and their loss masks."""
