@@ -1,22 +1,86 @@
 """The Mesh class."""
 
-from typing import Any
+import os
+from typing import Any, Self
 
 import torch
 from tensordict import TensorDict
+from torch import Tensor
+
+from mmdata.errors import StoreError
+from mmdata.mesh import slicing
+from mmdata.mesh.equality import identical
+from mmdata.mesh.fields import move_fields, unchecked_fields
+from mmdata.mesh.inputs import as_cells, as_fields, as_points
+from mmdata.mesh.selection import Indices
+
+_PARTS = ("points", "cells", "point_data", "cell_data", "global_data")
 
 
 class Mesh:
-    """Points, simplex cells, and the fields on them."""
+    """Points, simplex cells (segments, triangles or tetrahedra), and the fields on them.
+
+    Tensors and arrays are shared, not copied, and keep their dtypes. A mesh without cells is a cloud.
+    Cell indices are checked when an operation reads them, so a mesh over a huge file opens at once.
+
+    >>> square = Mesh([[0, 0], [1, 0], [1, 1], [0, 1]], [[0, 1, 2], [0, 2, 3]], {"heat": [5, 6, 7, 8]})
+    >>> half = square.slice_points([3, 2, 0])
+    >>> half.cells.tolist(), half.point_data["heat"].tolist()
+    ([[2, 1, 0]], [8, 7, 5])
+    """
+
+    __slots__ = _PARTS
+
+    points: Tensor
+    cells: Tensor
+    point_data: TensorDict
+    cell_data: TensorDict
+    global_data: TensorDict
 
     def __init__(
-        self, points: Any, cells: Any = None, point_data: Any = None, cell_data: Any = None, global_data: Any = None
+        self,
+        points: Any,
+        cells: Any = None,
+        point_data: Any = None,
+        cell_data: Any = None,
+        global_data: Any = None,
     ) -> None:
-        self.points = torch.as_tensor(points)
-        self.cells = torch.empty((0, 3), dtype=torch.int64) if cells is None else torch.as_tensor(cells)
-        self.point_data = TensorDict(point_data or {}, batch_size=[self.n_points])
-        self.cell_data = TensorDict(cell_data or {}, batch_size=[self.n_cells])
-        self.global_data = TensorDict(global_data or {}, batch_size=[])
+        points = as_points(points)
+        cells = as_cells(cells, points.device)
+        self._assign(
+            points,
+            cells,
+            as_fields(point_data, (points.shape[0],), points.device, "point_data"),
+            as_fields(cell_data, (cells.shape[0],), points.device, "cell_data"),
+            as_fields(global_data, (), points.device, "global_data"),
+        )
+
+    @classmethod
+    def _unchecked(
+        cls,
+        points: Tensor,
+        cells: Tensor,
+        point_data: TensorDict,
+        cell_data: TensorDict,
+        global_data: TensorDict,
+    ) -> Self:
+        """A mesh of parts that are known to fit together."""
+        mesh = cls.__new__(cls)
+        mesh._assign(points, cells, point_data, cell_data, global_data)
+        return mesh
+
+    def _assign(self, *parts: Tensor | TensorDict) -> None:
+        for name, part in zip(_PARTS, parts, strict=True):
+            object.__setattr__(self, name, part)
+
+    def _parts(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _PARTS}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _PARTS:
+            self._assign(*self.replace(**{name: value})._parts().values())
+        else:
+            object.__setattr__(self, name, value)
 
     @property
     def n_points(self) -> int:
@@ -25,3 +89,70 @@ class Mesh:
     @property
     def n_cells(self) -> int:
         return self.cells.shape[0]
+
+    @property
+    def device(self) -> torch.device:
+        return self.points.device
+
+    def replace(self, **parts: Any) -> Self:
+        """A mesh with other `points`, `cells`, `point_data`, `cell_data` or `global_data`."""
+        return type(self)(**self._parts() | parts)
+
+    def slice_points(self, indices: Indices) -> "Mesh":
+        """Keep these points, in this order, and the cells that have all their corners among them.
+
+        `indices` is an int, a forward slice, a list, array or tensor of integers, a bool or uint8 mask, or
+        None or `...` for all. Cells refer to the last copy of a point that is selected more than once.
+        """
+        return slicing.slice_points(self, indices)
+
+    def slice_cells(self, indices: Indices) -> "Mesh":
+        """Keep these cells, in this order, and every point. Follow with `compact` to drop unused points."""
+        return slicing.slice_cells(self, indices)
+
+    def compact(self) -> "Mesh":
+        """Drop the points that no cell uses, and keep the order of the rest. A cloud is unchanged."""
+        return slicing.compact(self)
+
+    def to(self, device: torch.device | str | int) -> Self:
+        device = torch.device(device)
+        fields = (move_fields(data, device) for data in (self.point_data, self.cell_data, self.global_data))
+        return self._unchecked(self.points.to(device), self.cells.to(device), *fields)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the mesh as a folder of raw tensors, whole or not at all."""
+        from mmdata.memmap.save import save_memmap
+
+        save_memmap(self, path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Open a saved mesh. Its tensors are read from the files as they are used."""
+        from mmdata.memmap.load import load_memmap
+
+        mesh = load_memmap(path)
+        if not isinstance(mesh, cls):
+            raise StoreError(f"this holds a {type(mesh).__name__}, not a {cls.__name__}", file=path)
+        return mesh
+
+    def _to_tree(self) -> TensorDict:
+        return unchecked_fields(self._parts(), ())
+
+    @classmethod
+    def _from_tree(cls, tree: TensorDict) -> Self:
+        if missing := [name for name in _PARTS if tree.get(name) is None]:
+            raise StoreError(f"the stored mesh has no {' or '.join(missing)}")
+        return cls(*(tree.get(name) for name in _PARTS))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(self._parts().values())
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Mesh):
+            return False
+        return identical(self._parts(), other._parts())
+
+    def __repr__(self) -> str:
+        shown = [f"n_points={self.n_points}", f"n_cells={self.n_cells}"]
+        shown += [f"{name}={keys}" for name in _PARTS[2:] if (keys := list(getattr(self, name).keys()))]
+        return f"{type(self).__name__}({', '.join(shown)})"

@@ -1,0 +1,77 @@
+"""Chain mesh transforms, and give each random one a generator of its own.
+
+A mesh transform is any callable `mesh -> mesh`. One that draws random numbers has the attribute `random = True`
+and is called as `transform(mesh, rng)` with a `numpy.random.Generator`.
+"""
+
+import hashlib
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from mmdata.errors import DataError
+from mmdata.mesh.mesh import Mesh
+
+MeshTransform: TypeAlias = Callable[..., Mesh]
+
+
+@dataclass(frozen=True)
+class Compose:
+    """Apply mesh transforms in order: `Compose([Normalize(), SampleCells(10_000)])`."""
+
+    transforms: Sequence[MeshTransform]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.transforms, Iterable):
+            raise DataError(f"Compose takes a list of mesh transforms, not {self.transforms!r}")
+        object.__setattr__(self, "transforms", tuple(self.transforms))
+        for step in self.transforms:
+            _require_transform(step)
+
+    @property
+    def random(self) -> bool:
+        return any(map(is_random, self.transforms))
+
+    def __call__(self, mesh: Mesh, rng: np.random.Generator | None = None) -> Mesh:
+        key = (0,) if rng is None else tuple(rng.integers(2**63, size=2))
+        return apply_transform(self, mesh, key)
+
+
+def is_random(transform: object) -> bool:
+    """Whether the transform's result depends on the generator that it is given."""
+    return bool(getattr(transform, "random", False))
+
+
+def apply_transform(transform: MeshTransform, mesh: Mesh, key: tuple[int, ...]) -> Mesh:
+    """Apply a transform. What a step draws depends only on `key` and on the step's position in a Compose."""
+    _require_transform(transform)
+    return _apply(transform, mesh, key, ())
+
+
+def keyed_generator(key: tuple[int, ...], position: tuple[int, ...] = ()) -> np.random.Generator:
+    # NumPy's own seeding pads with zeros and splits large integers, so it takes (1,) and (1, 0) for the same.
+    text = repr([[operator.index(number) for number in numbers] for numbers in (key, position)])
+    digest = hashlib.blake2b(text.encode(), digest_size=16).digest()
+    return np.random.default_rng(int.from_bytes(digest, "little"))
+
+
+def _apply(transform: MeshTransform, mesh: Mesh, key: tuple[int, ...], position: tuple[int, ...]) -> Mesh:
+    if isinstance(transform, Compose):
+        for index, step in enumerate(transform.transforms):
+            mesh = _apply(step, mesh, key, (*position, index))
+        return mesh
+    result = transform(mesh, keyed_generator(key, position)) if is_random(transform) else transform(mesh)
+    if not isinstance(result, Mesh):
+        name = getattr(transform, "__name__", type(transform).__name__)
+        raise DataError(f"the mesh transform {name} must return a Mesh, not {type(result).__name__}")
+    return result
+
+
+def _require_transform(transform: object) -> None:
+    if isinstance(transform, type):
+        raise DataError(f"{transform.__name__} is a class: pass {transform.__name__}(...) as the transform")
+    if not callable(transform):
+        raise DataError(f"a mesh transform must be callable, not {transform!r}")
