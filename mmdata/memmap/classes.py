@@ -1,0 +1,60 @@
+"""Which class a saved name stands for. A name is only looked up: nothing outside mmdata is imported for it."""
+
+import sys
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+import tensordict.base
+from tensordict import TensorDict, is_tensorclass
+
+from mmdata.errors import StoreError
+
+_PACKAGE = "mmdata"
+
+
+class TreeBacked(ABC):
+    """A public class of mmdata that is saved as a plain TensorDict, tagged with the class's public name."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def _to_tree(self) -> TensorDict:
+        """Everything that the object holds."""
+
+    @classmethod
+    @abstractmethod
+    def _from_tree(cls, tree: TensorDict) -> Self:
+        """The object that `_to_tree` described. Raises DataError if the tree describes none."""
+
+
+def public_tag(cls: type[TreeBacked]) -> str | None:
+    """The name that `cls` is saved under, such as "mmdata.Mesh". None if mmdata does not export it."""
+    return f"{_PACKAGE}.{cls.__name__}" if _exported(cls.__name__) is cls else None
+
+
+def find_tree_backed(tag: str) -> type[TreeBacked]:
+    package, _, name = tag.partition(".")
+    found = _exported(name) if package == _PACKAGE else None
+    if not (isinstance(found, type) and issubclass(found, TreeBacked)):
+        raise StoreError(f"holds a {tag!r}, which is not a class that this version of mmdata can load")
+    return found
+
+
+def _exported(name: str) -> object:
+    package = sys.modules[_PACKAGE]
+    return getattr(package, name) if name in package.__all__ else None
+
+
+def tensorclass_name(cls: type) -> str:
+    # A spawned worker runs the main script under another module name.
+    module = "__main__" if cls.__module__ == "__mp_main__" else cls.__module__
+    return f"{module}.{cls.__qualname__}"
+
+
+def find_tensorclass(name: str) -> Any:
+    # tensordict lists each tensorclass as it is defined, also inside functions. Asking a module for the
+    # name instead could make a lazy package import something. The last definition is the current one.
+    for cls in reversed(tensordict.base._ACCEPTED_CLASSES):
+        if tensorclass_name(cls) == name and is_tensorclass(cls):
+            return cls
+    raise StoreError(f"holds the tensorclass {name}: import the module that defines it before loading")

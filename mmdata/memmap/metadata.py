@@ -1,0 +1,72 @@
+"""Reading and checking the JSON files of a saved tree."""
+
+import json
+import os
+import reprlib
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+
+from mmdata.errors import StoreError
+from mmdata.memmap.files import open_stored
+
+Metadata = dict[str, Any]
+T = TypeVar("T")
+
+_DTYPES = {str(dtype): dtype for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)}
+_QUANTIZED = {torch.qint8, torch.qint32, torch.quint8, torch.quint2x4, torch.quint4x2}
+
+
+def write_metadata(file: Path, metadata: Metadata) -> None:
+    file.write_text(json.dumps(metadata), encoding="ascii")
+
+
+def read_metadata(file: str) -> Metadata:
+    descriptor, _ = open_stored(file)
+    with os.fdopen(descriptor, "rb", buffering=0) as stream:
+        text = stream.read()
+    try:
+        metadata = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise StoreError(f"is cut off or is not JSON ({error})", file=file) from None
+    if not isinstance(metadata, dict):
+        raise StoreError("does not hold a JSON object", file=file)
+    return metadata
+
+
+def entry(metadata: Metadata, name: str, kind: type[T]) -> T:
+    """The entry `name`, which must be exactly of type `kind`."""
+    value = metadata.get(name)
+    if type(value) is not kind:
+        raise damaged_entry(metadata, name, f"of type {kind.__name__}")
+    return value
+
+
+def shape_entry(metadata: Metadata, name: str = "shape") -> torch.Size:
+    sizes = entry(metadata, name, list)
+    if not all(type(size) is int and 0 <= size < 2**63 for size in sizes):
+        raise damaged_entry(metadata, name, "a list of sizes")
+    return torch.Size(sizes)
+
+
+def dtype_entry(metadata: Metadata) -> torch.dtype:
+    dtype = _DTYPES.get(entry(metadata, "dtype", str))
+    if dtype is None or dtype in _QUANTIZED:
+        raise damaged_entry(metadata, "dtype", "a dtype that this version of torch can map")
+    return dtype
+
+
+def check_version(metadata: Metadata, name: str, newest: int) -> None:
+    version = entry(metadata, name, int)
+    if version > newest:
+        raise StoreError(
+            f"has format version {version}, newer than the {newest} that this mmdata reads: upgrade mmdata"
+        )
+    if version < 1:
+        raise damaged_entry(metadata, name, "1 or more")
+
+
+def damaged_entry(metadata: Metadata, name: str, expected: str) -> StoreError:
+    found = reprlib.repr(metadata[name]) if name in metadata else "missing"
+    return StoreError(f"is damaged: {name!r} should be {expected}, but is {found}")
