@@ -8,6 +8,7 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from mmdata.errors import StoreError
+from mmdata.memmap.classes import TreeBacked
 from mmdata.mesh import slicing
 from mmdata.mesh.equality import identical
 from mmdata.mesh.fields import move_fields, unchecked_fields
@@ -17,7 +18,7 @@ from mmdata.mesh.selection import Indices
 _PARTS = ("points", "cells", "point_data", "cell_data", "global_data")
 
 
-class Mesh:
+class Mesh(TreeBacked):
     """Points, simplex cells (segments, triangles or tetrahedra), and the fields on them.
 
     Tensors and arrays are shared, not copied, and keep their dtypes. A mesh without cells is a cloud.
