@@ -1,0 +1,60 @@
+"""Number types and colours, as every format gives them to the user."""
+
+import numpy as np
+
+from mmdata.io.meshes.ragged import Array, Fields
+from mmdata.io.meshes.text import Lines
+
+
+def narrow(values: Array) -> Array:
+    """Float32, unless that visibly moves the values, as it does a small site in map coordinates."""
+    single = values.astype(np.float32)
+    if not values.size:
+        return single
+    error = np.abs(single - values).max()
+    extent = max(np.ptp(column) for column in values.reshape(len(values), -1).T)
+    return values if error > 0.01 or error > 1e-5 * extent > 0 else single
+
+
+def widen_unsigned(values: Array) -> Array:
+    """A native, writable copy in a type that torch computes with, which wide unsigned types are not."""
+    kind, size = values.dtype.kind, values.dtype.itemsize
+    return values.astype(f"i{min(2 * size, 8)}" if kind == "u" and size > 1 else f"{kind}{size}")
+
+
+def to_bytes(levels: Array, white: float) -> Array:
+    return np.asarray(np.rint(np.nan_to_num(levels * (255 / white)).clip(0, 255)), dtype=np.uint8)
+
+
+def color_fields(channels: Array, white: float | None = None) -> Fields:
+    """`colors` from the first three channels and `alpha` from a fourth.
+
+    Without `white`, the values tell whether the scale ends at 1, 255 or 65,535.
+    """
+    fields = {"colors": to_bytes(channels[:, :3], white or _guess_white(channels[:, :3]))}
+    if channels.shape[1] > 3:
+        # Some writers give alpha from 0 to 1 beside colours from 0 to 255.
+        fields["alpha"] = to_bytes(channels[:, 3], white or _guess_white(channels[:, 3:]))
+    return fields
+
+
+def trailing_colors(lines: Lines, starts: Array, sizes: Array) -> Fields:
+    """Colours from the runs of three or four words. Rows with a run of another size are opaque white."""
+    fields: Fields = {}
+    for width in (3, 4):
+        if (chosen := sizes == width).any():
+            for name, values in color_fields(lines.numbers(starts[chosen, None] + np.arange(width))).items():
+                white = np.full((len(starts), *values.shape[1:]), 255, np.uint8)
+                fields.setdefault(name, white)[chosen] = values
+    return fields
+
+
+def _guess_white(channels: Array) -> int:
+    # Lighting and rounding push colours a little past the end of their scale.
+    brightest = np.nan_to_num(channels).max(initial=0)
+    return 1 if brightest < 2 else 255 if brightest < 512 else 65535
+
+
+def unit_vectors(vectors: Array) -> Array:
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+    return np.asarray(vectors / np.where(lengths > 0, lengths, 1), dtype=np.float32)

@@ -1,0 +1,44 @@
+"""The table of formats. To add one, write its reader and give it a row."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from mmdata.errors import DataError, suggest
+from mmdata.io.meshes import gltf, obj, off, ply, stl
+from mmdata.io.meshes.geometry import Geometry
+from mmdata.io.meshes.source import Source
+from mmdata.io.meshes.text import decode
+
+
+@dataclass(frozen=True)
+class Format:
+    read: Callable[[Source], Geometry]
+    recognises: Callable[[bytes], bool]
+
+
+def _text_matches(pattern: str | re.Pattern[str]) -> Callable[[bytes], bool]:
+    return lambda data: re.match(pattern, decode(data[:65536])) is not None
+
+
+# By extension. Content is tried in this order, so the formats with the surest marks come first.
+FORMATS = {
+    "glb": Format(gltf.read_gltf, lambda data: data.startswith(b"glTF")),
+    "ply": Format(ply.read_ply, _text_matches(r"(?i)\s*+ply[ \t]*\n")),
+    "stl": Format(stl.read_stl, stl.is_stl),
+    "off": Format(off.read_off, _text_matches(off.KEYWORD)),
+    "gltf": Format(gltf.read_gltf, _text_matches(r'\s*+\{\s*"')),
+    "obj": Format(obj.read_obj, _text_matches(r"(?:.*+\n)*?[ \t]*v[ \t]+[-+.0-9]")),
+}
+
+
+def format_named(file_type: str) -> Format:
+    name = file_type.lower().removeprefix(".")
+    if name not in FORMATS:
+        raise DataError(f"unknown mesh format {name!r}. {suggest(name, FORMATS)}")
+    return FORMATS[name]
+
+
+def recognise(data: bytes) -> str | None:
+    """The name of the format that the content looks like."""
+    return next((name for name, format in FORMATS.items() if format.recognises(data)), None)

@@ -1,0 +1,81 @@
+"""What a reader returns, and how it becomes a Mesh."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mmdata.errors import DataError
+from mmdata.io.meshes.fields import unit_vectors
+from mmdata.io.meshes.polygons import triangulate
+from mmdata.io.meshes.ragged import Array, Fields, Ragged
+from mmdata.io.meshes.source import Source
+from mmdata.mesh.mesh import Mesh
+
+
+@dataclass
+class Geometry:
+    """A file's content. `faces` holds point indices from 0; a face with two corners is a segment.
+
+    `face_data` has a row for each face, and `corner_data` one for each entry of `faces.values`.
+    """
+
+    points: Array
+    faces: Ragged | None = None
+    point_data: Fields = field(default_factory=dict)
+    face_data: Fields = field(default_factory=dict)
+    corner_data: Fields = field(default_factory=dict)
+    global_data: dict[str, Fields] = field(default_factory=dict)
+
+
+def check_indices(indices: Array, count: int, what: str = "vertex") -> None:
+    if indices.size and not 0 <= indices.min() <= indices.max() < count:
+        bad = indices[(indices < 0) | (indices >= count)][0]
+        raise DataError(f"{what} index {bad} is out of range: there are {count}, counted from 0")
+
+
+def at_first_corner(values: Array, corners: Array, n_points: int) -> Array:
+    """For each point, the value of the first corner on it, or zero."""
+    first = np.full(n_points, len(corners))
+    np.minimum.at(first, corners, np.arange(len(corners)))
+    return np.asarray(np.concatenate([values, np.zeros((1, *values.shape[1:]), values.dtype)])[first])
+
+
+def to_mesh(geometry: Geometry, source: Source) -> Mesh:
+    points, faces = geometry.points, geometry.faces
+    _check_points(points)
+    if faces is None or faces.sizes.max(initial=0) < 2:
+        return Mesh(points, None, geometry.point_data, None, geometry.global_data)
+    check_indices(faces.values, len(points))
+    corners, parents = _split_into_simplices(points, faces, source)
+    point_data = dict(geometry.point_data)
+    cell_data = {name: values[parents] for name, values in geometry.face_data.items()}
+    for name, values in geometry.corner_data.items():
+        point_data.setdefault(name, at_first_corner(values, faces.values, len(points)))
+        if not np.array_equal(point_data[name][faces.values], values, equal_nan=True):
+            cell_data[f"corner_{name}"] = values[corners]
+            if name == "normals":
+                point_data[name] = _mean_direction(values, faces.values, len(points))
+    return Mesh(points, faces.values[corners], point_data, cell_data, geometry.global_data)
+
+
+def _check_points(points: Array) -> None:
+    if not len(points):
+        raise DataError("holds no vertices")
+    if not np.isfinite(points).all():
+        bad = int(np.argmin(np.isfinite(points).all(axis=1)))
+        raise DataError(f"vertex {bad} has a non-finite coordinate: {points[bad].tolist()}")
+
+
+def _split_into_simplices(points: Array, faces: Ragged, source: Source) -> tuple[Array, Array]:
+    """The cells as indices into `faces.values`, and the face that each came from."""
+    width = min(int(faces.sizes.max()), 3)
+    if lower := np.count_nonzero(faces.sizes < width):
+        source.warn(f"left out {lower} faces with fewer than {width} corners")
+    if width == 3:
+        return triangulate(points, faces)
+    segments = np.flatnonzero(faces.sizes == 2)
+    return faces.starts[segments, None] + np.arange(2), segments
+
+
+def _mean_direction(vectors: Array, corners: Array, n_points: int) -> Array:
+    return unit_vectors(np.column_stack([np.bincount(corners, axis, n_points) for axis in vectors.T]))

@@ -1,0 +1,68 @@
+"""Polygons, strips and polylines split into simplices."""
+
+import numpy as np
+
+from mmdata.errors import DataError
+from mmdata.io.meshes.ragged import Array, Ragged, runs
+
+
+def triangulate(points: Array, faces: Ragged) -> tuple[Array, Array]:
+    """Triangles as indices into `faces.values`, wound as their faces are, and the face of each."""
+    if faces.width == 3:
+        return np.arange(len(faces.values)).reshape(-1, 3), np.arange(len(faces.sizes))
+    starts, counts = faces.starts, np.maximum(faces.sizes - 2, 0)
+    parents = np.repeat(np.arange(len(counts)), counts)
+    seconds = runs(starts + 1, counts)
+    triangles = np.column_stack([starts[parents], seconds, seconds + 1])
+
+    folded, normals = _find_folded_fans(points, faces.values[triangles], parents)
+    first_triangles = np.cumsum(counts) - counts
+    is_quad = faces.sizes[folded] == 4
+    quads, larger = folded[is_quad], folded[~is_quad]
+    # A quad that folds over one diagonal lies flat over the other.
+    triangles[first_triangles[quads]] = starts[quads, None] + [1, 2, 3]
+    triangles[first_triangles[quads] + 1] = starts[quads, None] + [1, 3, 0]
+    if len(larger):
+        corners = runs(starts[larger], faces.sizes[larger])
+        outlines = Ragged(points[faces.values[corners]], faces.sizes[larger])
+        ears = _clip_ears(outlines, normals[larger])
+        triangles[runs(first_triangles[larger], counts[larger])] = corners[ears]
+    return triangles, parents
+
+
+def _find_folded_fans(points: Array, fans: Array, parents: Array) -> tuple[Array, Array]:
+    """The faces whose fan has a triangle that faces backwards, and the normals of all faces."""
+    precise = points.astype(np.float64)
+    apexes = precise[fans[:, 0]]
+    areas = np.cross(precise[fans[:, 1]] - apexes, precise[fans[:, 2]] - apexes)
+    normals = np.column_stack([np.bincount(parents, axis) for axis in areas.T])
+    backwards = np.einsum("ij,ij->i", areas, normals[parents]) < 0
+    return np.flatnonzero(np.bincount(parents[backwards])), normals
+
+
+def _clip_ears(outlines: Ragged, normals: Array) -> Array:
+    from mmdata.io.meshes.ear_clipping import clip_ears  # Most files need no numba, which is slow to import.
+
+    # Dropping an axis, unlike rotating, keeps points on a line exactly on it.
+    normals = np.repeat(normals, outlines.sizes, axis=0)
+    rows, dropped = np.arange(len(normals)), np.abs(normals).argmax(axis=1)
+    x = outlines.values[rows, (dropped + 1) % 3].astype(np.float64)
+    y = outlines.values[rows, (dropped + 2) % 3] * np.sign(normals[rows, dropped])
+    triangles = np.empty((len(x) - 2 * len(outlines.sizes), 3), np.int64)
+    if size := clip_ears(x, y, outlines.sizes, triangles):
+        raise DataError(f"a concave face with {size} corners is too intricate to split; triangulate it first")
+    return triangles
+
+
+def strip_triangles(strips: Ragged) -> Array:
+    """The triangles of strips, without the empty ones that only stitch two strips together."""
+    counts = np.maximum(strips.sizes - 2, 0)
+    first = runs(strips.starts, counts)
+    odd = runs(np.zeros_like(counts), counts) % 2
+    a, b, c = strips.values[first + odd], strips.values[first + 1 - odd], strips.values[first + 2]
+    return np.asarray(np.column_stack([a, b, c])[(a != b) & (b != c) & (a != c)])
+
+
+def polyline_segments(polylines: Ragged) -> Array:
+    first = runs(polylines.starts, np.maximum(polylines.sizes - 1, 0))
+    return np.column_stack([polylines.values[first], polylines.values[first + 1]])

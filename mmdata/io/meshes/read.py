@@ -1,0 +1,69 @@
+"""`read_mesh`: a path or bytes in, a Mesh out."""
+
+import os
+import stat
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from mmdata.errors import DataError, located
+from mmdata.io.meshes.formats import FORMATS, format_named, recognise
+from mmdata.io.meshes.geometry import to_mesh
+from mmdata.io.meshes.source import MeshFileWarning, Source
+from mmdata.mesh.mesh import Mesh
+
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def read_mesh(source: str | os.PathLike[str] | bytes, *, file_type: str | None = None) -> Mesh:
+    """Read an OBJ, PLY, STL, OFF, GLB or glTF file, or open a folder that `Mesh.save` wrote.
+
+    The format is `file_type` (such as "ply"), else the path's extension. Bytes, and a path without an
+    extension, are told by their content. A bad file raises `DataError`, and whatever is left out of a
+    good one is reported as a `MeshFileWarning`.
+    """
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _parse(Source(bytes(source)), file_type, "mesh bytes")
+    path = Path(source)
+    with located(file=source):
+        if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
+            return Mesh.load(path)
+        return _parse(Source(_read_file(path), path.parent), file_type or path.suffix, os.fspath(source))
+
+
+def _read_file(path: Path) -> bytes:
+    try:
+        # A pipe or a device may never end.
+        if stat.S_ISREG(path.stat().st_mode):
+            return path.read_bytes()
+    except FileNotFoundError:
+        raise DataError("no such file") from None
+    except (OSError, ValueError) as error:
+        raise DataError(f"cannot be read: {getattr(error, 'strerror', error)}") from error
+    raise DataError("is not a regular file")
+
+
+def _parse(source: Source, file_type: str | None, name: str) -> Mesh:
+    if not source.data:
+        raise DataError("is empty")
+    if source.data.startswith(_LFS_POINTER):
+        raise DataError("is a Git LFS pointer, not the mesh; fetch it with `git lfs pull`")
+    if not (file_type := file_type or recognise(source.data)):
+        raise DataError(
+            f"cannot tell the mesh format from the content; give file_type, one of {list(FORMATS)}"
+        )
+    format = format_named(file_type)
+    try:
+        # Overflow and NaN in a damaged file are found by checks, and NumPy need not warn of them too.
+        with np.errstate(all="ignore"):
+            mesh = to_mesh(format.read(source), source)
+    except DataError as error:
+        if (actual := recognise(source.data)) and FORMATS[actual].read is not format.read:
+            raise DataError(
+                f"{error.reason}. It looks like {actual.upper()}: give it that extension"
+            ) from None
+        raise
+    for loss in source.losses:
+        warnings.warn(f"{name}: {loss}", MeshFileWarning, stacklevel=3)
+    return mesh

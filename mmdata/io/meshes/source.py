@@ -1,0 +1,44 @@
+"""What a reader is given: the file's bytes, the files beside it, and a place to report losses."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path, PureWindowsPath
+
+
+class MeshFileWarning(UserWarning):
+    """A mesh file was read, but a part of it was left out."""
+
+
+@dataclass
+class Source:
+    data: bytes
+    folder: Path | None = None
+    losses: list[str] = field(default_factory=list)
+
+    def warn(self, loss: str) -> None:
+        """Note something that was left out. The user is told once the whole file has been read."""
+        if loss not in self.losses:
+            self.losses.append(loss)
+
+    def read_beside(self, name: str) -> bytes | None:
+        """The local file that this one names, or None. A URL or an absolute path counts by its last part."""
+        if self.folder is None:
+            return None
+        named = PureWindowsPath(name.strip().strip('"'))
+        places = [named.name] if named.anchor else [named.as_posix(), named.name]
+        for place in places:
+            try:
+                if found := _find_in_any_case(self.folder / place):
+                    return found.read_bytes()
+            except (OSError, ValueError):
+                continue
+        return None
+
+
+def _find_in_any_case(path: Path) -> Path | None:
+    # Files made on Windows often name each other in another case.
+    if path.is_file():
+        return path
+    with os.scandir(path.parent) as entries:
+        matches = [Path(e) for e in entries if e.name.casefold() == path.name.casefold() and e.is_file()]
+    return min(matches, default=None)
