@@ -1,0 +1,72 @@
+"""Datasets of one question and one answer a row."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+from mmdata.datasets.sft import SFTDataset, Transform
+from mmdata.errors import DataError
+from mmdata.mesh.mesh import Mesh
+from mmdata.transforms.columns import Folder
+from mmdata.transforms.input_output import InputOutputToMessages
+
+
+def multimodal_instruct_dataset(
+    model_transform: Transform,
+    *,
+    source: Any,
+    column_map: Mapping[str, str | None] | None = None,
+    image_dir: Folder = None,
+    mesh_dir: Folder = None,
+    mesh_transform: Callable[..., Mesh] | None = None,
+    new_system_prompt: str | None = None,
+    masking_strategy: str | None = None,
+    train_on_input: bool | None = None,
+    packed: bool = False,
+    filter_fn: Callable[[dict[str, Any]], bool] | None = None,
+    split: str = "train",
+    on_error: Literal["raise", "skip"] = "raise",
+    seed: int = 0,
+    **load_dataset_kwargs: Any,
+) -> SFTDataset:
+    """Build samples from rows of a question, an answer, and any number of images and meshes.
+
+    Args:
+        model_transform: Turns `{"messages": [...]}` into a dict with "tokens" and "mask" (true: no loss).
+        source: A file, glob, folder or Hub name, a `datasets.Dataset`, a list of dicts, or "json" or "csv"
+            with `data_files=`.
+        column_map: The columns that hold "input", "output", "image" and "mesh", where their names differ.
+        image_dir: Where relative image paths start. By default beside the data file, then in the working
+            directory.
+        mesh_dir: The same for meshes.
+        mesh_transform: Applied to each mesh. See `mmdata.transforms`.
+        new_system_prompt: A system message to put first.
+        masking_strategy: "train_on_assistant" (the default), "train_on_all" or "train_on_last".
+        train_on_input: True means "train_on_all".
+        packed: Must be False.
+        filter_fn: Keeps the rows for which it returns true.
+        split: A split, or a part of one such as "train[:90%]". A lone file is the split "train".
+        on_error: "skip" builds every sample once, up front, and leaves out the rows that raise DataError.
+        seed: With the epoch and the row, it decides what random mesh transforms draw.
+        **load_dataset_kwargs: Passed to `datasets.load_dataset`. JSON files take `encoding` and `field`,
+            and CSV files `encoding` and `delimiter`.
+    """
+    if packed:
+        raise DataError("packing is not supported: leave packed=False")
+    message_transform = InputOutputToMessages(
+        train_on_input, column_map, new_system_prompt, image_dir, masking_strategy, mesh_dir=mesh_dir
+    )
+    return SFTDataset(
+        source=source,
+        message_transform=message_transform,
+        model_transform=model_transform,
+        mesh_transform=mesh_transform,
+        filter_fn=filter_fn,
+        split=split,
+        on_error=on_error,
+        seed=seed,
+        **load_dataset_kwargs,
+    )
+
+
+# The name that torchtune's users know.
+vqa_dataset = multimodal_instruct_dataset

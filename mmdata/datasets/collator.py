@@ -1,0 +1,111 @@
+"""Samples to a batch."""
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from mmdata.datasets.mesh_batch import collate_meshes
+from mmdata.errors import DataError
+from mmdata.messages.masks import IGNORE_INDEX
+
+# Keys that are batched under other names, or that describe a sample and are no input of a model.
+_NOT_PASSED_ON = {"tokens", "mask", "labels", "meshes", "mesh_starts", "messages", "cut_tokens"}
+
+
+class Collator:
+    """Pad samples into what a transformers model takes, with their meshes under keys that start with `mesh_`.
+
+    Args:
+        model_transform: The transform that made the samples. Its `pad_id` pads (0 if it has none), and its
+            `mesh_tokens` says how many tokens follow each of a sample's "mesh_starts".
+        mesh_fields: The point fields to put side by side in "mesh_fields".
+        padding_side: "left" for generation.
+    """
+
+    def __init__(
+        self,
+        model_transform: object = None,
+        *,
+        mesh_fields: Sequence[str] = (),
+        padding_side: Literal["left", "right"] = "right",
+    ) -> None:
+        if padding_side not in ("left", "right"):
+            raise DataError(f"padding_side must be 'left' or 'right', not {padding_side!r}")
+        self.pad_id: int = getattr(model_transform, "pad_id", None) or 0
+        self.mesh_tokens: int | None = getattr(model_transform, "mesh_tokens", None)
+        self.mesh_fields = [mesh_fields] if isinstance(mesh_fields, str) else list(mesh_fields)
+        self.padding_side = padding_side
+
+    def __call__(self, samples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        for sample in samples:
+            if "tokens" not in sample:
+                hint = "With transformers' Trainer, set remove_unused_columns=False"
+                raise DataError(f"a sample has no 'tokens', only {list(sample)}. {hint}")
+        batch: dict[str, Any] = {
+            "input_ids": self._pad([sample["tokens"] for sample in samples], self.pad_id),
+            "attention_mask": self._pad([[1] * len(sample["tokens"]) for sample in samples], 0),
+        }
+        if any("labels" in sample for sample in samples):
+            batch["labels"] = self._pad([sample["labels"] for sample in samples], IGNORE_INDEX)
+        batch |= collate_meshes([sample.get("meshes", ()) for sample in samples], self.mesh_fields)
+        if any(len(sample.get("mesh_starts", ())) for sample in samples):
+            batch["mesh_token_mask"] = self._pad([self._mesh_token_mask(sample) for sample in samples], 0)
+        for key in dict.fromkeys(key for sample in samples for key in sample):
+            if key not in _NOT_PASSED_ON and key not in batch:
+                batch[key] = self._batch_other(key, samples)
+        return batch
+
+    def _pad(self, rows: Sequence[Any], value: int) -> torch.Tensor:
+        tensors = [torch.as_tensor(row) for row in rows]
+        return torch.nn.utils.rnn.pad_sequence(tensors, True, value, self.padding_side)
+
+    def _mesh_token_mask(self, sample: Mapping[str, Any]) -> torch.Tensor:
+        if self.mesh_tokens is None:
+            raise DataError("samples have 'mesh_starts', so Collator needs a transform with `mesh_tokens`")
+        mask = torch.zeros(len(sample["tokens"]), dtype=torch.bool)
+        for start in sample.get("mesh_starts", ()):
+            mask[start : start + self.mesh_tokens] = True
+        marked = torch.as_tensor(sample["tokens"])[mask]
+        if len(marked) != self.mesh_tokens * len(sample.get("meshes", ())) or len(marked.unique()) > 1:
+            raise DataError(
+                f"a sample does not have {self.mesh_tokens} placeholder tokens for each of its meshes. "
+                "Was it made with another mesh_tokens?"
+            )
+        return mask
+
+    def _batch_other(self, key: str, samples: Sequence[Mapping[str, Any]]) -> Any:
+        """Numbers are padded with zeros and stacked. Anything else stays a list with one item a sample."""
+        values = [sample.get(key) for sample in samples]
+        tensors = {index: _as_tensor(value) for index, value in enumerate(values) if value is not None}
+        present = {index: tensor for index, tensor in tensors.items() if tensor is not None}
+        if len(present) < len(tensors) or len(ranks := {t.ndim for t in present.values()}) != 1:
+            return values
+        if ranks == {0} and len(present) < len(samples):
+            return values
+        shape = [max(sizes) for sizes in zip(*(tensor.shape for tensor in present.values()), strict=True)]
+        dtype = reduce(torch.promote_types, (tensor.dtype for tensor in present.values()))
+        per_token = all(t.shape[:1] == (len(samples[index]["tokens"]),) for index, t in present.items())
+        if per_token:
+            shape[0] = max(len(sample["tokens"]) for sample in samples)
+        stacked = torch.zeros(len(samples), *shape, dtype=dtype)
+        for index, tensor in present.items():
+            place = [slice(size) for size in tensor.shape]
+            if per_token and self.padding_side == "left":
+                place[0] = slice(shape[0] - len(tensor), None)
+            stacked[(index, *place)] = tensor
+        return stacked
+
+
+def _as_tensor(value: object) -> torch.Tensor | None:
+    if isinstance(value, torch.Tensor):
+        return value
+    if isinstance(value, np.ndarray | np.generic):
+        return torch.tensor(np.array(value)) if value.dtype.kind in "biuf" else None
+    items = value if isinstance(value, list) else [value]
+    if not all(isinstance(item, int | float | np.number | np.bool_) for item in items):
+        return None
+    # An empty list has no type of its own, and bool yields to that of the other samples.
+    return torch.tensor(value) if items else torch.empty(0, dtype=torch.bool)

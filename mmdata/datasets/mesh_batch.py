@@ -1,0 +1,74 @@
+"""The meshes of a batch, as a few concatenated tensors."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate
+
+import torch
+
+from mmdata.errors import DataError, suggest
+from mmdata.mesh.mesh import Mesh
+from mmdata.mesh.normals import point_normals
+
+
+def collate_meshes(
+    meshes_by_sample: Sequence[Sequence[Mesh]], fields: Sequence[str]
+) -> dict[str, torch.Tensor]:
+    meshes = [mesh for of_sample in meshes_by_sample for mesh in of_sample]
+    if not meshes:
+        return {}
+    point_offsets = _offsets([mesh.n_points for mesh in meshes])
+    return {
+        "mesh_points": torch.cat([_points_in_3d(mesh) for mesh in meshes]),
+        "mesh_normals": torch.cat([point_normals(mesh) for mesh in meshes]),
+        "mesh_fields": torch.cat(
+            [torch.empty(int(point_offsets[-1]), 0), *(_field_of_all(meshes, name) for name in fields)], dim=1
+        ),
+        "mesh_cells": _cells_of_all(meshes, point_offsets.tolist()),
+        "mesh_point_offsets": point_offsets,
+        "mesh_cell_offsets": _offsets([mesh.n_cells for mesh in meshes]),
+        "mesh_sample_offsets": _offsets([len(of_sample) for of_sample in meshes_by_sample]),
+    }
+
+
+def point_field(mesh: Mesh, name: str) -> torch.Tensor:
+    """A point field as float32 columns. Dots reach into nested fields, and 8-bit colours run from 0 to 1."""
+    leaves = {
+        key if isinstance(key, str) else ".".join(key): value
+        for key, value in mesh.point_data.items(include_nested=True, leaves_only=True)
+    }
+    if name not in leaves:
+        raise DataError(f"a mesh has no point field {name!r}. {suggest(name, leaves)}")
+    values: torch.Tensor = leaves[name]
+    columns = values.reshape(mesh.n_points, math.prod(values.shape[1:])).float()
+    if not columns.isfinite().all():
+        raise DataError(f"a mesh's point field {name!r} has values that are NaN or too large for float32")
+    return columns / 255 if name == "colors" and values.dtype == torch.uint8 else columns
+
+
+def _offsets(counts: Sequence[int]) -> torch.Tensor:
+    return torch.tensor([0, *accumulate(counts)])
+
+
+def _points_in_3d(mesh: Mesh) -> torch.Tensor:
+    dimensions = mesh.points.shape[1]
+    if dimensions > 3:
+        raise DataError(f"a batch holds points of up to 3 dimensions, and a mesh has {dimensions}")
+    return torch.nn.functional.pad(mesh.points.float(), (0, 3 - dimensions))
+
+
+def _field_of_all(meshes: Sequence[Mesh], name: str) -> torch.Tensor:
+    parts = [point_field(mesh, name) for mesh in meshes]
+    if len(widths := {part.shape[1] for part in parts}) > 1:
+        raise DataError(f"the point field {name!r} differs in width between meshes: {sorted(widths)}")
+    return torch.cat(parts)
+
+
+def _cells_of_all(meshes: Sequence[Mesh], point_offsets: Sequence[int]) -> torch.Tensor:
+    width = max((mesh.cells.shape[1] for mesh in meshes if mesh.n_cells), default=3)
+    parts = [torch.empty(0, width, dtype=torch.int64)]
+    for mesh, offset in zip(meshes, point_offsets, strict=False):
+        if mesh.n_cells:
+            padding = (0, width - mesh.cells.shape[1])
+            parts.append(torch.nn.functional.pad(mesh.cells.long() + offset, padding, value=-1))
+    return torch.cat(parts)

@@ -1,0 +1,50 @@
+"""What every sample holds, whichever model transform made it."""
+
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from mmdata.errors import DataError
+from mmdata.mesh.mesh import Mesh
+from mmdata.messages.masks import IGNORE_INDEX
+
+Sample = dict[str, Any]
+
+
+def checked_index(index: int, n_samples: int) -> int:
+    """A sample's index, counted from the start."""
+    index = operator.index(index)
+    if not -n_samples <= index < n_samples:
+        raise IndexError(f"index {index} is out of range for {n_samples} samples")
+    return index % n_samples
+
+
+def finish_sample(output: object, meshes: list[Mesh]) -> Sample:
+    """Check a model transform's output, and add `labels`, and `meshes` unless it chose them itself."""
+    if not isinstance(output, Mapping) or not {"tokens", "mask"} <= output.keys():
+        got = f"the keys {list(output)}" if isinstance(output, Mapping) else f"a {type(output).__name__}"
+        raise TypeError(f"the model transform must return a dict with 'tokens' and 'mask', but gave {got}")
+    tokens, mask = _vector(output, "tokens"), _vector(output, "mask")
+    if len(tokens) != len(mask):
+        raise DataError(f"the model transform gave {len(tokens)} tokens, but a mask of {len(mask)}")
+    if not np.isin(mask, (0, 1)).all():
+        raise DataError("the model transform gave a 'mask' with values other than true and false")
+    sample = {"meshes": meshes, **output}
+    if not isinstance(sample["meshes"], list) or not all(isinstance(m, Mesh) for m in sample["meshes"]):
+        raise DataError("the model transform gave a 'meshes' that is not a list of Mesh")
+    sample["tokens"] = tokens.tolist()
+    sample["mask"] = mask.astype(bool).tolist()
+    sample["labels"] = np.where(mask, IGNORE_INDEX, tokens).tolist()
+    return sample
+
+
+def _vector(output: Mapping[str, Any], key: str) -> np.ndarray:
+    value = output[key]
+    vector = np.asarray(value.cpu() if isinstance(value, torch.Tensor) else value)
+    if vector.ndim != 1 or not len(vector) or vector.dtype.kind not in "biu":
+        got = f"{vector.dtype} values of shape {vector.shape}"
+        raise DataError(f"the model transform must give {key!r} as a flat list of integers, but gave {got}")
+    return vector.astype(np.int64)

@@ -1,0 +1,221 @@
+"""JSON and JSON Lines, read a row at a time.
+
+Arrow's reader gives each column one type, so it refuses or rewrites a column that holds 4 in one row and text
+in the next, and turns "2020-01-02" into a timestamp.
+"""
+
+import codecs
+import json
+import re
+from array import array
+from collections.abc import Generator, Iterable, Iterator
+from pathlib import Path
+from typing import Any, Self
+
+from mmdata.errors import DataError, located, suggest
+from mmdata.io.rows.text import read_text
+
+_SPACE = re.compile(r"\s*")
+
+
+class _SpelledFloat(float):
+    """A number that prints as the file spells it: 1.50, not 1.5."""
+
+    text: str
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, text)
+        number.text = str(text)
+        return number
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def _parse_float(text: str) -> float:
+    number = float(text)
+    return number if repr(number) == text else _SpelledFloat(text)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    cells = dict(pairs)
+    if len(cells) < len(pairs):
+        keys = [key for key, _ in pairs]
+        raise DataError(f"the key {max(keys, key=keys.count)!r} stands twice in one object")
+    return cells
+
+
+_ROW_DECODER = json.JSONDecoder(parse_float=_parse_float, object_pairs_hook=_without_repeats, strict=False)
+_SKIPPING_DECODER = json.JSONDecoder(strict=False)
+
+
+def _parse_row(text: str) -> dict[str, Any]:
+    try:
+        row = _ROW_DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        near = text[max(error.pos - 20, 0) : error.pos + 20]
+        raise DataError(f"not valid JSON ({error.msg}) near {near!r}") from None
+    except RecursionError:
+        raise DataError("the JSON is nested too deeply") from None
+    if not isinstance(row, dict):
+        raise DataError(f"a row must be a JSON object, not {text.strip()!r:.80}")
+    return row
+
+
+class JsonTable:
+    """Where each row starts and stops. UTF-8 JSON Lines stays on disk; other files are held as one string.
+
+    With `allow_bad_rows`, a row that does not parse raises when it is read, and not on opening.
+    """
+
+    def __init__(
+        self,
+        file: Path,
+        *,
+        encoding: str | None = None,
+        field: str | None = None,
+        allow_bad_rows: bool = False,
+    ) -> None:
+        self._file = file
+        self._stamp = _stamp(file)
+        self._text: str | None = None
+        if encoding is None and field is None and _is_utf8_json_lines(file):
+            rows = _lines_on_disk(file)
+        else:
+            self._text = read_text(file, encoding)
+            rows = ((a, b, self._text[a:b]) for a, b in _row_spans(self._text, field))
+        self._starts, self._stops = array("q"), array("q")
+        self.column_names = self._index(rows, allow_bad_rows)
+
+    def _index(self, rows: Iterable[tuple[int, int, str]], allow_bad_rows: bool) -> list[str]:
+        columns: dict[str, Any] = {}
+        for start, stop, text in rows:
+            try:
+                columns.update(_parse_row(text))
+            except DataError as error:
+                if not allow_bad_rows:
+                    error.row = len(self)
+                    raise
+            self._starts.append(start)
+            self._stops.append(stop)
+        return list(columns)
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        start, stop = self._starts[index], self._stops[index]
+        if self._text is not None:
+            return _parse_row(self._text[start:stop])
+        if _stamp(self._file) != self._stamp:
+            raise DataError("the file has changed since it was opened: build the dataset again")
+        with self._file.open("rb") as stream:
+            stream.seek(start)
+            return _parse_row(stream.read(stop - start).decode())
+
+
+def _stamp(file: Path) -> tuple[int, int] | None:
+    try:
+        status = file.stat()
+    except FileNotFoundError:
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+def _is_object(text: str) -> bool:
+    try:
+        return isinstance(_SKIPPING_DECODER.decode(text), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _is_utf8_json_lines(file: Path) -> bool:
+    lines = _lines_on_disk(file)
+    try:
+        first = next(lines, None)
+        if first is None or not _is_object(first[2]):
+            return False
+        for _ in lines:  # Decodes the rest.
+            pass
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def _lines_on_disk(file: Path) -> Iterator[tuple[int, int, str]]:
+    with file.open("rb") as stream:
+        start = stream.seek(3 if stream.read(3) == codecs.BOM_UTF8 else 0)
+        for line in stream:
+            if not line.isspace():
+                yield start, start + len(line), line.decode()
+            start += len(line)
+
+
+def _row_spans(text: str, field: str | None) -> Iterator[tuple[int, int]]:
+    first_line = re.search(r"\S[^\r\n]*", text)
+    if first_line is None:
+        return
+    try:
+        if field is not None:
+            with located(column=field):
+                yield from _items(text, _find_field(text, first_line.start(), field))
+        elif text[first_line.start()] == "[":
+            if _skip_space(text, end := (yield from _items(text, first_line.start()))) < len(text):
+                raise json.JSONDecodeError("more follows the list of rows", text, end)
+        elif first_line[0].strip() == "{":
+            yield from _indented_objects(text, first_line.start())
+        else:
+            yield from (line.span() for line in re.finditer(r"\S[^\r\n]*", text))
+    except json.JSONDecodeError as error:
+        raise DataError(
+            f"not valid JSON at line {error.lineno}, character {error.colno}: {error.msg}"
+        ) from None
+    except RecursionError:
+        raise DataError("the JSON is nested too deeply") from None
+
+
+def _skip_space(text: str, position: int) -> int:
+    space = _SPACE.match(text, position)
+    return space.end() if space else position
+
+
+def _end_of_value(text: str, start: int) -> int:
+    return _SKIPPING_DECODER.raw_decode(text, start)[1]
+
+
+def _indented_objects(text: str, start: int) -> Iterator[tuple[int, int]]:
+    while start < len(text):
+        stop = _end_of_value(text, start)
+        yield start, stop
+        start = _skip_space(text, stop)
+
+
+def _items(text: str, bracket: int) -> Generator[tuple[int, int], None, int]:
+    """The spans of a list's items. Returns where the list ends."""
+    if not text.startswith("[", bracket):
+        raise DataError("expected a list of rows")
+    start = _skip_space(text, bracket + 1)
+    while not text.startswith("]", start):
+        stop = _end_of_value(text, start)
+        yield start, stop
+        start = _skip_space(text, stop)
+        if text.startswith(",", start):
+            start = _skip_space(text, start + 1)
+        elif not text.startswith("]", start):
+            raise json.JSONDecodeError("expected ',' or ']'", text, start)
+    return start + 1
+
+
+def _find_field(text: str, brace: int, field: str) -> int:
+    """Where the value of the outer object's key `field` starts."""
+    document = _SKIPPING_DECODER.decode(text)
+    keys = list(document) if isinstance(document, dict) else []
+    if field not in keys:
+        raise DataError(f"the file has no such field. {suggest(field, keys)}")
+    separator = brace
+    while True:
+        key, key_end = _SKIPPING_DECODER.raw_decode(text, _skip_space(text, separator + 1))
+        value = _skip_space(text, text.index(":", key_end) + 1)
+        if key == field:
+            return value
+        separator = _skip_space(text, _end_of_value(text, value))

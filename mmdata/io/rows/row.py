@@ -1,0 +1,56 @@
+"""A row, and what its cells mean."""
+
+import json
+import math
+import numbers
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, Protocol
+
+from mmdata.errors import DataError
+
+
+class Row(dict[str, Any]):
+    """The cells of a row. It remembers its data file, since media paths start beside that."""
+
+    file: Path | None = None
+
+
+class Table(Protocol):
+    """The rows of one file or dataset. Each read gives new objects, which a transform may edit."""
+
+    @property
+    def column_names(self) -> list[str]: ...
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> dict[str, Any]: ...
+
+
+def find_column(name: str, columns: Collection[str]) -> str | None:
+    """The column called `name`, or else the one that differs from it only in case and outer spaces."""
+    if name in columns:
+        return name
+    folded = name.strip().casefold()
+    matches = [column for column in columns if column.strip().casefold() == folded]
+    if len(matches) > 1:
+        raise DataError(f"it could be any of {matches}: give the exact name", column=name)
+    return matches[0] if matches else None
+
+
+def cell_of(row: Mapping[str, Any], name: str) -> Any:
+    """The row's cell in that column. None if it is absent, null, or NaN as pandas writes null."""
+    column = find_column(name, row)
+    value = None if column is None else row[column]
+    return None if isinstance(value, float) and math.isnan(value) else value
+
+
+def text_of(value: object) -> str:
+    """A cell as the text that was typed: the answer 4 is "4"."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bool):
+        return json.dumps(value)
+    if isinstance(value, numbers.Number):
+        return str(value)
+    if value is None:
+        raise DataError("the cell is missing or null")
+    raise DataError(f"expected text, but the cell holds a {type(value).__name__}: {value!r:.80}")

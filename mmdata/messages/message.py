@@ -1,0 +1,130 @@
+"""One turn of a conversation."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, Self, get_args, overload
+
+from PIL.Image import Image
+
+from mmdata.errors import DataError, suggest
+from mmdata.mesh.mesh import Mesh
+
+Role = Literal["system", "user", "assistant", "ipython"]
+Part = dict[str, Any]
+
+_PART_TYPES = ("text", "image", "mesh")
+
+
+class Message:
+    """One turn of a conversation.
+
+    Args:
+        role: "system", "user", "assistant", or "ipython" for a tool's reply.
+        content: A string, or a list of `{"type": "text" | "image" | "mesh", "content": ...}`.
+        masked: True keeps the turn out of the loss.
+        ipython: True if the turn is a tool call.
+        eot: False if the same speaker goes on, so that ending the turn here is not learned.
+    """
+
+    def __init__(
+        self,
+        role: Role,
+        content: str | Sequence[Part],
+        masked: bool = False,
+        ipython: bool = False,
+        eot: bool = True,
+    ) -> None:
+        if role not in get_args(Role):
+            raise DataError(f"unknown role {role!r}. {suggest(role, get_args(Role))}")
+        self.role = role
+        self.content = _as_parts(content)
+        self.masked = masked
+        self.ipython = ipython
+        self.eot = eot
+        if ipython and (role != "assistant" or self.contains_media):
+            raise DataError("a tool call (ipython=True) must be an assistant message without media")
+
+    @classmethod
+    def from_dict(cls, d: Mapping[str, Any]) -> Self:
+        """Make a message from a dict of its arguments. Other keys are ignored."""
+        for key in ("role", "content"):
+            if key not in d:
+                raise DataError(f"the message has no {key!r}. {suggest(key, d)}")
+        flags = {key: d[key] for key in ("masked", "ipython", "eot") if d.get(key) is not None}
+        return cls(d["role"], d["content"], **flags)
+
+    @overload
+    def get_media(self, kind: Literal["image"] = "image") -> list[Image]: ...
+    @overload
+    def get_media(self, kind: Literal["mesh"]) -> list[Mesh]: ...
+    def get_media(self, kind: str = "image") -> list[Any]:
+        """The message's images, or with "mesh" its meshes, in order."""
+        if kind not in ("image", "mesh"):
+            raise ValueError(f"kind must be 'image' or 'mesh', not {kind!r}")
+        return [part["content"] for part in self.content if part["type"] == kind]
+
+    @property
+    def contains_media(self) -> bool:
+        return any(part["type"] != "text" for part in self.content)
+
+    @property
+    def text_content(self) -> str:
+        return "".join(part["content"] for part in self.content if part["type"] == "text")
+
+    def __eq__(self, other: object) -> bool:
+        return vars(self) == vars(other) if isinstance(other, Message) else NotImplemented
+
+    def __repr__(self) -> str:
+        parts = [repr(p["content"]) if p["type"] == "text" else f"<{p['type']}>" for p in self.content]
+        return f"Message(role={self.role!r}, content=[{', '.join(parts)}], masked={self.masked})"
+
+
+def _as_parts(content: object) -> list[Part]:
+    if isinstance(content, str):
+        return [{"type": "text", "content": content}]
+    if not isinstance(content, list | tuple):
+        raise DataError(f"content must be a string or a list of parts, not {type(content).__name__}")
+    for part in content:
+        if not isinstance(part, dict) or "type" not in part or "content" not in part:
+            raise DataError(f"a part of a message must be a dict with 'type' and 'content', not {part!r:.80}")
+        if part["type"] not in _PART_TYPES:
+            raise DataError(f"unknown part type {part['type']!r}. {suggest(part['type'], _PART_TYPES)}")
+        if part["type"] == "text" and not isinstance(part["content"], str):
+            raise DataError(f"a text part must hold a string, not {type(part['content']).__name__}")
+        if part["type"] == "mesh" and not isinstance(part["content"], Mesh):
+            raise DataError(f"a mesh part must hold a Mesh, not {type(part['content']).__name__}")
+    return list(content)
+
+
+def validate_messages(messages: Sequence[Message]) -> None:
+    """Raise DataError unless the turns make a conversation: system first, then questions and their replies."""
+    if len(messages) < 2:
+        raise DataError(f"a conversation needs at least 2 messages, and this has {len(messages)}")
+    previous = None
+    for index, message in enumerate(messages):
+        if not hasattr(message, "role"):
+            raise DataError(f"message {index} is a {type(message).__name__}, not a Message")
+        if message.role == "system" and index > 0:
+            raise DataError(f"message {index} is a system message, which may only come first")
+        if message.role == "user" and previous == "user":
+            raise DataError(f"messages {index - 1} and {index} are both from the user")
+        if message.role == "assistant" and previous not in ("user", "ipython"):
+            raise DataError(f"message {index} is from the assistant, but follows no user or tool message")
+        previous = message.role
+
+
+def meshes_of(messages: Sequence[Message]) -> list[Mesh]:
+    return [part["content"] for message in messages for part in message.content if part["type"] == "mesh"]
+
+
+def map_meshes(messages: Sequence[Message], replace: Callable[[Mesh, int], Mesh]) -> list[Message]:
+    """Copies of the messages, with `replace(mesh, position)` for each mesh of the conversation."""
+    positions = iter(range(len(meshes_of(messages))))
+
+    def mapped(part: Part) -> Part:
+        if part["type"] != "mesh":
+            return part
+        return {**part, "content": replace(part["content"], next(positions))}
+
+    return [
+        Message(m.role, [mapped(part) for part in m.content], m.masked, m.ipython, m.eot) for m in messages
+    ]

@@ -1,0 +1,49 @@
+"""A small PointNet that turns each mesh into a few embeddings."""
+
+import torch
+from torch import Tensor, nn
+
+# Position, normal, distance from the origin, and position along the normal.
+_GEOMETRY_FEATURES = 8
+
+
+class MeshEncoder(nn.Module):
+    """Meshes of any size, point order or batch company give `n_tokens` embeddings of `hidden_size` each."""
+
+    def __init__(self, *, field_width: int, width: int, n_tokens: int, hidden_size: int) -> None:
+        super().__init__()
+        self.settings = {
+            "field_width": field_width,
+            "width": width,
+            "n_tokens": n_tokens,
+            "hidden_size": hidden_size,
+        }
+        self.per_point = nn.Sequential(
+            nn.Linear(_GEOMETRY_FEATURES + field_width, width // 2),
+            nn.LayerNorm(width // 2),
+            nn.GELU(),
+            nn.Linear(width // 2, width),
+            nn.LayerNorm(width),
+        )
+        self.per_mesh = nn.Sequential(
+            nn.LayerNorm(2 * width),
+            nn.Linear(2 * width, width),
+            nn.GELU(),
+            nn.Linear(width, n_tokens * hidden_size),
+            nn.Unflatten(1, (n_tokens, hidden_size)),
+        )
+
+    def forward(self, points: Tensor, normals: Tensor, fields: Tensor, offsets: Tensor) -> Tensor:
+        # These two do not change when a mesh turns, which the network would take long to work out itself.
+        unturned = (points.norm(dim=1, keepdim=True), (points * normals).sum(dim=1, keepdim=True))
+        # asinh leaves small values alone, and keeps a pressure in pascals from drowning the rest.
+        features = self.per_point(torch.cat([points, normals, *unturned, fields], dim=1).asinh())
+        counts = offsets.diff()
+        mesh_of_point = torch.repeat_interleave(counts, output_size=len(points))[:, None].expand_as(features)
+        zeros = features.new_zeros(len(counts), features.shape[1])
+        pooled = [
+            zeros.scatter_reduce(0, mesh_of_point, features, op, include_self=False)
+            for op in ("amax", "mean")
+        ]
+        embeddings: Tensor = self.per_mesh(torch.cat(pooled, dim=1))
+        return embeddings
