@@ -32,6 +32,9 @@ def replace_folder(path: str | os.PathLike[str], *, is_ours: Callable[[Path], bo
     clear_dead_attempts(target)
     _check_replaceable(target, is_ours)
     with staging_beside(target) as staging:
+        # A private or group folder stays one.
+        with suppress(FileNotFoundError):
+            shutil.copymode(target, staging.folder)
         yield staging.folder
         _flush_tree(staging.folder)
         with _keeping_working_directory(target):
@@ -67,10 +70,6 @@ def _check_existing(target: Path, is_ours: Callable[[Path], bool]) -> None:
 
 
 def _commit(staging: Staging, is_ours: Callable[[Path], bool]) -> None:
-    # A private or group folder stays one.
-    with suppress(FileNotFoundError):
-        if staging.target.is_dir():
-            shutil.copymode(staging.target, staging.folder)
     while True:
         _check_replaceable(staging.target, is_ours)
         if _rename_if_vacant(staging.folder, staging.target):

@@ -1,4 +1,4 @@
-"""Which class a saved name stands for. A name is only looked up: nothing outside mmdata is imported for it."""
+"""Which class a saved name stands for. Nothing outside mmdata is imported because a file names it."""
 
 import sys
 from abc import ABC, abstractmethod
@@ -52,9 +52,17 @@ def tensorclass_name(cls: type) -> str:
 
 
 def find_tensorclass(name: str) -> Any:
-    # tensordict lists each tensorclass as it is defined, also inside functions. Asking a module for the
-    # name instead could make a lazy package import something. The last definition is the current one.
-    for cls in reversed(tensordict.base._ACCEPTED_CLASSES):
-        if tensorclass_name(cls) == name and is_tensorclass(cls):
-            return cls
-    raise StoreError(f"holds the tensorclass {name}: import the module that defines it before loading")
+    # tensordict registers each tensorclass as it is defined, also inside a function. Asking a module for
+    # the name instead could make a lazy package import something.
+    registered = tensordict.base._ACCEPTED_CLASSES
+    namesakes = [cls for cls in registered if tensorclass_name(cls) == name and is_tensorclass(cls)]
+    if not namesakes:
+        raise StoreError(f"holds the tensorclass {name}: import the module that defines it before loading")
+    return namesakes[0] if len(namesakes) == 1 else max(namesakes, key=_recency)
+
+
+def _recency(cls: type) -> tuple[bool, int]:
+    """Orders the definitions of a class that was defined again, as happens in a notebook."""
+    module_names = getattr(sys.modules.get(cls.__module__), "__dict__", {})
+    # Python lists subclasses in the order of their definition.
+    return module_names.get(cls.__qualname__) is cls, type.__subclasses__(cls.__bases__[0]).index(cls)

@@ -6,7 +6,8 @@ from typing import Any
 
 from mmdata.errors import StoreError
 from mmdata.memmap.files import folder_identity
-from mmdata.memmap.manifest import read_manifest
+from mmdata.memmap.layout import MANIFEST_FILE
+from mmdata.memmap.manifest import is_memmap_folder, read_manifest
 from mmdata.memmap.reader import read_tree
 
 _ATTEMPTS = 20
@@ -27,7 +28,7 @@ def load_memmap(path: str | os.PathLike[str]) -> Any:
     for _ in range(_ATTEMPTS):
         identity = folder_identity(folder)
         try:
-            tree = _read_folder(folder, exists=identity is not None)
+            tree = _read_folder(folder)
         except StoreError:
             if folder_identity(folder) == identity:
                 raise
@@ -37,8 +38,20 @@ def load_memmap(path: str | os.PathLike[str]) -> Any:
     raise StoreError(f"changed during each of {_ATTEMPTS} attempts to load it", file=folder)
 
 
-def _read_folder(folder: Path, *, exists: bool) -> Any:
-    if not exists:
-        raise StoreError("does not exist", file=folder)
-    read_manifest(folder)
+def _read_folder(folder: Path) -> Any:
+    try:
+        read_manifest(folder)
+    except StoreError:
+        _check_is_saved_folder(folder)
+        raise
     return read_tree(str(folder), shared_offsets={})
+
+
+def _check_is_saved_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        raise StoreError("is not a folder" if folder.exists() else "does not exist", file=folder) from None
+    if not is_memmap_folder(folder):
+        raise StoreError(
+            "is missing, so the folder is damaged or was not written by save_memmap",
+            file=folder / MANIFEST_FILE,
+        ) from None

@@ -23,11 +23,15 @@ def write_metadata(file: Path, metadata: Metadata) -> None:
 
 
 def read_metadata(file: str) -> Metadata:
-    descriptor, _ = open_stored(file)
-    with os.fdopen(descriptor, "rb", buffering=0) as stream:
-        text = stream.read()
+    descriptor, size = open_stored(file)
     try:
-        metadata = json.loads(text)
+        text = os.read(descriptor, size)
+        while len(text) < size and (more := os.read(descriptor, size - len(text))):
+            text += more
+    finally:
+        os.close(descriptor)
+    try:
+        metadata = json.loads(text.decode())
     except (ValueError, RecursionError) as error:
         raise StoreError(f"is cut off or is not JSON ({error})", file=file) from None
     if not isinstance(metadata, dict):

@@ -1,6 +1,7 @@
 """Reading a tree from its folders. Paths are strings here: pathlib would be much of a small load's time."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -54,9 +55,16 @@ def _read_contents(folder: str, metadata: Metadata, shared_offsets: SharedOffset
         return _read_value_stack(metadata)
     if kind in _STACKS:
         return _read_members(folder, metadata, _STACKS[kind], shared_offsets)
-    cls = find_tensorclass(kind)
+    return _read_tensorclass(folder, find_tensorclass(kind), shared_offsets)
+
+
+def _read_tensorclass(folder: str, cls: Any, shared_offsets: SharedOffsets) -> Any:
     fields = _read_collection(f"{folder}/{layout.FIELDS_FOLDER}", shared_offsets)
-    return _validated(cls, cls.from_tensordict, fields, folder)
+    # rebuild=False runs __post_init__ even for a class that skips it when it is indexed or cloned.
+    tree = _validated(cls, partial(cls._from_tensordict, rebuild=False), fields, folder)
+    if cls.__dataclass_params__.frozen:
+        fields.lock_()
+    return tree
 
 
 def _kind(metadata: Metadata) -> str:
@@ -73,7 +81,7 @@ def _read_collection(folder: str, shared_offsets: SharedOffsets) -> Any:
 
 def _read_tensordict(folder: str, metadata: Metadata, shared_offsets: SharedOffsets) -> TensorDict:
     batch = read_batch(metadata)
-    values = {}
+    values: dict[Any, Any] = {}
     for name in metadata:
         if name in layout.RESERVED_ENTRIES:
             continue
