@@ -18,7 +18,7 @@ from mmdata.mesh.kernels import Array
 from mmdata.mesh.selection import Selection, cells_out_of_range, selection_out_of_range
 from mmdata.mesh.torch_engine import take_rows
 
-# Below this many rows, handing a tensor to a kernel costs more than the kernel saves.
+# Up to this many rows, handing a tensor to a kernel costs more than the kernel saves.
 GATHER_ROWS = 2048
 
 
@@ -51,7 +51,7 @@ class CompiledEngine:
             cell_ids, kept = _keep_by_hash(corners, n_points, point_ids)
         else:
             cell_ids, kept = _keep_by_bitset(corners, n_points, point_ids, window)
-        return Kept(torch.from_numpy(point_ids), torch.from_numpy(cell_ids), torch.from_numpy(kept))
+        return Kept(torch.from_numpy(point_ids), torch.from_numpy(cell_ids), _as_cells(kept))
 
     def keep_cells(self, cells: Tensor, n_points: int, selection: Selection) -> tuple[Tensor, Tensor]:
         cell_ids = torch.from_numpy(_row_ids(selection, cells.shape[0], "cells")[0])
@@ -62,7 +62,7 @@ class CompiledEngine:
         else:
             kept = np.ascontiguousarray(self.take(cells, cell_ids).numpy(), np.int64)
         _checked_window(kept, n_points)
-        return cell_ids, torch.from_numpy(kept)
+        return cell_ids, _as_cells(kept)
 
     def keep_used_points(self, cells: Tensor, n_points: int) -> tuple[Tensor, Tensor]:
         corners = _as_array(cells)
@@ -75,7 +75,7 @@ class CompiledEngine:
         return torch.from_numpy(point_ids), torch.from_numpy(renumbered.reshape(corners.shape))
 
     def take(self, tensor: Tensor, ids: Tensor) -> Tensor:
-        if ids.shape[0] < self.gather_rows or not _has_rows_of_words(tensor):
+        if ids.shape[0] <= self.gather_rows or not _has_rows_of_words(tensor):
             return take_rows(tensor, ids)
         source = tensor.view(-1).view(torch.int32).numpy()
         width = source.size // tensor.shape[0]
@@ -90,12 +90,17 @@ def _has_rows_of_words(tensor: Tensor) -> bool:
     if tensor.numel() < 2 or not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
         return False
     row_bytes = tensor.nbytes // tensor.shape[0]
-    return row_bytes % 4 == 0 and tensor.storage_offset() * tensor.element_size() % 4 == 0
+    return row_bytes % 4 == 0 and int(tensor.storage_offset()) * tensor.element_size() % 4 == 0
 
 
 def _as_array(cells: Tensor) -> Array:
     """The cells in one of the two forms that kernels are compiled for."""
     return np.ascontiguousarray(cells.numpy(), np.int32 if cells.dtype == torch.int32 else np.int64)
+
+
+def _as_cells(corners: Array) -> Tensor:
+    # An empty array has zero strides, which torch refuses to view as another dtype.
+    return torch.from_numpy(corners) if corners.size else torch.empty(corners.shape, dtype=torch.int64)
 
 
 def _window_of(ids: Array) -> _Window:
@@ -148,15 +153,14 @@ def _position_dtype(point_ids: Array) -> type[np.int32 | np.int64]:
 
 
 def _positions_by_rank(point_ids: Array, points: _PointSet) -> Array:
-    """Empty when ranks are positions already. Otherwise one longer, for the rank of an id past the window."""
-    positions = np.empty(0 if points.ascending else points.n_members + 1, _position_dtype(point_ids))
-    if positions.size:
-        kernels.last_positions(point_ids, points.lowest, points.bits, points.ranks, positions)
+    # The extra place is for the rank of an id outside the window, should a mapped file change under us.
+    positions = np.empty(points.n_members + 1, _position_dtype(point_ids))
+    kernels.last_positions(point_ids, points.lowest, points.bits, points.ranks, positions)
     return positions
 
 
 def _keep_by_bitset(corners: Array, n_points: int, point_ids: Array, window: _Window) -> tuple[Array, Array]:
-    """One scan checks, selects and counts. Only the kept cells are read again, into a result of exact size."""
+    """One scan checks, selects and counts. Only kept cells are read again, into a result of exact size."""
     (n_cells, width), entries = corners.shape, corners.ravel()
     points = _point_set(point_ids, window)
     kept_bits = np.empty((n_cells + 63) // 64, np.uint64)
@@ -164,9 +168,9 @@ def _keep_by_bitset(corners: Array, n_points: int, point_ids: Array, window: _Wi
     if count == kernels.OUT_OF_RANGE:
         raise cells_out_of_range(torch.from_numpy(corners), n_points)
     cell_ids, kept = _members(kept_bits, 0, count), np.empty((count, width), np.int64)
-    if count:
-        positions = _positions_by_rank(point_ids, points)
-        kernels.renumber_cells(entries, cell_ids, points.lowest, points.bits, points.ranks, positions, kept)
+    kernels.rank_cells(entries, width, cell_ids, points.lowest, points.bits, points.ranks, kept.ravel())
+    if count and not points.ascending:
+        kernels.replace_ranks(kept.ravel(), _positions_by_rank(point_ids, points))
     return cell_ids, kept
 
 

@@ -4,14 +4,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from tensordict import NonTensorData, NonTensorStack, TensorDictBase, is_tensorclass
+from tensordict import NonTensorDataBase, NonTensorStack, TensorDictBase, is_tensorclass
 from torch import Tensor
 
 
 def identical(left: Any, right: Any) -> bool:
     if isinstance(left, Tensor) and isinstance(right, Tensor):
         return _identical_tensors(left, right)
-    if isinstance(left, NonTensorData | NonTensorStack) and isinstance(right, NonTensorData | NonTensorStack):
+    if isinstance(left, NonTensorDataBase | NonTensorStack) and isinstance(
+        right, NonTensorDataBase | NonTensorStack
+    ):
         return left.batch_size == right.batch_size and _identical_objects(left, right)
     if type(left) is not type(right):
         return False
@@ -30,7 +32,7 @@ def identical(left: Any, right: Any) -> bool:
 
 
 def _identical_objects(left: Any, right: Any) -> bool:
-    if isinstance(left, NonTensorData) and isinstance(right, NonTensorData):
+    if isinstance(left, NonTensorDataBase) and isinstance(right, NonTensorDataBase):
         return identical(left.data, right.data)
     return identical(left.tolist(), right.tolist())
 

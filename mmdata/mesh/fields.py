@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from tensordict import NonTensorData, NonTensorStack, TensorDict, is_tensorclass
+from tensordict import NonTensorData, NonTensorDataBase, NonTensorStack, TensorDict, is_tensorclass
 from torch import Tensor
 
 
-def unchecked_fields(values: dict[str, Any], batch_size: tuple[int, ...]) -> TensorDict:
+def unchecked_fields(values: dict[Any, Any], batch_size: tuple[int, ...]) -> TensorDict:
     return TensorDict._new_unsafe(values, torch.Size(batch_size), nested=False)
 
 
@@ -43,12 +43,8 @@ def take_fields(fields: TensorDict, ids: Tensor, take: Callable[[Tensor, Tensor]
 
 def take_objects(value: Any, ids: Tensor) -> Any:
     """The rows `ids` of a field that is not a tensor."""
-    batch_size = (ids.shape[0], *value.batch_size[1:])
-    if isinstance(value, NonTensorData):
-        return NonTensorData(data=value.data, batch_size=batch_size)
-    if isinstance(value, NonTensorStack) and not ids.shape[0]:
-        # An empty stack cannot be stored, pickled or indexed again.
-        return NonTensorData(data=None, batch_size=batch_size)
+    if isinstance(value, NonTensorDataBase):
+        return NonTensorData(data=value.data, batch_size=(ids.shape[0], *value.batch_size[1:]))
     return value[ids]
 
 
@@ -61,4 +57,4 @@ def needs_gradient(value: Any) -> bool:
 
 
 def _is_non_tensor(value: Any) -> bool:
-    return isinstance(value, NonTensorData | NonTensorStack)
+    return isinstance(value, NonTensorDataBase | NonTensorStack)

@@ -1,11 +1,18 @@
-"""Check what a Mesh is given and turn it into tensors. Shapes and dtypes are read, never a tensor's values."""
+"""Check what a Mesh is given and turn it into tensors. A tensor's values are never read."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
-from tensordict import NonTensorData, NonTensorStack, TensorDict, TensorDictBase, is_tensorclass
+from tensordict import (
+    NonTensorData,
+    NonTensorDataBase,
+    NonTensorStack,
+    TensorDict,
+    TensorDictBase,
+    is_tensorclass,
+)
 from torch import Tensor
 
 from mmdata.errors import DataError
@@ -61,6 +68,8 @@ def tensor_or_none(value: Any) -> Tensor | None:
     """`value` as a tensor, sharing its memory if it can. None unless it is a regular array of numbers."""
     if isinstance(value, Tensor):
         return value
+    if isinstance(value, list | tuple) and value and all(isinstance(row, Tensor) for row in value):
+        return torch.stack(value) if len({row.shape for row in value}) == 1 else None
     if not isinstance(value, np.ndarray | np.generic | list | tuple | range | int | float | complex):
         return None
     try:
@@ -121,7 +130,7 @@ def _as_field(value: Any, batch_size: tuple[int, ...], device: torch.device, nam
             _require_dense(tensor, name)
             _require_rows(tensor.shape, batch_size, name)
         return _on_device(tensor, value, device, name)
-    if isinstance(value, NonTensorData):
+    if isinstance(value, NonTensorDataBase):
         return NonTensorData(data=value.data, batch_size=batch_size)
     if isinstance(value, NonTensorStack) or is_tensorclass(value):
         _require_rows(value.batch_size, batch_size, name)

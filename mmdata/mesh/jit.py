@@ -50,7 +50,7 @@ def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
     return types.void(array, types.uint64), generate
 
 
-count_ones: Callable[[Any], Any] = intrinsic(_count_ones)
-trailing_zeros: Callable[[Any], Any] = intrinsic(_trailing_zeros)
+count_ones: Any = intrinsic(_count_ones)
+trailing_zeros: Any = intrinsic(_trailing_zeros)
 # prefetch(array, index) is only a hint: an index past the end does no harm.
-prefetch: Callable[[Any, Any], None] = intrinsic(_prefetch)
+prefetch: Any = intrinsic(_prefetch)

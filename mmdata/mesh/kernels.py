@@ -128,18 +128,36 @@ def select_cells(entries: Array, width: int, n_points: int, lowest: int, bits: A
     return int(np.int64(count))
 
 
-@kernel
-def renumber_cells(
-    entries: Array, cell_ids: Array, lowest: int, bits: Array, ranks: Array, positions: Array, out: Array
+@inlined
+def _rank_rows(
+    entries: Array, width: Any, cell_ids: Array, lowest: int, bits: Array, ranks: Array, out: Array
 ) -> None:
-    """Write the cells `cell_ids` with new numbers: the ranks of their points, or else their `positions`."""
-    width = _unsigned(out.shape[1])
     last = _unsigned(cell_ids.size) - _ONE
     for row in range(_unsigned(cell_ids.size)):
         prefetch(entries, _unsigned(cell_ids[min(row + _ROWS_AHEAD, last)]) * width)
+        start = _unsigned(cell_ids[row]) * width
         for corner in range(width):
-            rank = _rank(entries[_unsigned(cell_ids[row]) * width + corner], lowest, bits, ranks)
-            out[row, corner] = _unsigned(positions[rank]) if positions.size else rank
+            out[row * width + corner] = _rank(entries[start + corner], lowest, bits, ranks)
+
+
+@kernel
+def rank_cells(
+    entries: Array, width: int, cell_ids: Array, lowest: int, bits: Array, ranks: Array, out: Array
+) -> None:
+    """Write the cells `cell_ids` with each point replaced by its rank."""
+    if width == 3:
+        _rank_rows(entries, _THREE, cell_ids, lowest, bits, ranks, out)
+    else:
+        _rank_rows(entries, _unsigned(width), cell_ids, lowest, bits, ranks, out)
+
+
+@kernel
+def replace_ranks(entries: Array, positions: Array) -> None:
+    """A loop of its own: inside `rank_cells`, these cache misses would not overlap."""
+    last = _unsigned(entries.size) - _ONE
+    for i in range(_unsigned(entries.size)):
+        prefetch(positions, _unsigned(entries[min(i + _ROWS_AHEAD, last)]))
+        entries[i] = positions[_unsigned(entries[i])]
 
 
 @inlined
@@ -201,7 +219,7 @@ def _copy_rows(source: Array, width: Any, ids: Array, out: Array) -> bool:
 
 @kernel
 def gather_rows(source: Array, width: int, ids: Array, out: Array) -> bool:
-    """Copy rows of `width` words, fetching ahead so that cache misses overlap. False if one does not exist."""
+    """Copy rows of `width` words, fetching ahead so that cache misses overlap. False if one is missing."""
     if width == 1:
         return _copy_rows(source, _ONE, ids, out)
     if width == 3:

@@ -10,8 +10,8 @@ from mmdata.mesh.simplices import area_vectors, checked_chunks, is_surface, unit
 def point_normals(mesh: Mesh) -> Tensor:
     """A float32 normal for each point, with shape (n_points, 3).
 
-    These are `point_data["normals"]` if that has the shape. Otherwise a triangle mesh in 3D gets unit normals,
-    weighted by the areas of the triangles around each point, and any other mesh gets zeros.
+    These are `point_data["normals"]` if that has the shape. Otherwise a triangle mesh in 3D gets unit
+    normals, weighted by the areas of the triangles around each point, and any other mesh gets zeros.
     """
     if (given := given_normals(mesh)) is not None:
         return given.float()

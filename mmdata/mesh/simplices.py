@@ -9,8 +9,8 @@ from mmdata.mesh.mesh import Mesh
 from mmdata.mesh.selection import cells_out_of_range
 from mmdata.mesh.torch_engine import take_rows
 
-# Few enough that a chunk's corners stay in the cache.
-CHUNK_CELLS = 1 << 15
+# A chunk needs a few tens of MiB. Smaller ones make torch's threads meet too often on a busy machine.
+CHUNK_CELLS = 1 << 18
 
 
 def is_surface(mesh: Mesh) -> bool:
@@ -30,7 +30,7 @@ def checked_chunks(mesh: Mesh) -> Iterator[tuple[int, Tensor]]:
 
 def corner_values(values: Tensor, cells: Tensor) -> Tensor:
     """The rows of `values` at the corners of the cells, with shape (n_corners, n_cells, ...)."""
-    return take_rows(values, cells.T.flatten()).unflatten(0, cells.T.shape)
+    return take_rows(values, cells.T.flatten()).view(*cells.T.shape, *values.shape[1:])
 
 
 def area_vectors(points: Tensor, triangles: Tensor) -> Tensor:

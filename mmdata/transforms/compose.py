@@ -1,6 +1,6 @@
 """Chain mesh transforms, and give each random one a generator of its own.
 
-A mesh transform is any callable `mesh -> mesh`. One that draws random numbers has the attribute `random = True`
+A mesh transform is any callable `mesh -> mesh`. One that draws random numbers has `random = True`
 and is called as `transform(mesh, rng)` with a `numpy.random.Generator`.
 """
 

@@ -34,8 +34,8 @@ class _Sampler:
 class SampleCells(_Sampler):
     """Keep a block of `n` consecutive cells, which may wrap around, and the points that they use.
 
-    A mesh with at most `n` cells is only compacted, and a cloud gives a block of `n` points. With a `seed`, the
-    same mesh always gives the same block; without, the dataset draws anew for each row and epoch.
+    A mesh with at most `n` cells is only compacted, and a cloud gives a block of `n` points. With a `seed`,
+    the same mesh always gives the same block; without, the dataset draws anew for each row and epoch.
     """
 
     def __call__(self, mesh: Mesh, rng: np.random.Generator | None = None) -> Mesh:
@@ -47,8 +47,8 @@ class SamplePoints(_Sampler):
     """Replace the cells, and their data, with a cloud of `n` points drawn by length, area or volume.
 
     Float point fields and uint8 `colors` are interpolated, and other fields come from the nearest corner. A
-    surface also gives `point_data["normals"]`. A cloud gives a draw of its own points. With a `seed`, the same
-    mesh always gives the same points; without, the dataset draws anew for each row and epoch.
+    surface also gives `point_data["normals"]`. A cloud gives a draw of its own points. With a `seed`, the
+    same mesh always gives the same points; without, the dataset draws anew for each row and epoch.
     """
 
     def __call__(self, mesh: Mesh, rng: np.random.Generator | None = None) -> Mesh:
