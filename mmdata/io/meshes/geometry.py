@@ -46,16 +46,31 @@ def to_mesh(geometry: Geometry, source: Source) -> Mesh:
     if faces is None or faces.sizes.max(initial=0) < 2:
         return Mesh(points, None, geometry.point_data, None, geometry.global_data)
     check_indices(faces.values, len(points))
-    corners, parents = _split_into_simplices(points, faces, source)
-    point_data = dict(geometry.point_data)
-    cell_data = {name: values[parents] for name, values in geometry.face_data.items()}
-    for name, values in geometry.corner_data.items():
-        point_data.setdefault(name, at_first_corner(values, faces.values, len(points)))
-        if not np.array_equal(point_data[name][faces.values], values, equal_nan=True):
-            cell_data[f"corner_{name}"] = values[corners]
+    point_data, cell_data = dict(geometry.point_data), geometry.face_data
+    seams = _move_corner_data_to_points(geometry.corner_data, faces.values, point_data, len(points))
+    if faces.width == 3:
+        cells = faces.values.reshape(-1, 3)
+        seams = {name: values.reshape(len(cells), 3, -1) for name, values in seams.items()}
+    else:
+        corners, parents = _split_into_simplices(points, faces, source)
+        cells = faces.values[corners]
+        seams = {name: values[corners] for name, values in seams.items()}
+        cell_data = {name: values[parents] for name, values in cell_data.items()}
+    return Mesh(points, cells, point_data, cell_data | seams, geometry.global_data)
+
+
+def _move_corner_data_to_points(
+    corner_data: Fields, corners: Array, point_data: Fields, n_points: int
+) -> Fields:
+    """Add a value for each point, and return the fields whose corners disagree on some point."""
+    seams = {}
+    for name, values in corner_data.items():
+        point_data.setdefault(name, at_first_corner(values, corners, n_points))
+        if not np.array_equal(point_data[name][corners], values, equal_nan=True):
+            seams[f"corner_{name}"] = values
             if name == "normals":
-                point_data[name] = _mean_direction(values, faces.values, len(points))
-    return Mesh(points, faces.values[corners], point_data, cell_data, geometry.global_data)
+                point_data[name] = _mean_direction(values, corners, n_points)
+    return seams
 
 
 def _check_points(points: Array) -> None:

@@ -3,7 +3,6 @@
 import base64
 import json
 import struct
-from functools import cache
 from pathlib import PureWindowsPath
 from typing import Any
 from urllib.parse import unquote
@@ -34,8 +33,8 @@ class Document:
         if compressions := _COMPRESSIONS.intersection(self.json.get("extensionsRequired", [])):
             raise DataError(f"is compressed with {min(compressions)}; export it without compression")
         self._n_bytes = len(source.data)
-        self._buffer = cache(self._load_buffer)
-        self.image = cache(self._load_image)
+        self._buffers: dict[int, memoryview] = {}
+        self._images: dict[int, Array | None] = {}
 
     def item(self, kind: str, index: int) -> Json:
         items: list[Json] = self.json.get(kind, [])
@@ -63,6 +62,11 @@ class Document:
             return np.asarray(np.maximum(values / np.iinfo(values.dtype).max, -1), dtype=np.float32)
         return values
 
+    def image(self, index: int) -> Array | None:
+        if index not in self._images:
+            self._images[index] = self._load_image(index)
+        return self._images[index]
+
     def _table(self, place: Json, dtype: str, count: int, width: int) -> Array:
         data, size = self._view(place["bufferView"]), np.dtype(dtype).itemsize
         stride = self.item("bufferViews", place["bufferView"]).get("byteStride") or width * size
@@ -74,7 +78,9 @@ class Document:
 
     def _view(self, index: int) -> memoryview:
         view = self.item("bufferViews", index)
-        data, start = self._buffer(view["buffer"]), view.get("byteOffset", 0)
+        if view["buffer"] not in self._buffers:
+            self._buffers[view["buffer"]] = self._load_buffer(view["buffer"])
+        data, start = self._buffers[view["buffer"]], view.get("byteOffset", 0)
         if not 0 <= start <= start + view["byteLength"] <= len(data):
             raise DataError(
                 f"buffer view {index} reaches past the end of its buffer; the file may be cut off"

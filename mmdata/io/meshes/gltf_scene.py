@@ -10,6 +10,7 @@ from mmdata.io.meshes.ragged import Array
 
 # Instances let a small file describe a scene that no memory holds.
 _MAX_INSTANCED = 100_000_000
+_REST = {"translation": np.zeros((1, 3)), "rotation": np.array([[0.0, 0, 0, 1]]), "scale": np.ones((1, 3))}
 
 
 @dataclass
@@ -61,9 +62,6 @@ def _world_matrices(document: Document, roots: list[int]) -> dict[int, Array]:
     return world
 
 
-_REST = {"translation": np.zeros((1, 3)), "rotation": np.array([[0.0, 0, 0, 1]]), "scale": np.ones((1, 3))}
-
-
 def _compose(parts: dict[str, Array]) -> Array:
     """Matrices from rows of translations, rotations (quaternions x, y, z, w) and scales."""
     translation, rotation, scale = (parts.get(key, rest).astype(np.float64) for key, rest in _REST.items())
@@ -78,7 +76,7 @@ def _compose(parts: dict[str, Array]) -> Array:
 def _place(document: Document, index: int, world: dict[int, Array]) -> Placement:
     node = document.item("nodes", index)
     mesh = document.item("meshes", node["mesh"])
-    placement = Placement(mesh, world[index][None], node.get("weights", mesh.get("weights", [])))
+    placement = Placement(mesh, world[index][None], node.get("weights") or mesh.get("weights") or [])
     if instancing := node.get("extensions", {}).get("EXT_mesh_gpu_instancing"):
         parts = {name.lower(): document.array(i) for name, i in instancing["attributes"].items()}
         placement.matrices = world[index] @ _compose(parts)

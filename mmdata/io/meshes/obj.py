@@ -30,7 +30,8 @@ def read_obj(source: Source) -> Geometry:
     keywords = Keywords(lines.words.take(lines.starts))
     if not len(vertices := keywords.find("v")):
         raise DataError("holds no vertices")
-    _check_last_line(lines)
+    if not source.data.endswith((b"\n", b"\r")):
+        _check_last_line(lines)
     if unknown := [name[:20] for name in keywords.names if name not in _KNOWN]:
         source.warn(f"left out the lines that start with {unknown[:10]}")
     geometry = _read_vertices(lines, vertices)

@@ -1,8 +1,10 @@
 """Vertex colours from the materials (.mtl) of an OBJ file."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import PureWindowsPath
 
 import numpy as np
@@ -42,13 +44,14 @@ def paint(
     uv = geometry.corner_data.get("uv")
     uv = None if uv is None else at_first_corner(uv, faces.values, n_points)
     colors = np.full((n_points, 3), 255, np.uint8) if own_colors is None else own_colors
+    load = cache(lambda name: load_texture(source.read_beside(name), PureWindowsPath(name).name, source))
     for label in np.unique(chosen[chosen >= 0]):
         if (material := materials.get(names[label])) is None:
             if materials:
                 source.warn(f"left out the material {names[label]!r}, which no library defines")
             continue
         painted = chosen == label
-        found = None if uv is None else _sample(material, uv[painted], source)
+        found = None if uv is None else _sample(material, uv[painted], load)
         if found is None and own_colors is None:
             found = material.color
         if found is not None:
@@ -96,11 +99,11 @@ def _leading_numbers(words: list[str]) -> list[float]:
     return numbers
 
 
-def _sample(material: _Material, uv: Array, source: Source) -> Array | None:
-    if material.texture is None:
-        return None
-    data = source.read_beside(str(material.folder / material.texture.strip('"')))
-    if (pixels := load_texture(data, material.texture, source)) is None:
+def _sample(material: _Material, uv: Array, load: Callable[[str], Array | None]) -> Array | None:
+    if (
+        material.texture is None
+        or (pixels := load(str(material.folder / material.texture.strip('"')))) is None
+    ):
         return None
     scale = [*_leading_numbers(material.options.get("s", "").split()), 1, 1][:2]
     offset = [*_leading_numbers(material.options.get("o", "").split()), 0, 0][:2]

@@ -82,7 +82,7 @@ def _take_faces(elements: dict[str, Columns], geometry: Geometry, source: Source
         geometry.faces = Ragged.from_table(whole_numbers(ends, "a vertex index"))
         geometry.face_data = _to_fields(elements.pop("edge"), source)
     for name in ("tristrips", "edge"):
-        if geometry.faces is not None and elements.pop(name, None):
+        if geometry.faces is not None and elements.pop(name, {}):
             source.warn(f"kept the faces and left out the {name!r} element")
 
 

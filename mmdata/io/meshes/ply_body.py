@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from mmdata.errors import DataError
-from mmdata.io.meshes.fields import narrow
 from mmdata.io.meshes.ply_header import Element, Header, Property
 from mmdata.io.meshes.ragged import Array, Ragged, runs
 from mmdata.io.meshes.text import Lines, decode, parse_numbers, whole_numbers
@@ -61,7 +60,7 @@ class _Body:
                 counts = np.ndarray(element.count, dtype, self.data, offset - dtype.itemsize, (stride,))
                 if (counts != size).any():
                     return None
-            columns[prop.name] = Ragged.from_table(table) if prop.count_type else table[:, 0]
+            columns[prop.name] = Ragged.from_table(_packed(table)) if prop.count_type else table[:, 0]
         self.position += element.count * stride
         return columns
 
@@ -99,10 +98,18 @@ class _Body:
     def _counter(self, prop: Property) -> struct.Struct | None:
         if prop.count_type is None:
             return None
-        letter = self._stored(prop.count_type).char
+        if self.byte_order is None:
+            return struct.Struct("=d")
         # NumPy's "l" has eight bytes on most systems, and struct's has four.
-        letter = {"i8": "q", "u8": "Q"}.get(prop.count_type, letter) if self.byte_order else letter
-        return struct.Struct((self.byte_order or "=") + letter)
+        letter = {"i8": "q", "u8": "Q"}.get(prop.count_type, np.dtype(prop.count_type).char)
+        return struct.Struct(self.byte_order + letter)
+
+
+def _packed(table: Array) -> Array:
+    """A contiguous copy. Moving each row as one item is several times faster than moving its numbers."""
+    if not table.size:
+        return table
+    return table.view(f"V{table.shape[1] * table.itemsize}").copy().view(table.dtype)
 
 
 def _cut_off(element: Element) -> DataError:
@@ -124,7 +131,7 @@ def _cast(values: Array, prop: Property) -> Array:
     if prop.type == "f8" or prop.name.lower() in ("x", "y", "z"):
         return values
     if prop.type.startswith("f"):
-        return narrow(values)
+        return values.astype(np.float32)
     exact = whole_numbers(values, f"the property {prop.name!r}")
     declared = exact.astype(prop.type)
     return declared if np.array_equal(declared, exact) else exact

@@ -8,8 +8,6 @@ from mmdata.io.meshes.ragged import Array, Ragged, runs
 
 def triangulate(points: Array, faces: Ragged) -> tuple[Array, Array]:
     """Triangles as indices into `faces.values`, wound as their faces are, and the face of each."""
-    if faces.width == 3:
-        return np.arange(len(faces.values)).reshape(-1, 3), np.arange(len(faces.sizes))
     starts, counts = faces.starts, np.maximum(faces.sizes - 2, 0)
     parents = np.repeat(np.arange(len(counts)), counts)
     seconds = runs(starts + 1, counts)

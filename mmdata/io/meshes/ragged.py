@@ -19,11 +19,11 @@ class Ragged:
 
     @classmethod
     def from_table(cls, table: Array) -> "Ragged":
-        return cls(table.reshape(-1), np.full(len(table), table.shape[1]))
+        return cls(table.reshape(-1), np.broadcast_to(table.shape[1], len(table)))
 
     @property
     def starts(self) -> Array:
-        return np.cumsum(self.sizes) - self.sizes
+        return np.asarray(np.cumsum(self.sizes) - self.sizes)
 
     @property
     def width(self) -> int | None:
@@ -34,4 +34,4 @@ class Ragged:
 def runs(starts: Array, sizes: Array, step: int = 1) -> Array:
     """One run of indices after another: `sizes[i]` of them from `starts[i]`, `step` apart."""
     shifts = starts - (np.cumsum(sizes) - sizes) * step
-    return np.repeat(shifts, sizes) + np.arange(0, int(sizes.sum()) * step, step)
+    return np.asarray(np.repeat(shifts, sizes) + np.arange(0, int(sizes.sum()) * step, step))
