@@ -30,7 +30,7 @@ TORCH_ENGINES = {"table": TorchEngine(sparse_ratio=math.inf), "search": TorchEng
 def grid_cells(n_points: int) -> np.ndarray:
     side = math.isqrt(n_points)
     corners = np.arange(side * side).reshape(side, side)[:-1, :-1].reshape(-1, 1)
-    return (corners + np.array([0, 1, side, 1, side + 1, side])).reshape(-1, 3)
+    return np.reshape(corners + np.array([0, 1, side, 1, side + 1, side]), (-1, 3))
 
 
 def make_mesh(n_points: int, connectivity: str, rng: np.random.Generator) -> Mesh:
