@@ -7,6 +7,7 @@ from .errors import DataError as DataError
 from .errors import StoreError as StoreError
 from .io.images import load_image as load_image
 from .io.meshes.read import read_mesh as read_mesh
+from .io.meshes.source import MeshFileWarning as MeshFileWarning
 from .memmap.load import load_memmap as load_memmap
 from .memmap.save import save_memmap as save_memmap
 from .mesh.mesh import Mesh as Mesh

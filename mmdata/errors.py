@@ -34,7 +34,7 @@ class _LocatedError(Exception):
 
     def _restore_from_worker_traceback(self, traceback: str) -> None:
         # A DataLoader sends only the text of a worker's traceback, and calls the class with it.
-        frames, found, text = traceback.rpartition(f"\n{__name__}.{type(self).__name__}: ")
+        frames, found, text = traceback.rpartition(f"\n{type(self).__module__}.{type(self).__name__}: ")
         if not found:
             return
         self.add_note(frames)

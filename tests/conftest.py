@@ -3,6 +3,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import mmdata
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
@@ -14,3 +16,37 @@ def corpus():
     if not folder.is_dir():
         pytest.skip("no corpus of real files beside the checkout")
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_vlm(tmp_path_factory):
+    """The folder of a random model with SmolVLM's architecture, tokenizer and template, and 32-pixel tiles."""
+    from tests.tiny_models import save_tiny_vlm
+
+    return save_tiny_vlm(tmp_path_factory.mktemp("tiny_vlm"))
+
+
+@pytest.fixture(scope="session")
+def tiny_lm(tmp_path_factory):
+    """The folder of a random model with SmolLM2's architecture, tokenizer and template."""
+    from tests.tiny_models import save_tiny_lm
+
+    return save_tiny_lm(tmp_path_factory.mktemp("tiny_lm"))
+
+
+@pytest.fixture(scope="session")
+def vlm_transform(tiny_vlm):
+    return mmdata.HuggingFaceTransform(tiny_vlm, mesh_tokens=3)
+
+
+@pytest.fixture(scope="session")
+def lm_transform(tiny_lm):
+    return mmdata.HuggingFaceTransform(tiny_lm, mesh_tokens=3)
+
+
+@pytest.fixture
+def rows_file(tmp_path):
+    """Five rows: both media, an image, a mesh, neither, and two of each."""
+    from tests.samples import write_rows_with_media
+
+    return write_rows_with_media(tmp_path / "data")

@@ -68,8 +68,12 @@ class Collator:
         mask = torch.zeros(len(sample["tokens"]), dtype=torch.bool)
         for start in sample.get("mesh_starts", ()):
             mask[start : start + self.mesh_tokens] = True
-        marked = torch.as_tensor(sample["tokens"])[mask]
-        if len(marked) != self.mesh_tokens * len(sample.get("meshes", ())) or len(marked.unique()) > 1:
+        tokens = torch.as_tensor(sample["tokens"])
+        marked = tokens[mask]
+        # A run that is longer than mesh_tokens shows as a placeholder right after the marked ones.
+        following = tokens[1:][mask[:-1] & ~mask[1:]]
+        is_one_run_each = len(marked.unique()) <= 1 and not torch.isin(following, marked).any()
+        if len(marked) != self.mesh_tokens * len(sample.get("meshes", ())) or not is_one_run_each:
             raise DataError(
                 f"a sample does not have {self.mesh_tokens} placeholder tokens for each of its meshes. "
                 "Was it made with another mesh_tokens?"
@@ -95,7 +99,7 @@ class Collator:
             place = [slice(size) for size in tensor.shape]
             if per_token and self.padding_side == "left":
                 place[0] = slice(shape[0] - len(tensor), None)
-            stacked[(index, *place)] = tensor
+            stacked[index][tuple(place)] = tensor
         return stacked
 
 

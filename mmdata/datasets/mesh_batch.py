@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import Any
 
 import torch
 
@@ -33,13 +34,15 @@ def collate_meshes(
 
 def point_field(mesh: Mesh, name: str) -> torch.Tensor:
     """A point field as float32 columns. Dots reach into nested fields, and 8-bit colours run from 0 to 1."""
-    leaves = {
+    leaves: dict[str, Any] = {
         key if isinstance(key, str) else ".".join(key): value
         for key, value in mesh.point_data.items(include_nested=True, leaves_only=True)
     }
     if name not in leaves:
         raise DataError(f"a mesh has no point field {name!r}. {suggest(name, leaves)}")
-    values: torch.Tensor = leaves[name]
+    values = leaves[name]
+    if not isinstance(values, torch.Tensor) or values.is_complex():
+        raise DataError(f"a mesh's point field {name!r} does not hold real numbers")
     columns = values.reshape(mesh.n_points, math.prod(values.shape[1:])).float()
     if not columns.isfinite().all():
         raise DataError(f"a mesh's point field {name!r} has values that are NaN or too large for float32")

@@ -96,7 +96,7 @@ def _as_parts(content: object) -> list[Part]:
 
 
 def validate_messages(messages: Sequence[Message]) -> None:
-    """Raise DataError unless the turns make a conversation: system first, then questions and their replies."""
+    """Raise DataError unless the turns make a conversation: system first, then questions and replies."""
     if len(messages) < 2:
         raise DataError(f"a conversation needs at least 2 messages, and this has {len(messages)}")
     previous = None

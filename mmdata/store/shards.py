@@ -53,7 +53,7 @@ class ShardWriter:
 
 
 def _checksum(tree: TensorDict) -> str:
-    leaves = {
+    leaves: dict[str, Any] = {
         "/".join([key] if isinstance(key, str) else key): value for key, value in tree.items(True, True)
     }
     digest = xxhash.xxh3_128()

@@ -74,6 +74,7 @@ def _draw_picture(colour: tuple[int, int, int], rng: np.random.Generator) -> Ima
 
 def _make_mesh(shape: str, rng: np.random.Generator) -> trimesh.Trimesh:
     """The shape, stretched, turned and moved at random, with a temperature that says nothing about it."""
+    mesh: trimesh.Trimesh
     if shape == "sphere":
         mesh = trimesh.creation.icosphere(subdivisions=2)
     elif shape == "cube":

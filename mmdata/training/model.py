@@ -34,7 +34,7 @@ class MeshLanguageModel(nn.Module):
     ) -> dict[str, Tensor]:
         targets = labels[:, 1:]
         is_trained = targets != IGNORE_INDEX
-        # Logits cost a quarter of a small model's step, so they are computed only where some label needs them.
+        # Logits are a large share of a small model's step, so only those that some label needs are made.
         positions = is_trained.any(dim=0).nonzero().squeeze(1)
         logits = self.language_model(
             inputs_embeds=self._embed(batch),
@@ -83,6 +83,10 @@ class MeshLanguageModel(nn.Module):
         inputs = (batch[f"mesh_{name}"] for name in ("points", "normals", "fields", "point_offsets"))
         embeddings: Tensor = self.mesh_encoder(*inputs)
         return embeddings.flatten(0, 1)
+
+    def activation_checkpointing_enable(self, **settings: Any) -> None:
+        """Called by Trainer. On the whole model, it would make the frozen vision tower compute gradients."""
+        self.language_model.get_decoder().activation_checkpointing_enable(**settings)
 
     def save(self, folder: Path) -> None:
         """Write the adapter (or, without LoRA, the whole model) and the mesh encoder."""

@@ -12,7 +12,7 @@ from mmdata.training.model import MeshLanguageModel
 
 
 def training_arguments(settings: Mapping[str, Any]) -> TrainingArguments:
-    """The config's `training` section, over defaults that use CUDA with bf16 if there is one, else the CPU."""
+    """The config's `training` section, over defaults: CUDA with bf16 if there is one, else the CPU."""
     cuda = torch.cuda.is_available() and not settings.get("use_cpu")
     defaults = {
         "use_cpu": not cuda,
@@ -30,7 +30,7 @@ def training_arguments(settings: Mapping[str, Any]) -> TrainingArguments:
         raise DataError(f"the config's training section is not valid: {error}") from error
     if arguments.world_size > 1:
         raise DataError("training on several processes is not supported")
-    # With several GPUs in view, Trainer would split each batch along its first axis, and so cut up the meshes.
+    # With several GPUs in view, Trainer would split each tensor along its first axis, cutting up meshes.
     arguments._n_gpu = min(arguments.n_gpu, 1)
     return arguments
 

@@ -5,7 +5,6 @@ differently. So the whole chat is rendered again with one text swapped for a pro
 between the two is that text.
 """
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -38,7 +37,7 @@ class RenderedChat:
 
 
 class ChatTemplate:
-    """Renders messages with `apply_chat_template` of a tokenizer, or of a processor that has `image_token`."""
+    """Renders messages with the template of a tokenizer, or of a processor that has an `image_token`."""
 
     def __init__(self, owner: Any, special_tokens: Collection[str]) -> None:
         self._owner = owner
@@ -133,8 +132,15 @@ def _differing_span(text: str, probed: str, probe: str, index: int) -> Span:
     if probed.count(probe) != 1:
         raise DataError(f"the model's chat template drops or repeats message {index}")
     before, after = probed.split(probe)
-    start = len(os.path.commonprefix([before, text]))
-    return start, len(text) - len(os.path.commonprefix([after[::-1], text[start:][::-1]]))
+    start = _n_shared(before, text)
+    return start, len(text) - _n_shared(after[::-1], text[start:][::-1])
+
+
+def _n_shared(part: str, text: str) -> int:
+    """How many characters both start with."""
+    if text.startswith(part):
+        return len(part)
+    return next((at for at, (a, b) in enumerate(zip(part, text, strict=False)) if a != b), len(text))
 
 
 def _expand(chat: RenderedChat, expansions: _Expansions) -> None:

@@ -157,7 +157,7 @@ def _check_supported(processor: Any, tokenizer: Any) -> None:
 
 
 def _choose_mesh_token(tokenizer: Any, special_tokens: Sequence[str]) -> str:
-    """A token that the model already has. Its embedding is replaced by position, so any special one serves."""
+    """A token that the model already has. Embeddings are replaced by position, so any special one serves."""
     spare = [token for token in special_tokens if "reserved" in token or "unused" in token]
     for token in (*spare, tokenizer.unk_token, tokenizer.pad_token, *special_tokens):
         if token in special_tokens:

@@ -76,7 +76,7 @@ def open_rows(source: Any, *, split: str = "train", allow_bad_rows: bool = False
             raise DataError(f"{sorted(options)} have no meaning for rows that are already loaded")
         rows = Rows([(_loaded_table(source, name), None)])
     elif (files := _local_files(os.fspath(source), name, options)) is not None:
-        kind = source if source in _FORMAT_OF_SUFFIX.values() else None
+        kind = str(source) if source in _FORMAT_OF_SUFFIX.values() else None
         rows = Rows([(_open_file(file, kind, allow_bad_rows, options), file) for file in files])
     else:
         return Rows([(_load_dataset(os.fspath(source), split=split, **options), None)])
