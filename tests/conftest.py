@@ -20,7 +20,7 @@ def corpus():
 
 @pytest.fixture(scope="session")
 def tiny_vlm(tmp_path_factory):
-    """The folder of a random model with SmolVLM's architecture, tokenizer and template, and 32-pixel tiles."""
+    """The folder of a random model with SmolVLM's architecture and processor, on 32-pixel tiles."""
     from tests.tiny_models import save_tiny_vlm
 
     return save_tiny_vlm(tmp_path_factory.mktemp("tiny_vlm"))

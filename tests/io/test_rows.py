@@ -66,7 +66,7 @@ def test_rows_inside_a_json_field(tmp_path):
         ("a.json", b'[{"a": 1},\n{"a": 2}', "line 2"),
         ("a.json", b'[{"a": 1}]\n[{"a": 2}]', "more follows"),
         ("a.jsonl", '{"a": "é"}\n'.encode() + b'{"a": "\xff"}', "line 2 is not valid utf-8"),
-        ("a.csv", "q,a\nпривет,1".encode("cp1251"), "pass encoding="),
+        ("a.csv", "q,a\n жизнь ,1".encode("cp1251"), "pass encoding="),
         ("a.csv", b"q,a\nWell, why?,because\n", "row 0, .*3 cells, and the header names 2"),
         ("a.csv", b'q,a\n1,2\n"open,2\n3,4\n', "line 3 has a stray or unclosed quote"),
         ("a.csv", b"q,a,a\n1,2,3\n", "this name twice"),

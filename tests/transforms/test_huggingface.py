@@ -111,12 +111,13 @@ def test_cut_never_splits_a_medium_and_drops_it_with_its_tokens(tiny_vlm):
     transform = HuggingFaceTransform(tiny_vlm, mesh_tokens=3)
     conversation = chat([IMAGE, "q"], "a", [IMAGE, MESH, "q"], "b")
     whole = transform(conversation)
-    for transform.max_seq_len in range(whole["mask"].index(False) + 1, len(whole["tokens"])):
+    for limit in range(whole["mask"].index(False) + 1, len(whole["tokens"])):
+        transform.max_seq_len = limit
         with pytest.warns(UserWarning, match="being cut"):
             sample = transform(conversation)
         tokens = sample["tokens"]
         assert tokens == whole["tokens"][: len(tokens)]
-        assert transform.max_seq_len - 7 < len(tokens) <= transform.max_seq_len
+        assert limit - 7 < len(tokens) <= limit
         assert sample["cut_tokens"] == len(whole["tokens"]) - len(tokens)
         assert tokens.count(transform.processor.image_token_id) == 4 * len(sample["pixel_values"])
         assert (
@@ -139,8 +140,8 @@ def with_template(tiny_lm, template):
 
 
 def test_template_that_trims_and_renders_the_last_turn_differently(tiny_lm):
-    template = "{% for m in messages %}{{ m.role }}{{ '!' if loop.last }}\n{{ m.content|trim }}\n<|im_end|>{% endfor %}"
-    transform = with_template(tiny_lm, template)
+    turn = "{{ m.role }}{{ '!' if loop.last }}\n{{ m.content|trim }}\n<|im_end|>"
+    transform = with_template(tiny_lm, "{% for m in messages %}" + turn + "{% endfor %}")
     assert trained_text(transform, transform(chat("q", " a1 ", "q", "a2"))) == "a1<|im_end|>a2<|im_end|>"
 
 
