@@ -59,6 +59,10 @@ class ChatTokenizer:
                 break
         return ChatTokens(tokens, (is_medium | ~trained).tolist(), images, meshes)
 
+    def encode_plain(self, text: str) -> list[int]:
+        self._plain_tokenizer.encode_special_tokens = True
+        return list(self._plain_tokenizer.encode(text, add_special_tokens=False).ids)
+
     def _with_plain_literals(
         self, chat: RenderedChat, tokens: list[int], offsets: list[Span]
     ) -> tuple[list[int], list[Span]]:

@@ -50,6 +50,23 @@ class HuggingFaceTransform:
         self.mesh_token_id = self._tokenize.special_tokens[self._mesh_token]
         pad_choices = (self.tokenizer.pad_token_id, self.tokenizer.eos_token_id, 0)
         self.pad_id: int = next(id_ for id_ in pad_choices if id_ is not None)
+        self.bos_id: int | None = self.tokenizer.bos_token_id
+        self.eos_id: int | None = self.tokenizer.eos_token_id
+        self.special_tokens = dict(self._tokenize.special_tokens)
+
+    def encode(self, text: str, add_bos: bool = True, add_eos: bool = True) -> list[int]:
+        """The tokens of plain text, without the chat template."""
+        first = [self.bos_id] if add_bos and self.bos_id is not None else []
+        last = [self.eos_id] if add_eos and self.eos_id is not None else []
+        return first + self._tokenize.encode_plain(text) + last
+
+    def decode(self, token_ids: Sequence[int], skip_special_tokens: bool = True) -> str:
+        return str(self.tokenizer.decode(token_ids, skip_special_tokens=skip_special_tokens))
+
+    def tokenize_messages(self, messages: Sequence[Message]) -> tuple[list[int], list[bool]]:
+        """The "tokens" and "mask" of a conversation."""
+        sample = self({"messages": messages})
+        return sample["tokens"], sample["mask"]
 
     def __call__(self, sample: Mapping[str, Any], inference: bool = False) -> dict[str, Any]:
         """Give "tokens", "mask", "meshes", "mesh_starts", "cut_tokens", and the pixels of any images.
