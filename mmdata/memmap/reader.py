@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -37,6 +38,16 @@ def read_tree(folder: str, shared_offsets: SharedOffsets) -> Any:
     except (ValueError, TypeError, LookupError, RuntimeError) as error:
         # Each entry has the right type by now, but torch or tensordict finds that they make no sense.
         raise StoreError(f"is damaged: {error}", file=file) from error
+
+
+def saved_class_name(folder: Path) -> str | None:
+    """The class that a folder says it holds, such as "mmdata.Mesh". None if it names none."""
+    try:
+        metadata = read_metadata(f"{folder}/{layout.META_FILE}")
+        extras = metadata.get(layout.EXTRAS)
+        return entry(extras, "class", str) if isinstance(extras, dict) else _kind(metadata)
+    except StoreError:
+        return None
 
 
 def _read_contents(folder: str, metadata: Metadata, shared_offsets: SharedOffsets) -> Any:

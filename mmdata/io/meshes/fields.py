@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from mmdata.io.meshes.ragged import Array, Fields
 from mmdata.io.meshes.text import Lines
+from mmdata.mesh.splitting.ragged import Array, Fields
 
 
 def narrow(values: Array) -> Array:

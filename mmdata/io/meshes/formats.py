@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from mmdata.errors import DataError, suggest
-from mmdata.io.meshes import gltf, obj, off, ply, stl
+from mmdata.io.meshes import gltf, numpy_files, obj, off, ply, stl, xyz
 from mmdata.io.meshes.geometry import Geometry
 from mmdata.io.meshes.source import Source
 from mmdata.io.meshes.text import decode
@@ -24,11 +24,15 @@ def _text_matches(pattern: str | re.Pattern[str]) -> Callable[[bytes], bool]:
 # By extension. Content is tried in this order, so the formats with the surest marks come first.
 FORMATS = {
     "glb": Format(gltf.read_gltf, lambda data: data.startswith(b"glTF")),
+    "npy": Format(numpy_files.read_npy, lambda data: data.startswith(b"\x93NUMPY")),
+    "npz": Format(numpy_files.read_npz, lambda data: data.startswith(b"PK\3\4") and b".npy" in data[:512]),
     "ply": Format(ply.read_ply, _text_matches(r"(?i)\s*+ply[ \t]*\n")),
     "stl": Format(stl.read_stl, stl.is_stl),
     "off": Format(off.read_off, _text_matches(off.KEYWORD)),
     "gltf": Format(gltf.read_gltf, _text_matches(r'\s*+\{\s*"')),
     "obj": Format(obj.read_obj, _text_matches(r"(?:.*+\n)*?[ \t]*v[ \t]+[-+.0-9]")),
+    # Bare numbers could be many things, so only the extension says that they are points.
+    "xyz": Format(xyz.read_xyz, lambda data: False),
 }
 
 

@@ -1,15 +1,16 @@
 """What a reader returns, and how it becomes a Mesh."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from mmdata.errors import DataError
 from mmdata.io.meshes.fields import unit_vectors
-from mmdata.io.meshes.polygons import triangulate
-from mmdata.io.meshes.ragged import Array, Fields, Ragged
 from mmdata.io.meshes.source import Source
 from mmdata.mesh.mesh import Mesh
+from mmdata.mesh.splitting.polygons import triangulate
+from mmdata.mesh.splitting.ragged import Array, Fields, Ragged
 
 
 @dataclass
@@ -24,7 +25,7 @@ class Geometry:
     point_data: Fields = field(default_factory=dict)
     face_data: Fields = field(default_factory=dict)
     corner_data: Fields = field(default_factory=dict)
-    global_data: dict[str, Fields] = field(default_factory=dict)
+    global_data: dict[str, Any] = field(default_factory=dict)
 
 
 def check_indices(indices: Array, count: int, what: str = "vertex") -> None:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from mmdata.io.meshes.gltf_document import Document, Json
-from mmdata.io.meshes.ragged import Array, Fields
 from mmdata.io.meshes.textures import sample_texture
+from mmdata.mesh.splitting.ragged import Array, Fields
 
 
 def base_color(document: Document, index: int, attributes: Fields, used: Array) -> Array | None:

@@ -9,9 +9,9 @@ from mmdata.io.meshes.fields import color_fields, widen_unsigned
 from mmdata.io.meshes.geometry import check_indices
 from mmdata.io.meshes.gltf_document import Document, Json
 from mmdata.io.meshes.gltf_materials import base_color
-from mmdata.io.meshes.polygons import polyline_segments, strip_triangles
-from mmdata.io.meshes.ragged import Array, Fields, Ragged
 from mmdata.io.meshes.text import whole_numbers
+from mmdata.mesh.splitting.polygons import polyline_segments, strip_triangles
+from mmdata.mesh.splitting.ragged import Array, Fields, Ragged
 
 _POINTS, _LINES, _LINE_LOOP, _LINE_STRIP, _TRIANGLES, _TRIANGLE_STRIP, _TRIANGLE_FAN = range(7)
 

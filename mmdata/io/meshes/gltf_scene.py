@@ -6,7 +6,7 @@ import numpy as np
 
 from mmdata.errors import DataError
 from mmdata.io.meshes.gltf_document import Document, Json
-from mmdata.io.meshes.ragged import Array
+from mmdata.mesh.splitting.ragged import Array
 
 # Instances let a small file describe a scene that no memory holds.
 _MAX_INSTANCED = 100_000_000

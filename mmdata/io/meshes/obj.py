@@ -13,10 +13,10 @@ from mmdata.errors import DataError
 from mmdata.io.meshes.fields import narrow, trailing_colors
 from mmdata.io.meshes.geometry import Geometry
 from mmdata.io.meshes.obj_materials import argument, paint
-from mmdata.io.meshes.polygons import polyline_segments
-from mmdata.io.meshes.ragged import Array, Ragged, runs
 from mmdata.io.meshes.source import Source
 from mmdata.io.meshes.text import Keywords, Lines, decode, parse_numbers, whole_numbers
+from mmdata.mesh.splitting.polygons import polyline_segments
+from mmdata.mesh.splitting.ragged import Array, Ragged, runs
 
 _LABELS = {"o": "object", "g": "group", "usemtl": "material"}
 # Smoothing groups (s, mg) are hints for renderers, and points (p) are vertices that are kept anyway.

@@ -11,10 +11,10 @@ import numpy as np
 
 from mmdata.io.meshes.fields import to_bytes
 from mmdata.io.meshes.geometry import Geometry, at_first_corner
-from mmdata.io.meshes.ragged import Array, Ragged
 from mmdata.io.meshes.source import Source
 from mmdata.io.meshes.text import decode
 from mmdata.io.meshes.textures import is_painted, load_texture, sample_texture
+from mmdata.mesh.splitting.ragged import Array, Ragged
 
 _OPTION = re.compile(r"-(\w+)((?:\s+(?:on|off|[rgbmlz]|[-+]?(?:\d+\.?\d*+|\.\d+))(?=\s))+)\s+")
 

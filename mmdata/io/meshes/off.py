@@ -10,9 +10,9 @@ import numpy as np
 from mmdata.errors import DataError
 from mmdata.io.meshes.fields import color_fields, narrow, trailing_colors
 from mmdata.io.meshes.geometry import Geometry
-from mmdata.io.meshes.ragged import Array, Fields, Ragged, runs
 from mmdata.io.meshes.source import Source
 from mmdata.io.meshes.text import Lines, decode, whole_numbers
+from mmdata.mesh.splitting.ragged import Array, Fields, Ragged, runs
 
 KEYWORD = re.compile(r"\s*+(?:#.*+\s*+)*+((?:ST|C|N|4)*+)(?i:OFF)([ \t]+BINARY)?")
 

@@ -7,21 +7,16 @@ concave faces wrongly, and splits vertices at texture seams.
 import numpy as np
 
 from mmdata.errors import DataError
-from mmdata.io.meshes.fields import color_fields, narrow, widen_unsigned
+from mmdata.io.meshes.columns import Columns, take_columns, to_fields
+from mmdata.io.meshes.fields import narrow
 from mmdata.io.meshes.geometry import Geometry, at_first_corner, check_indices
-from mmdata.io.meshes.ply_body import Columns, read_elements
+from mmdata.io.meshes.ply_body import read_elements
 from mmdata.io.meshes.ply_header import Header, split_header
-from mmdata.io.meshes.polygons import strip_triangles
-from mmdata.io.meshes.ragged import Array, Fields, Ragged
 from mmdata.io.meshes.source import Source
 from mmdata.io.meshes.text import whole_numbers
 from mmdata.io.meshes.textures import is_painted, load_texture, sample_texture
-
-_GROUPS = {
-    "colors": ("red green blue", "r g b", "diffuse_red diffuse_green diffuse_blue"),
-    "normals": ("nx ny nz", "normal_x normal_y normal_z"),
-    "uv": ("s t", "u v", "texture_u texture_v", "texture_s texture_t"),
-}
+from mmdata.mesh.splitting.polygons import strip_triangles
+from mmdata.mesh.splitting.ragged import Array, Ragged
 
 
 def read_ply(source: Source) -> Geometry:
@@ -29,23 +24,12 @@ def read_ply(source: Source) -> Geometry:
     elements = read_elements(header, body)
     if not (vertices := elements.pop("vertex", None)):
         raise DataError("holds no vertices")
-    geometry = Geometry(_take_points(vertices, header), point_data=_to_fields(vertices, source))
+    geometry = Geometry(_take_points(vertices, header), point_data=to_fields(vertices, source))
     _take_faces(elements, geometry, source)
-    geometry.global_data = {name: _to_fields(columns, source) for name, columns in elements.items()}
+    geometry.global_data = {name: to_fields(columns, source) for name, columns in elements.items()}
     if header.textures and not is_painted(geometry.point_data.get("colors")):
         _paint(geometry, header.textures, source)
     return geometry
-
-
-def _take(columns: Columns, *spellings: str) -> Array | None:
-    """Remove the scalar columns of the first spelling that is there, and return them side by side."""
-    scalars = {name.lower(): (name, c) for name, c in columns.items() if not isinstance(c, Ragged)}
-    for names in map(str.split, spellings):
-        if all(name in scalars for name in names):
-            for name in names:
-                del columns[scalars[name][0]]
-            return np.column_stack([scalars[name][1] for name in names])
-    return None
 
 
 def _take_indices(columns: Columns, element: str) -> Ragged:
@@ -58,7 +42,7 @@ def _take_indices(columns: Columns, element: str) -> Ragged:
 
 
 def _take_points(vertices: Columns, header: Header) -> Array:
-    if (points := _take(vertices, "x y z", "x y")) is None:
+    if (points := take_columns(vertices, "x y z", "x y")) is None:
         raise DataError("the 'vertex' element has no properties x and y")
     if points.shape[1] == 2:
         points = np.pad(points, ((0, 0), (0, 1)))
@@ -73,14 +57,14 @@ def _take_faces(elements: dict[str, Columns], geometry: Geometry, source: Source
     if columns := elements.pop("face", None):
         geometry.faces = _take_indices(columns, "face")
         _take_corner_uv(columns, geometry.faces, geometry)
-        geometry.face_data = _to_fields(columns, source)
+        geometry.face_data = to_fields(columns, source)
     elif columns := elements.pop("tristrips", None):
         geometry.faces = Ragged.from_table(strip_triangles(_cut_strips(_take_indices(columns, "tristrips"))))
         if columns:
             source.warn(f"left out the strips' properties {list(columns)}")
-    elif (ends := _take(elements.get("edge", {}), "vertex1 vertex2")) is not None:
+    elif (ends := take_columns(elements.get("edge", {}), "vertex1 vertex2")) is not None:
         geometry.faces = Ragged.from_table(whole_numbers(ends, "a vertex index"))
-        geometry.face_data = _to_fields(elements.pop("edge"), source)
+        geometry.face_data = to_fields(elements.pop("edge"), source)
     for name in ("tristrips", "edge"):
         if geometry.faces is not None and elements.pop(name, {}):
             source.warn(f"kept the faces and left out the {name!r} element")
@@ -98,35 +82,6 @@ def _cut_strips(lists: Ragged) -> Ragged:
     """A strip ends at -1, and at the end of its list."""
     marked = np.insert(lists.values, np.cumsum(lists.sizes), -1)
     return Ragged(marked[marked != -1], np.diff(np.flatnonzero(marked == -1), prepend=-1) - 1)
-
-
-def _to_fields(columns: Columns, source: Source) -> Fields:
-    fields = _take_groups(columns)
-    for name, column in columns.items():
-        if not isinstance(column, Ragged):
-            fields[name] = widen_unsigned(column)
-        elif column.width is not None:
-            fields[name] = widen_unsigned(column.values).reshape(len(column.sizes), column.width)
-        else:
-            source.warn(f"left out the property {name!r}, whose lists differ in length")
-    return fields
-
-
-def _take_groups(columns: Columns) -> Fields:
-    fields: Fields = {}
-    for group, spellings in _GROUPS.items():
-        # Beside w, the properties u and v are a velocity.
-        if group == "uv" and "w" in columns:
-            spellings = tuple(names for names in spellings if names != "u v")
-        if group in columns or (table := _take(columns, *spellings)) is None:
-            continue
-        if group != "colors":
-            fields[group] = widen_unsigned(table)
-            continue
-        if (alpha := _take(columns, "alpha", "diffuse_alpha")) is not None:
-            table = np.column_stack([table, alpha])
-        fields |= color_fields(table, 255 if table.dtype == np.uint8 else None)
-    return fields
 
 
 def _paint(geometry: Geometry, textures: list[str], source: Source) -> None:

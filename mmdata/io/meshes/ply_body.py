@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from mmdata.errors import DataError
+from mmdata.io.meshes.columns import Columns
 from mmdata.io.meshes.ply_header import Element, Header, Property
-from mmdata.io.meshes.ragged import Array, Ragged, runs
 from mmdata.io.meshes.text import Lines, decode, parse_numbers, whole_numbers
-
-Columns = dict[str, Array | Ragged]
+from mmdata.mesh.splitting.ragged import Array, Ragged, runs
 
 
 def read_elements(header: Header, data: memoryview) -> dict[str, Columns]:

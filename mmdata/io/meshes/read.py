@@ -11,9 +11,11 @@ from mmdata.errors import DataError, located
 from mmdata.io.meshes.formats import FORMATS, format_named, recognise
 from mmdata.io.meshes.geometry import to_mesh
 from mmdata.io.meshes.source import MeshFileWarning, Source
+from mmdata.memmap.reader import saved_class_name
 from mmdata.mesh.mesh import Mesh
 
 _LFS_POINTER = b"version https://git-lfs"
+_MESH_CLASSES = ("mmdata.Mesh", "mmdata.DomainMesh")
 
 
 def read_mesh(source: str | os.PathLike[str] | bytes, *, file_type: str | None = None) -> Mesh:
@@ -30,6 +32,14 @@ def read_mesh(source: str | os.PathLike[str] | bytes, *, file_type: str | None =
         if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
             return Mesh.load(path)
         return _parse(Source(_read_file(path), path.parent), file_type or path.suffix, os.fspath(source))
+
+
+def is_mesh_path(path: str | os.PathLike[str]) -> bool:
+    """Whether `path` is a file with a mesh format's extension, or a folder that holds one saved mesh."""
+    path = Path(path)
+    if os.path.isdir(path):  # noqa: PTH112
+        return saved_class_name(path) in _MESH_CLASSES
+    return os.path.isfile(path) and path.suffix[1:].lower() in FORMATS  # noqa: PTH113
 
 
 def _read_file(path: Path) -> bytes:

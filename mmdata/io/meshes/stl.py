@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 from mmdata.errors import DataError
 from mmdata.io.meshes.fields import narrow, to_bytes
 from mmdata.io.meshes.geometry import Geometry
-from mmdata.io.meshes.ragged import Array, Fields, Ragged, runs
 from mmdata.io.meshes.source import Source
 from mmdata.io.meshes.text import Keywords, Lines, decode
+from mmdata.mesh.splitting.ragged import Array, Fields, Ragged, runs
 
 _HEADER_SIZE = 84
 _FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mmdata.errors import DataError
-from mmdata.io.meshes.ragged import Array
+from mmdata.mesh.splitting.ragged import Array
 
 # The little-endian mark of UTF-32 starts with that of UTF-16, so it comes first.
 _MARKS = {

@@ -5,8 +5,8 @@ import io
 import numpy as np
 from PIL import Image
 
-from mmdata.io.meshes.ragged import Array
 from mmdata.io.meshes.source import Source
+from mmdata.mesh.splitting.ragged import Array
 
 _FORMATS = ["PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "DDS", "PPM", "TGA"]
 

@@ -44,6 +44,18 @@ def texture_png():
     return file.getvalue()
 
 
+def npy(array):
+    file = io.BytesIO()
+    np.save(file, array)
+    return file.getvalue()
+
+
+def npz(**arrays):
+    file = io.BytesIO()
+    np.savez_compressed(file, **arrays)
+    return file.getvalue()
+
+
 def binary_ply_house(order="<"):
     name = {"<": "binary_little_endian", ">": "binary_big_endian"}[order]
     header = HOUSE_TEXT["ply"].split("end_header")[0].replace("ascii", name) + "end_header\n"

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from mmdata.io.meshes.ragged import Array
 from mmdata.mesh.jit import kernel
+from mmdata.mesh.splitting.ragged import Array
 
 # The work grows with the square of a polygon's corners, or worse. This much takes a few seconds.
 _MAX_STEPS = 1_000_000_000

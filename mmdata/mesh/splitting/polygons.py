@@ -3,7 +3,7 @@
 import numpy as np
 
 from mmdata.errors import DataError
-from mmdata.io.meshes.ragged import Array, Ragged, runs
+from mmdata.mesh.splitting.ragged import Array, Ragged, runs
 
 
 def triangulate(points: Array, faces: Ragged) -> tuple[Array, Array]:
@@ -39,7 +39,9 @@ def _find_folded_fans(points: Array, fans: Array, parents: Array) -> tuple[Array
 
 
 def _clip_ears(outlines: Ragged, normals: Array) -> Array:
-    from mmdata.io.meshes.ear_clipping import clip_ears  # Most files need no numba, which is slow to import.
+    from mmdata.mesh.splitting.ear_clipping import (
+        clip_ears,  # Most files need no numba, which is slow to import.
+    )
 
     # Dropping an axis, unlike rotating, keeps points on a line exactly on it.
     normals = np.repeat(normals, outlines.sizes, axis=0)

@@ -1,0 +1,72 @@
+"""A table with a row for each point, whether its columns have names or not."""
+
+import numpy as np
+
+from mmdata.errors import DataError
+from mmdata.io.meshes.columns import Columns, take_columns, to_fields
+from mmdata.io.meshes.fields import color_fields, widen_unsigned
+from mmdata.io.meshes.geometry import Geometry
+from mmdata.io.meshes.source import Source
+from mmdata.mesh.splitting.ragged import Array, Fields
+
+# A wider table is a picture, an embedding, or a cloud with a column for each point.
+_MAX_COLUMNS = 64
+
+
+def cloud_from_table(table: Array, source: Source) -> Geometry:
+    """The columns are x, y and z, and then whatever their values show them to be."""
+    if table.ndim != 2 or not 2 <= table.shape[1] <= _MAX_COLUMNS:
+        raise DataError(
+            f"holds a table of shape {table.shape}; a cloud has a row for each point, "
+            f"and 2 to {_MAX_COLUMNS} columns that start with x, y and z"
+        )
+    return Geometry(as_coordinates(table[:, :3]), point_data=_name_columns(table[:, 3:], source))
+
+
+def cloud_from_columns(columns: Columns, source: Source) -> Geometry:
+    names = list(columns)
+    if (points := take_columns(columns, "x y z", "x y")) is None:
+        raise DataError(f"has no columns x and y among {names[:20]}")
+    if points.ndim != 2 or points.shape[1] > 3:
+        raise DataError("x, y and z must each be one number a point")
+    return Geometry(as_coordinates(points), point_data=to_fields(columns, source))
+
+
+def as_coordinates(table: Array) -> Array:
+    """Three columns of floats that hold the values exactly. A flat cloud lies at z = 0."""
+    points = np.zeros((len(table), 3), np.promote_types(table.dtype, np.float32).newbyteorder("="))
+    points[:, : table.shape[1]] = table
+    return points
+
+
+def _name_columns(rest: Array, source: Source) -> Fields:
+    """One or two triples may be colours and normals. Anything else is kept as `extra`."""
+    if not rest.size:
+        return {}
+    triples = np.hsplit(rest, rest.shape[1] // 3) if rest.shape[1] in (3, 6) else []
+    named = {_guess_meaning(triple): triple for triple in triples}
+    if not named or None in named or len(named) < len(triples):
+        return {"extra": widen_unsigned(rest)}
+    fields = {}
+    if "normals" in named:
+        fields["normals"] = named["normals"].astype(np.float32)
+    if (colors := named.get("colors")) is not None:
+        if "normals" not in named and _are_unit_vectors(colors):
+            source.warn("read the three columns after x, y and z as colors, but they may be normals")
+        fields |= color_fields(colors, 255 if colors.dtype == np.uint8 else None)
+    return fields
+
+
+def _guess_meaning(triple: Array) -> str | None:
+    if triple.min() < 0:
+        return "normals" if _are_unit_vectors(triple) else None
+    # Resampling leaves a white point a rounding error past 1.
+    if triple.max() <= 1.001 or (triple.max() <= 255 and (triple % 1 == 0).all()):
+        return "colors"
+    return None
+
+
+def _are_unit_vectors(triple: Array) -> bool:
+    lengths = np.linalg.norm(triple.astype(np.float64), axis=1)
+    is_unit = np.abs(lengths - 1) < 0.01
+    return bool(is_unit.any() and (is_unit | (lengths == 0)).all())
