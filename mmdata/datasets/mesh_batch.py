@@ -8,44 +8,59 @@ from typing import Any
 import torch
 
 from mmdata.errors import DataError, suggest
+from mmdata.mesh.domain import AnyMesh, DomainMesh
 from mmdata.mesh.mesh import Mesh
 from mmdata.mesh.normals import point_normals
 
 
 def collate_meshes(
-    meshes_by_sample: Sequence[Sequence[Mesh]], fields: Sequence[str]
+    meshes_by_sample: Sequence[Sequence[AnyMesh]], fields: Sequence[str]
 ) -> dict[str, torch.Tensor]:
+    """A domain is one mesh of the batch. "mesh_point_parts" has each point's place in its `parts()`."""
     meshes = [mesh for of_sample in meshes_by_sample for mesh in of_sample]
     if not meshes:
         return {}
-    point_offsets = _offsets([mesh.n_points for mesh in meshes])
+    parts_by_mesh = [mesh.parts() if isinstance(mesh, DomainMesh) else [mesh] for mesh in meshes]
+    parts = [part for of_mesh in parts_by_mesh for part in of_mesh]
+    point_offsets = _offsets([sum(part.n_points for part in of_mesh) for of_mesh in parts_by_mesh])
     return {
-        "mesh_points": torch.cat([_points_in_3d(mesh) for mesh in meshes]),
-        "mesh_normals": torch.cat([point_normals(mesh) for mesh in meshes]),
+        "mesh_points": torch.cat([_points_in_3d(part) for part in parts]),
+        "mesh_normals": torch.cat([point_normals(part) for part in parts]),
         "mesh_fields": torch.cat(
             [torch.empty(int(point_offsets[-1]), 0), *(_field_of_all(meshes, name) for name in fields)], dim=1
         ),
-        "mesh_cells": _cells_of_all(meshes, point_offsets.tolist()),
+        "mesh_cells": _cells_of_all(parts),
+        "mesh_point_parts": torch.cat([_part_numbers(of_mesh) for of_mesh in parts_by_mesh]),
         "mesh_point_offsets": point_offsets,
-        "mesh_cell_offsets": _offsets([mesh.n_cells for mesh in meshes]),
+        "mesh_cell_offsets": _offsets([sum(part.n_cells for part in of_mesh) for of_mesh in parts_by_mesh]),
         "mesh_sample_offsets": _offsets([len(of_sample) for of_sample in meshes_by_sample]),
     }
 
 
-def point_field(mesh: Mesh, name: str) -> torch.Tensor:
+def point_field(mesh: AnyMesh, name: str) -> torch.Tensor:
     """A point field as float32 columns. Dots reach into nested fields, and 8-bit colours run from 0 to 1."""
+    if not isinstance(mesh, DomainMesh):
+        return _columns(mesh, name, "a mesh")
+    parts = {"the interior": mesh.interior}
+    parts |= {f"the boundary {boundary!r}": part for boundary, part in mesh.boundaries.items()}
+    # A part without points adds no rows, so it need not have the field.
+    filled = {owner: part for owner, part in parts.items() if part.n_points} or {"a mesh": mesh.interior}
+    return _joined([_columns(part, name, owner) for owner, part in filled.items()], name)
+
+
+def _columns(mesh: Mesh, name: str, owner: str) -> torch.Tensor:
     leaves: dict[str, Any] = {
         key if isinstance(key, str) else ".".join(key): value
         for key, value in mesh.point_data.items(include_nested=True, leaves_only=True)
     }
     if name not in leaves:
-        raise DataError(f"a mesh has no point field {name!r}. {suggest(name, leaves)}")
+        raise DataError(f"{owner} has no point field {name!r}. {suggest(name, leaves)}")
     values = leaves[name]
     if not isinstance(values, torch.Tensor) or values.is_complex():
-        raise DataError(f"a mesh's point field {name!r} does not hold real numbers")
+        raise DataError(f"{owner}'s point field {name!r} does not hold real numbers")
     columns = values.reshape(mesh.n_points, math.prod(values.shape[1:])).float()
     if not columns.isfinite().all():
-        raise DataError(f"a mesh's point field {name!r} has values that are NaN or too large for float32")
+        raise DataError(f"{owner}'s point field {name!r} has values that are NaN or too large for float32")
     return columns / 255 if name == "colors" and values.dtype == torch.uint8 else columns
 
 
@@ -60,14 +75,22 @@ def _points_in_3d(mesh: Mesh) -> torch.Tensor:
     return torch.nn.functional.pad(mesh.points.float(), (0, 3 - dimensions))
 
 
-def _field_of_all(meshes: Sequence[Mesh], name: str) -> torch.Tensor:
-    parts = [point_field(mesh, name) for mesh in meshes]
+def _part_numbers(parts: Sequence[Mesh]) -> torch.Tensor:
+    return torch.cat([torch.full((part.n_points,), number) for number, part in enumerate(parts)])
+
+
+def _field_of_all(meshes: Sequence[AnyMesh], name: str) -> torch.Tensor:
+    return _joined([point_field(mesh, name) for mesh in meshes], name)
+
+
+def _joined(parts: list[torch.Tensor], name: str) -> torch.Tensor:
     if len(widths := {part.shape[1] for part in parts}) > 1:
         raise DataError(f"the point field {name!r} differs in width between meshes: {sorted(widths)}")
     return torch.cat(parts)
 
 
-def _cells_of_all(meshes: Sequence[Mesh], point_offsets: Sequence[int]) -> torch.Tensor:
+def _cells_of_all(meshes: Sequence[Mesh]) -> torch.Tensor:
+    point_offsets = accumulate((mesh.n_points for mesh in meshes), initial=0)
     width = max((mesh.cells.shape[1] for mesh in meshes if mesh.n_cells), default=3)
     parts = [torch.empty(0, width, dtype=torch.int64)]
     for mesh, offset in zip(meshes, point_offsets, strict=False):

@@ -1,24 +1,22 @@
 """The Mesh class."""
 
-import os
 from typing import Any, Self
 
 import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from mmdata.errors import StoreError
-from mmdata.memmap.classes import TreeBacked
 from mmdata.mesh import slicing
 from mmdata.mesh.equality import identical
 from mmdata.mesh.fields import move_fields, unchecked_fields
 from mmdata.mesh.inputs import as_cells, as_fields, as_points
+from mmdata.mesh.saveable import Saveable, required_entries
 from mmdata.mesh.selection import Indices
 
 _PARTS = ("points", "cells", "point_data", "cell_data", "global_data")
 
 
-class Mesh(TreeBacked):
+class Mesh(Saveable):
     """Points, simplex cells (segments, triangles or tetrahedra), and the fields on them.
 
     Tensors and arrays are shared, not copied, and keep their dtypes. A mesh without cells is a cloud.
@@ -120,30 +118,38 @@ class Mesh(TreeBacked):
         fields = (move_fields(data, device) for data in (self.point_data, self.cell_data, self.global_data))
         return self._unchecked(self.points.to(device), self.cells.to(device), *fields)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the mesh as a folder of raw tensors, whole or not at all."""
-        from mmdata.memmap.save import save_memmap
+    def to_trimesh(self) -> Any:
+        """This mesh as a trimesh geometry."""
+        from mmdata.mesh import interop
 
-        save_memmap(self, path)
+        return interop.to_trimesh(self)
 
-    @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Open a saved mesh. Its tensors are read from the files as they are used."""
-        from mmdata.memmap.load import load_memmap
+    @staticmethod
+    def from_trimesh(mesh: Any) -> "Mesh":
+        """The mesh that a trimesh geometry holds."""
+        from mmdata.mesh import interop
 
-        mesh = load_memmap(path)
-        if not isinstance(mesh, cls):
-            raise StoreError(f"this holds a {type(mesh).__name__}, not a {cls.__name__}", file=path)
-        return mesh
+        return interop.from_trimesh(mesh)
+
+    def to_pyvista(self) -> Any:
+        """This mesh as a PyVista dataset. It needs the extra `vtk`."""
+        from mmdata.mesh import interop
+
+        return interop.to_pyvista(self)
+
+    @staticmethod
+    def from_pyvista(dataset: Any) -> "Mesh":
+        """The mesh that a PyVista dataset holds."""
+        from mmdata.mesh import interop
+
+        return interop.from_pyvista(dataset)
 
     def _to_tree(self) -> TensorDict:
         return unchecked_fields(self._parts(), ())
 
     @classmethod
     def _from_tree(cls, tree: TensorDict) -> Self:
-        if missing := [name for name in _PARTS if tree.get(name) is None]:
-            raise StoreError(f"the stored mesh has no {' or '.join(missing)}")
-        return cls(*(tree.get(name) for name in _PARTS))
+        return cls(*required_entries(tree, _PARTS, "mesh"))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), tuple(self._parts().values())

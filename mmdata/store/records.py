@@ -15,6 +15,7 @@ from PIL import Image
 from tensordict import NonTensorData, NonTensorStack, TensorDict
 
 from mmdata.errors import DataError
+from mmdata.mesh.domain import DomainMesh
 from mmdata.mesh.mesh import Mesh
 from mmdata.messages.message import Message
 from mmdata.store.columns import Column, ColumnWriter, bytes_of, tensor_of
@@ -53,6 +54,8 @@ def encode(value: Any, columns: ColumnWriter, key: str) -> Any:
         }
     if type(value) is Mesh:
         return {"mesh": encode(dict(value._to_tree().items()), columns, key)}
+    if type(value) is DomainMesh:
+        return {"domain": encode(value._members(), columns, key)}
     if type(value) is Message:
         return {"message": encode(vars(value), columns, key)}
     if isinstance(value, Image.Image):
@@ -123,6 +126,8 @@ def decode(node: Any, columns: Mapping[str, Column]) -> Any:
             return columns[column][position].view(shape).clone()
         case "mesh", parts:
             return Mesh._from_tree(decode(parts, columns))
+        case "domain", members:
+            return DomainMesh(**decode(members, columns))
         case "tensordict", [items, batch_size, names]:
             return TensorDict(decode(items, columns), batch_size, names=names if any(names) else None)
         case "non_tensor", [data, batch_size]:

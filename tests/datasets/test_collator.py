@@ -56,6 +56,7 @@ def test_meshes_are_concatenated_with_offsets():
         "mesh_normals": [[0, 0, -1]] * 3 + [[0, 0, 0]] * 2,
         "mesh_fields": [[0], [1], [2], [7], [8]],
         "mesh_cells": [[0, 1, 2], [4, 3, -1]],
+        "mesh_point_parts": [0] * 5,
         "mesh_point_offsets": [0, 3, 5, 5],
         "mesh_cell_offsets": [0, 1, 2, 2],
         "mesh_sample_offsets": [0, 2, 2, 3],

@@ -1,0 +1,116 @@
+"""A simulation domain: an interior and its named boundaries."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Self, TypeAlias
+
+import torch
+from tensordict import TensorDict
+
+from mmdata.errors import DataError
+from mmdata.mesh.equality import identical
+from mmdata.mesh.fields import move_fields, unchecked_fields
+from mmdata.mesh.inputs import as_fields
+from mmdata.mesh.mesh import Mesh
+from mmdata.mesh.saveable import Saveable, required_entries
+
+_MEMBERS = ("interior", "boundaries", "global_data")
+
+
+class DomainMesh(Saveable):
+    """An interior mesh, named boundary meshes and global data. Each part has its own points and fields.
+
+    >>> rod = Mesh([[0.0], [1.0]], [[0, 1]])
+    >>> DomainMesh(rod, {"inlet": rod.slice_points(0), "wall": rod.slice_points([])}, {"mach": 0.3})
+    DomainMesh(interior=Mesh(n_points=2, n_cells=1), boundaries=['inlet', 'wall'], global_data=['mach'])
+    """
+
+    __slots__ = _MEMBERS
+
+    interior: Mesh
+    boundaries: dict[str, Mesh]
+    global_data: TensorDict
+
+    def __init__(
+        self, interior: Mesh, boundaries: Mapping[str, Mesh] | None = None, global_data: Any = None
+    ) -> None:
+        if not isinstance(interior, Mesh):
+            raise DataError(f"the interior must be a Mesh, not {type(interior).__name__}")
+        boundaries = _as_boundaries({} if boundaries is None else boundaries, interior)
+        self._assign(interior, boundaries, as_fields(global_data, (), interior.device, "global_data"))
+
+    def _assign(self, *members: object) -> None:
+        for name, member in zip(_MEMBERS, members, strict=True):
+            object.__setattr__(self, name, member)
+
+    def _members(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _MEMBERS}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _MEMBERS:
+            self._assign(*self.replace(**{name: value})._members().values())
+        else:
+            object.__setattr__(self, name, value)
+
+    def parts(self) -> list[Mesh]:
+        """The interior, and then the boundaries in their order."""
+        return [self.interior, *self.boundaries.values()]
+
+    def map(self, function: Callable[[Mesh], Mesh]) -> Self:
+        """The domain of `function(part)` for each of `parts()`, called in that order."""
+        return self._mapped(function, self.global_data)
+
+    def _mapped(self, function: Callable[[Mesh], Mesh], global_data: TensorDict) -> Self:
+        interior, *boundaries = [function(part) for part in self.parts()]
+        return type(self)(interior, dict(zip(self.boundaries, boundaries, strict=True)), global_data)
+
+    def replace(self, **members: Any) -> Self:
+        """A domain with another `interior`, other `boundaries` or other `global_data`."""
+        return type(self)(**self._members() | members)
+
+    def to(self, device: torch.device | str | int) -> Self:
+        return self._mapped(lambda part: part.to(device), move_fields(self.global_data, torch.device(device)))
+
+    def _to_tree(self) -> TensorDict:
+        boundaries = unchecked_fields({name: mesh._to_tree() for name, mesh in self.boundaries.items()}, ())
+        members = (self.interior._to_tree(), boundaries, self.global_data)
+        return unchecked_fields(dict(zip(_MEMBERS, members, strict=True)), ())
+
+    @classmethod
+    def _from_tree(cls, tree: TensorDict) -> Self:
+        interior, boundaries, global_data = required_entries(tree, _MEMBERS, "domain")
+        boundaries = {name: Mesh._from_tree(part) for name, part in boundaries.items()}
+        return cls(Mesh._from_tree(interior), boundaries, global_data)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(self._members().values())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, DomainMesh) and identical(self._members(), other._members())
+
+    def __repr__(self) -> str:
+        shown = [f"interior={self.interior!r}"]
+        shown += [f"{name}={keys}" for name in _MEMBERS[1:] if (keys := list(getattr(self, name).keys()))]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+AnyMesh: TypeAlias = Mesh | DomainMesh
+
+
+def _as_boundaries(boundaries: object, interior: Mesh) -> dict[str, Mesh]:
+    if not isinstance(boundaries, Mapping):
+        raise DataError(f"boundaries must be a dict of names to meshes, not {type(boundaries).__name__}")
+    for name, mesh in boundaries.items():
+        if not isinstance(name, str):
+            raise DataError(f"the names of boundaries must be strings, not {name!r}")
+        if not isinstance(mesh, Mesh):
+            raise DataError(f"the boundary {name!r} must be a Mesh, not {type(mesh).__name__}")
+        if mesh.device != interior.device:
+            raise DataError(
+                f"the boundary {name!r} is on {mesh.device}, but the interior on {interior.device}"
+            )
+        if mesh.n_points and interior.n_points and mesh.points.shape[1] != interior.points.shape[1]:
+            raise DataError(
+                f"the points of the boundary {name!r} have {mesh.points.shape[1]} dimensions, "
+                f"but those of the interior have {interior.points.shape[1]}"
+            )
+    return dict(boundaries)
