@@ -1,53 +1,75 @@
-"""What all datasets over rows share: opening the source, filtering, skipping, and naming the row in errors."""
+"""What all datasets over rows share: opening the source, filtering, skipping, and streaming."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
 from torch.utils.data import Dataset
 
+from mmdata.datasets.sample import RandomKey as RandomKey
+from mmdata.datasets.sample import RowFilter as RowFilter
 from mmdata.datasets.sample import Sample, checked_index
+from mmdata.datasets.skips import Skips
+from mmdata.datasets.streaming import StreamingDataset
 from mmdata.errors import DataError, located
+from mmdata.io.rows.rows import Rows
 from mmdata.io.rows.source import open_rows
 from mmdata.progress import with_progress
-
-RowFilter = Callable[[dict[str, Any]], bool]
-# The seed, the epoch and the row's number: all that a random draw may depend on.
-RandomKey = tuple[int, int, int]
 
 
 class RowDataset(Dataset[Sample]):
     """A subclass implements `_sample`, and sets what that needs before it calls this constructor.
 
+    With `streaming=True`, the constructor gives a `StreamingDataset` of the same samples instead. A loader
+    tells the two kinds apart by class, so one object cannot be both.
+
     Attributes:
         skipped: The error of each row that `on_error="skip"` left out.
     """
+
+    _stream: StreamingDataset
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Any:
+        dataset = super().__new__(cls)
+        if not options.get("streaming"):
+            return dataset
+        cls.__init__(dataset, *arguments, **options)
+        return vars(dataset).pop("_stream")
 
     def __init__(
         self,
         *,
         source: Any,
         filter_fn: RowFilter | None = None,
-        split: str = "train",
         on_error: Literal["raise", "skip"] = "raise",
         seed: int = 0,
-        **load_dataset_kwargs: Any,
+        streaming: bool = False,
+        **options: Any,
     ) -> None:
         if on_error not in ("raise", "skip"):
             raise DataError(f"on_error must be 'raise' or 'skip', not {on_error!r}")
+        skip = on_error == "skip"
+        rows = open_rows(source, streaming=streaming, allow_bad_rows=skip, **options)
+        with located(file=rows.first_file):
+            if not (columns := rows.column_names):
+                raise DataError("there are no rows, or none that can be read")
+            self._check_columns(columns)
+        if streaming:
+            self._stream = StreamingDataset(
+                rows, self._sample, filter_fn=filter_fn, skip_bad_rows=skip, seed=seed
+            )
+            return
+        if not isinstance(rows, Rows):
+            raise DataError("the source is an IterableDataset: pass streaming=True")
+        if not len(rows.numbers):
+            raise DataError("there are no rows", file=rows.first_file)
         self.seed = seed
         self.epoch = 0
         self.skipped: list[DataError] = []
-        self._rows = open_rows(source, split=split, allow_bad_rows=on_error == "skip", **load_dataset_kwargs)
-        if not len(self._rows):
-            raise DataError(f"there are no rows in {source!r:.200}")
-        tables = self._rows.columns_by_file()
-        with located(file=tables[0][1]):
-            self._check_columns(list({column: None for columns, _ in tables for column in columns}))
-        self._numbers = self._rows.numbers
-        if filter_fn is not None or on_error == "skip":
-            self._select(filter_fn, skip_bad_rows=on_error == "skip")
+        self._rows = rows
+        self._numbers = rows.numbers
+        if filter_fn is not None or skip:
+            self._select(filter_fn, skip)
 
     def _sample(self, row: dict[str, Any], key: RandomKey) -> Sample:
         raise NotImplementedError
@@ -63,23 +85,16 @@ class RowDataset(Dataset[Sample]):
     def _select(self, filter_fn: RowFilter | None, skip_bad_rows: bool) -> None:
         """Decide on every row now, so that the length is true and no row ever stands in for another."""
         kept = np.zeros(len(self._numbers), dtype=bool)
+        skips = Skips(allowed=skip_bad_rows)
         for index in with_progress(range(len(kept)), "Checking rows"):
-            try:
+            with skips.watching():
                 wanted = filter_fn is None or self._with_row(index, lambda row, _: filter_fn(row))
                 if wanted and skip_bad_rows:
                     self[index]
                 kept[index] = bool(wanted)
-            except DataError as error:
-                if not skip_bad_rows:
-                    raise
-                # A copy, since the traceback would keep the row's images alive.
-                self.skipped.append(
-                    DataError(error.reason, row=error.row, column=error.column, file=error.file)
-                )
         self._numbers = self._numbers[kept]
-        if self.skipped:
-            summary = f"skipped {len(self.skipped)} of {len(kept)} rows (see dataset.skipped)"
-            warnings.warn(f"{summary}. The first: {self.skipped[0]}", stacklevel=3)
+        self.skipped = skips.errors
+        skips.report()
 
     def set_epoch(self, epoch: int) -> None:
         """Give random mesh transforms fresh draws. Call it before a loader starts its workers."""

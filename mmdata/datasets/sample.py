@@ -1,17 +1,20 @@
 """What every sample holds, whichever model transform made it."""
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from mmdata.errors import DataError
-from mmdata.mesh.mesh import Mesh
+from mmdata.mesh.domain import AnyMesh
 from mmdata.messages.masks import IGNORE_INDEX
 
 Sample = dict[str, Any]
+RowFilter = Callable[[dict[str, Any]], bool]
+# The seed, the epoch and the row's number: all that a random draw may depend on.
+RandomKey = tuple[int, int, int]
 
 
 def checked_index(index: int, n_samples: int) -> int:
@@ -22,7 +25,7 @@ def checked_index(index: int, n_samples: int) -> int:
     return index % n_samples
 
 
-def finish_sample(output: object, meshes: list[Mesh]) -> Sample:
+def finish_sample(output: object, meshes: Sequence[AnyMesh]) -> Sample:
     """Check a model transform's output, and add `labels`, and `meshes` unless it chose them itself."""
     if not isinstance(output, Mapping) or not {"tokens", "mask"} <= output.keys():
         got = f"the keys {list(output)}" if isinstance(output, Mapping) else f"a {type(output).__name__}"
@@ -32,8 +35,8 @@ def finish_sample(output: object, meshes: list[Mesh]) -> Sample:
         raise DataError(f"the model transform gave {len(tokens)} tokens, but a mask of {len(mask)}")
     if not np.isin(mask, (0, 1)).all():
         raise DataError("the model transform gave a 'mask' with values other than true and false")
-    sample = {"meshes": meshes, **output}
-    if not isinstance(sample["meshes"], list) or not all(isinstance(m, Mesh) for m in sample["meshes"]):
+    sample = {"meshes": list(meshes), **output}
+    if not isinstance(sample["meshes"], list) or not all(isinstance(m, AnyMesh) for m in sample["meshes"]):
         raise DataError("the model transform gave a 'meshes' that is not a list of Mesh")
     sample["tokens"] = tokens.tolist()
     sample["mask"] = mask.astype(bool).tolist()

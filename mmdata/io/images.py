@@ -8,20 +8,24 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from mmdata.errors import DataError, located
+from mmdata.io.urls import is_url, read_url, url_name
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
 # Pillow's decoders report damage through all of these.
-_DECODE_ERRORS = (OSError, ValueError, SyntaxError, EOFError, IndexError, TypeError)
+DECODE_ERRORS = (OSError, ValueError, SyntaxError, EOFError, IndexError, TypeError)
 
 
 def load_image(image_loc: ImageSource) -> Image.Image:
-    """Decode a path, a file's bytes, a PIL image or an array into an upright RGB image.
+    """Decode a path, a URL, a file's bytes, a PIL image or an array into an upright RGB image.
 
     Transparency is laid on white, 16-bit values are scaled to 8, and an animation gives its first frame.
     `PIL.Image.MAX_IMAGE_PIXELS` limits the size.
     """
-    with located(file=image_loc if isinstance(image_loc, str | os.PathLike) else None):
+    file = image_loc if isinstance(image_loc, str | os.PathLike) else None
+    if isinstance(image_loc, str) and is_url(image_loc):
+        file, image_loc = url_name(image_loc), read_url(image_loc)
+    with located(file=file):
         try:
             return _decode(image_loc)
         except DataError:
@@ -32,7 +36,7 @@ def load_image(image_loc: ImageSource) -> Image.Image:
             raise DataError("this is not an image in a format that Pillow reads") from None
         except Image.DecompressionBombError as error:
             raise DataError(f"{error} Raise PIL.Image.MAX_IMAGE_PIXELS to allow it.") from None
-        except _DECODE_ERRORS as error:
+        except DECODE_ERRORS as error:
             raise DataError(f"cannot read the image: {error}") from error
 
 

@@ -1,5 +1,6 @@
 """A row's media cell, as images or meshes."""
 
+import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -8,53 +9,69 @@ from typing import Any
 import numpy as np
 from PIL.Image import Image
 
-from mmdata.errors import DataError
+from mmdata.errors import DataError, located
 from mmdata.io.images import load_image
+from mmdata.io.meshes.formats import FORMATS
 from mmdata.io.meshes.read import read_mesh
-from mmdata.mesh.mesh import Mesh
+from mmdata.io.urls import is_url, read_url, url_name
+from mmdata.mesh.domain import AnyMesh
 
 
 def images_in_cell(cell: object, folders: Sequence[Path]) -> list[Image]:
     """Decode the cell's images. A relative path is looked for in each of `folders`, in order."""
     images = []
     for source, _ in _sources(cell, folders):
-        if not isinstance(source, Path | bytes | Image | np.ndarray):
-            raise DataError(f"expected a path, bytes, a PIL image or an array, not {source!r:.80}")
+        if not isinstance(source, Path | str | bytes | Image | np.ndarray):
+            raise DataError(f"expected a path, a URL, bytes, a PIL image or an array, not {source!r:.80}")
         images.append(load_image(source))
     return images
 
 
-def meshes_in_cell(cell: object, folders: Sequence[Path]) -> list[Mesh]:
+def meshes_in_cell(cell: object, folders: Sequence[Path]) -> list[AnyMesh]:
     """Read the cell's meshes. A relative path is looked for in each of `folders`, in order."""
-    meshes = []
-    for source, file_type in _sources(cell, folders):
-        if not isinstance(source, Path | bytes | Mesh):
-            raise DataError(f"expected a path, bytes or a Mesh, not {source!r:.80}")
-        meshes.append(source if isinstance(source, Mesh) else read_mesh(source, file_type=file_type))
-    return meshes
+    return [_load_mesh(source, file_type) for source, file_type in _sources(cell, folders)]
+
+
+def _load_mesh(source: object, file_type: str | None) -> AnyMesh:
+    if isinstance(source, AnyMesh):
+        return source
+    if isinstance(source, Path | bytes):
+        return read_mesh(source, file_type=file_type)
+    if isinstance(source, str):
+        with located(file=url_name(source)):
+            return read_mesh(read_url(source), file_type=_file_type(url_name(source)))
+    if isinstance(source, np.ndarray) and source.dtype.kind in "iuf":
+        # As a file, so that the columns of a cloud mean the same in both.
+        np.save(file := io.BytesIO(), source, allow_pickle=False)
+        return read_mesh(file.getvalue(), file_type="npy")
+    raise DataError(f"expected a path, a URL, bytes, an array of points or a Mesh, not {source!r:.80}")
 
 
 def _sources(cell: Any, folders: Sequence[Path]) -> Iterator[tuple[object, str | None]]:
     """Each medium of the cell, with its file type where only a name beside the bytes tells it."""
     if cell is None or (isinstance(cell, str) and not cell.strip()):
         return
-    if isinstance(cell, list | tuple):
+    # pandas holds a column of lists as arrays of objects.
+    if isinstance(cell, list | tuple) or (isinstance(cell, np.ndarray) and cell.dtype.kind in "OU"):
         for item in cell:
             yield from _sources(item, folders)
     elif isinstance(cell, Mapping) and cell.keys() & {"bytes", "path"}:
         if cell.get("bytes") is None:
             yield from _sources(cell.get("path"), folders)
         else:
-            yield cell["bytes"], Path(cell.get("path") or "").suffix.removeprefix(".").lower() or None
-    elif isinstance(cell, str | os.PathLike):
+            yield bytes(cell["bytes"]), _file_type(cell.get("path") or "")
+    elif isinstance(cell, str | os.PathLike) and not is_url(cell):
         yield _find_file(os.fspath(cell), folders), None
     else:
-        yield cell, None
+        yield bytes(cell) if isinstance(cell, bytearray | memoryview) else cell, None
+
+
+def _file_type(name: str) -> str | None:
+    extension = Path(name).suffix.removeprefix(".").lower()
+    return extension if extension in FORMATS else None
 
 
 def _find_file(name: str, folders: Sequence[Path]) -> Path:
-    if name.startswith(("http://", "https://", "data:")):
-        raise DataError(f"URLs are not read: save {name!r:.80} as a file")
     spellings = dict.fromkeys([name, name.strip().replace("\\", "/")])
     candidates = [folder / spelling for folder in folders for spelling in spellings]
     for path in candidates:

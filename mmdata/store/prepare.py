@@ -2,10 +2,10 @@
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sized
 from typing import Any, Protocol
 
-from mmdata.errors import located
+from mmdata.errors import DataError, located
 from mmdata.memmap.atomic import replace_folder
 from mmdata.progress import with_progress
 from mmdata.store.dataset import PreparedDataset
@@ -27,6 +27,8 @@ def prepare(
     An earlier store there is replaced only when the new one is whole. A shard is written once it reaches
     `shard_bytes`, and writing takes about twice that much memory.
     """
+    if not isinstance(dataset, Sized):
+        raise DataError("prepare reads samples by index: build the dataset without streaming=True")
     if is_random(getattr(dataset, "mesh_transform", None)):
         warnings.warn(
             "the mesh transform is random, and the store keeps one draw for every epoch. If that is meant, "

@@ -1,7 +1,7 @@
 """Fine-tuning from a config: build, store, train, evaluate, save."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -39,8 +39,8 @@ def train(config: Config) -> Result:
         config.transform if COMPONENT in config.transform else default_transform | config.transform
     )
     dataset = instantiate(config.dataset, transform)
-    if not len(dataset):
-        raise DataError("the dataset has no samples")
+    if not isinstance(dataset, Sized) or not len(dataset):
+        raise DataError("the dataset must have samples, and not be streaming")
     evaluator = None
     if config.eval_dataset is not None:
         evaluator = Evaluator(

@@ -1,3 +1,4 @@
+import gzip
 import json
 
 import datasets
@@ -94,6 +95,25 @@ def test_every_kind_of_source_gives_the_same_rows(tmp_path):
     assert read(tmp_path / "other" / "rows.parquet", cache_dir=str(tmp_path / "cache")) == ROWS
 
 
+def test_gzipped_headerless_and_plain_text_files(tmp_path):
+    (tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(JSONL.encode()))
+    (tmp_path / "a.csv").write_text(CSV.partition("\n")[2])
+    (tmp_path / "a.txt").write_bytes("\ufeffone\r\n\r\ntwo\u2028too\r\n".encode())
+    assert read(tmp_path / "a.jsonl.gz") == read(tmp_path / "a.csv", column_names=["q", "a"]) == ROWS
+    assert [row["text"] for row in read("text", data_files=tmp_path / "a.txt")] == ["one", "", "two\u2028too"]
+
+
+def test_csv_of_one_column_with_punctuation(tmp_path):
+    (tmp_path / "a.csv").write_text('text\none\ntwo; three\n"four, five"\n')
+    assert read(tmp_path / "a.csv") == [{"text": text} for text in ("one", "two; three", "four, five")]
+
+
+def test_editing_a_row_does_not_change_the_next_read():
+    rows = [{"turns": [{"role": "user"}]}]
+    read(rows)[0]["turns"][0]["role"] = "edited"
+    assert read(rows) == [{"turns": [{"role": "user"}]}]
+
+
 def test_parts_of_a_split():
     rows = [{"n": n} for n in range(10)]
     assert read(rows, split="train[:20%]+train[-1:]") == [{"n": 0}, {"n": 1}, {"n": 9}]
@@ -104,7 +124,7 @@ def test_parts_of_a_split():
     [
         ({"split": "test"}, "no split 'test'"),
         ({"colum_map": {}}, "'colum_map' is not an argument"),
-        ({"streaming": True}, "streaming is not supported"),
+        ({"encoding": "utf-9"}, "no encoding 'utf-9'"),
     ],
 )
 def test_options_that_would_do_nothing_are_refused(tmp_path, options, reason):

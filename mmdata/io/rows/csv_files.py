@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -21,7 +21,8 @@ csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
 class CsvTable:
     """The file's text and where each record starts and stops in it.
 
-    With `allow_bad_rows`, a record of the wrong width raises when it is read, and not on opening.
+    `column_names` are for a file without a header. With `allow_bad_rows`,
+    a record of the wrong width raises when it is read, and not on opening.
     """
 
     def __init__(
@@ -30,6 +31,7 @@ class CsvTable:
         *,
         encoding: str | None = None,
         delimiter: str | None = None,
+        column_names: Sequence[str] | None = None,
         allow_bad_rows: bool = False,
     ) -> None:
         text = read_text(file, encoding)
@@ -37,16 +39,17 @@ class CsvTable:
             delimiter, text = delimiter or excel_hint[1], text[excel_hint.end() :]
         self._text = text
         self._delimiter = delimiter or _sniff_delimiter(text, "\t" if file.suffix.lower() == ".tsv" else ",")
-        self._header: list[str] = []
+        self._header = list(column_names or ())
         self._spans: list[tuple[int, int]] = []
         self._index(allow_bad_rows)
         self.column_names = [name for name in self._header if name]
 
     def _index(self, allow_bad_rows: bool) -> None:
         records = _records(self._text, self._delimiter)
-        titles = _header_position(_first_records(self._text, self._delimiter)) or 0
-        for _, _, cells in islice(records, titles + 1):
-            self._header = [name.strip() for name in cells]
+        if not self._header:
+            titles = _header_position(_first_records(self._text, self._delimiter)) or 0
+            for _, _, cells in islice(records, titles + 1):
+                self._header = [name.strip() for name in cells]
         if repeated := [name for name, count in Counter(self._header).items() if name and count > 1]:
             raise DataError("the header has this name twice", column=repeated[0])
         for start, stop, cells in records:
@@ -109,6 +112,7 @@ def _sniff_delimiter(text: str, usual: str) -> str:
         records = _first_records(text, delimiter)
         header = _header_position(records)
         agreeing = 0 if header is None else sum(len(cells) == len(records[header]) for cells in records)
-        return agreeing, delimiter == usual
+        # A few agree by chance where a file has one column, and its texts have punctuation.
+        return agreeing if 2 * agreeing >= len(records) else 0, delimiter == usual
 
     return max(_DELIMITERS, key=score)

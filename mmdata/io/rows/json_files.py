@@ -15,6 +15,7 @@ from typing import Any, Self
 from mmdata.errors import DataError, located, suggest
 from mmdata.io.rows.text import read_text
 
+_TOO_DEEP = "the JSON is nested too deeply for Python's recursion limit (sys.setrecursionlimit)"
 _SPACE = re.compile(r"\s*")
 
 
@@ -56,7 +57,7 @@ def _parse_row(text: str) -> dict[str, Any]:
         near = text[max(error.pos - 20, 0) : error.pos + 20]
         raise DataError(f"not valid JSON ({error.msg}) near {near!r}") from None
     except RecursionError:
-        raise DataError("the JSON is nested too deeply") from None
+        raise DataError(_TOO_DEEP) from None
     if not isinstance(row, dict):
         raise DataError(f"a row must be a JSON object, not {text.strip()!r:.80}")
     return row
@@ -171,7 +172,7 @@ def _row_spans(text: str, field: str | None) -> Iterator[tuple[int, int]]:
             f"not valid JSON at line {error.lineno}, character {error.colno}: {error.msg}"
         ) from None
     except RecursionError:
-        raise DataError("the JSON is nested too deeply") from None
+        raise DataError(_TOO_DEEP) from None
 
 
 def _skip_space(text: str, position: int) -> int:

@@ -3,7 +3,7 @@
 import json
 import math
 import numbers
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -23,6 +23,28 @@ class Table(Protocol):
     def column_names(self) -> list[str]: ...
     def __len__(self) -> int: ...
     def __getitem__(self, index: int, /) -> dict[str, Any]: ...
+
+
+class ListTable:
+    def __init__(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        for index, row in enumerate(rows):
+            if not isinstance(row, Mapping):
+                raise DataError(f"a row must be a dict, not a {type(row).__name__}", row=index)
+        self._rows = list(rows)
+        self.column_names = list({column: None for row in rows for column in row})
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        return {column: _copy_containers(cell) for column, cell in self._rows[index].items()}
+
+
+def _copy_containers(cell: Any) -> Any:
+    """Transforms edit turns in place. Images and meshes are shared, as copying them would be slow."""
+    if type(cell) is dict:
+        return {key: _copy_containers(value) for key, value in cell.items()}
+    return [_copy_containers(item) for item in cell] if type(cell) is list else cell
 
 
 def find_column(name: str, columns: Collection[str]) -> str | None:

@@ -1,7 +1,9 @@
 """Text files in the encodings that editors and spreadsheets write."""
 
 import codecs
+import gzip
 import re
+import zlib
 from pathlib import Path
 
 from mmdata.errors import DataError
@@ -18,9 +20,16 @@ _BYTE_ORDER_MARKS = {
 
 def read_text(file: Path, encoding: str | None = None) -> str:
     data = file.read_bytes()
+    if data.startswith(b"\x1f\x8b"):
+        try:
+            data = gzip.decompress(data)
+        except (OSError, EOFError, zlib.error) as error:
+            raise DataError(f"the gzip file is damaged: {error}", file=file) from None
     encoding = encoding or _guess_encoding(data)
     try:
         return data.decode(encoding).removeprefix("\ufeff")
+    except LookupError:
+        raise DataError(f"there is no encoding {encoding!r}", file=file) from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         reason = f"line {line} is not valid {encoding}: save the file as UTF-8, or pass encoding="

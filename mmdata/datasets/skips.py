@@ -1,0 +1,31 @@
+"""The bad rows that `on_error="skip"` leaves out."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from mmdata.errors import DataError
+
+
+class Skips:
+    def __init__(self, *, allowed: bool) -> None:
+        self._allowed = allowed
+        self._n_rows = 0
+        self.errors: list[DataError] = []
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Wraps the work on one row."""
+        self._n_rows += 1
+        try:
+            yield
+        except DataError as error:
+            if not self._allowed:
+                raise
+            # A copy, since the traceback would keep the row's images alive.
+            self.errors.append(DataError(error.reason, row=error.row, column=error.column, file=error.file))
+
+    def report(self) -> None:
+        if self.errors:
+            summary = f"skipped {len(self.errors)} of {self._n_rows} rows (see dataset.skipped)"
+            warnings.warn(f"{summary}. The first: {self.errors[0]}", stacklevel=1)

@@ -1,0 +1,71 @@
+"""Samples in order, shared out over ranks and loader workers."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch.distributed
+from torch.utils.data import IterableDataset, get_worker_info
+
+from mmdata.datasets.sample import RandomKey, RowFilter, Sample
+from mmdata.datasets.skips import Skips
+from mmdata.errors import DataError
+from mmdata.io.rows.rows import Rows, StreamedRows
+
+
+class StreamingDataset(IterableDataset[Sample]):
+    """What a builder returns for `streaming=True`. Each row goes to exactly one worker of one rank.
+
+    Attributes:
+        split_by_rank: Set it to False under a trainer that shares out batches itself, as transformers' does.
+        skipped: The errors of the rows that this process left out in its last pass.
+    """
+
+    def __init__(
+        self,
+        rows: Rows | StreamedRows,
+        make_sample: Callable[[dict[str, Any], RandomKey], Sample],
+        *,
+        filter_fn: RowFilter | None,
+        skip_bad_rows: bool,
+        seed: int,
+    ) -> None:
+        self._rows = rows
+        self._make_sample = make_sample
+        self._filter_fn = filter_fn
+        self._skip_bad_rows = skip_bad_rows
+        self._inherited_rank: tuple[int, int] | None = None
+        self.seed = seed
+        self.epoch = 0
+        self.split_by_rank = True
+        self.skipped: list[DataError] = []
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __iter__(self) -> Iterator[Sample]:
+        rank, n_ranks = self._rank() if self.split_by_rank else (0, 1)
+        worker = get_worker_info()
+        worker_id, n_workers = (worker.id, worker.num_workers) if worker else (0, 1)
+        skips = Skips(allowed=self._skip_bad_rows)
+        self.skipped = skips.errors
+        for number, reading in self._rows.share(worker_id * n_ranks + rank, n_workers * n_ranks):
+            sample = None
+            with skips.watching(), reading as row:
+                if self._filter_fn is None or self._filter_fn(row):
+                    sample = self._make_sample(row, (self.seed, self.epoch, number))
+            if sample is not None:
+                yield sample
+            elif len(skips.errors) == 1:
+                warnings.warn(f"skipping bad rows. The first: {skips.errors[0]}", stacklevel=1)
+        skips.report()
+
+    def _rank(self) -> tuple[int, int]:
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            return torch.distributed.get_rank(), torch.distributed.get_world_size()
+        return self._inherited_rank or (int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A spawned worker has no process group to ask.
+        return {**vars(self), "_inherited_rank": self._rank()}

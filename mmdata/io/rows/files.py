@@ -1,0 +1,114 @@
+"""Which local data files a source names, and the reader for each."""
+
+import glob
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mmdata.errors import DataError, located, suggest
+from mmdata.io.rows.csv_files import CsvTable
+from mmdata.io.rows.json_files import JsonTable
+from mmdata.io.rows.row import ListTable, Table
+from mmdata.io.rows.text import read_text
+
+_KIND_OF_SUFFIX = {
+    ".json": "json",
+    ".jsonl": "json",
+    ".ndjson": "json",
+    ".csv": "csv",
+    ".tsv": "csv",
+    ".txt": "text",
+    ".parquet": "parquet",
+    ".arrow": "arrow",
+}
+_OPTIONS = {
+    "json": ("encoding", "field"),
+    "csv": ("encoding", "delimiter", "column_names"),
+    "text": ("encoding",),
+}
+_SYNONYMS = {"sep": "delimiter", "names": "column_names"}
+# These tell load_dataset how to fetch and cache, and change no row.
+_NEEDLESS_OPTIONS = ("cache_dir", "download_mode", "keep_in_memory", "num_proc", "token")
+
+
+def pick_split(splits: Mapping[str, Any], name: str) -> Any:
+    if name not in splits:
+        raise DataError(f"there is no split {name!r}. {suggest(name, splits)}")
+    return splits[name]
+
+
+def local_files(source: str, split: str, options: dict[str, Any]) -> list[Path] | None:
+    """The split's data files, or None if `datasets` has to find them. Takes what it uses from `options`."""
+    path = Path(source).expanduser()
+    if "sample_by" in options:
+        return None
+    if source in _KIND_OF_SUFFIX.values() and "data_files" in options:
+        named = options["data_files"]
+        named = pick_split(named if isinstance(named, Mapping) else {"train": named}, split)
+        patterns = [os.fspath(each) for each in ([named] if isinstance(named, str | os.PathLike) else named)]
+        if any("://" in pattern for pattern in patterns):
+            return None
+        del options["data_files"]
+        folder = Path(options.pop("data_dir", None) or "")
+        return [file for pattern in patterns for file in _matching_files(folder / Path(pattern).expanduser())]
+    if path.is_dir():
+        return None if options.keys() & {"data_files", "data_dir", "name"} else _files_in_folder(path, split)
+    if path.is_file() or _kind_of(path) or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", source):
+        return _matching_files(pick_split({"train": path}, split))
+    return None
+
+
+def _kind_of(file: Path) -> str | None:
+    return _KIND_OF_SUFFIX.get(Path(file.name.lower().removesuffix(".gz")).suffix)
+
+
+def _matching_files(pattern: Path) -> list[Path]:
+    names = [pattern] if pattern.is_file() else sorted(glob.glob(str(pattern), recursive=True))  # noqa: PTH207
+    if not names:
+        raise DataError("there is no such data file or folder", file=pattern.absolute())
+    return [Path(name).absolute() for name in names]
+
+
+def _files_in_folder(folder: Path, split: str) -> list[Path] | None:
+    from datasets.data_files import DataFilesList, EmptyDatasetError, get_data_patterns
+
+    base = folder.absolute().as_posix()
+    with located(file=folder):
+        try:
+            patterns = pick_split(get_data_patterns(base), split)
+        except EmptyDatasetError:
+            raise DataError("the folder has no data files") from None
+    found = [Path(name) for name in DataFilesList.from_patterns(patterns, base_path=base)]
+    tables = [file for file in found if _kind_of(file)]
+    # Beside tables, a text file is a note.
+    tables = [file for file in tables if _kind_of(file) != "text"] or tables
+    # A metadata file marks the layout that `datasets` calls an image folder.
+    return tables if tables and not any(file.stem == "metadata" for file in tables) else None
+
+
+def open_file(file: Path, source: str, allow_bad_rows: bool, options: Mapping[str, Any]) -> Table:
+    kind = source if source in _KIND_OF_SUFFIX.values() else _kind_of(file)
+    with located(file=file):
+        if kind is None:
+            raise DataError(f"unknown kind of data file. {suggest(file.suffix, _KIND_OF_SUFFIX)}")
+        if kind not in _OPTIONS:
+            from mmdata.io.rows.hub import as_table, load_dataset
+
+            table: Table = as_table(
+                load_dataset(kind, data_files=glob.escape(str(file)), split="train", **options)
+            )
+            return table
+        given = {
+            _SYNONYMS.get(key, key): value for key, value in options.items() if key not in _NEEDLESS_OPTIONS
+        }
+        for key in given.keys() - _OPTIONS[kind]:
+            raise DataError(f"{key!r} is not an argument of the builder, nor one of {_OPTIONS[kind]}")
+        try:
+            if kind == "text":
+                lines = re.split(r"\r\n?|\n", read_text(file, **given))
+                return ListTable([{"text": line} for line in (lines if lines[-1] else lines[:-1])])
+            return (JsonTable if kind == "json" else CsvTable)(file, allow_bad_rows=allow_bad_rows, **given)
+        except OSError as error:
+            raise DataError(f"cannot read the file: {error.strerror}") from error

@@ -1,0 +1,107 @@
+"""Rows that the `datasets` library holds or streams. Import this late: `datasets` is slow to load."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import datasets
+from PIL.Image import DecompressionBombError
+
+from mmdata.errors import DataError, located
+from mmdata.io.images import DECODE_ERRORS
+
+
+def load_dataset(path: str, **options: Any) -> Any:
+    try:
+        return datasets.load_dataset(path, **options)
+    except (OSError, ValueError, datasets.exceptions.DatasetsError) as error:
+        raise DataError(f"cannot load {path!r} with datasets: {error.__cause__ or error}") from error
+
+
+def as_table(dataset: Any) -> Any:
+    """A `Table` for a Dataset, and a `Stream` for an IterableDataset."""
+    if isinstance(dataset, datasets.IterableDataset):
+        return Stream(dataset)
+    if not isinstance(dataset, datasets.Dataset):
+        expected = "a path, a Hub name, a `datasets` dataset or a list of dicts"
+        raise DataError(f"source must be {expected}, not a {type(dataset).__name__}")
+    return _Table(dataset)
+
+
+class _Table:
+    def __init__(self, dataset: datasets.Dataset) -> None:
+        self._features = None
+        if dataset.format["type"] == "custom":  # A transform of the user's decides what a row holds.
+            self.column_names = list(dataset[0]) if len(dataset) else []
+        else:
+            self.column_names, self._features = dataset.column_names, dataset.features
+            dataset = dataset.with_format(None)
+            # What cast_column does for a plain media column. For a nested one, it would rewrite the data.
+            dataset.info.features = _undecoded(self._features)
+        self._dataset = dataset
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        return _decode_images(self._dataset[index], self._features)
+
+
+class Stream:
+    """Rows that can only be read in order. `decode` is separate, so that passing over a row costs little."""
+
+    def __init__(self, dataset: datasets.IterableDataset) -> None:
+        self._features = dataset.features
+        self._dataset = dataset.with_format(None)
+        if self._features is not None and (undecoded := _undecoded(self._features)) != self._features:
+            self._dataset = self._dataset.cast(undecoded)
+        self.n_shards: int = dataset.num_shards
+
+    @property
+    def column_names(self) -> list[str]:
+        if self._features is not None:
+            return list(self._features)
+        return list(next(self._dataset.iter(batch_size=100), ()))
+
+    def read(self, shard: int | None = None) -> Iterator[dict[str, Any]]:
+        dataset = self._dataset if shard is None else self._dataset.shard(self.n_shards, shard)
+        # Plain iteration would split the rows over a loader's workers a second time.
+        for batch in dataset.iter(batch_size=1):
+            yield {column: cells[0] for column, cells in batch.items()}
+
+    def decode(self, row: dict[str, Any]) -> dict[str, Any]:
+        return _decode_images(row, self._features)
+
+
+def _undecoded(feature: Any) -> Any:
+    """`datasets` would merge a mesh's vertices, and fail on an image without saying which."""
+    if isinstance(feature, dict):
+        return type(feature)({name: _undecoded(each) for name, each in feature.items()})
+    if isinstance(feature, datasets.List | datasets.LargeList):
+        return dataclasses.replace(feature, feature=_undecoded(feature.feature))
+    if isinstance(feature, datasets.Image | datasets.Mesh):
+        return dataclasses.replace(feature, decode=False)
+    return feature
+
+
+def _decode_images(row: dict[str, Any], features: Any) -> dict[str, Any]:
+    """Filters and transforms written for `datasets` expect its PIL images."""
+    for column, feature in (features or {}).items():
+        with located(column=column):
+            row[column] = _decoded(row[column], feature)
+    return row
+
+
+def _decoded(cell: Any, feature: Any) -> Any:
+    if cell is None:
+        return None
+    if isinstance(feature, dict):
+        return {name: _decoded(value, feature[name]) for name, value in cell.items()}
+    if isinstance(feature, datasets.List | datasets.LargeList):
+        return [_decoded(item, feature.feature) for item in cell]
+    if not isinstance(feature, datasets.Image) or not feature.decode:
+        return cell
+    try:
+        return feature.decode_example(cell)
+    except (*DECODE_ERRORS, DecompressionBombError) as error:
+        raise DataError(f"cannot read the image: {error}", file=cell.get("path")) from error

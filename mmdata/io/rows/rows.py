@@ -1,0 +1,91 @@
+"""The rows of a source, each named in any error that is raised while it is in use."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from itertools import accumulate, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mmdata.errors import DataError, located
+from mmdata.io.rows.row import Row, Table
+
+if TYPE_CHECKING:
+    from mmdata.io.rows.hub import Stream
+
+Reading = AbstractContextManager[Row]
+
+# More rows than a shard has, so that shard and row make one number.
+_SHARD_STRIDE = 1 << 40
+
+
+@contextmanager
+def _reading(
+    read: Callable[[], dict[str, Any]], index: int, file: Path | None, part: str | None
+) -> Iterator[Row]:
+    """`part` says which file or shard `index` counts in, where the source has several."""
+    try:
+        with located(row=index, file=file):
+            row = Row(read())
+            row.file = file
+            yield row
+    except DataError as error:
+        if part is not None and error.file != str(file):
+            error.reason += f" (the row is in {part})"
+        raise
+    except Exception as error:
+        error.add_note(f"Raised at row {index}" + (f" of {part}" if part else ""))
+        raise
+
+
+class Rows:
+    """Tables, each with its file if it has one, numbered through. `numbers` are those the split selects."""
+
+    def __init__(self, parts: Sequence[tuple[Table, Path | None]]) -> None:
+        self._parts = parts
+        self._starts = [0, *accumulate(len(table) for table, _ in parts)]
+        self.numbers = np.arange(self._starts[-1])
+        self.first_file = parts[0][1]
+
+    @property
+    def column_names(self) -> list[str]:
+        return list({column: None for table, _ in self._parts for column in table.column_names})
+
+    def reading(self, number: int) -> Reading:
+        position = bisect_right(self._starts, number) - 1
+        table, file = self._parts[position]
+        index = number - self._starts[position]
+        part = repr(str(file)) if len(self._parts) > 1 else None
+        return _reading(partial(table.__getitem__, index), index, file, part)
+
+    def share(self, reader: int, n_readers: int) -> Iterator[tuple[int, Reading]]:
+        """The numbered rows of one of several readers."""
+        return ((int(number), self.reading(int(number))) for number in self.numbers[reader::n_readers])
+
+
+class StreamedRows:
+    """`by_shard` is for fresh streams: after `shuffle` or `take`, the shards do not add up to the whole."""
+
+    first_file = None
+
+    def __init__(self, stream: "Stream", *, by_shard: bool) -> None:
+        self._stream = stream
+        self._shards: Sequence[int | None] = range(stream.n_shards) if by_shard else [None]
+
+    @property
+    def column_names(self) -> list[str]:
+        return self._stream.column_names
+
+    def share(self, reader: int, n_readers: int) -> Iterator[tuple[int, Reading]]:
+        """Readers split the shards as far as that comes out even, and take turns at the rows of those."""
+        n_groups = math.gcd(len(self._shards), n_readers)
+        turn, group = divmod(reader, n_groups)
+        for shard in self._shards[group::n_groups]:
+            part = f"shard {shard}" if len(self._shards) > 1 else None
+            for index, row in islice(enumerate(self._stream.read(shard)), turn, None, n_readers // n_groups):
+                reading = _reading(partial(self._stream.decode, row), index, None, part)
+                yield (shard or 0) * _SHARD_STRIDE + index, reading
