@@ -41,6 +41,8 @@ class Evaluator:
             raise DataError("eval_dataset must be an SFTDataset with at least one sample")
         self._dataset = dataset
         self._transform: Any = dataset.model_transform
+        if not hasattr(self._transform, "tokenizer"):
+            raise DataError("eval_dataset needs a HuggingFaceTransform, to make prompts and decode answers")
         self._arguments = arguments
         self._collator = Collator(self._transform, mesh_fields=mesh_fields, padding_side="left")
         self._max_new_tokens = max_new_tokens

@@ -67,6 +67,9 @@ def train(config: Config) -> Result:
         logger.info("Training")
         result.metrics["train_loss"] = trainer.train().training_loss
         model.save(folder)
+    # An earlier run's results must not pass for those of the new weights.
+    for name in ("metrics.json", "predictions.jsonl"):
+        (config.output_dir / name).unlink(missing_ok=True)
     if evaluator:
         _evaluate(evaluator, model, result)
         write_predictions(config.output_dir / "predictions.jsonl", result.predictions)

@@ -36,6 +36,7 @@ def read(source, **options):
         ("a.csv", "My questions,\n\n q , a \r\n,\r\n" + CSV.partition("\n")[2]),
         ("a.csv", 'Questions, 2026\nq;a\nCafé, or tea?;NA\n"Two\n""lines""";007'),
         ("a.csv", 'sep=;\nq;a;\nCafé, or tea?;NA;\n"Two\n""lines""";007;'),
+        ("a.csv", 'q; a\nCafé, or tea?; NA\n"Two\n""lines"""; "007"'),
         ("a.tsv", 'q\ta\nCafé, or tea?\tNA\n"Two\n""lines"""\t007\n'),
     ],
 )
@@ -101,6 +102,11 @@ def test_gzipped_headerless_and_plain_text_files(tmp_path):
     (tmp_path / "a.txt").write_bytes("\ufeffone\r\n\r\ntwo\u2028too\r\n".encode())
     assert read(tmp_path / "a.jsonl.gz") == read(tmp_path / "a.csv", column_names=["q", "a"]) == ROWS
     assert [row["text"] for row in read("text", data_files=tmp_path / "a.txt")] == ["one", "", "two\u2028too"]
+
+
+def test_spaces_in_csv_cells_are_kept(tmp_path):
+    (tmp_path / "a.csv").write_text("q, a\n x , indented\ny,1.50\n")
+    assert read(tmp_path / "a.csv") == [{"q": " x ", "a": " indented"}, {"q": "y", "a": "1.50"}]
 
 
 def test_csv_of_one_column_with_punctuation(tmp_path):

@@ -39,13 +39,14 @@ class CsvTable:
             delimiter, text = delimiter or excel_hint[1], text[excel_hint.end() :]
         self._text = text
         self._delimiter = delimiter or _sniff_delimiter(text, "\t" if file.suffix.lower() == ".tsv" else ",")
+        self._is_spaced = _has_space_after_delimiters(text, self._delimiter)
         self._header = list(column_names or ())
         self._spans: list[tuple[int, int]] = []
         self._index(allow_bad_rows)
         self.column_names = [name for name in self._header if name]
 
     def _index(self, allow_bad_rows: bool) -> None:
-        records = _records(self._text, self._delimiter)
+        records = _records(self._text, self._delimiter, self._is_spaced)
         if not self._header:
             titles = _header_position(_first_records(self._text, self._delimiter)) or 0
             for _, _, cells in islice(records, titles + 1):
@@ -69,15 +70,15 @@ class CsvTable:
 
     def __getitem__(self, index: int) -> dict[str, str]:
         start, stop = self._spans[index]
-        _, _, cells = next(_records(self._text[start:stop], self._delimiter))
+        _, _, cells = next(_records(self._text[start:stop], self._delimiter, self._is_spaced))
         self._check_width(cells, index)
         return {name: cell for name, cell in zip(self._header, cells, strict=False) if name}
 
 
-def _records(text: str, delimiter: str) -> Iterator[tuple[int, int, list[str]]]:
+def _records(text: str, delimiter: str, is_spaced: bool = False) -> Iterator[tuple[int, int, list[str]]]:
     """Start, stop and cells of each record that is not blank."""
     stream = io.StringIO(text, newline="")
-    reader = csv.reader(stream, delimiter=delimiter, strict=True)
+    reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
     start, first_line = 0, 1
     try:
         for cells in reader:
@@ -97,6 +98,12 @@ def _first_records(text: str, delimiter: str) -> list[list[str]]:
     except DataError:  # Perhaps the wrong delimiter. With the right one, indexing reports it.
         pass
     return records
+
+
+def _has_space_after_delimiters(text: str, delimiter: str) -> bool:
+    """Whether the file is typed as "a, b". A space before only some cells is part of their text."""
+    cells = [cell for record in _first_records(text, delimiter) for cell in record[1:] if cell]
+    return all(cell.startswith(" ") for cell in cells)
 
 
 def _header_position(records: list[list[str]]) -> int | None:
