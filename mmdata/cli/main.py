@@ -25,6 +25,7 @@ app = typer.Typer(
 Overrides = Annotated[list[str] | None, typer.Argument(help="Changes to the config, as key.sub=value.")]
 
 _ANSWERS_SHOWN = 6
+_FILES_SHOWN = 5
 
 
 @app.command()
@@ -53,6 +54,30 @@ def demo(
     if not data_only:
         metrics = _train(config, overrides).metrics
         (folder / "metrics.json").write_text(json.dumps(metrics, indent=2) + "\n", encoding="utf-8")
+
+
+@app.command()
+def convert(
+    source: Annotated[
+        Path, typer.Argument(metavar="IN", help="A mesh file, a saved mesh, or a folder of them.")
+    ],
+    target: Annotated[Path, typer.Argument(metavar="OUT", help="The folder to write.")],
+    reorder: Annotated[
+        bool, typer.Option("--reorder", help="Renumber cells and points, so that a block is cheap to read.")
+    ] = False,
+    keep_ids: Annotated[
+        bool, typer.Option("--keep-ids", help="With --reorder, keep the old numbers as 'original_id'.")
+    ] = False,
+) -> None:
+    """Turn mesh files into folders that rows can name and that open without being read."""
+    from mmdata.io import convert as conversion
+
+    written, passed_over = conversion.convert(source, target, reorder=reorder, keep_ids=keep_ids)
+    _say(f"Wrote {len(written)} {'mesh' if len(written) == 1 else 'meshes'} to {target}")
+    if passed_over:
+        names = [str(path.relative_to(source)) for path in passed_over[:_FILES_SHOWN]]
+        more = ", ..." if len(passed_over) > _FILES_SHOWN else ""
+        _say(f"Passed over {len(passed_over)} as hidden or not a mesh: {', '.join(names)}{more}")
 
 
 def _require_train_extra() -> None:

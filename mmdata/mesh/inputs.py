@@ -60,6 +60,14 @@ def as_fields(fields: Any, batch_size: tuple[int, ...], device: torch.device, na
     return unchecked_fields(values, batch_size)
 
 
+def as_integers(values: Any, name: str) -> Tensor:
+    """A flat int32 or int64 tensor."""
+    tensor = torch.empty(0, dtype=torch.int64) if _is_empty_list(values) else tensor_or_none(values)
+    if tensor is None or tensor.ndim != 1 or not is_integer(tensor):
+        raise DataError(f"{name} must be a flat list, array or tensor of integers")
+    return tensor if tensor.dtype == torch.int32 else tensor.long()
+
+
 def is_integer(tensor: Tensor) -> bool:
     return not (tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool)
 
@@ -101,8 +109,12 @@ def _is_plain_python(value: Any) -> bool:
     return not isinstance(value, Tensor | np.ndarray | np.generic)
 
 
+def _is_empty_list(value: Any) -> bool:
+    return isinstance(value, list | tuple) and not value
+
+
 def _as_table(value: Any, name: str, dtype_if_empty: torch.dtype) -> Tensor:
-    if isinstance(value, list | tuple) and not value:
+    if _is_empty_list(value):
         return torch.empty((0, 3), dtype=dtype_if_empty)
     tensor = tensor_or_none(value)
     if tensor is None:

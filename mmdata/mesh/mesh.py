@@ -6,7 +6,9 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from mmdata.mesh import slicing
+from mmdata.mesh import cache, crop, reorder, slicing
+from mmdata.mesh.adjacency import Adjacency
+from mmdata.mesh.bvh import BVH
 from mmdata.mesh.equality import identical
 from mmdata.mesh.fields import move_fields, unchecked_fields
 from mmdata.mesh.inputs import as_cells, as_fields, as_points
@@ -28,13 +30,14 @@ class Mesh(Saveable):
     ([[2, 1, 0]], [8, 7, 5])
     """
 
-    __slots__ = _PARTS
+    __slots__ = (*_PARTS, "_cache")
 
     points: Tensor
     cells: Tensor
     point_data: TensorDict
     cell_data: TensorDict
     global_data: TensorDict
+    _cache: cache.Cache
 
     def __init__(
         self,
@@ -71,13 +74,16 @@ class Mesh(Saveable):
     def _assign(self, *parts: Tensor | TensorDict) -> None:
         for name, part in zip(_PARTS, parts, strict=True):
             object.__setattr__(self, name, part)
+        object.__setattr__(self, "_cache", {})
 
     def _parts(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _PARTS}
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _PARTS:
-            self._assign(*self.replace(**{name: value})._parts().values())
+            changed = self.replace(**{name: value})
+            self._assign(*changed._parts().values())
+            self._cache = changed._cache
         else:
             object.__setattr__(self, name, value)
 
@@ -95,7 +101,9 @@ class Mesh(Saveable):
 
     def replace(self, **parts: Any) -> Self:
         """A mesh with other `points`, `cells`, `point_data`, `cell_data` or `global_data`."""
-        return type(self)(**self._parts() | parts)
+        mesh = type(self)(**self._parts() | parts)
+        mesh._cache = cache.shared(self, mesh)
+        return mesh
 
     def slice_points(self, indices: Indices) -> "Mesh":
         """Keep these points, in this order, and the cells that have all their corners among them.
@@ -113,10 +121,42 @@ class Mesh(Saveable):
         """Drop the points that no cell uses, and keep the order of the rest. A cloud is unchanged."""
         return slicing.compact(self)
 
+    def crop(self, lower: Any, upper: Any) -> "Mesh":
+        """Keep the cells with every corner in the closed box, and their points; of a cloud, the points in it.
+
+        If the mesh has a `bvh`, only what lies near the box is read.
+        """
+        return crop.crop(self, lower, upper)
+
+    def reorder(self, keep_ids: bool = False) -> "Mesh":
+        """Sort the cells along a Hilbert curve and number the points by first use, for cheap reads from disk.
+
+        `keep_ids` adds the former numbers as the point field and the cell field "original_id".
+        """
+        return reorder.reorder(self, keep_ids)
+
+    def point_to_cells(self) -> Adjacency:
+        """For each point, the cells that use it. Cached, and saved with the mesh."""
+        return cache.get(self, cache.POINT_TO_CELLS)
+
+    def point_to_points(self) -> Adjacency:
+        """For each point, the others that share a cell with it. Cached, and saved with the mesh."""
+        return cache.get(self, cache.POINT_TO_POINTS)
+
+    def cell_to_cells(self) -> Adjacency:
+        """For each cell, the others that share a facet with it. Cached, and saved with the mesh."""
+        return cache.get(self, cache.CELL_TO_CELLS)
+
+    def bvh(self) -> BVH:
+        """The boxes around the cells, or around a cloud's points. Cached, and saved with the mesh."""
+        return cache.get(self, cache.BOXES)
+
     def to(self, device: torch.device | str | int) -> Self:
         device = torch.device(device)
         fields = (move_fields(data, device) for data in (self.point_data, self.cell_data, self.global_data))
-        return self._unchecked(self.points.to(device), self.cells.to(device), *fields)
+        mesh = self._unchecked(self.points.to(device), self.cells.to(device), *fields)
+        mesh._cache = cache.moved(self, mesh)
+        return mesh
 
     def to_trimesh(self) -> Any:
         """This mesh as a trimesh geometry."""
@@ -145,14 +185,16 @@ class Mesh(Saveable):
         return interop.from_pyvista(dataset)
 
     def _to_tree(self) -> TensorDict:
-        return unchecked_fields(self._parts(), ())
+        return unchecked_fields(self._parts() | cache.to_entries(self), ())
 
     @classmethod
     def _from_tree(cls, tree: TensorDict) -> Self:
-        return cls(*required_entries(tree, _PARTS, "mesh"))
+        mesh = cls(*required_entries(tree, _PARTS, "mesh"))
+        mesh._cache = cache.from_entries(mesh, tree)
+        return mesh
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), tuple(self._parts().values())
+        return type(self)._from_tree, (self._parts() | cache.to_entries(self),)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Mesh):
