@@ -1,51 +1,64 @@
 """Rows to samples for supervised fine-tuning."""
 
-from collections.abc import Callable, Mapping
 from typing import Any
 
+from mmdata.datasets.packing import refuse_packing
 from mmdata.datasets.row_dataset import RandomKey, RowDataset
 from mmdata.datasets.sample import Sample, finish_sample
 from mmdata.messages.message import Message, meshes_of, validate_messages
 from mmdata.transforms.compose import MeshTransform
 from mmdata.transforms.message_meshes import transform_meshes
+from mmdata.transforms.protocols import (
+    ModelTransform,
+    RowTransform,
+    apply_model_transform,
+    check_model_transform,
+)
 
-Transform = Callable[[Any], Mapping[str, Any]]
+
+class MessageDataset(RowDataset):
+    """Rows that become samples by way of messages."""
+
+    def __init__(
+        self,
+        *,
+        source: Any,
+        message_transform: RowTransform,
+        model_transform: ModelTransform,
+        mesh_transform: MeshTransform | None = None,
+        packed: bool = False,
+        **options: Any,
+    ) -> None:
+        refuse_packing(packed)
+        check_model_transform(model_transform)
+        self.message_transform = message_transform
+        self.model_transform = model_transform
+        self.mesh_transform = mesh_transform
+        super().__init__(source=source, **options)
+
+    def _check_columns(self, columns: list[str]) -> None:
+        if check_columns := getattr(self.message_transform, "check_columns", None):
+            check_columns(columns)
+
+    def _tokenize(self, conversation: dict[str, Any]) -> Sample:
+        # Taken first, because a model transform may consume the messages.
+        meshes = meshes_of(conversation.get("messages", ()))
+        return finish_sample(apply_model_transform(self.model_transform, conversation), meshes)
 
 
-class SFTDataset(RowDataset):
+class SFTDataset(MessageDataset):
     """Samples for supervised fine-tuning: row, message transform, mesh transform, model transform.
 
     `message_transform` turns a row into `{"messages": [Message, ...]}`. The other arguments are those of
     `multimodal_instruct_dataset`.
     """
 
-    def __init__(
-        self,
-        *,
-        source: Any,
-        message_transform: Transform,
-        model_transform: Transform,
-        mesh_transform: MeshTransform | None = None,
-        **options: Any,
-    ) -> None:
-        self.message_transform = message_transform
-        self.model_transform = model_transform
-        self.mesh_transform = mesh_transform
-        super().__init__(source=source, **options)
-
     def messages(self, index: int) -> list[Message]:
         """The conversation that the model transform is given for this sample."""
         return list(self._with_row(index, self._conversation)["messages"])
 
-    def _check_columns(self, columns: list[str]) -> None:
-        if check_columns := getattr(self.message_transform, "check_columns", None):
-            check_columns(columns)
-
     def _sample(self, row: dict[str, Any], key: RandomKey) -> Sample:
-        conversation = self._conversation(row, key)
-        # Taken first, because a model transform may consume the messages.
-        meshes = meshes_of(conversation.get("messages", ()))
-        return finish_sample(self.model_transform(conversation), meshes)
+        return self._tokenize(self._conversation(row, key))
 
     def _conversation(self, row: dict[str, Any], key: RandomKey) -> dict[str, Any]:
         conversation = dict(self.message_transform(row))

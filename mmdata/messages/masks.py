@@ -6,6 +6,8 @@ from mmdata.errors import DataError, suggest
 from mmdata.messages.message import Message
 
 IGNORE_INDEX = -100
+# The name that torchtune's users know.
+CROSS_ENTROPY_IGNORE_IDX = IGNORE_INDEX
 
 _STRATEGIES = ("train_on_assistant", "train_on_all", "train_on_last")
 
@@ -19,15 +21,19 @@ def check_masking_strategy(strategy: str) -> str:
 def mask_messages(messages: Sequence[Message], masking_strategy: str) -> None:
     """Set `masked` on each message, in place. A system message is always masked.
 
-    "train_on_assistant" trains on every assistant message, "train_on_last" on the last of them, and
+    "train_on_assistant" trains on every assistant message, "train_on_last" on the assistant's last turn, and
     "train_on_all" on every other role too.
     """
-    check_masking_strategy(masking_strategy)
-    if masking_strategy == "train_on_all":
-        trained = [index for index, message in enumerate(messages) if message.role != "system"]
-    else:
-        trained = [index for index, message in enumerate(messages) if message.role == "assistant"]
-    if masking_strategy == "train_on_last":
-        trained = trained[-1:]
+    train_on_all = check_masking_strategy(masking_strategy) == "train_on_all"
+    first = _start_of_last_answer(messages) if masking_strategy == "train_on_last" else 0
     for index, message in enumerate(messages):
-        message.masked = index not in trained
+        trained = message.role != "system" if train_on_all else message.role == "assistant"
+        message.masked = not trained or index < first
+
+
+def _start_of_last_answer(messages: Sequence[Message]) -> int:
+    """A turn can be several messages, as when prose leads into a tool call."""
+    start = max((index for index, message in enumerate(messages) if message.role == "assistant"), default=0)
+    while start and messages[start - 1].role == "assistant" and not messages[start - 1].eot:
+        start -= 1
+    return start

@@ -6,11 +6,13 @@ from typing import Any, Literal, Self, get_args, overload
 from PIL.Image import Image
 
 from mmdata.errors import DataError, suggest
-from mmdata.mesh.mesh import Mesh
+from mmdata.mesh.domain import AnyMesh
 
 Role = Literal["system", "user", "assistant", "ipython"]
+Role.__doc__ = "Who speaks in a message: the system, the user, the assistant, or a tool (ipython)."
 Part = dict[str, Any]
 
+_ROLES = get_args(Role)
 _PART_TYPES = ("text", "image", "mesh")
 
 
@@ -21,7 +23,8 @@ class Message:
         role: "system", "user", "assistant", or "ipython" for a tool's reply.
         content: A string, or a list of `{"type": "text" | "image" | "mesh", "content": ...}`.
         masked: True keeps the turn out of the loss.
-        ipython: True if the turn is a tool call.
+        ipython: True if the turn is a tool call: the JSON of `{"name": ..., "arguments": {...}}`, or of a
+            list of those.
         eot: False if the same speaker goes on, so that ending the turn here is not learned.
     """
 
@@ -33,8 +36,8 @@ class Message:
         ipython: bool = False,
         eot: bool = True,
     ) -> None:
-        if role not in get_args(Role):
-            raise DataError(f"unknown role {role!r}. {suggest(role, get_args(Role))}")
+        if role not in _ROLES:
+            raise DataError(f"unknown role {role!r}. {suggest(role, _ROLES)}")
         self.role = role
         self.content = _as_parts(content)
         self.masked = masked
@@ -55,7 +58,7 @@ class Message:
     @overload
     def get_media(self, kind: Literal["image"] = "image") -> list[Image]: ...
     @overload
-    def get_media(self, kind: Literal["mesh"]) -> list[Mesh]: ...
+    def get_media(self, kind: Literal["mesh"]) -> list[AnyMesh]: ...
     def get_media(self, kind: str = "image") -> list[Any]:
         """The message's images, or with "mesh" its meshes, in order."""
         if kind not in ("image", "mesh"):
@@ -90,7 +93,7 @@ def _as_parts(content: object) -> list[Part]:
             raise DataError(f"unknown part type {part['type']!r}. {suggest(part['type'], _PART_TYPES)}")
         if part["type"] == "text" and not isinstance(part["content"], str):
             raise DataError(f"a text part must hold a string, not {type(part['content']).__name__}")
-        if part["type"] == "mesh" and not isinstance(part["content"], Mesh):
+        if part["type"] == "mesh" and not isinstance(part["content"], AnyMesh):
             raise DataError(f"a mesh part must hold a Mesh, not {type(part['content']).__name__}")
     return list(content)
 
@@ -99,7 +102,7 @@ def validate_messages(messages: Sequence[Message]) -> None:
     """Raise DataError unless the turns make a conversation: system first, then questions and replies."""
     if len(messages) < 2:
         raise DataError(f"a conversation needs at least 2 messages, and this has {len(messages)}")
-    previous = None
+    previous, goes_on = None, False
     for index, message in enumerate(messages):
         if not hasattr(message, "role"):
             raise DataError(f"message {index} is a {type(message).__name__}, not a Message")
@@ -107,16 +110,16 @@ def validate_messages(messages: Sequence[Message]) -> None:
             raise DataError(f"message {index} is a system message, which may only come first")
         if message.role == "user" and previous == "user":
             raise DataError(f"messages {index - 1} and {index} are both from the user")
-        if message.role == "assistant" and previous not in ("user", "ipython"):
+        if message.role == "assistant" and previous not in ("user", "ipython") and not goes_on:
             raise DataError(f"message {index} is from the assistant, but follows no user or tool message")
-        previous = message.role
+        previous, goes_on = message.role, message.role == "assistant" and not message.eot
 
 
-def meshes_of(messages: Sequence[Message]) -> list[Mesh]:
+def meshes_of(messages: Sequence[Message]) -> list[AnyMesh]:
     return [part["content"] for message in messages for part in message.content if part["type"] == "mesh"]
 
 
-def map_meshes(messages: Sequence[Message], replace: Callable[[Mesh, int], Mesh]) -> list[Message]:
+def map_meshes(messages: Sequence[Message], replace: Callable[[AnyMesh, int], AnyMesh]) -> list[Message]:
     """Copies of the messages, with `replace(mesh, position)` for each mesh of the conversation."""
     positions = iter(range(len(meshes_of(messages))))
 

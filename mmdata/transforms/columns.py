@@ -1,88 +1,138 @@
 """Which column of a row plays which part."""
 
+import json
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
-
-from PIL.Image import Image
+from typing import Any, TypeAlias
 
 from mmdata.errors import DataError, located, suggest
 from mmdata.io.media import images_in_cell, meshes_in_cell
 from mmdata.io.rows.row import Row, cell_of, find_column, text_of
-from mmdata.mesh.mesh import Mesh
 
-Folder = str | os.PathLike[str] | None
+Folder: TypeAlias = str | os.PathLike[str] | None
+ColumnMap: TypeAlias = Mapping[str, str | None] | None
+# A row's images under "image", and its meshes under "mesh".
+Media: TypeAlias = dict[str, list[Any]]
 
-_USUAL_MEDIA_COLUMNS = {"image": ("image", "images"), "mesh": ("mesh", "meshes")}
+MEDIA_COLUMNS = {"image": ("image", "images"), "mesh": ("mesh", "meshes")}
+_KIND_OF_PLURAL = {"images": "image", "meshes": "mesh"}
 
 
 class Columns:
     """Reads a row's text and media through a column map.
 
     A key that the map leaves out is read from the column of its own name; media also from "images" and
-    "meshes". A medium that is mapped to None is not read.
+    "meshes". `optional` gives further keys, each with the columns to try. An optional key or a medium that is
+    mapped to None is not read. With `mesh_files`, such as `["{id}.ply"]`, the mesh column holds an id.
     """
 
     def __init__(
         self,
-        text_keys: Collection[str],
-        column_map: Mapping[str, str | None] | None,
+        required: Collection[str],
+        column_map: ColumnMap,
         *,
         image_dir: Folder,
         mesh_dir: Folder,
+        optional: Mapping[str, tuple[str, ...]] | None = None,
+        mesh_files: Sequence[str] = (),
     ) -> None:
-        self._text_keys = text_keys
-        self._map = dict(column_map or {})
-        keys = [*text_keys, *_USUAL_MEDIA_COLUMNS]
-        for key, column in self._map.items():
-            if key not in keys:
-                raise DataError(f"unknown column_map key {key!r}. {suggest(key, keys)}")
-            if not isinstance(column, str) and (column is not None or key in text_keys):
-                raise DataError(f"column_map[{key!r}] must be the name of a column, not {column!r}")
+        self._names = {key: (key,) for key in required} | MEDIA_COLUMNS | dict(optional or {})
         given = {"image": image_dir, "mesh": mesh_dir}
         self._folders = {key: Path(d).expanduser().absolute() for key, d in given.items() if d is not None}
-
-    def _names(self, key: str) -> tuple[str, ...]:
-        if key not in self._map:
-            return _USUAL_MEDIA_COLUMNS.get(key, (key,))
-        column = self._map[key]
-        return () if column is None else (column,)
+        self._expected = [*required, *self._folders]
+        self._mesh_files = mesh_files
+        for name, column in (column_map or {}).items():
+            key = _KIND_OF_PLURAL.get(name, name)
+            if key not in self._names:
+                raise DataError(f"unknown column_map key {key!r}. {suggest(key, self._names)}")
+            if not isinstance(column, str) and (column is not None or key in required):
+                raise DataError(f"column_map[{name!r}] must be the name of a column, not {column!r}")
+            self._names[key] = () if column is None else (column,)
+            self._expected.append(key)
+        for pattern in mesh_files:
+            if "{id}" not in pattern:
+                raise DataError(f"mesh_file must have {{id}} where the row's id goes, unlike {pattern!r}")
 
     def check(self, columns: Collection[str]) -> None:
         """Refuse a column that no row has: a mistyped media column would look like rows without media."""
-        for key in dict.fromkeys([*self._text_keys, *self._map, *self._folders]):
-            names = self._names(key)
+        for key in sorted(self._expected, key=list(self._names).index):
+            names = self._names[key]
             if names and not any(find_column(name, columns) for name in names):
                 reason = f"no such column: set column_map[{key!r}]. {suggest(names[0], columns)}"
                 raise DataError(reason, column=names[0])
 
+    def reads(self, key: str) -> bool:
+        return bool(self._names[key])
+
+    def name(self, row: Mapping[str, Any], key: str) -> str | None:
+        """The first of the key's columns that has a value in this row."""
+        return next((name for name in self._names[key] if cell_of(row, name) is not None), None)
+
+    def cell(self, row: Mapping[str, Any], key: str) -> tuple[str, Any]:
+        """The column and the value of a key that every row must have."""
+        names = self._names[key]
+        name = names[0] if len(names) == 1 else self.name(row, key) or names[0]
+        value = cell_of(row, name)
+        if value is None:
+            absent = f"the row has no such column. {suggest(name, row)}"
+            raise DataError("the cell is missing or null" if find_column(name, row) else absent, column=name)
+        return name, value
+
     def text(self, row: Mapping[str, Any], key: str, *, may_be_blank: bool = False) -> str:
-        (name,) = self._names(key)
-        with located(column=name):
-            if find_column(name, row) is None:
-                raise DataError(f"the row has no such column. {suggest(name, row)}")
-            text = text_of(cell_of(row, name))
-            if not may_be_blank and not text.strip():
-                raise DataError("the cell is empty")
-            return text
-
-    def images(self, row: Mapping[str, Any]) -> list[Image]:
-        images = []
-        for name in self._names("image"):
+        name, value = self.cell(row, key)
+        if not isinstance(value, str):
             with located(column=name):
-                images += images_in_cell(cell_of(row, name), self._search_path("image", row))
-        return images
+                value = text_of(value)
+        if not may_be_blank and not value.strip():
+            raise DataError("the cell is empty", column=name)
+        return str(value)
 
-    def meshes(self, row: Mapping[str, Any]) -> list[Mesh]:
-        meshes = []
-        for name in self._names("mesh"):
-            with located(column=name):
-                meshes += meshes_in_cell(cell_of(row, name), self._search_path("mesh", row))
-        return meshes
+    def optional_text(self, row: Mapping[str, Any], key: str) -> str:
+        return "" if self.name(row, key) is None else self.text(row, key, may_be_blank=True)
+
+    def media(self, row: Mapping[str, Any]) -> Media:
+        media: Media = {kind: [] for kind in MEDIA_COLUMNS}
+        for kind in media:
+            for name in self._names[kind]:
+                if kind == "mesh" and self._mesh_files:
+                    cell = self._file_of_id(row)
+                elif (cell := cell_of(row, name)) is None:
+                    continue
+                with located(column=name):
+                    media[kind] += self.decode(kind, cell, row)
+        return media
+
+    def decode(self, kind: str, cell: object, row: Mapping[str, Any]) -> list[Any]:
+        folders = self._search_path(kind, row)
+        return images_in_cell(cell, folders) if kind == "image" else meshes_in_cell(cell, folders)
+
+    def _file_of_id(self, row: Mapping[str, Any]) -> str:
+        files = [pattern.replace("{id}", self.text(row, "mesh").strip()) for pattern in self._mesh_files]
+        folders = self._search_path("mesh", row)
+        return next(
+            (file for folder in folders for file in files if os.path.lexists(folder / file)), files[0]
+        )
 
     def _search_path(self, key: str, row: Mapping[str, Any]) -> list[Path]:
         if key in self._folders:
             return [self._folders[key]]
         beside_data = [row.file.parent] if isinstance(row, Row) and row.file else []
         return [*beside_data, Path.cwd()]
+
+
+def parsed(cell: object, what: str) -> Any:
+    """A nested value, which a CSV cell, and often a JSON one, holds as JSON text."""
+    if not isinstance(cell, str):
+        return cell
+    try:
+        return json.loads(cell)
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"cannot read {what} as JSON ({error}): {cell!r:.80}") from None
+
+
+def list_in(cell: object, what: str) -> list[Any]:
+    items = parsed(cell, what)
+    if not isinstance(items, list | tuple):
+        raise DataError(f"{what} must be a list, not a {type(items).__name__}: {items!r:.80}")
+    return list(items)

@@ -1,0 +1,32 @@
+"""A preset's choice of files within its Hub repository."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+_FORMATS = ("json", "csv", "parquet", "arrow", "text")
+_HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
+_DATA_FILE = re.compile(r"\.(json|jsonl|ndjson|csv|tsv|parquet|arrow|txt)$", re.IGNORECASE)
+
+
+def within(source: Any, key: str, value: Any, *, default: str) -> dict[str, Any]:
+    """`{key: value}` for `load_dataset`, except where it picks from a repository and `source` is not one.
+
+    So a preset opens a user's own file or rows, with no need to unset its defaults.
+    """
+    if not isinstance(source, str | os.PathLike):
+        return {}
+    name, folder = os.fspath(source), Path(source).expanduser()
+    if folder.is_dir():
+        has_subsets = key == "name" and _names_subsets(folder / "README.md")
+        applies = value != default or has_subsets or (folder / value).exists()
+    elif name in _FORMATS:
+        applies = key == "data_files"
+    else:
+        applies = bool(_HUB_NAME.fullmatch(name)) and not _DATA_FILE.search(name) and not folder.exists()
+    return {key: value} if applies else {}
+
+
+def _names_subsets(card: Path) -> bool:
+    return card.is_file() and b"config_name:" in card.read_bytes()

@@ -1,0 +1,124 @@
+"""The turns of a conversation, as ShareGPT, LLaVA, LLaMA-Factory, OpenAI and TRL write them."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mmdata.errors import DataError, suggest
+from mmdata.io.rows.row import text_of
+from mmdata.messages.message import Part, Role
+from mmdata.transforms.tool_calls import calls_as_text, replies_in_call_order
+
+# Gives the images or meshes that a typed part names.
+Decode = Callable[[str, object], list[Any]]
+
+_CALLERS = ("function_call", "tool_call")
+_SPEAKERS: dict[Role, tuple[str, ...]] = {
+    "system": ("system", "developer"),
+    "user": ("user", "human"),
+    "assistant": ("assistant", "gpt", "model", *_CALLERS),
+    "ipython": ("ipython", "tool", "observation", "function", "function_response", "tool_response"),
+}
+_ROLE_OF_SPEAKER = {speaker: role for role, speakers in _SPEAKERS.items() for speaker in speakers}
+_KIND_OF_TYPE = {
+    **dict.fromkeys(("text", "input_text", "output_text"), "text"),
+    **dict.fromkeys(("image", "image_url", "input_image"), "image"),
+    **dict.fromkeys(("mesh", "mesh_url", "point"), "mesh"),
+}
+
+
+@dataclass(slots=True)
+class Turn:
+    """A message in the making. A part whose content is None waits for one of the row's media."""
+
+    role: Role
+    parts: list[Part]
+    masked: bool = False
+    ipython: bool = False
+    eot: bool = True
+
+
+def text_turn(role: Role, text: str) -> Turn:
+    return Turn(role, [{"type": "text", "content": text}])
+
+
+def read_turns(items: Sequence[Any], decode: Decode) -> list[Turn]:
+    turns: list[Turn] = []
+    for index, item in replies_in_call_order(items):
+        try:
+            turns += _read_turn(item, decode)
+        except DataError as error:
+            error.reason = f"turn {index}: {error.reason}"
+            raise
+    return turns
+
+
+def _read_turn(item: object, decode: Decode) -> list[Turn]:
+    if not isinstance(item, dict):
+        raise DataError(
+            f"expected a dict of 'role' and 'content', or of 'from' and 'value', not {item!r:.80}"
+        )
+    speaker = _speaker(item)
+    content = _first(item, "content", "value")
+    calls = content if speaker in _CALLERS else item.get("tool_calls") or item.get("function_call") or None
+    # SlimOrca gives every question the weight 0, which must not undo train_on_input.
+    masked = item.get("weight") == 0 and _ROLE_OF_SPEAKER[speaker] == "assistant"
+    if item.get("reasoning_content") or item.get("thinking"):
+        warnings.warn(
+            "a turn's 'reasoning_content' or 'thinking' is not read: put it in the text", stacklevel=1
+        )
+    if calls is None:
+        ipython, eot = bool(item.get("ipython")), item.get("eot") is not False
+        return [Turn(_ROLE_OF_SPEAKER[speaker], _read_parts(content, decode), masked, ipython, eot)]
+    if _ROLE_OF_SPEAKER[speaker] != "assistant":
+        raise DataError(f"only the assistant can call a tool, and this is from {speaker!r}")
+    call = Turn("assistant", [{"type": "text", "content": calls_as_text(calls)}], masked, ipython=True)
+    prose = [] if content is None or speaker in _CALLERS else _read_parts(content, decode)
+    has_prose = any(part["type"] != "text" or part["content"] for part in prose)
+    return [Turn("assistant", prose, masked), call] if has_prose else [call]
+
+
+def _speaker(item: dict[str, Any]) -> str:
+    given = _first(item, "role", "from")
+    if given is None:
+        raise DataError(f"there is no 'role' or 'from'. {suggest('role', item)}")
+    speaker = str(given).strip().lower()
+    if speaker not in _ROLE_OF_SPEAKER:
+        raise DataError(f"unknown role {given!r}. {suggest(given, _ROLE_OF_SPEAKER)}")
+    return speaker
+
+
+def _read_parts(content: object, decode: Decode) -> list[Part]:
+    if content is None:
+        raise DataError("its 'content' or 'value' is missing or null")
+    if isinstance(content, list | tuple):
+        return [part for item in content for part in _read_part(item, decode)]
+    return _read_part(content, decode)
+
+
+def _read_part(item: object, decode: Decode) -> list[Part]:
+    if not isinstance(item, dict):
+        return [{"type": "text", "content": text_of(item)}]
+    name = str(item.get("type"))
+    if name not in _KIND_OF_TYPE:
+        raise DataError(f"unknown part type {item.get('type')!r}. {suggest(name, _KIND_OF_TYPE)}")
+    kind = _KIND_OF_TYPE[name]
+    if kind == "text":
+        return [{"type": "text", "content": text_of(_first(item, "text", "content"))}]
+    source = _first(item, name, kind, f"{kind}_url", "url", "path", "base64", "content")
+    if isinstance(source, Mapping) and source.get("url") is not None:
+        source = source["url"]
+    elif source is not None and source is item.get("base64") and not str(source).startswith("data:"):
+        source = f"data:;base64,{source}"
+    if media := decode(kind, source):
+        return [{"type": kind, "content": medium} for medium in media]
+    return [{"type": kind, "content": None, "index": item.get("index")}]
+
+
+def _first(item: dict[str, Any], *keys: str) -> Any:
+    """Arrow gives every dict of a column the keys of all of them, so a null counts as absent."""
+    for key in keys:
+        if (value := item.get(key)) is not None:
+            return value
+    return None
