@@ -47,6 +47,10 @@ def entry(metadata: Metadata, name: str, kind: type[T]) -> T:
     return value
 
 
+def class_entry(metadata: Metadata) -> str:
+    return entry(metadata, "_type", str).removeprefix("<class '").removesuffix("'>")
+
+
 def shape_entry(metadata: Metadata, name: str = "shape") -> torch.Size:
     sizes = entry(metadata, name, list)
     if not all(type(size) is int and 0 <= size < 2**63 for size in sizes):

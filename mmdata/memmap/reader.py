@@ -19,7 +19,7 @@ from mmdata.errors import StoreError
 from mmdata.memmap import layout
 from mmdata.memmap.batch import read_batch
 from mmdata.memmap.classes import TreeBacked, find_tensorclass, find_tree_backed
-from mmdata.memmap.metadata import Metadata, check_version, damaged_entry, entry, read_metadata
+from mmdata.memmap.metadata import Metadata, check_version, class_entry, damaged_entry, entry, read_metadata
 from mmdata.memmap.nested import SharedOffsets
 from mmdata.memmap.tensors import check_fits_batch, read_tensor
 
@@ -45,7 +45,7 @@ def saved_class_name(folder: Path) -> str | None:
     try:
         metadata = read_metadata(f"{folder}/{layout.META_FILE}")
         extras = metadata.get(layout.EXTRAS)
-        return entry(extras, "class", str) if isinstance(extras, dict) else _kind(metadata)
+        return entry(extras, "class", str) if isinstance(extras, dict) else class_entry(metadata)
     except StoreError:
         return None
 
@@ -53,7 +53,7 @@ def saved_class_name(folder: Path) -> str | None:
 def _read_contents(folder: str, metadata: Metadata, shared_offsets: SharedOffsets) -> Any:
     if "_format_version" in metadata:
         check_version(metadata, "_format_version", layout.TENSORDICT_FORMAT_VERSION)
-    kind = _kind(metadata)
+    kind = class_entry(metadata)
     if kind == layout.TENSORDICT:
         tree = _read_tensordict(folder, metadata, shared_offsets)
         if layout.EXTRAS in metadata:
@@ -76,10 +76,6 @@ def _read_tensorclass(folder: str, cls: Any, shared_offsets: SharedOffsets) -> A
     if cls.__dataclass_params__.frozen:
         fields.lock_()
     return tree
-
-
-def _kind(metadata: Metadata) -> str:
-    return entry(metadata, "_type", str).removeprefix("<class '").removesuffix("'>")
 
 
 def _read_collection(folder: str, shared_offsets: SharedOffsets) -> Any:
@@ -122,7 +118,7 @@ def _as_tree_backed(folder: str, tree: TensorDict, extras: Metadata) -> Any:
     if "holder" not in extras:
         return value
     holder = entry(extras, "holder", dict)
-    return _HOLDERS[_kind(holder)](value, **read_batch(holder))
+    return _HOLDERS[class_entry(holder)](value, **read_batch(holder))
 
 
 def _validated(cls: type, build: Callable[[Any], Any], tree: Any, folder: str) -> Any:

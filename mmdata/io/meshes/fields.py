@@ -19,6 +19,8 @@ def narrow(values: Array) -> Array:
 def widen_unsigned(values: Array) -> Array:
     """A native, writable copy in a type that torch computes with, which wide unsigned types are not."""
     kind, size = values.dtype.kind, values.dtype.itemsize
+    if kind == "u" and int(values.max(initial=0)) >= 2**63:
+        return values.astype(np.uint64)
     return values.astype(f"i{min(2 * size, 8)}" if kind == "u" and size > 1 else f"{kind}{size}")
 
 

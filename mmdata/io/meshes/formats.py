@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from mmdata.errors import DataError, suggest
-from mmdata.io.meshes import gltf, numpy_files, obj, off, ply, stl, xyz
+from mmdata.io.meshes import gltf, gmsh, numpy_files, obj, off, ply, stl, vtk_files, xyz
 from mmdata.io.meshes.geometry import Geometry
 from mmdata.io.meshes.source import Source
 from mmdata.io.meshes.text import decode
@@ -26,6 +26,8 @@ FORMATS = {
     "glb": Format(gltf.read_gltf, lambda data: data.startswith(b"glTF")),
     "npy": Format(numpy_files.read_npy, lambda data: data.startswith(b"\x93NUMPY")),
     "npz": Format(numpy_files.read_npz, lambda data: data.startswith(b"PK\3\4") and b".npy" in data[:512]),
+    **dict.fromkeys(("vtk", "vtp", "vtu", "vts", "vtr", "vti"), Format(vtk_files.read_vtk, vtk_files.is_vtk)),
+    "msh": Format(gmsh.read_gmsh, _text_matches(r"\s*+\$(?:MeshFormat|Comments)")),
     "ply": Format(ply.read_ply, _text_matches(r"(?i)\s*+ply[ \t]*\n")),
     "stl": Format(stl.read_stl, stl.is_stl),
     "off": Format(off.read_off, _text_matches(off.KEYWORD)),

@@ -10,14 +10,15 @@ from mmdata.io.meshes.fields import unit_vectors
 from mmdata.io.meshes.source import Source
 from mmdata.mesh.mesh import Mesh
 from mmdata.mesh.splitting.polygons import triangulate
-from mmdata.mesh.splitting.ragged import Array, Fields, Ragged
+from mmdata.mesh.splitting.ragged import Array, Fields, Ragged, check_indices
 
 
 @dataclass
 class Geometry:
     """A file's content. `faces` holds point indices from 0; a face with two corners is a segment.
 
-    `face_data` has a row for each face, and `corner_data` one for each entry of `faces.values`.
+    `face_data` has a row for each face, and `corner_data` one for each entry of `faces.values`. A reader
+    that splits its own cells gives `simplices` in place of `faces`, and `face_data` has a row for each.
     """
 
     points: Array
@@ -26,12 +27,7 @@ class Geometry:
     face_data: Fields = field(default_factory=dict)
     corner_data: Fields = field(default_factory=dict)
     global_data: dict[str, Any] = field(default_factory=dict)
-
-
-def check_indices(indices: Array, count: int, what: str = "vertex") -> None:
-    if indices.size and not 0 <= indices.min() <= indices.max() < count:
-        bad = indices[(indices < 0) | (indices >= count)][0]
-        raise DataError(f"{what} index {bad} is out of range: there are {count}, counted from 0")
+    simplices: Array | None = None
 
 
 def at_first_corner(values: Array, corners: Array, n_points: int) -> Array:
@@ -43,7 +39,11 @@ def at_first_corner(values: Array, corners: Array, n_points: int) -> Array:
 
 def to_mesh(geometry: Geometry, source: Source) -> Mesh:
     points, faces = geometry.points, geometry.faces
-    _check_points(points)
+    if not len(points):
+        raise DataError("holds no vertices")
+    check_points(points)
+    if geometry.simplices is not None:
+        return Mesh(points, geometry.simplices, geometry.point_data, geometry.face_data, geometry.global_data)
     if faces is None or faces.sizes.max(initial=0) < 2:
         return Mesh(points, None, geometry.point_data, None, geometry.global_data)
     check_indices(faces.values, len(points))
@@ -74,9 +74,7 @@ def _move_corner_data_to_points(
     return seams
 
 
-def _check_points(points: Array) -> None:
-    if not len(points):
-        raise DataError("holds no vertices")
+def check_points(points: Array) -> None:
     if not np.isfinite(points).all():
         bad = int(np.argmin(np.isfinite(points).all(axis=1)))
         raise DataError(f"vertex {bad} has a non-finite coordinate: {points[bad].tolist()}")

@@ -8,12 +8,12 @@ import numpy as np
 
 from mmdata.errors import DataError
 from mmdata.io.meshes.fields import narrow, unit_vectors
-from mmdata.io.meshes.geometry import Geometry, check_indices
+from mmdata.io.meshes.geometry import Geometry
 from mmdata.io.meshes.gltf_document import Document
 from mmdata.io.meshes.gltf_meshes import Part, read_parts
 from mmdata.io.meshes.gltf_scene import Placement, place_meshes
 from mmdata.io.meshes.source import Source
-from mmdata.mesh.splitting.ragged import Array, Fields, Ragged
+from mmdata.mesh.splitting.ragged import Array, Fields, Ragged, check_indices
 
 # How JSON that lacks a key, or has a value of the wrong type or shape, fails where it is used.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)

@@ -6,12 +6,11 @@ import numpy as np
 
 from mmdata.errors import DataError
 from mmdata.io.meshes.fields import color_fields, widen_unsigned
-from mmdata.io.meshes.geometry import check_indices
 from mmdata.io.meshes.gltf_document import Document, Json
 from mmdata.io.meshes.gltf_materials import base_color
 from mmdata.io.meshes.text import whole_numbers
 from mmdata.mesh.splitting.polygons import polyline_segments, strip_triangles
-from mmdata.mesh.splitting.ragged import Array, Fields, Ragged
+from mmdata.mesh.splitting.ragged import Array, Fields, Ragged, check_indices
 
 _POINTS, _LINES, _LINE_LOOP, _LINE_STRIP, _TRIANGLES, _TRIANGLE_STRIP, _TRIANGLE_FAN = range(7)
 

@@ -9,14 +9,14 @@ import numpy as np
 from mmdata.errors import DataError
 from mmdata.io.meshes.columns import Columns, take_columns, to_fields
 from mmdata.io.meshes.fields import narrow
-from mmdata.io.meshes.geometry import Geometry, at_first_corner, check_indices
+from mmdata.io.meshes.geometry import Geometry, at_first_corner
 from mmdata.io.meshes.ply_body import read_elements
 from mmdata.io.meshes.ply_header import Header, split_header
 from mmdata.io.meshes.source import Source
 from mmdata.io.meshes.text import whole_numbers
 from mmdata.io.meshes.textures import is_painted, load_texture, sample_texture
 from mmdata.mesh.splitting.polygons import strip_triangles
-from mmdata.mesh.splitting.ragged import Array, Ragged
+from mmdata.mesh.splitting.ragged import Array, Ragged, check_indices
 
 
 def read_ply(source: Source) -> Geometry:

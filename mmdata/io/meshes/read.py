@@ -8,37 +8,47 @@ from pathlib import Path
 import numpy as np
 
 from mmdata.errors import DataError, located
+from mmdata.io.meshes.folders import is_mesh_folder, read_folder
 from mmdata.io.meshes.formats import FORMATS, format_named, recognise
 from mmdata.io.meshes.geometry import to_mesh
 from mmdata.io.meshes.source import MeshFileWarning, Source
-from mmdata.memmap.reader import saved_class_name
+from mmdata.mesh.domain import AnyMesh
 from mmdata.mesh.mesh import Mesh
 
 _LFS_POINTER = b"version https://git-lfs"
-_MESH_CLASSES = ("mmdata.Mesh", "mmdata.DomainMesh")
 
 
-def read_mesh(source: str | os.PathLike[str] | bytes, *, file_type: str | None = None) -> Mesh:
-    """Read an OBJ, PLY, STL, OFF, GLB or glTF file, or open a folder that `Mesh.save` wrote.
+def read_mesh(source: str | os.PathLike[str] | bytes, *, file_type: str | None = None) -> AnyMesh:
+    """Read a mesh file, or open a folder that holds a Mesh or a DomainMesh.
+
+    Files are OBJ, PLY, STL, OFF, GLB, glTF, NPY, NPZ, XYZ, VTK (extra `vtk`) and Gmsh (extra `gmsh`).
+    Folders are those that `save` writes, and PhysicsNeMo's .pmsh and .pdmsh.
 
     The format is `file_type` (such as "ply"), else the path's extension. Bytes, and a path without an
     extension, are told by their content. A bad file raises `DataError`, and whatever is left out of a
     good one is reported as a `MeshFileWarning`.
     """
+    losses: list[str] = []
+    mesh: AnyMesh
     if isinstance(source, bytes | bytearray | memoryview):
-        return _parse(Source(bytes(source)), file_type, "mesh bytes")
-    path = Path(source)
-    with located(file=source):
-        if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
-            return Mesh.load(path)
-        return _parse(Source(_read_file(path), path.parent), file_type or path.suffix, os.fspath(source))
+        name, mesh = "mesh bytes", _parse(Source(bytes(source), None, losses), file_type)
+    else:
+        name, path = os.fspath(source), Path(source)
+        with located(file=source):
+            if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
+                mesh = read_folder(path, losses.append)
+            else:
+                mesh = _parse(Source(_read_file(path), path.parent, losses), file_type or path.suffix)
+    for loss in losses:
+        warnings.warn(f"{name}: {loss}", MeshFileWarning, stacklevel=2)
+    return mesh
 
 
 def is_mesh_path(path: str | os.PathLike[str]) -> bool:
     """Whether `path` is a file with a mesh format's extension, or a folder that holds one saved mesh."""
     path = Path(path)
     if os.path.isdir(path):  # noqa: PTH112
-        return saved_class_name(path) in _MESH_CLASSES
+        return is_mesh_folder(path)
     return os.path.isfile(path) and path.suffix[1:].lower() in FORMATS  # noqa: PTH113
 
 
@@ -54,7 +64,7 @@ def _read_file(path: Path) -> bytes:
     raise DataError("is not a regular file")
 
 
-def _parse(source: Source, file_type: str | None, name: str) -> Mesh:
+def _parse(source: Source, file_type: str | None) -> Mesh:
     if not source.data:
         raise DataError("is empty")
     if source.data.startswith(_LFS_POINTER):
@@ -67,13 +77,10 @@ def _parse(source: Source, file_type: str | None, name: str) -> Mesh:
     try:
         # Overflow and NaN in a damaged file are found by checks, and NumPy need not warn of them too.
         with np.errstate(all="ignore"):
-            mesh = to_mesh(format.read(source), source)
+            return to_mesh(format.read(source), source)
     except DataError as error:
         if (actual := recognise(source.data)) and FORMATS[actual].read is not format.read:
             raise DataError(
                 f"{error.reason}. It looks like {actual.upper()}: give it that extension"
             ) from None
         raise
-    for loss in source.losses:
-        warnings.warn(f"{name}: {loss}", MeshFileWarning, stacklevel=3)
-    return mesh

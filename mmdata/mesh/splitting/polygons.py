@@ -30,9 +30,8 @@ def triangulate(points: Array, faces: Ragged) -> tuple[Array, Array]:
 
 def _find_folded_fans(points: Array, fans: Array, parents: Array) -> tuple[Array, Array]:
     """The faces whose fan has a triangle that faces backwards, and the normals of all faces."""
-    precise = points.astype(np.float64)
-    apexes = precise[fans[:, 0]]
-    areas = np.cross(precise[fans[:, 1]] - apexes, precise[fans[:, 2]] - apexes)
+    apexes, seconds, thirds = (points.take(corner, axis=0).astype(np.float64) for corner in fans.T)
+    areas = np.cross(seconds - apexes, thirds - apexes)
     normals = np.column_stack([np.bincount(parents, axis) for axis in areas.T])
     backwards = np.einsum("ij,ij->i", areas, normals[parents]) < 0
     return np.flatnonzero(np.bincount(parents[backwards])), normals
@@ -55,12 +54,17 @@ def _clip_ears(outlines: Ragged, normals: Array) -> Array:
 
 
 def strip_triangles(strips: Ragged) -> Array:
-    """The triangles of strips, without the empty ones that only stitch two strips together."""
+    return split_strips(strips)[0]
+
+
+def split_strips(strips: Ragged) -> tuple[Array, Array]:
+    """The triangles of strips and the strip of each, without the empty ones that only stitch two together."""
     counts = np.maximum(strips.sizes - 2, 0)
     first = runs(strips.starts, counts)
     odd = runs(np.zeros_like(counts), counts) % 2
     a, b, c = strips.values[first + odd], strips.values[first + 1 - odd], strips.values[first + 2]
-    return np.asarray(np.column_stack([a, b, c])[(a != b) & (b != c) & (a != c)])
+    kept = (a != b) & (b != c) & (a != c)
+    return np.column_stack([a, b, c])[kept], np.repeat(np.arange(len(counts)), counts)[kept]
 
 
 def polyline_segments(polylines: Ragged) -> Array:

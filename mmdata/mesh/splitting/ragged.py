@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mmdata.errors import DataError
+
 Array = NDArray[Any]
 Fields = dict[str, Array]
 
@@ -30,8 +32,19 @@ class Ragged:
         """The length that all rows share, if there is one."""
         return int(self.sizes[0]) if len(self.sizes) and (self.sizes == self.sizes[0]).all() else None
 
+    @property
+    def rows(self) -> Array:
+        """The row that each value is in."""
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
 
 def runs(starts: Array, sizes: Array, step: int = 1) -> Array:
     """One run of indices after another: `sizes[i]` of them from `starts[i]`, `step` apart."""
     shifts = starts - (np.cumsum(sizes) - sizes) * step
     return np.asarray(np.repeat(shifts, sizes) + np.arange(0, int(sizes.sum()) * step, step))
+
+
+def check_indices(indices: Array, count: int, what: str = "vertex") -> None:
+    if indices.size and not 0 <= indices.min() <= indices.max() < count:
+        bad = indices[(indices < 0) | (indices >= count)][0]
+        raise DataError(f"{what} index {bad} is out of range: there are {count}, counted from 0")

@@ -37,6 +37,11 @@ def signed_areas(mesh):
     return np.cross(b - a, c - a)[:, 2] / 2
 
 
+def signed_volumes(mesh):
+    corners = mesh.points.double().numpy()[mesh.cells.numpy()]
+    return np.linalg.det(corners[:, 1:] - corners[:, :1]) / 6
+
+
 def texture_png():
     """Red and green above, blue and white below."""
     file = io.BytesIO()

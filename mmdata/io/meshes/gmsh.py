@@ -1,0 +1,127 @@
+"""Gmsh files. meshio reads the geometry in a child process, and fields are placed here by their tags."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from mmdata.errors import DataError
+from mmdata.io.meshes.geometry import Geometry
+from mmdata.io.meshes.gmsh_reader import read_arrays
+from mmdata.io.meshes.gmsh_sections import Layout, Numbers, Section, split_sections
+from mmdata.io.meshes.isolation import read_isolated
+from mmdata.io.meshes.source import Source
+from mmdata.io.meshes.text import decode, whole_numbers
+from mmdata.mesh.extras import require_extra
+from mmdata.mesh.splitting.cells import Cells, split_cells
+from mmdata.mesh.splitting.ragged import Array, Fields, Ragged
+
+_GEOMETRY = ("PhysicalNames", "Entities", "Nodes", "Elements")
+_KNOWN = {"MeshFormat", "Comments", "NodeData", "ElementData", *_GEOMETRY}
+_BINARY = re.compile(rb"\$MeshFormat\s+\S+[ \t]+1\b")
+# meshio holds each number of a text file as a Python object.
+_GROWTH = 256
+
+
+def read_gmsh(source: Source) -> Geometry:
+    require_extra("gmsh")
+    sections = list(split_sections(_without_blank_lines(source.data)))
+    layout = Layout.of(_only(sections, "MeshFormat"))
+    node_tags = layout.node_tags(_only(sections, "Nodes"))
+    elements = _only(sections, "Elements")
+    if others := sorted({section.name for section in sections} - _KNOWN):
+        source.warn(f"left out the sections {others[:10]}")
+    arrays = _read_with_meshio(sections, layout, source)
+    tables = layout.element_tables(elements, dict(arrays["n_nodes"]))
+    _positions(np.concatenate([table[:, 1:].reshape(-1) for table in tables]), node_tags, "node")
+    element_tags = np.concatenate([table[:, 0] for table in tables])
+    if (len(node_tags), len(element_tags)) != (len(arrays["points"]), len(arrays["types"])):
+        raise DataError("the counts of its nodes and elements do not fit their lines")
+    cells = Cells(arrays["types"], Ragged(arrays["corners"], arrays["sizes"]))
+    simplices, parents = split_cells(arrays["points"], cells, source.warn)
+    cell_data = arrays["labels"] | _read_fields(sections, "ElementData", element_tags, layout, source)
+    return Geometry(
+        arrays["points"],
+        simplices=simplices,
+        point_data=_read_fields(sections, "NodeData", node_tags, layout, source),
+        face_data={name: values[parents] for name, values in cell_data.items() if len(parents)},
+        global_data={"gmsh:physical_names": arrays["names"]} if arrays["names"] else {},
+    )
+
+
+def _without_blank_lines(data: bytes) -> bytes:
+    """A text file as the UTF-8 without empty lines that meshio needs."""
+    return data if _BINARY.search(data[:65536]) else re.sub(r"\n\s*\n", "\n", decode(data)).encode()
+
+
+def _only(sections: list[Section], name: str) -> Section:
+    found = [section for section in sections if section.name == name]
+    if len(found) != 1:
+        raise DataError(f"has {len(found)} ${name} sections, not one; it is cut off, or is not a Gmsh mesh")
+    return found[0]
+
+
+def _read_with_meshio(sections: list[Section], layout: Layout, source: Source) -> Any:
+    # Gmsh writes version 4.0 as "4", which meshio takes for 4.1.
+    old = _only(sections, "MeshFormat").body.split(None, 1)[1]
+    header = bytes(Section("MeshFormat", layout.version.encode() + b" " + old, 1))
+
+    def read(names: tuple[str, ...]) -> Any:
+        kept = (bytes(section) for section in sections if section.name in names)
+        return read_isolated(read_arrays, header + b"".join(kept), _GROWTH)
+
+    try:
+        return read(_GEOMETRY)
+    except DataError:
+        if not any(section.name == "Entities" for section in sections):
+            raise
+    # meshio fails on a valid file in which only some entities belong to a physical group.
+    arrays = read(("Nodes", "Elements"))
+    source.warn("left out the physical groups, which are damaged or cover only some of the elements")
+    return arrays
+
+
+def _positions(wanted: Array, tags: Array, what: str) -> Array:
+    order = np.argsort(tags)
+    if not len(tags) or tags.min() < 1 or not np.diff(tags[order]).all():
+        raise DataError(f"its {what} tags are not distinct numbers from 1 up")
+    positions = order[np.searchsorted(tags[order], wanted).clip(max=len(tags) - 1)]
+    if (unknown := tags[positions] != wanted).any():
+        raise DataError(f"{what} {wanted[unknown][0]} is out of range: no {what} has that tag")
+    return np.asarray(positions)
+
+
+def _read_fields(sections: list[Section], kind: str, tags: Array, layout: Layout, source: Source) -> Fields:
+    """The last time step of each field, with NaN where the file gives no value."""
+    fields: Fields = {}
+    steps: dict[str, int] = {}
+    for section in (section for section in sections if section.name == kind):
+        name, (step, width, count), records = _split_field_header(section)
+        numbers = Numbers(records, layout.is_binary)
+        owners, values = numbers.rows(count, ("i4", 1), ("f8", width))
+        numbers.finish()
+        if name in steps and steps[name] != step:
+            source.warn(f"left out the earlier time steps of {name!r}")
+        # The partitions of one time step are sections of their own.
+        if steps.get(name) != step or fields[name].shape[1] != width:
+            if (len(fields) + 1) * len(tags) * width > _GROWTH * len(source.data):
+                raise DataError(f"the field {name!r} claims far more values than the file holds")
+            fields[name], steps[name] = np.full((len(tags), width), np.nan), step
+        fields[name][_positions(whole_numbers(owners[:, 0], "a tag"), tags, kind[:-4].lower())] = values
+    return {name: values[:, 0] if values.shape[1] == 1 else values for name, values in fields.items()}
+
+
+def _split_field_header(section: Section) -> tuple[str, list[int], Section]:
+    """A field's name, its time step, width and count, and its records. The header is always text."""
+    rest, line, groups = section.body, section.first_line, []
+    try:
+        for _ in ("strings", "reals", "integers"):
+            count, rest = rest.split(b"\n", 1)
+            *group, rest = (rest + b"\n").split(b"\n", max(int(count), 0))
+            groups.append(group)
+            line += 1 + len(group)
+        step, width, n_records = map(int, groups[2][:3])
+    except (ValueError, OverflowError):
+        raise DataError(f"the header of a ${section.name} section is damaged") from None
+    name = decode(groups[0][0]).strip().strip('"') if groups[0] else section.name
+    return name, [step, width, n_records], Section(section.name, rest, line)

@@ -1,0 +1,100 @@
+"""Running another library's reader in a child process, where it may crash, print or run out of memory.
+
+The child is kept for the next file, because starting one costs far more than reading a small mesh.
+"""
+
+import atexit
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from mmdata.errors import DataError
+from mmdata.io.meshes.isolated_reader import receive
+
+# An idle child would keep much of the memory that a file of this size took.
+_LARGE_FILE = 32 << 20
+_START = "import sys; sys.path[:] = sys.argv[1:]; from mmdata.io.meshes.isolated_reader import serve; serve()"
+
+
+class _Child:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def ask(self, request: dict[str, Any], keep: bool) -> dict[str, Any] | None:
+        """The reply, or None if the child died. One that failed may be corrupt, so it is not used again."""
+        with self._lock:
+            reply = None
+            try:
+                process = self._running()
+                assert process.stdin
+                assert process.stdout
+                with suppress(BrokenPipeError, EOFError):
+                    os.write(process.stdin.fileno(), json.dumps(request).encode() + b"\n")
+                    reply = receive(process.stdout)
+            finally:
+                if not (keep and reply and "result" in reply):
+                    self.stop()
+            return reply
+
+    def _running(self) -> "subprocess.Popen[bytes]":
+        if self._process is None or self._process.poll() is not None:
+            self.stop()
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _START, *map(str, sys.path)],
+                bufsize=0,  # A buffer has a lock, which a fork could copy while it is held.
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+                start_new_session=True,
+            )
+        return self._process
+
+    def stop(self) -> None:
+        if process := self._process:
+            self._process = None
+            with process:
+                process.kill()
+
+    def forget(self) -> None:
+        """After a fork, leave the child to the process that started it."""
+        self._lock = threading.Lock()
+        if self._process:
+            self._process.returncode = 0  # Popen sends no signal to a process that it takes for ended.
+        self.stop()
+
+
+_child = _Child()
+atexit.register(_child.stop)
+os.register_at_fork(after_in_child=_child.forget)
+
+
+def read_isolated(reader: Callable[[str], Any], data: bytes, growth: int) -> Any:
+    """What `reader` returns for a file that holds `data`: JSON values and arrays.
+
+    Its memory and time are bounded by what a file can need that grows `growth` times as it is read.
+    """
+    with tempfile.TemporaryDirectory(prefix="mmdata-") as folder:
+        file = Path(folder, "mesh")
+        file.write_bytes(data)
+        request = {
+            "module": reader.__module__,
+            "function": reader.__name__,
+            "file": str(file),
+            "bytes": (256 << 20) + growth * len(data),
+            "seconds": 5 + growth * len(data) // (20 << 20),
+        }
+        reply = _child.ask(request, keep=len(data) < _LARGE_FILE)
+    if reply is None:
+        raise DataError("is damaged, or claims more than it holds: its reader crashed or was stopped")
+    if "error" in reply:
+        raise DataError(reply["error"])
+    return reply["result"]

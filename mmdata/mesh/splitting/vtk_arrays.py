@@ -1,0 +1,123 @@
+"""A VTK dataset as plain arrays, and those arrays as the parts of a mesh. Neither step needs torch."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mmdata.errors import DataError
+from mmdata.mesh.splitting import shapes
+from mmdata.mesh.splitting.cells import Cells, split_cells
+from mmdata.mesh.splitting.ragged import Array, Fields, Ragged
+
+
+def to_arrays(dataset: Any) -> dict[str, Any]:
+    """The points, cells and fields of any `vtkDataSet`, as dicts and lists of arrays over its memory."""
+    explicit = dataset if dataset.IsA("vtkPolyData") else _as_unstructured(dataset)
+    points = _to_numpy(explicit.GetPoints().GetData()) if explicit.GetNumberOfPoints() else np.empty((0, 3))
+    cells = _surface_cells(explicit) if dataset.IsA("vtkPolyData") else _grid_cells(explicit)
+    return {
+        "points": points if points.dtype.kind == "f" else points.astype(np.float64),
+        **cells,
+        "point_data": _to_fields(dataset.GetPointData(), len(points), "points"),
+        "cell_data": _to_fields(dataset.GetCellData(), len(cells["types"]), "cells"),
+        "global_data": _to_fields(dataset.GetFieldData(), None, ""),
+    }
+
+
+def split_arrays(arrays: dict[str, Any], warn: Callable[[str], None]) -> tuple[Array, Fields, Fields]:
+    """The simplices, point data and cell data of what `to_arrays` returned."""
+    lists = (Ragged(*arrays[name]) for name in ("nodes", "faces", "faces_of_cells") if name in arrays)
+    cells, point_data = Cells(arrays["types"], *lists), dict(arrays["point_data"])
+    simplices, parents = split_cells(arrays["points"], cells, warn)
+    if len(simplices):
+        return simplices, point_data, {name: values[parents] for name, values in arrays["cell_data"].items()}
+    # A cloud has no cells, but VTK wraps each of its points in one.
+    covers_points = np.array_equal(np.sort(cells.nodes.values), np.arange(len(arrays["points"])))
+    for name, values in arrays["cell_data"].items():
+        if covers_points and name not in point_data:
+            point_data[name] = values[cells.nodes.rows[np.argsort(cells.nodes.values)]]
+        elif len(values):
+            warn(f"left out the cell field {name!r}, because a cloud has no cells")
+    return simplices, point_data, {}
+
+
+def _as_unstructured(dataset: Any) -> Any:
+    from vtkmodules.vtkFiltersCore import vtkAppendFilter
+
+    if dataset.IsA("vtkUnstructuredGrid"):
+        return dataset
+    append = vtkAppendFilter()
+    append.AddInputData(dataset)
+    if not dataset.IsA("vtkPointSet"):
+        append.SetOutputPointsPrecision(append.DOUBLE_PRECISION)
+    append.Update()
+    return append.GetOutput()
+
+
+def _surface_cells(surface: Any) -> dict[str, Any]:
+    # VTK numbers the cells of a surface in this order.
+    kinds = {
+        shapes.VERTEX: _to_lists(surface.GetVerts()),
+        shapes.POLYLINE: _to_lists(surface.GetLines()),
+        shapes.POLYGON: _to_lists(surface.GetPolys()),
+        shapes.STRIP: _to_lists(surface.GetStrips()),
+    }
+    types = [np.full(len(sizes), shapes.VTK_TYPES[shape][0], np.uint8) for shape, (_, sizes) in kinds.items()]
+    nodes = [np.concatenate(parts) for parts in zip(*kinds.values(), strict=True)]
+    return {"types": np.concatenate(types), "nodes": nodes}
+
+
+def _grid_cells(grid: Any) -> dict[str, Any]:
+    nodes = _to_lists(grid.GetCells())
+    types = _to_numpy(grid.GetCellTypes()) if len(nodes[1]) else np.empty(0, np.uint8)
+    if len(types) != len(nodes[1]):
+        raise DataError(f"has {len(nodes[1])} cells, but {len(types)} cell types")
+    return {
+        "types": types,
+        "nodes": nodes,
+        "faces": _to_lists(grid.GetPolyhedronFaces()),
+        "faces_of_cells": _to_lists(grid.GetPolyhedronFaceLocations()),
+    }
+
+
+def _to_lists(cell_array: Any) -> list[Array]:
+    """The values and the sizes of a `vtkCellArray`."""
+    if cell_array is None:
+        return [np.empty(0, np.int64), np.empty(0, np.int64)]
+    values = _to_numpy(cell_array.GetConnectivityArray()).astype(np.int64, copy=False)
+    offsets = _to_numpy(cell_array.GetOffsetsArray()).astype(np.int64, copy=False)
+    sizes = np.diff(offsets)
+    if offsets[:1].any() or (offsets < 0).any() or (sizes < 0).any() or sizes.sum() != len(values):
+        raise DataError("the offsets of its cells do not fit their points")
+    return [values, sizes]
+
+
+def _to_fields(data: Any, n_rows: int | None, rows: str) -> Fields:
+    fields = {}
+    for index in range(data.GetNumberOfArrays()):
+        array = data.GetAbstractArray(index)
+        name = _to_text(array.GetName() or f"unnamed_{index}")
+        fields[name] = _to_numpy(array)
+        if n_rows not in (None, len(fields[name])):
+            raise DataError(f"the field {name!r} has {len(fields[name])} rows for {n_rows} {rows}")
+    return fields
+
+
+def _to_numpy(array: Any) -> Array:
+    from vtkmodules.util.numpy_support import vtk_to_numpy
+
+    if array.IsA("vtkDataArray") and not array.IsA("vtkBitArray"):
+        return np.asarray(vtk_to_numpy(array))
+    indices = range(array.GetNumberOfValues())
+    if array.IsA("vtkBitArray"):
+        values = np.array([array.GetValue(index) for index in indices], bool)
+    else:
+        values = np.array([_to_text(array.GetVariantValue(index).ToString()) for index in indices], str)
+    width = array.GetNumberOfComponents()
+    return values if width == 1 else values.reshape(-1, width)
+
+
+def _to_text(text: str | bytes) -> str:
+    # VTK gives bytes for text that is not UTF-8.
+    return text if isinstance(text, str) else text.decode("latin-1")
