@@ -10,7 +10,7 @@ from mmdata.errors import DataError
 
 
 def as_box(lower: Any, upper: Any, n_dimensions: int | None = None) -> Tensor:
-    """The two corners as the rows of a float64 tensor on the CPU. A side may be infinite, or have length 0."""
+    """The corners as the rows of a float64 tensor on the CPU. A side may be infinite, or have length 0."""
     corners = _as_corner(lower, "lower"), _as_corner(upper, "upper")
     wanted = len(corners[0]) if n_dimensions is None else n_dimensions
     if any(len(corner) != wanted for corner in corners):

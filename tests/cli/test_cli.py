@@ -6,20 +6,12 @@ from collections import Counter
 import pytest
 
 from mmdata import read_mesh
-from mmdata.cli.main import main
 from mmdata.training import demo_data
 
 
-@pytest.fixture
-def command(monkeypatch):
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["mmdata", *map(str, arguments)])
-        with pytest.raises(SystemExit) as caught:
-            main()
-        return caught.value.code
-
+@pytest.fixture(autouse=True)
+def small_demo(monkeypatch):
     monkeypatch.setattr(demo_data, "_SPLITS", {"train": (32, 8), "test": (16, 4)})
-    return run
 
 
 def rows(file):
