@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from tensordict import TensorDict
 from torch import Tensor
 
 from mmdata.errors import DataError
-from mmdata.mesh.fields import map_fields, take_objects
+from mmdata.mesh.fields import map_fields, share_fields, take_fields, take_objects
 from mmdata.mesh.mesh import Mesh
-from mmdata.mesh.normals import given_normals
+from mmdata.mesh.normalize import float_dtype
+from mmdata.mesh.normals import given_normals, point_normals
 from mmdata.mesh.simplices import (
     area_vectors,
     checked_chunks,
@@ -20,6 +22,8 @@ from mmdata.mesh.simplices import (
     unit_vectors,
 )
 from mmdata.mesh.torch_engine import take_rows
+
+_NOT_FINITE = "cannot sample a mesh that has NaN or infinite coordinates"
 
 
 def sample_cells(mesh: Mesh, n: int, rng: np.random.Generator) -> Mesh:
@@ -35,17 +39,62 @@ def sample_points(mesh: Mesh, n: int, rng: np.random.Generator) -> Mesh:
     """A cloud of `n` points spread evenly over the cells, or drawn from the points of a cloud."""
     if not mesh.n_cells:
         return mesh.slice_points(_draw_rows(mesh.n_points, n, rng))
-    cells = take_rows(mesh.cells, _draw_cells(mesh, n, rng)).long()
+    cell_ids = _draw_cells(mesh, n, rng)
+    cells = take_rows(mesh.cells, cell_ids).long()
     # A flat Dirichlet draw is uniform over a simplex of any dimension.
     weights = torch.from_numpy(rng.dirichlet(np.ones(cells.shape[1]), n)).to(mesh.device)
     point_data = map_fields(
         mesh.point_data, lambda name, value: _sample_field(name, value, cells, weights), n
     )
-    dtype = mesh.points.dtype if mesh.points.is_floating_point() else torch.get_default_dtype()
+    dtype = float_dtype(mesh.points)
     if is_surface(mesh):
         point_data["normals"] = _sample_normals(mesh, cells, weights, dtype)
     points = _interpolate(mesh.points, cells, weights).to(dtype)
-    return Mesh(points, point_data=point_data, global_data=mesh.global_data)
+    return _cloud(points, point_data, mesh, cell_ids)
+
+
+def sample_farthest_points(mesh: Mesh, n: int, rng: np.random.Generator) -> Mesh:
+    """A cloud of `n` of the mesh's own points: a random one, then always the farthest from those so far."""
+    mesh = mesh.compact()
+    if not mesh.n_points:
+        return mesh
+    ids = _farthest_ids(mesh.points, n, rng)
+    if not mesh.n_cells:
+        return mesh.slice_points(ids)
+    point_data = share_fields(mesh.point_data)
+    if is_surface(mesh) and "normals" not in point_data:
+        point_data["normals"] = point_normals(mesh)
+    point_data = take_fields(point_data, ids, take_rows)
+    return _cloud(take_rows(mesh.points, ids), point_data, mesh, _first_cells(mesh)[ids])
+
+
+def _cloud(points: Tensor, point_data: TensorDict, source: Mesh, cell_ids: Tensor) -> Mesh:
+    """The points, each with the fields of its cell too. "cell_" goes before a name that is taken."""
+    fields = dict(point_data.items())
+    carried = dict(take_fields(source.cell_data, cell_ids, take_rows).items())
+    for key, value in carried.items():
+        name = key
+        while name in fields or (name != key and name in carried):
+            name = f"cell_{name}"
+        fields[name] = value
+    return Mesh(points, point_data=fields, global_data=source.global_data)
+
+
+def _farthest_ids(points: Tensor, n: int, rng: np.random.Generator) -> Tensor:
+    from mmdata.mesh.farthest_kernels import farthest_order
+
+    coordinates = np.ascontiguousarray(points.double().numpy(force=True).T)
+    if not np.isfinite(coordinates).all():
+        raise DataError(_NOT_FINITE)
+    order = farthest_order(coordinates, int(rng.integers(len(points))), min(n, len(points)))
+    return torch.from_numpy(np.resize(order, n)).to(points.device)
+
+
+def _first_cells(mesh: Mesh) -> Tensor:
+    """For each point of a compacted mesh, the first cell that uses it."""
+    owners = torch.arange(mesh.n_cells, device=mesh.device).repeat_interleave(mesh.cells.shape[1])
+    first = torch.full((mesh.n_points,), mesh.n_cells, device=mesh.device)
+    return first.scatter_reduce_(0, mesh.cells.flatten().long(), owners, "amin")
 
 
 def _cyclic_block(n_rows: int, n: int, rng: np.random.Generator) -> slice | np.ndarray[Any, Any]:
@@ -74,7 +123,7 @@ def _draw_cells(mesh: Mesh, n: int, rng: np.random.Generator) -> Tensor:
         size = float(cumulative[-1])
         total += size
         if not math.isfinite(total):
-            raise DataError("cannot sample a mesh that has NaN or infinite coordinates")
+            raise DataError(_NOT_FINITE)
         if size > 0:
             taken = rng.choice(n, rng.binomial(n, size / total), replace=False, shuffle=False)
             # The targets lie in (0, size], where a search from the left never ends on a cell without size.

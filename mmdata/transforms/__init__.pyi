@@ -1,5 +1,13 @@
 from .compose import Compose as Compose
+from .fields import SelectFields as SelectFields
+from .fields import StandardizeFields as StandardizeFields
 from .geometry import Compact as Compact
+from .geometry import Crop as Crop
 from .geometry import Normalize as Normalize
+from .geometry import Reorder as Reorder
+from .mesh_text import MeshToText as MeshToText
+from .rendering import RenderViews as RenderViews
+from .rotation import RandomRotate as RandomRotate
 from .sampling import SampleCells as SampleCells
+from .sampling import SampleFarthestPoints as SampleFarthestPoints
 from .sampling import SamplePoints as SamplePoints

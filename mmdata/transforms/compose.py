@@ -1,21 +1,23 @@
 """Chain mesh transforms, and give each random one a generator of its own.
 
 A mesh transform is any callable `mesh -> mesh`. One that draws random numbers has `random = True`
-and is called as `transform(mesh, rng)` with a `numpy.random.Generator`.
+and is called as `transform(mesh, rng)` with a `numpy.random.Generator`. The last step may return a string or
+a list of images in place of a mesh.
 """
 
 import hashlib
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
+from PIL.Image import Image
 
 from mmdata.errors import DataError
-from mmdata.mesh.mesh import Mesh
+from mmdata.mesh.domain import AnyMesh
 
-MeshTransform: TypeAlias = Callable[..., Mesh]
+MeshTransform: TypeAlias = Callable[..., AnyMesh | str | list[Image]]
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Compose:
     def random(self) -> bool:
         return any(map(is_random, self.transforms))
 
-    def __call__(self, mesh: Mesh, rng: np.random.Generator | None = None) -> Mesh:
+    def __call__(self, mesh: AnyMesh, rng: np.random.Generator | None = None) -> Any:
         key = (0,) if rng is None else tuple(rng.integers(2**63, size=2))
         return apply_transform(self, mesh, key)
 
@@ -45,7 +47,7 @@ def is_random(transform: object) -> bool:
     return bool(getattr(transform, "random", False))
 
 
-def apply_transform(transform: MeshTransform, mesh: Mesh, key: tuple[int, ...]) -> Mesh:
+def apply_transform(transform: MeshTransform, mesh: AnyMesh, key: tuple[int, ...]) -> Any:
     """Apply a transform. What a step draws depends only on `key` and on the step's position in a Compose."""
     _require_transform(transform)
     return _apply(transform, mesh, key, ())
@@ -58,16 +60,31 @@ def keyed_generator(key: tuple[int, ...], position: tuple[int, ...] = ()) -> np.
     return np.random.default_rng(int.from_bytes(digest, "little"))
 
 
-def _apply(transform: MeshTransform, mesh: Mesh, key: tuple[int, ...], position: tuple[int, ...]) -> Mesh:
+def _apply(transform: MeshTransform, mesh: AnyMesh, key: tuple[int, ...], position: tuple[int, ...]) -> Any:
     if isinstance(transform, Compose):
         for index, step in enumerate(transform.transforms):
+            if not isinstance(mesh, AnyMesh):
+                earlier = _name(transform.transforms[index - 1])
+                raise DataError(
+                    f"{earlier} replaces the mesh, so it must come last, not before {_name(step)}"
+                )
             mesh = _apply(step, mesh, key, (*position, index))
         return mesh
     result = transform(mesh, keyed_generator(key, position)) if is_random(transform) else transform(mesh)
-    if not isinstance(result, Mesh):
-        name = getattr(transform, "__name__", type(transform).__name__)
-        raise DataError(f"the mesh transform {name} must return a Mesh, not {type(result).__name__}")
+    if not (isinstance(result, AnyMesh | str) or _is_image_list(result)):
+        raise DataError(
+            f"the mesh transform {_name(transform)} must return a Mesh, not {type(result).__name__}. "
+            "A DomainMesh will do too and, from the last step, a string or a list of images"
+        )
     return result
+
+
+def _is_image_list(result: object) -> bool:
+    return isinstance(result, list) and bool(result) and all(isinstance(each, Image) for each in result)
+
+
+def _name(transform: object) -> str:
+    return getattr(transform, "__name__", type(transform).__name__)
 
 
 def _require_transform(transform: object) -> None:

@@ -1,14 +1,32 @@
 """A mesh transform, applied to each mesh of a conversation."""
 
+import copy
+import itertools
 from collections.abc import Sequence
 
-from mmdata.messages.message import Message, map_meshes
+from mmdata.messages.message import Message, Part
 from mmdata.transforms.compose import MeshTransform, apply_transform
 
 
 def transform_meshes(
     messages: Sequence[Message], transform: MeshTransform | None, key: tuple[int, ...]
 ) -> list[Message]:
+    """Copies of the messages, with each mesh replaced by the mesh, text or images that it turns into."""
     if transform is None:
         return list(messages)
-    return map_meshes(messages, lambda mesh, position: apply_transform(transform, mesh, (*key, position)))
+    positions = itertools.count()
+
+    def transformed(part: Part) -> list[Part]:
+        if part["type"] != "mesh":
+            return [part]
+        result = apply_transform(transform, part["content"], (*key, next(positions)))
+        if isinstance(result, list):
+            return [{"type": "image", "content": image} for image in result]
+        return [
+            {"type": "text", "content": result} if isinstance(result, str) else {**part, "content": result}
+        ]
+
+    copies = [copy.copy(message) for message in messages]
+    for message in copies:
+        message.content = [new for part in message.content for new in transformed(part)]
+    return copies

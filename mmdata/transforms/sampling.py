@@ -1,33 +1,45 @@
 """Mesh transforms that keep a random part of a mesh."""
 
 from dataclasses import dataclass
-from numbers import Integral
 
 import numpy as np
 
-from mmdata.errors import DataError
+from mmdata.mesh.any_mesh import SameMesh
+from mmdata.mesh.domain import DomainMesh
 from mmdata.mesh.mesh import Mesh
-from mmdata.mesh.sampling import sample_cells, sample_points
+from mmdata.mesh.sampling import sample_cells, sample_farthest_points, sample_points
+from mmdata.mesh.skin import skin
 from mmdata.transforms.compose import keyed_generator
+from mmdata.transforms.mesh_arguments import Seedable, require_integer
 
 
 @dataclass(frozen=True)
-class _Sampler:
+class _Sampler(Seedable):
     n: int
     seed: int | None = None
 
     def __post_init__(self) -> None:
-        if not _is_integer(self.n) or self.n < 1:
-            raise DataError(f"{type(self).__name__} needs n to be a positive integer, not {self.n!r}")
-        if self.seed is not None and not _is_integer(self.seed):
-            raise DataError(f"{type(self).__name__} needs seed to be an integer or None, not {self.seed!r}")
+        require_integer(self, "n")
+        super().__post_init__()
 
-    @property
-    def random(self) -> bool:
-        return self.seed is None
+    def __call__(self, mesh: SameMesh, rng: np.random.Generator | None = None) -> SameMesh:
+        rng = self._generator(rng)
+        if isinstance(mesh, Mesh):
+            return self._sample(mesh, rng)
+        return self._sample_domain(mesh, tuple(rng.integers(2**63, size=2)))
 
-    def _generator(self, rng: np.random.Generator | None) -> np.random.Generator:
-        return rng if self.random and rng is not None else keyed_generator((self.seed or 0,))
+    def _sample_domain(self, domain: DomainMesh, key: tuple[int, ...]) -> DomainMesh:
+        """A boundary's draw follows from its name, whatever other parts there are."""
+        boundaries = {
+            name: self._sample(part, keyed_generator(key, (0, *map(ord, name))))
+            for name, part in domain.boundaries.items()
+        }
+        return domain.replace(
+            interior=self._sample(domain.interior, keyed_generator(key)), boundaries=boundaries
+        )
+
+    def _sample(self, mesh: Mesh, rng: np.random.Generator) -> Mesh:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -35,25 +47,38 @@ class SampleCells(_Sampler):
     """Keep a block of `n` consecutive cells, which may wrap around, and the points that they use.
 
     A mesh with at most `n` cells is only compacted, and a cloud gives a block of `n` points. With a `seed`,
-    the same mesh always gives the same block; without, the dataset draws anew for each row and epoch.
+    the same mesh always gives the same block; without, the dataset draws anew for each row and epoch. Each
+    part of a DomainMesh gives a block of its own.
     """
 
-    def __call__(self, mesh: Mesh, rng: np.random.Generator | None = None) -> Mesh:
-        return sample_cells(mesh, int(self.n), self._generator(rng))
+    def _sample(self, mesh: Mesh, rng: np.random.Generator) -> Mesh:
+        return sample_cells(mesh, int(self.n), rng)
 
 
 @dataclass(frozen=True)
 class SamplePoints(_Sampler):
-    """Replace the cells, and their data, with a cloud of `n` points drawn by length, area or volume.
+    """Replace the cells with a cloud of `n` points drawn by length, area or volume.
 
-    Float point fields and uint8 `colors` are interpolated, and other fields come from the nearest corner. A
-    surface also gives `point_data["normals"]`. A cloud gives a draw of its own points. With a `seed`, the
-    same mesh always gives the same points; without, the dataset draws anew for each row and epoch.
+    Float point fields and uint8 `colors` are interpolated, other point fields come from the nearest corner,
+    and each point takes the fields of its cell. A surface also gives `point_data["normals"]`. With `surface`,
+    tetrahedra are sampled on their outside, by area. A cloud gives a draw of its own points. `seed` and a
+    DomainMesh are treated as by `SampleCells`.
     """
 
-    def __call__(self, mesh: Mesh, rng: np.random.Generator | None = None) -> Mesh:
-        return sample_points(mesh, int(self.n), self._generator(rng))
+    surface: bool = False
+
+    def _sample(self, mesh: Mesh, rng: np.random.Generator) -> Mesh:
+        return sample_points(skin(mesh) if self.surface else mesh, int(self.n), rng)
 
 
-def _is_integer(value: object) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)
+@dataclass(frozen=True)
+class SampleFarthestPoints(_Sampler):
+    """Keep a cloud of `n` of the mesh's own points, each the farthest from those before it.
+
+    The first is random, and none repeats until all are used. Each point takes the fields of the first cell
+    that uses it, and a surface gives normals. The time grows with `n` times the number of points, so put
+    `SamplePoints` first for a large or coarse mesh. `seed` and a DomainMesh are treated as by `SampleCells`.
+    """
+
+    def _sample(self, mesh: Mesh, rng: np.random.Generator) -> Mesh:
+        return sample_farthest_points(mesh, int(self.n), rng)

@@ -5,9 +5,19 @@ import numpy as np
 import pytest
 import torch
 
-from mmdata import DataError, Mesh
+from mmdata import DataError, DomainMesh, Mesh, transforms
 from mmdata.mesh import simplices
-from mmdata.transforms import Compact, Compose, Normalize, SampleCells, SamplePoints
+from mmdata.training.components import instantiate
+from mmdata.transforms import (
+    Compact,
+    Compose,
+    Crop,
+    Normalize,
+    Reorder,
+    SampleCells,
+    SampleFarthestPoints,
+    SamplePoints,
+)
 from mmdata.transforms.compose import apply_transform, is_random
 
 TRIANGLE = [[0, 0, 0], [1, 0, 0], [0, 1, 0]]
@@ -95,6 +105,8 @@ def test_a_step_that_returns_no_mesh_is_named():
         (lambda: SampleCells(0), "positive integer"),
         (lambda: SamplePoints(1e4), "positive integer"),
         (lambda: SamplePoints(5, seed=0.5), "seed to be an integer"),
+        (lambda: Crop([0, 0], [1, 1, 1]), "upper to be a list of 2 numbers"),
+        (lambda: Crop([0, 2], [1, 1]), "lower to be at most upper"),
     ],
 )
 def test_bad_arguments_are_refused(make, message):
@@ -110,7 +122,7 @@ def test_transforms_are_frozen_values_that_pickle():
         SampleCells(5).n = 6
 
 
-@pytest.mark.parametrize("sampler", [SampleCells, SamplePoints])
+@pytest.mark.parametrize("sampler", [SampleCells, SamplePoints, SampleFarthestPoints])
 def test_a_seed_fixes_the_draw_and_no_seed_alone_means_zero(sampler):
     mesh = strip(500)
     assert sampler(5, seed=1)(mesh) == sampler(5, seed=1)(mesh, rng()) != sampler(5, seed=2)(mesh)
@@ -156,7 +168,7 @@ def test_normalize_puts_a_mesh_without_extent_at_the_origin(n_points):
     assert Normalize()(Mesh(torch.full((n_points, 3), 0.1))) == Mesh(torch.zeros(n_points, 3))
 
 
-@pytest.mark.parametrize("transform", [Normalize(), SamplePoints(5)])
+@pytest.mark.parametrize("transform", [Normalize(), SamplePoints(5), SampleFarthestPoints(2)])
 @pytest.mark.parametrize("bad", [float("nan"), float("inf")])
 def test_coordinates_that_are_not_finite_are_an_error(transform, bad):
     with pytest.raises(DataError, match="NaN or infinite"):
@@ -275,12 +287,12 @@ def test_sample_points_repeats_no_point_of_a_cloud_until_all_are_used(n, repeats
     assert cloud == source.slice_points(ids)
 
 
-@pytest.mark.parametrize("transform", [Compact(), SampleCells(3), SamplePoints(3)])
+@pytest.mark.parametrize("transform", [Compact(), SampleCells(3), SamplePoints(3), SampleFarthestPoints(3)])
 def test_a_mesh_with_no_points_stays_empty(transform):
     assert transform(Mesh([])) == Mesh([])
 
 
-@pytest.mark.parametrize("transform", [Compact(), SampleCells(3), SamplePoints(3)])
+@pytest.mark.parametrize("transform", [Compact(), SampleCells(3), SamplePoints(3), SampleFarthestPoints(3)])
 def test_a_cell_out_of_range_is_an_error(transform):
     with pytest.raises(DataError, match="a cell refers to point 3"):
         transform(Mesh(TRIANGLE, [[0, 1, 3]]))
@@ -293,3 +305,120 @@ def test_gradients_pass_through_a_pipeline():
     (cloud.point_data["heat"].sum() + cloud.points.sum()).backward()
     assert float(heat.grad.sum()) == pytest.approx(8)
     assert points.grad.isfinite().all()
+
+
+CONFIGS = {
+    "Compact": {},
+    "Compose": {"transforms": [{"_component_": "mmdata.transforms.Normalize"}]},
+    "Crop": {"lower": [0, 0, 0], "upper": [2, 1, 1]},
+    "MeshToText": {"bins": 32, "bounds": [0, 9]},
+    "Normalize": {},
+    "RandomRotate": {"axis": [0, 1, 1], "vectors": ["U"], "tensors": ["stress"], "fixed": ["mix"]},
+    "RenderViews": {
+        "views": [[0, 0]],
+        "size": 8,
+        "field": "id",
+        "value_range": [0, 9],
+        "background": [0] * 3,
+    },
+    "Reorder": {"keep_ids": True},
+    "SampleCells": {"n": 3},
+    "SampleFarthestPoints": {"n": 3},
+    "SamplePoints": {"n": 3, "surface": True},
+    "SelectFields": {"fields": ["id"]},
+    "StandardizeFields": {"stats": {"point_data.id": {"mean": 1, "std": 2}}, "fields": ["id"]},
+}
+
+
+@pytest.mark.parametrize("name", transforms.__all__)
+def test_every_transform_is_a_value_from_a_config_that_leaves_its_input_alone(name):
+    transform = instantiate({"_component_": f"mmdata.transforms.{name}", **CONFIGS[name]})
+    assert {pickle.loads(pickle.dumps(transform)), dataclasses.replace(transform)} == {transform}
+
+    def domain():
+        return DomainMesh(strip(8), {"wall": strip(2), "lid": Mesh([]), "cut": strip(2).slice_points([])})
+
+    given = domain()
+    result = transform(given)
+    assert (given, result) == (domain(), transform(domain()))
+    if name not in ("MeshToText", "RenderViews"):
+        assert [part.n_points > 0 for part in result.parts()] == [True, True, False, False]
+
+
+def test_crop_and_reorder_apply_the_methods_to_each_part():
+    mesh, box = strip(9).slice_cells([5, 0, 8, 2, 1]), ([0, 0, 0], [2, 1, 0])
+    domain = DomainMesh(mesh, {"wall": strip(1)}, {"mach": 2})
+    assert Crop(*box)(mesh).cell_data["id"].tolist() == [0, 2, 1]
+    assert Crop(*box)(domain) == domain.map(lambda part: part.crop(*box))
+    assert Reorder()(mesh) == mesh.reorder() != mesh
+    assert Reorder(keep_ids=True)(domain) == domain.map(lambda part: part.reorder(keep_ids=True))
+
+
+def test_a_domain_is_normalized_with_one_centre_and_one_scale():
+    far = Mesh(np.array([[10.0, 4]]))
+    domain = DomainMesh(Mesh([[2, 4], [4, 4]]), {"far": far, "lid": Mesh([])}, {"mach": 2})
+    boundaries = {"far": Mesh(np.array([[1.0, 0]])), "lid": Mesh([])}
+    assert Normalize()(domain) == DomainMesh(Mesh([[-1, 0], [-0.5, 0]]), boundaries, {"mach": 2})
+
+
+@pytest.mark.parametrize("sampler", [SampleCells(5), SamplePoints(5), SampleFarthestPoints(5, seed=1)])
+def test_each_part_of_a_domain_has_a_draw_of_its_own(sampler):
+    mesh = strip(5000)
+    both = sampler(DomainMesh(mesh, {"": mesh, "b": mesh}))
+    assert len({str(part.points) for part in both.parts()}) == 3
+    assert sampler(DomainMesh(strip(9), {"b": mesh})).boundaries["b"] == both.boundaries["b"]
+
+
+def test_a_plain_function_is_given_the_domain_itself():
+    domain = DomainMesh(strip(1), {"wall": strip(2)})
+    assert Compose([lambda whole: whole.boundaries["wall"], Compact()])(domain) == strip(2).compact()
+
+
+def test_sampled_points_carry_the_fields_of_their_cells():
+    points = [[0], [1], [3]]
+    cell_data = {"id": [10, 20], "cell_id": [1.5, 2.5], "tags": {"name": ["short", "long"]}}
+    cloud = SamplePoints(40)(Mesh(points, [[0, 1], [1, 2]], {"id": [0, 0, 0]}, cell_data))
+    data, second = cloud.point_data, cloud.points[:, 0] > 1
+    assert 0 < second.sum() < 40
+    assert data["id"].tolist() == [0] * 40
+    assert torch.equal(data["cell_cell_id"], 10 + 10 * second)
+    assert torch.equal(data["cell_id"], 1.5 + second)
+    assert list(data["tags", "name"]) == ["long" if each else "short" for each in second]
+
+
+def test_the_outside_of_a_volume_is_sampled_by_area_with_outward_normals():
+    # An octahedron of four tetrahedra, wound both ways, and a flat one that repeats an outer face.
+    points = torch.cat([torch.eye(3), -torch.eye(3)])
+    cells = [[2, 5, 0, 1], [5, 2, 1, 3], [2, 5, 3, 4], [5, 2, 4, 0], [2, 0, 1, 1]]
+    cloud = SamplePoints(4000, surface=True)(Mesh(points, cells, cell_data={"id": range(5)}))
+    torch.testing.assert_close(cloud.points.abs().sum(1), torch.ones(4000))
+    torch.testing.assert_close(cloud.point_data["normals"], cloud.points.sign() / 3**0.5)
+    assert (cloud.point_data["id"].bincount() / 4000).tolist() == pytest.approx([0.25] * 4, abs=0.03)
+    assert torch.equal(cloud.point_data["id"] == 0, (cloud.points[:, :2] > 0).all(1))
+
+
+@pytest.mark.parametrize("dimensions", [1, 3, 5])
+def test_farthest_points_match_the_plain_algorithm(dimensions):
+    source = Mesh(rng().random((200, dimensions)), point_data={"id": torch.arange(200)})
+    cloud = SampleFarthestPoints(30)(source)
+    expected = [int(cloud.point_data["id"][0])]
+    while len(expected) < 30:
+        expected.append(int((source.points[:, None] - source.points[expected]).norm(dim=2).amin(1).argmax()))
+    assert cloud == source.slice_points(expected)
+
+
+def test_farthest_points_repeat_only_once_all_are_used_even_where_they_coincide():
+    ids = (
+        SampleFarthestPoints(6)(Mesh(torch.zeros(4, 3), point_data={"id": range(4)}))
+        .point_data["id"]
+        .tolist()
+    )
+    assert (sorted(ids[:4]), ids[4:]) == ([0, 1, 2, 3], ids[:2])
+
+
+def test_farthest_points_of_a_surface_are_used_points_with_normals_and_cell_fields():
+    cloud = SampleFarthestPoints(5)(strip(3))
+    cloud = cloud.slice_points(cloud.point_data["id"].argsort())
+    assert (cloud.n_cells, cloud.point_data["id"].tolist()) == (0, [0, 1, 2, 3, 4])
+    assert cloud.point_data["cell_id"].tolist() == [0, 0, 0, 1, 2]
+    assert cloud.point_data["normals"][0].tolist() == [0, 0, -1]

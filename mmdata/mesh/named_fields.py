@@ -1,0 +1,105 @@
+"""Find and rewrite fields by the names that users give them.
+
+A field's full name is its place and its keys, joined by dots: "point_data.flow.heat". It also answers to
+"flow.heat", and to the groups that hold it: "flow", "point_data.flow" and "point_data".
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from tensordict import TensorDict
+
+from mmdata.errors import DataError, suggest
+from mmdata.mesh.any_mesh import SameMesh, map_parts, parts_of
+from mmdata.mesh.domain import AnyMesh, DomainMesh
+from mmdata.mesh.fields import unchecked_fields
+from mmdata.mesh.mesh import Mesh
+
+PLACES = ("point_data", "cell_data", "global_data")
+# What the readers call the fields that say how a surface looks.
+APPEARANCE = ("colors", "alpha", "uv")
+
+
+class Field(NamedTuple):
+    name: str
+    value: Any
+
+    @property
+    def key(self) -> str:
+        """The last part of the name."""
+        return self.name.rpartition(".")[2]
+
+    @property
+    def is_global(self) -> bool:
+        return self.name.startswith("global_data.")
+
+    @property
+    def components(self) -> tuple[int, ...]:
+        """The shape of a tensor's value at one point or cell."""
+        return tuple(self.value.shape if self.is_global else self.value.shape[1:])
+
+
+def without_place(full_name: str) -> str:
+    return full_name.partition(".")[2]
+
+
+def answers_to(full_name: str, names: Iterable[str]) -> bool:
+    forms = (f"{full_name}.", f"{without_place(full_name)}.")
+    return any(form.startswith(f"{name}.") for name in names for form in forms)
+
+
+def as_names(names: object, argument: str) -> tuple[str, ...]:
+    listed = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
+    if not all(isinstance(name, str) and name for name in listed):
+        raise DataError(f"{argument} must be a list of field names such as ['flow.heat'], not {names!r}")
+    return tuple(map(str, listed))
+
+
+def require_names(names: Iterable[str], full_names: Collection[str], reason: str) -> None:
+    """Raise DataError for a name that no field answers to. `reason` is the start of the message."""
+    for name in names:
+        if name not in PLACES and not any(answers_to(full_name, [name]) for full_name in full_names):
+            choices = full_names if name.startswith(PLACES) else [without_place(n) or n for n in full_names]
+            raise DataError(f"{reason} {name!r}. {suggest(name, dict.fromkeys(choices))}")
+
+
+def fields_of(mesh: AnyMesh) -> Iterator[Field]:
+    """The fields of every part, and a domain's own global data."""
+    for part in parts_of(mesh):
+        for place in PLACES:
+            yield from _leaves(getattr(part, place), place)
+    if isinstance(mesh, DomainMesh):
+        yield from _leaves(mesh.global_data, "global_data")
+
+
+def rewrite_fields(mesh: SameMesh, function: Callable[[Field], Any]) -> SameMesh:
+    """The mesh with `function(field)` as the value of each field. None drops the field."""
+
+    def rewrite(part: Mesh) -> Mesh:
+        return part.replace(**{place: _rewritten(getattr(part, place), place, function) for place in PLACES})
+
+    mesh = map_parts(mesh, rewrite)
+    if isinstance(mesh, DomainMesh):
+        return mesh.replace(global_data=_rewritten(mesh.global_data, "global_data", function))
+    return mesh
+
+
+def _leaves(group: TensorDict, prefix: str) -> Iterator[Field]:
+    for key, value in group.items():
+        if isinstance(value, TensorDict):
+            yield from _leaves(value, f"{prefix}.{key}")
+        else:
+            yield Field(f"{prefix}.{key}", value)
+
+
+def _rewritten(group: TensorDict, prefix: str, function: Callable[[Field], Any]) -> TensorDict:
+    values = {}
+    for key, value in group.items():
+        if isinstance(value, TensorDict):
+            inner = _rewritten(value, f"{prefix}.{key}", function)
+            # A group goes with the last of its fields.
+            if len(inner.keys()) or not len(value.keys()):
+                values[key] = inner
+        elif (leaf := function(Field(f"{prefix}.{key}", value))) is not None:
+            values[key] = leaf
+    return unchecked_fields(values, tuple(group.batch_size))

@@ -1,0 +1,88 @@
+"""Reduce a tensor that comes in parts, without joining them."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mmdata.errors import DataError, suggest
+from mmdata.mesh.inputs import tensor_or_none
+
+# How to reduce one part, and how to combine two results.
+_OPERATIONS: dict[str, tuple[Callable[..., Tensor], Callable[[Tensor, Tensor], Tensor]]] = {
+    "sum": (torch.sum, torch.add),
+    "prod": (torch.prod, torch.mul),
+    "product": (torch.prod, torch.mul),
+    "min": (torch.amin, torch.minimum),
+    "max": (torch.amax, torch.maximum),
+}
+_EXTREMES = ("min", "max")
+# torch reduces a few long columns one value at a time, and many columns with vector instructions.
+_FOLDED_ROWS = 64
+
+
+def reduce_parts(
+    parts: Iterable[Any], op: Literal["sum", "prod", "product", "min", "max"], dim: int | None = 0
+) -> Tensor:
+    """What `op` gives along `dim` of `torch.cat(parts, dim)`, holding one part at a time.
+
+    With `dim=None`, all values of all parts are reduced to one. Parts may be empty, and NaNs spread as they
+    do in torch. With no values a sum is 0, a product is 1, and a minimum or maximum is a DataError.
+
+    >>> reduce_parts([torch.tensor([[1, 5]]), torch.tensor([[3, 2], [0, 4]])], "max").tolist()
+    [3, 5]
+    """
+    if op not in _OPERATIONS:
+        raise DataError(f"unknown operation {op!r}. {suggest(op, _OPERATIONS)}")
+    reduce, combine = _OPERATIONS[op]
+    total, dtype, shape = None, None, None
+    for number, part in enumerate(parts):
+        rows = _as_rows(part, dim, number)
+        if isinstance(part, Tensor | np.ndarray) or rows.numel():
+            dtype = rows.dtype if dtype is None else torch.promote_types(dtype, rows.dtype)
+        if rows.shape == (0,):
+            # As in torch.cat, this fits any shape.
+            continue
+        if shape is not None and rows.shape[1:] != shape:
+            got = f"{tuple(rows.shape[1:])}, not {tuple(shape)}"
+            raise DataError(f"part {number} does not fit the parts before it: apart from dim it is {got}")
+        shape = rows.shape[1:]
+        if rows.shape[0]:
+            result = _reduce_part(rows, reduce)
+            total = result if total is None else combine(total, result)
+    if total is None or dtype is None:
+        if op in _EXTREMES:
+            raise DataError(f"there is no {op} of parts that hold no values")
+        return reduce(torch.empty((0, *(shape or ())), dtype=dtype), 0)
+    return total.to(dtype) if op in _EXTREMES or dtype.is_floating_point or dtype.is_complex else total
+
+
+def _as_rows(part: Any, dim: int | None, number: int) -> Tensor:
+    """The part with the dimension to reduce first."""
+    tensor = tensor_or_none(part)
+    if tensor is None:
+        raise DataError(f"part {number} must be a tensor or an array of numbers, not {type(part).__name__}")
+    if dim is None or tensor.shape == (0,):
+        return tensor.reshape(-1)
+    if not -tensor.ndim <= dim < tensor.ndim:
+        raise DataError(f"part {number} has shape {tuple(tensor.shape)}, and so no dimension {dim}")
+    return tensor.movedim(dim, 0) if dim else tensor
+
+
+def _reduce_rows(rows: Tensor, reduce: Callable[..., Tensor]) -> Tensor:
+    n_rows, *shape = rows.shape
+    n_folds, n_left = divmod(n_rows, _FOLDED_ROWS)
+    if n_folds < 2 or not 1 < rows.numel() // n_rows < _FOLDED_ROWS or not rows.is_contiguous():
+        return reduce(rows, 0)
+    folded = reduce(rows[: n_rows - n_left].view(n_folds, _FOLDED_ROWS, *shape), 0)
+    return reduce(torch.cat([folded, rows[n_rows - n_left :]]) if n_left else folded, 0)
+
+
+def _reduce_part(rows: Tensor, reduce: Callable[..., Tensor]) -> Tensor:
+    """In double precision, because a running total in float32 stops growing after enough parts."""
+    result = _reduce_rows(rows.float() if rows.dtype in (torch.float16, torch.bfloat16) else rows, reduce)
+    if result.is_complex():
+        return result.cdouble()
+    return result.double() if result.is_floating_point() else result

@@ -1,0 +1,135 @@
+"""Turn a mesh, and the fields on it that have a direction."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from tensordict import is_tensorclass
+from torch import Tensor
+
+from mmdata.errors import DataError
+from mmdata.mesh.any_mesh import SameMesh, map_parts, shared_dimensions
+from mmdata.mesh.mesh import Mesh
+from mmdata.mesh.named_fields import APPEARANCE, Field, answers_to, rewrite_fields
+from mmdata.mesh.normalize import float_dtype
+
+# The last words of names that leave no doubt. "velocity_rms" ends in none of them.
+_VECTOR_WORDS = (
+    "normal",
+    "tangent",
+    "velocity",
+    "displacement",
+    "acceleration",
+    "force",
+    "vorticity",
+    "vector",
+)
+_COLOR_WORDS = ("color", "colour", "rgb")
+# A symmetric tensor's six numbers in VTK's order, xx yy zz xy yz xz, as places in the matrix and back.
+_SIX_TO_NINE, _NINE_TO_SIX = [0, 3, 5, 3, 1, 4, 5, 4, 2], [0, 4, 8, 1, 5, 2]
+
+
+class FieldKinds(NamedTuple):
+    """The names that the user gave for each way that a field can respond to a rotation."""
+
+    vectors: Sequence[str]
+    tensors: Sequence[str]
+    fixed: Sequence[str]
+
+
+def rotation_about(axis: Sequence[float], angle: float) -> Tensor:
+    """The 3 by 3 matrix that turns anticlockwise, as seen from the tip of `axis`, by `angle` in radians."""
+    unit = np.divide(axis, math.hypot(*axis))
+    cross = np.cross(np.eye(3), unit)
+    return torch.from_numpy(np.eye(3) + math.sin(angle) * cross + (1 - math.cos(angle)) * cross @ cross)
+
+
+def uniform_rotation(rng: np.random.Generator) -> Tensor:
+    """A rotation drawn evenly from all in 3D, as a quaternion in a random direction is."""
+    real, *axis = rng.normal(size=4)
+    return rotation_about(axis, 2 * math.atan2(math.hypot(*axis), real))
+
+
+def rotate(mesh: SameMesh, rotation: Tensor, kinds: FieldKinds) -> SameMesh:
+    """Turn about the origin. For a mesh in 2D, `rotation` must be about z."""
+    widths = {3, shared_dimensions(mesh)}
+
+    def turn_points(part: Mesh) -> Mesh:
+        return part.replace(points=_turn_vectors(part.points, rotation)) if part.n_points else part
+
+    turned = rewrite_fields(mesh, lambda field: _turn_field(field, rotation, kinds, widths))
+    return map_parts(turned, turn_points)
+
+
+def _turn_field(field: Field, rotation: Tensor, kinds: FieldKinds, widths: set[int]) -> Any:
+    value = field.value
+    if answers_to(field.name, kinds.vectors):
+        _require_shape(field, "vectors", _shapes(widths))
+        return _turn_vectors(value, rotation)
+    if answers_to(field.name, kinds.tensors):
+        _require_shape(field, "tensors", [(6,), (9,), *((width, width) for width in widths)])
+        return _turn_tensors(value, rotation)
+    if answers_to(field.name, kinds.fixed) or not _may_have_direction(field, widths):
+        return value
+    # With more dimensions, as for a vector at each of three corners, it could as well be a tensor.
+    is_one_vector = isinstance(value, Tensor) and not value.is_nested and field.components in _shapes(widths)
+    if is_one_vector and _last_word(field.key) in _VECTOR_WORDS:
+        return _turn_vectors(value, rotation)
+    raise DataError(
+        f"cannot tell whether the field {field.name!r} turns with the mesh. Name it in RandomRotate's "
+        "vectors=[...] or tensors=[...] if it does, or in fixed=[...] if not"
+    )
+
+
+def _shapes(widths: set[int]) -> list[tuple[int, ...]]:
+    return [(width,) for width in widths]
+
+
+def _may_have_direction(field: Field, widths: set[int]) -> bool:
+    value = field.value
+    if is_tensorclass(value):
+        inner = value.items(include_nested=True, leaves_only=True)
+        return any(_may_have_direction(Field(field.name, leaf), widths) for _, leaf in inner)
+    if not isinstance(value, Tensor) or value.dtype in (torch.uint8, torch.bool):
+        return False
+    if field.key in APPEARANCE or _last_word(field.key) in _COLOR_WORDS:
+        return False
+    last = value.size(-1) if value.ndim > (0 if field.is_global else 1) else None
+    return isinstance(last, int) and last in {*widths, 6, 9}
+
+
+def _last_word(key: str) -> str:
+    """In lower case and the singular: "normal" for "wall_normals", "WallNormals" and "NORMALS"."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", key)
+    return re.sub(r"ies$", "y", words[-1].lower()).removesuffix("s") if words else ""
+
+
+def _require_shape(field: Field, kind: str, endings: list[tuple[int, ...]]) -> None:
+    if not isinstance(field.value, Tensor) or field.value.is_nested:
+        raise DataError(f"the field {field.name!r} is named in {kind}, but is not a dense tensor")
+    if not any(field.components[-len(ending) :] == ending for ending in endings):
+        got = f"its components have shape {field.components}, which ends in none of {sorted(endings)}"
+        raise DataError(f"the field {field.name!r} is named in {kind}, but {got}")
+
+
+def _precise(values: Tensor, rotation: Tensor, width: int) -> tuple[Tensor, Tensor]:
+    """Both in double precision, which a GPU never rounds to TF32."""
+    dtype = torch.complex128 if values.is_complex() else torch.float64
+    return values.to(dtype), rotation[:width, :width].to(values.device, dtype)
+
+
+def _turn_vectors(values: Tensor, rotation: Tensor) -> Tensor:
+    vectors, matrix = _precise(values, rotation, values.shape[-1])
+    return (vectors @ matrix.T).to(float_dtype(values))
+
+
+def _turn_tensors(values: Tensor, rotation: Tensor) -> Tensor:
+    if values.shape[-1] == 6:
+        return _turn_tensors(values[..., _SIX_TO_NINE], rotation)[..., _NINE_TO_SIX]
+    if values.shape[-1] == 9:
+        return _turn_tensors(values.unflatten(-1, (3, 3)), rotation).flatten(-2)
+    tensors, matrix = _precise(values, rotation, values.shape[-1])
+    return (matrix @ tensors @ matrix.T).to(float_dtype(values))
