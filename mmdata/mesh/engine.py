@@ -15,15 +15,15 @@ class Kept(NamedTuple):
     """The old ids of the points and cells that a slice keeps, and those cells renumbered. All are int64."""
 
     point_ids: Tensor
-    cell_ids: Tensor
+    cell_ids: Tensor | None
     cells: Tensor
 
 
 class Engine(Protocol):
     """Every engine gives the same results, and raises DataError for an index out of range."""
 
-    def keep_points(self, cells: Tensor, n_points: int, selection: Selection) -> Kept:
-        """What is left when only the selected points are kept."""
+    def keep_points(self, cells: Tensor, n_points: int, selection: Selection, list_cells: bool) -> Kept:
+        """What is left when only the selected points are kept. `cell_ids` may be None unless `list_cells`."""
 
     def keep_cells(self, cells: Tensor, n_points: int, selection: Selection) -> tuple[Tensor, Tensor]:
         """The ids of the selected cells, and those cells as int64."""

@@ -66,24 +66,36 @@ def _as_mask(tensor: Tensor, n_rows: int, rows: str) -> Tensor:
             f"a {tensor.dtype} selection is a mask and needs one entry for each of the {n_rows} {rows}, "
             f"but its shape is {tuple(tensor.shape)}"
         )
+    if tensor.is_cpu and tensor.dtype != torch.bool:
+        return torch.from_numpy(tensor.numpy() != 0)
     return tensor.bool()
 
 
 def _as_int64(tensor: Tensor) -> Tensor:
+    """NumPy converts on the CPU, here and for masks: torch's thread pool hangs in a forked child."""
+    if tensor.dtype == torch.int64:
+        return tensor
+    # What would wrap around must stay out of range, and not count from the end.
+    wraps, highest = tensor.dtype == torch.uint64, torch.iinfo(torch.int64).max
+    if tensor.is_cpu and tensor.numel():
+        array = tensor.numpy()
+        return torch.from_numpy((array.clip(max=highest) if wraps else array).astype(np.int64))
     indices = tensor.long()
-    if tensor.dtype == torch.uint64:
-        # What wrapped around must stay out of range, and not count from the end.
-        return indices.masked_fill(indices < 0, torch.iinfo(torch.int64).max)
-    return indices
+    return indices.masked_fill(indices < 0, highest) if wraps else indices
 
 
-def selection_out_of_range(indices: Tensor, n_rows: int, rows: str) -> SelectionError:
-    index = int(indices[(indices < -n_rows) | (indices >= n_rows)][0])
+def selection_out_of_range(indices: Tensor | np.ndarray[Any, Any], n_rows: int, rows: str) -> SelectionError:
+    values: Any = indices
+    index = int(values[(values < -n_rows) | (values >= n_rows)][0])
     return SelectionError(f"index {index} is out of range for a mesh with {n_rows} {rows}")
 
 
 def cells_out_of_range(cells: Tensor, n_points: int) -> DataError:
     lowest, highest = (int(bound) for bound in cells.aminmax())
+    return point_out_of_range(lowest, highest, n_points)
+
+
+def point_out_of_range(lowest: int, highest: int, n_points: int) -> DataError:
     return DataError(
         f"a cell refers to point {lowest if lowest < 0 else highest}, which is out of range "
         f"for a mesh with {n_points} points"

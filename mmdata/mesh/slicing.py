@@ -6,7 +6,7 @@ import functools
 from typing import TYPE_CHECKING
 
 from mmdata.mesh.engine import Engine
-from mmdata.mesh.fields import needs_gradient, share_fields, take_fields
+from mmdata.mesh.fields import needs_gradient, share_fields, take_fields, unchecked_fields
 from mmdata.mesh.selection import Indices, as_selection
 from mmdata.mesh.torch_engine import TorchEngine
 
@@ -19,12 +19,16 @@ def slice_points(mesh: Mesh, indices: Indices, engine: Engine | None = None) -> 
         return slice_cells(mesh, None, engine)
     selection = as_selection(indices, mesh.n_points, "points")
     engine = engine or choose_engine(mesh)
-    kept = engine.keep_points(mesh.cells, mesh.n_points, selection)
+    kept = engine.keep_points(mesh.cells, mesh.n_points, selection, list_cells=bool(mesh.cell_data.items()))
+    if kept.cell_ids is None:
+        cell_data = unchecked_fields({}, kept.cells.shape[:1])
+    else:
+        cell_data = take_fields(mesh.cell_data, kept.cell_ids, engine.take)
     return mesh._unchecked(
         engine.take(mesh.points, kept.point_ids),
         kept.cells,
         take_fields(mesh.point_data, kept.point_ids, engine.take),
-        take_fields(mesh.cell_data, kept.cell_ids, engine.take),
+        cell_data,
         share_fields(mesh.global_data),
     )
 

@@ -49,7 +49,7 @@ class _Checks:
 class TorchEngine:
     sparse_ratio: float = SPARSE_RATIO
 
-    def keep_points(self, cells: Tensor, n_points: int, selection: Selection) -> Kept:
+    def keep_points(self, cells: Tensor, n_points: int, selection: Selection, list_cells: bool) -> Kept:
         checks = _Checks()
         point_ids = _row_ids(selection, n_points, "points", cells.device, checks)
         cells = _clamp_cells(cells, n_points, checks)

@@ -8,9 +8,14 @@ import torch
 from mmdata import Mesh
 from mmdata.mesh.compiled_engine import CompiledEngine
 from mmdata.mesh.torch_engine import TorchEngine
+from mmdata.mesh.workers import Workers
+
+EAGER_THREADS = Workers(part_rows=64, rows_per_thread=1, thread_limit=lambda: 3)
 
 ENGINES = {
-    "bitset": CompiledEngine(sparse_ratio=math.inf, gather_rows=0),
+    "bitset": CompiledEngine(sparse_ratio=math.inf, sieve_ratio=math.inf, marked_points=0, gather_rows=0),
+    "sieve-or-marks": CompiledEngine(sparse_ratio=math.inf, sieve_ratio=0, marked_points=math.inf),
+    "threads": CompiledEngine(sparse_ratio=math.inf, gather_rows=0, workers=EAGER_THREADS),
     "hash-or-sort": CompiledEngine(sparse_ratio=0, gather_rows=math.inf),
     "torch-table": TorchEngine(sparse_ratio=math.inf),
     "torch-search": TorchEngine(sparse_ratio=0),

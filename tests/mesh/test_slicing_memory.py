@@ -8,7 +8,8 @@ import torch
 
 from mmdata import Mesh
 from mmdata.mesh import compiled_engine, torch_engine
-from mmdata.mesh.slicing import compact, slice_points
+from mmdata.mesh.slicing import compact, slice_cells, slice_points
+from mmdata.mesh.workers import Workers
 
 HUGE = 2**44
 FAR = HUGE - 1
@@ -65,16 +66,46 @@ def test_search_takes_over_past_64_times_the_entries_and_the_kept_points(
     assert bool(calls) == searches
 
 
-@pytest.mark.parametrize("n_points", [1_900_000, 100_000_000])
-def test_a_block_of_10k_scattered_cells_takes_under_2_mib(n_points):
-    mesh = Mesh(points(n_points), np.random.default_rng(0).integers(n_points, size=(50_000, 3)))
+LAYOUTS = {
+    "int64": lambda cells: cells,
+    "int32": lambda cells: cells.astype(np.int32),
+    "uint32": lambda cells: cells.astype(np.uint32),
+    "strided": np.asfortranarray,
+}
+each_layout = pytest.mark.parametrize("layout", LAYOUTS)
+
+
+@each_layout
+@pytest.mark.parametrize("n_points", [30_000, 1_900_000, 100_000_000, HUGE])
+def test_a_block_of_10k_scattered_cells_takes_under_2_mib(n_points, layout):
+    cells = np.random.default_rng(0).integers(min(n_points, 2**31), size=(200_000, 3))
+    mesh = Mesh(points(n_points), LAYOUTS[layout](cells), {"velocity": points(n_points)})
     peak, _ = peak_bytes(lambda: mesh.slice_cells(slice(20_000, 30_000)).compact())
     assert peak < 2 * 2**20
 
 
-def test_a_whole_mesh_slice_needs_under_4_bytes_a_point_beyond_what_it_keeps():
-    rng, n_points = np.random.default_rng(0), 200_000
-    mesh = Mesh(torch.zeros(n_points, 3), rng.integers(n_points, size=(2 * n_points, 3), dtype=np.int32))
-    ids = rng.permutation(n_points)[: n_points // 2]
-    peak, result = peak_bytes(lambda: mesh.slice_points(ids))
-    assert peak < result.points.nbytes + result.cells.nbytes + 8 * result.n_cells + 4 * n_points
+N_POINTS = 200_000
+ORDER = np.random.default_rng(0).permutation(N_POINTS)
+FROM_THE_END, MASK = ORDER - N_POINTS, ORDER % 2 == 0
+WHOLE_MESH_SLICES = {
+    "few": lambda mesh, engine: slice_points(mesh, ORDER[:100], engine),
+    "half": lambda mesh, engine: slice_points(mesh, ORDER[: N_POINTS // 2], engine),
+    "all, shuffled": lambda mesh, engine: slice_points(mesh, ORDER, engine),
+    "from the end": lambda mesh, engine: slice_points(mesh, FROM_THE_END, engine),
+    "mask": lambda mesh, engine: slice_points(mesh, MASK, engine),
+    "cells": lambda mesh, engine: slice_cells(mesh, ORDER, engine),
+    "compact": compact,
+}
+
+
+@each_layout
+@pytest.mark.parametrize("name", WHOLE_MESH_SLICES)
+def test_a_whole_mesh_slice_needs_under_4_bytes_a_point_beyond_its_result_and_ids(name, layout):
+    cells = np.random.default_rng(0).integers(N_POINTS, size=(2 * N_POINTS, 3))
+    mesh = Mesh(torch.zeros(3, N_POINTS).T, LAYOUTS[layout](cells))
+    # A part's scratch does not grow with the mesh, so a small mesh in small parts stands for a large one.
+    engine = compiled_engine.CompiledEngine(workers=Workers(part_rows=4096, thread_limit=lambda: 1))
+    peak, result = peak_bytes(lambda: WHOLE_MESH_SLICES[name](mesh, engine))
+    new_points = 0 if result.points is mesh.points else result.points.nbytes
+    ids = 8 * (result.n_cells if name == "cells" else result.n_points)
+    assert peak - new_points - result.cells.nbytes - ids < 4 * N_POINTS
