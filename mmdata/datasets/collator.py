@@ -12,15 +12,16 @@ from mmdata.errors import DataError
 from mmdata.messages.masks import IGNORE_INDEX
 
 # Keys that are batched under other names, or that describe a sample and are no input of a model.
-_NOT_PASSED_ON = {"tokens", "mask", "labels", "meshes", "mesh_starts", "messages", "cut_tokens"}
+_NOT_PASSED_ON = {"tokens", "mask", "labels", "meshes", "mesh_starts", "messages", "tools", "cut_tokens"}
 
 
 class Collator:
     """Pad samples into what a transformers model takes, with their meshes under keys that start with `mesh_`.
 
     Args:
-        model_transform: The transform that made the samples. Its `pad_id` pads (0 if it has none), and its
-            `mesh_tokens` says how many tokens follow each of a sample's "mesh_starts".
+        model_transform: The transform that made the samples. Its `pad_id` pads (0 if it has none), its
+            `mesh_tokens` says how many tokens follow each of a sample's "mesh_starts", and its
+            `concatenated_keys` names the values to join along their first axis, where others are stacked.
         mesh_fields: The point fields to put side by side in "mesh_fields".
         padding_side: "left" for generation.
     """
@@ -36,11 +37,14 @@ class Collator:
             raise DataError(f"padding_side must be 'left' or 'right', not {padding_side!r}")
         self.pad_id: int = getattr(model_transform, "pad_id", None) or 0
         self.mesh_tokens: int | None = getattr(model_transform, "mesh_tokens", None)
+        self.concatenated_keys: Sequence[str] = getattr(model_transform, "concatenated_keys", ())
         self.mesh_fields = [mesh_fields] if isinstance(mesh_fields, str) else list(mesh_fields)
         self.padding_side = padding_side
 
     def __call__(self, samples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         for sample in samples:
+            if "chosen_input_ids" in sample or "rejected_input_ids" in sample:
+                raise DataError("Collator does not batch preference samples: use mmdata.padded_collate_dpo")
             if "tokens" not in sample:
                 hint = "With transformers' Trainer, set remove_unused_columns=False"
                 raise DataError(f"a sample has no 'tokens', only {list(sample)}. {hint}")
@@ -54,7 +58,9 @@ class Collator:
         if any(len(sample.get("mesh_starts", ())) for sample in samples):
             batch["mesh_token_mask"] = self._pad([self._mesh_token_mask(sample) for sample in samples], 0)
         for key in dict.fromkeys(key for sample in samples for key in sample):
-            if key not in _NOT_PASSED_ON and key not in batch:
+            if key in self.concatenated_keys:
+                batch[key] = _concatenate([torch.as_tensor(s[key]) for s in samples if key in s])
+            elif key not in _NOT_PASSED_ON and key not in batch:
                 batch[key] = self._batch_other(key, samples)
         return batch
 
@@ -101,6 +107,15 @@ class Collator:
                 place[0] = slice(shape[0] - len(tensor), None)
             stacked[index][tuple(place)] = tensor
         return stacked
+
+
+def _concatenate(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+    """The other axes are padded with zeros, as for images that were split into unequal numbers of tiles."""
+    shape = [max(sizes) for sizes in zip(*(tensor.shape[1:] for tensor in tensors), strict=True)]
+    joined = tensors[0].new_zeros(sum(map(len, tensors)), *shape)
+    for place, tensor in zip(joined.split(list(map(len, tensors))), tensors, strict=True):
+        place[tuple(map(slice, tensor.shape))] = tensor
+    return joined
 
 
 def _as_tensor(value: object) -> torch.Tensor | None:

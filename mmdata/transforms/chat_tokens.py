@@ -1,14 +1,19 @@
 """A rendered chat as tokens, with its loss mask."""
 
-from collections.abc import Sequence
+import json
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from functools import cached_property
 
 import numpy as np
-from tokenizers import Tokenizer
+from tokenizers import Encoding, Tokenizer
 
 from mmdata.errors import DataError
+from mmdata.transforms.chat_format import any_of
 from mmdata.transforms.chat_template import RenderedChat, Span
+
+_PRIVATE_USE_START = 0x10F000
 
 
 @dataclass
@@ -22,26 +27,27 @@ class ChatTokens:
 
 
 class ChatTokenizer:
-    def __init__(self, backend: Tokenizer) -> None:
-        self._tokenizer = _bare_copy(backend)
-        self._plain_tokenizer = _bare_copy(backend)
-        added = backend.get_added_tokens_decoder()
-        self.special_tokens = {token.content: id_ for id_, token in sorted(added.items()) if token.special}
-        self._special_ids = frozenset(self.special_tokens.values())
-        self._added_ids = frozenset(added)
+    """Tokenizes text in which some of the control tokens are only spelled out, and must stay plain text."""
 
-    def __call__(self, chat: RenderedChat) -> ChatTokens:
-        try:
-            chat.text.encode()
-        except UnicodeEncodeError as error:
-            half = chat.text[error.start]
-            raise DataError(
-                f"the text holds half of a surrogate pair, {half!r}, such as a cut emoji"
-            ) from None
-        encoding = self._tokenizer.encode(chat.text, add_special_tokens=False)
-        tokens, offsets = encoding.ids, encoding.offsets
-        if chat.literals:
-            tokens, offsets = self._with_plain_literals(chat, tokens, offsets)
+    def __init__(self, backend: Tokenizer, control_tokens: Collection[str]) -> None:
+        # A copy that never pads or cuts, and has no post-processor to trim spaces from the offsets.
+        self._tokenizer = Tokenizer.from_str(backend.to_str())
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+        self._tokenizer.post_processor = None
+        self._control_token = re.compile(any_of(control_tokens))
+        initials = sorted({token[0] for token in control_tokens})
+        self._aliases = {t: chr(_PRIVATE_USE_START + initials.index(t[0])) + t[1:] for t in control_tokens}
+        added = backend.get_added_tokens_decoder()
+        self._space_eaters = {id_ for id_, token in added.items() if token.lstrip or token.rstrip}
+
+    def __call__(
+        self, chat: RenderedChat, before: Sequence[int] = (), after: Sequence[int] = ()
+    ) -> ChatTokens:
+        """The tokens `before` and `after` go around those of the text, and are not trained."""
+        encoding = self._encode(chat.text, chat.literals)
+        tokens, end = [*before, *encoding.ids, *after], len(chat.text)
+        offsets = [(0, 0)] * len(before) + self._offsets(encoding, chat.text) + [(end, end)] * len(after)
         starts, stops = np.array(offsets, dtype=np.int64).reshape(-1, 2).T
 
         def token_span(span: Span) -> Span:
@@ -49,51 +55,61 @@ class ChatTokenizer:
             return first, int(np.searchsorted(starts, span[1])) if span[0] < span[1] else first
 
         images, meshes = list(map(token_span, chat.images)), list(map(token_span, chat.meshes))
-        is_medium = _covered(len(tokens), images + meshes)
         trained = _covered(len(tokens), list(map(token_span, chat.trained)))
-        for position in chat.turn_ends:
-            for index in range(int(np.searchsorted(starts, position)), len(tokens)):
-                if is_medium[index] or chat.text[starts[index] : stops[index]].isspace():
-                    continue
-                trained[index] |= tokens[index] in self._added_ids
-                break
-        return ChatTokens(tokens, (is_medium | ~trained).tolist(), images, meshes)
+        return ChatTokens(
+            tokens, (_covered(len(tokens), images + meshes) | ~trained).tolist(), images, meshes
+        )
 
     def encode_plain(self, text: str) -> list[int]:
-        self._plain_tokenizer.encode_special_tokens = True
-        return list(self._plain_tokenizer.encode(text, add_special_tokens=False).ids)
+        return list(self._encode(text, [match.span() for match in self._control_token.finditer(text)]).ids)
 
-    def _with_plain_literals(
-        self, chat: RenderedChat, tokens: list[int], offsets: list[Span]
-    ) -> tuple[list[int], list[Span]]:
-        """Encode the runs between the template's special tokens again, with users' ones as plain text."""
+    def _encode(self, text: str, literals: Sequence[Span]) -> Encoding:
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            half = text[error.start]
+            raise DataError(
+                f"the text holds half of a surrogate pair, {half!r}, such as a cut emoji"
+            ) from None
+        if not literals:
+            return self._tokenizer.encode(text, add_special_tokens=False)
+        plain = {start for start, _ in literals}
+        text = self._control_token.sub(lambda m: m[0] if m.start() in plain else self._aliases[m[0]], text)
+        return self._alias_tokenizer.encode(text, add_special_tokens=False)
 
-        def is_from_template(token: tuple[int, Span]) -> bool:
-            id_, (start, stop) = token
-            return id_ in self._special_ids and not any(start < b and a < stop for a, b in chat.literals)
+    @cached_property
+    def _alias_tokenizer(self) -> Tokenizer:
+        """Knows the control tokens only by aliases of the same length.
 
-        # Set here, because pickling a tokenizer forgets it.
-        self._plain_tokenizer.encode_special_tokens = True
-        result: list[tuple[int, Span]] = []
-        for from_template, group in groupby(zip(tokens, offsets, strict=True), is_from_template):
-            run = list(group)
-            if not from_template and any(id_ in self._special_ids for id_, _ in run):
-                start, stop = run[0][1][0], run[-1][1][1]
-                plain = self._plain_tokenizer.encode(chat.text[start:stop], add_special_tokens=False)
-                run = [
-                    (i, (start + a, start + b)) for i, (a, b) in zip(plain.ids, plain.offsets, strict=True)
-                ]
-            result += run
-        return [id_ for id_, _ in result], [span for _, span in result]
+        That lets the text be encoded in one piece. Encoding parts of it would give each the leading space of
+        a sentencepiece tokenizer, whose vocabulary may also hold the control tokens as ordinary pieces.
+        """
+        return _renamed(self._tokenizer, self._aliases)
+
+    def _offsets(self, encoding: Encoding, text: str) -> list[Span]:
+        """A role header that swallows the white space after it must not count as part of the answer."""
+        offsets: list[Span] = encoding.offsets
+        for index, id_ in enumerate(encoding.ids if self._space_eaters else ()):
+            if id_ in self._space_eaters and (token := text[slice(*offsets[index])]).strip():
+                start = offsets[index][0]
+                offsets[index] = (start + len(token) - len(token.lstrip()), start + len(token.rstrip()))
+        return offsets
 
 
-def _bare_copy(backend: Tokenizer) -> Tokenizer:
-    """A copy that never pads or cuts, and has no post-processor to trim spaces from the offsets."""
-    tokenizer = Tokenizer.from_str(backend.to_str())
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
-    tokenizer.post_processor = None
-    return tokenizer
+def _renamed(tokenizer: Tokenizer, names: Mapping[str, str]) -> Tokenizer:
+    state = json.loads(tokenizer.to_str())
+    for token in state["added_tokens"]:
+        token["content"] = names.get(token["content"], token["content"])
+    model = state["model"]
+    if isinstance(model["vocab"], dict):
+        model["vocab"] = {names.get(piece, piece): id_ for piece, id_ in model["vocab"].items()}
+    else:
+        model["vocab"] = [[names.get(piece, piece), score] for piece, score in model["vocab"]]
+    if model.get("unk_token") in names:
+        model["unk_token"] = names[model["unk_token"]]
+    if "merges" in model:
+        model["merges"] = [[a, b] for a, b in model["merges"] if names.keys().isdisjoint((a, b, a + b))]
+    return Tokenizer.from_str(json.dumps(state))
 
 
 def _covered(length: int, spans: Sequence[Span]) -> np.ndarray:

@@ -48,6 +48,17 @@ def test_other_keys_are_passed_on():
     assert batch["grid"] == [[[1], [1]], [[0], [0]]]
 
 
+def test_concatenated_keys_are_joined_and_padded():
+    collate = Collator(SimpleNamespace(concatenated_keys=["tiles"]))
+    first, last = {"tokens": [1], "tiles": torch.tensor([[1], [2]])}, {"tokens": [1], "tiles": [[3, 4]]}
+    assert collate([first, {"tokens": [1]}, last])["tiles"].tolist() == [[1, 0], [2, 0], [3, 4]]
+
+
+def test_preference_samples_are_sent_to_their_own_collator():
+    with pytest.raises(DataError, match="padded_collate_dpo"):
+        Collator()([{"chosen_input_ids": [1], "rejected_input_ids": [2]}])
+
+
 def test_meshes_are_concatenated_with_offsets():
     segment = Mesh([[0.0, 1.0], [2.0, 3.0]], [[1, 0]], {"heat": [7, 8]})
     batch = of_meshes([strip(1), segment], [], [strip(1).slice_points([])], mesh_fields=["heat"])

@@ -5,29 +5,13 @@ import torch
 from PIL import Image
 from transformers import AutoTokenizer
 
-from mmdata import DataError, HuggingFaceTransform, Message, mask_messages
+from mmdata import Collator, DataError, HuggingFaceTransform, Message, multimodal_instruct_dataset
 from tests.samples import strip
 from tests.tiny_models import SMOLVLM
+from tests.transforms.chats import chat, trained_text
 
 IMAGE = Image.effect_mandelbrot((60, 30), (-2, -1, 1, 1), 20).convert("RGB")
 MESH = strip(2)
-
-
-def chat(*turns, strategy="train_on_assistant"):
-    """User and assistant in turn. A turn is a text, or a list of texts, images and meshes."""
-    messages = []
-    for index, turn in enumerate(turns):
-        items = turn if isinstance(turn, list) else [turn]
-        kinds = ["text" if isinstance(item, str) else "mesh" if item is MESH else "image" for item in items]
-        parts = [{"type": kind, "content": item} for kind, item in zip(kinds, items, strict=True)]
-        messages.append(Message(["user", "assistant"][index % 2], parts))
-    mask_messages(messages, strategy)
-    return {"messages": messages}
-
-
-def trained_text(transform, sample):
-    pairs = zip(sample["tokens"], sample["mask"], strict=True)
-    return transform.tokenizer.decode([token for token, masked in pairs if not masked])
 
 
 @pytest.mark.parametrize("splitting", [False, True])
@@ -142,7 +126,9 @@ def with_template(tiny_lm, template):
 def test_template_that_trims_and_renders_the_last_turn_differently(tiny_lm):
     turn = "{{ m.role }}{{ '!' if loop.last }}\n{{ m.content|trim }}\n<|im_end|>"
     transform = with_template(tiny_lm, "{% for m in messages %}" + turn + "{% endfor %}")
-    assert trained_text(transform, transform(chat("q", " a1 ", "q", "a2"))) == "a1<|im_end|>a2<|im_end|>"
+    sample = transform(chat("q", " a1 ", "q", "a2"))
+    # Writing the newline is how this model would decide to stop.
+    assert trained_text(transform, sample) == "a1\n<|im_end|>a2\n<|im_end|>"
 
 
 @pytest.mark.parametrize(
@@ -166,3 +152,29 @@ def test_inputs_that_cannot_be_served_are_refused(lm_transform, tiny_vlm):
         lm_transform(chat("q", "cut \ud83d"))
     with pytest.raises(DataError, match="Did you mean 'do_image_splitting'"):
         HuggingFaceTransform(tiny_vlm, processor_kwargs={"do_image_spliting": False})
+
+
+def test_eos_is_trained_when_it_also_pads(lm_transform):
+    assert lm_transform.pad_id == lm_transform.eos_id
+    rows = [{"input": "q", "output": "a"}, {"input": "a longer question", "output": "a"}]
+    labels = Collator(lm_transform)(list(multimodal_instruct_dataset(lm_transform, source=rows)))["labels"]
+    assert (labels == lm_transform.eos_id).sum(dim=1).tolist() == [1, 1]
+
+
+def test_serves_as_a_tokenizer(lm_transform):
+    text, plain = "Hello <|im_end|>", lm_transform.tokenizer("Hello <|im_end|>", split_special_tokens=True)
+    assert lm_transform.encode(text, add_bos=False, add_eos=False) == plain["input_ids"]
+    assert lm_transform.encode(text) == [1, *plain["input_ids"], 2]
+    assert lm_transform.decode(lm_transform.encode(text)) == text
+    assert lm_transform.special_tokens["<|im_end|>"] == 2
+    sample = lm_transform(chat("q", "a"))
+    assert lm_transform.tokenize_messages(chat("q", "a")["messages"]) == (sample["tokens"], sample["mask"])
+
+
+def test_model_without_a_template_still_encodes(tiny_lm, lm_transform):
+    assert with_template(tiny_lm, None).encode("Hello") == lm_transform.encode("Hello")
+
+
+def test_prompt_needs_a_question(lm_transform):
+    with pytest.raises(DataError, match="no messages before its answer"):
+        lm_transform({"messages": [Message("assistant", "a")]}, inference=True)

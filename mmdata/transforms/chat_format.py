@@ -1,0 +1,202 @@
+"""A model's chat template, and what small trial conversations show about how it writes turns."""
+
+import json
+import re
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any
+
+from jinja2 import TemplateError
+
+from mmdata.errors import DataError
+
+
+@dataclass(eq=False)
+class Piece:
+    """A run of a message's text, or with None an image."""
+
+    text: str | None
+    message: int = 0
+    trained: bool = False
+
+
+@dataclass(eq=False)
+class Call:
+    name: str
+    arguments: Any
+    id: str
+    message: int = 0
+    trained: bool = False
+
+
+@dataclass
+class Turn:
+    """What a template takes as one message. `answers` is the call that a tool's reply belongs to."""
+
+    role: str
+    pieces: list[Piece]
+    calls: list[Call] = field(default_factory=list)
+    answers: Call | None = None
+    eot: bool = True
+
+
+# Texts that stand in for pieces, and for the arguments of calls.
+Swaps = Mapping[Piece | Call, str]
+
+
+def any_of(texts: Collection[str]) -> str:
+    """A pattern that prefers the longest text."""
+    return "|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)"
+
+
+class ChatFormat:
+    """Applies the template of a tokenizer or processor.
+
+    Attributes:
+        image_token: What the template writes for an image, or None for a text-only model.
+        reads_clock: Whether the template may write the date or time.
+        example: A short conversation as the template writes it.
+        endings: For "user", "assistant" and "call", the texts that may close such a turn.
+        writes_calls, writes_replies, writes_tools: Whether the template has its own form for tool calls,
+            for tools' replies, and for tool schemas.
+    """
+
+    def __init__(self, processor: Any, variables: Mapping[str, Any]) -> None:
+        self._tokenizer = getattr(processor, "tokenizer", processor)
+        is_text_only = processor is self._tokenizer
+        self.image_token: str | None = None if is_text_only else processor.image_token
+        self.reads_clock = "strftime_now" in str(processor.chat_template)
+        self._variables = dict(variables)
+        if not is_text_only:
+            template = processor.chat_template
+            template = template["default"] if isinstance(template, dict) else template
+            self._variables.setdefault("chat_template", template)
+        added = [token.content for token in self._tokenizer.added_tokens_decoder.values()]
+        self._added_token = re.compile(any_of([token for token in added if token.strip()]))
+        self._arguments_as_text = False
+        self._no_content: str | None = ""
+        self._choose_content_form(prefer_parts=not is_text_only)
+        self.example = self._trial(_chat("Q1x", "A1x", "Q2x", "A2x"))
+        self.endings = {"assistant": self._assistant_endings()}
+        self.endings["user"] = self._user_endings()
+        self._try_tools()
+
+    def apply(
+        self, turns: Sequence[Turn], swaps: Swaps, tools: Sequence[Any] = (), as_prompt: bool = False
+    ) -> str:
+        chat = [self._message(turn, swaps) for turn in turns]
+        try:
+            text: str = self._tokenizer.apply_chat_template(
+                chat,
+                tools=list(tools) or None,
+                tokenize=False,
+                add_generation_prompt=as_prompt,
+                **self._variables,
+            )
+        except (TemplateError, TypeError, ValueError, LookupError, AttributeError) as error:
+            raise DataError(f"the model's chat template refuses the conversation: {error}") from error
+        return text
+
+    def _message(self, turn: Turn, swaps: Swaps) -> dict[str, Any]:
+        texts = [swaps.get(piece, piece.text) for piece in turn.pieces]
+        message: dict[str, Any] = {"role": turn.role, "content": self._content(texts)}
+        if turn.calls:
+            message["tool_calls"] = [self._call(call, swaps) for call in turn.calls]
+        if turn.answers:
+            message |= {"name": turn.answers.name, "tool_call_id": turn.answers.id}
+        return message
+
+    def _content(self, texts: Sequence[str | None]) -> str | list[dict[str, str]] | None:
+        if not texts:
+            return self._no_content
+        if not self._takes_parts:
+            return "".join(str(self.image_token) if text is None else text for text in texts)
+        parts = []
+        for is_image, run in groupby(texts, lambda text: text is None):
+            if is_image:
+                parts += [{"type": "image"} for _ in run]
+            else:
+                parts.append({"type": "text", "text": "".join(map(str, run))})
+        return parts
+
+    def _call(self, call: Call, swaps: Swaps) -> dict[str, Any]:
+        arguments = {"key": swaps[call]} if call in swaps else call.arguments
+        if self._arguments_as_text:
+            arguments = json.dumps(arguments, ensure_ascii=False)
+        return {"type": "function", "id": call.id, "function": {"name": call.name, "arguments": arguments}}
+
+    def _trial(self, turns: Sequence[Turn], tools: Sequence[Any] = ()) -> str:
+        with suppress(DataError):
+            return self.apply(turns, {}, tools)
+        return ""
+
+    def _choose_content_form(self, prefer_parts: bool) -> None:
+        # Given the wrong form, a template raises, writes nothing, or prints a list with its newlines escaped.
+        for self._takes_parts in (prefer_parts, not prefer_parts):
+            if self._trial(_chat("x\ny", "x\ny")).count("x\ny") == 2:
+                return
+        self._takes_parts = prefer_parts
+
+    def _user_endings(self) -> list[str]:
+        at_end = _between(self._trial(_chat("Q1x")), "Q1x")
+        if "assistant" in at_end.lower():  # The template opens the answer without being asked to.
+            return [ending for ending in self.endings["assistant"] if at_end.startswith(ending)]
+        return self._endings(_between(self.example, "Q1x", "A1x"), at_end) if at_end else []
+
+    def _assistant_endings(self) -> list[str]:
+        return self._endings(_between(self.example, "A1x", "Q2x"), _between(self.example, "A2x"))
+
+    def _endings(self, before_next: str, at_end: str) -> list[str]:
+        """From what follows a turn's text when another turn comes, and when none does."""
+        for ending in (at_end, at_end.removesuffix(self._tokenizer.eos_token or "").strip()):
+            if ending and before_next.startswith(ending):
+                return [ending]
+        # The last turn ends in its own way, or not at all: some models stop by opening the next turn.
+        return [token[0] for text in (before_next, at_end) if (token := self._added_token.match(text))]
+
+    def _try_tools(self) -> None:
+        call = Call("name", {"key": "V1x"}, "call00000")
+        asked = [*_chat("Q1x"), Turn("assistant", [], [call])]
+        rest = [Turn("tool", [Piece("R1x")], answers=call), Turn("assistant", [Piece("A1x")])]
+        self.writes_calls = self._choose_call_form(asked + rest)
+        if self.writes_calls:
+            before_reply = _between(self._trial(asked + rest), "V1x", "R1x")
+            self.endings["call"] = self._call_endings(before_reply, _between(self._trial(asked), "V1x"))
+        self.writes_replies = self.writes_calls or "R1x" in self._trial(_chat("Q1x", "A0x") + rest)
+        parameters = {"type": "object", "properties": {"key": {"type": "string", "description": "A key"}}}
+        function = {"name": "T1x", "description": "A tool", "parameters": parameters}
+        tools = [{"type": "function", "function": function}]
+        self.writes_tools = "T1x" in self._trial(_chat("Q1x", "A1x"), tools)
+
+    def _choose_call_form(self, turns: Sequence[Turn]) -> bool:
+        for self._arguments_as_text in (False, True):
+            lengths = {}
+            for self._no_content in ("", None):
+                if "V1x" in (text := self._trial(turns)) and "R1x" in text:
+                    lengths[self._no_content] = len(text)
+            if lengths:
+                # Some templates need an empty text beside a call, and some write it out as a message.
+                self._no_content = min(lengths, key=lengths.__getitem__)
+                return True
+        return False
+
+    def _call_endings(self, before_reply: str, at_end: str) -> list[str]:
+        usual = self.endings["assistant"]
+        if any(ending in before_reply for ending in usual):
+            return usual
+        opens_next_turn = not _between(self.example, "A2x")
+        if opens_next_turn or not before_reply.startswith(at_end):
+            shared = at_end if before_reply.startswith(at_end) else ""
+            return usual + self._added_token.findall(before_reply.removeprefix(shared))[:1]
+        return usual + self._added_token.findall(at_end)[-1:]
+
+
+def _chat(*texts: str) -> list[Turn]:
+    return [Turn(("user", "assistant")[index % 2], [Piece(text)]) for index, text in enumerate(texts)]
+
+
+def _between(text: str, first: str, second: str | None = None) -> str:
+    rest = text.partition(first)[2]
+    return (rest if second is None else rest.partition(second)[0]).strip()
