@@ -67,9 +67,7 @@ def main() -> None:
     torch.set_num_threads(1)
     pyarrow.set_cpu_count(1)
     surface = make_surface(options.triangles)
-    print(
-        f"{len(surface.faces):,} triangles. trimesh {trimesh.__version__} welds STL, and no other format.\n"
-    )
+    print(f"{len(surface.faces):,} triangles. trimesh {trimesh.__version__} welds only STL.\n")
     print("| file | MB | mmdata, ms | trimesh, ms | ratio | target |\n|---|--:|--:|--:|--:|--:|")
     for name in options.cases:
         file_type, keywords, target = CASES[name]

@@ -1,4 +1,4 @@
-"""Folders that TensorDict itself wrote, read as plain dicts. No class is imported, and nothing is unpickled."""
+"""Folders that TensorDict itself wrote, read as plain dicts. Nothing is imported or unpickled."""
 
 import os
 from collections.abc import Callable, Container
@@ -13,6 +13,7 @@ from mmdata.memmap.metadata import Metadata, check_version, class_entry, entry, 
 from mmdata.memmap.tensors import read_tensor
 
 _VALUES = (layout.VALUE, layout.SHARED_VALUE, layout.VALUE_STACK)
+_PICKLE_FILE = "other.pickle"
 _PICKLED = object()
 
 
@@ -45,6 +46,8 @@ class ForeignReader:
         if kind == layout.TENSORDICT:
             return self._read_entries(folder, metadata)
         # A tensorclass keeps its JSON fields in its own file, and the rest one folder down.
+        if os.path.lexists(f"{folder}/{_PICKLE_FILE}"):
+            self.warn(f"left out the pickled fields of {kind}")
         inline = {name: value for name, value in metadata.items() if not name.startswith("_")}
         return inline | self.read(f"{folder}/{layout.FIELDS_FOLDER}")
 

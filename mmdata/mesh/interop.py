@@ -17,7 +17,7 @@ from mmdata.mesh.splitting.vtk_arrays import split_arrays, to_arrays
 
 
 def to_trimesh(mesh: Mesh) -> Any:
-    """A `trimesh.Trimesh`, or a `trimesh.PointCloud` if there are no cells. Nothing is merged or reordered."""
+    """A `trimesh.Trimesh`, or a `trimesh.PointCloud` if there are no cells. Points are not merged."""
     import trimesh
 
     points, cells = _geometry(mesh)
@@ -29,9 +29,7 @@ def to_trimesh(mesh: Mesh) -> Any:
         metadata |= {"vertex_attributes": point_data} if point_data else {}
         return trimesh.PointCloud(points, colors, metadata=metadata)
     if cells.shape[1] != 3:
-        raise DataError(
-            f"trimesh holds triangles, but these cells have {cells.shape[1]} corners; use PyVista"
-        )
+        raise DataError(f"trimesh holds triangles, but these cells have {cells.shape[1]} corners")
     normals = point_data.get("normals")
     return trimesh.Trimesh(
         points,

@@ -1,6 +1,7 @@
 """Named columns, such as x, red or nx, grouped into fields."""
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mmdata.io.meshes.fields import color_fields, widen_unsigned
 from mmdata.io.meshes.source import Source
@@ -8,6 +9,7 @@ from mmdata.mesh.splitting.ragged import Array, Fields, Ragged
 
 Columns = dict[str, Array | Ragged]
 
+_CACHED_ROWS = 8192
 _GROUPS = {
     "colors": ("red green blue", "r g b", "diffuse_red diffuse_green diffuse_blue"),
     "normals": ("nx ny nz", "normal_x normal_y normal_z"),
@@ -22,8 +24,33 @@ def take_columns(columns: Columns, *spellings: str) -> Array | None:
         if all(name in scalars for name in names):
             for name in names:
                 del columns[scalars[name][0]]
-            return np.column_stack([scalars[name][1] for name in names])
+            return _side_by_side([scalars[name][1] for name in names])
     return None
+
+
+def _side_by_side(columns: list[Array]) -> Array:
+    first = columns[0]
+    are_neighbours = first.ndim == 1 and all(
+        (column.dtype, column.strides, column.shape) == (first.dtype, first.strides, first.shape)
+        and column.ctypes.data == first.ctypes.data + index * first.itemsize
+        for index, column in enumerate(columns)
+    )
+    if not are_neighbours:
+        return np.column_stack(columns)
+    shape, strides = (len(first), len(columns)), (first.strides[0], first.itemsize)
+    return packed(np.lib.stride_tricks.as_strided(first, shape, strides), first.dtype.newbyteorder("="))
+
+
+def packed(table: Array, dtype: DTypeLike) -> Array:
+    """A contiguous copy, in `dtype`, of a table whose rows lie apart in a file's records."""
+    result = np.empty(table.shape, dtype)
+    if table.size:
+        # Moving each row as one item is several times faster than moving its numbers.
+        rows = table.view(f"V{table.shape[1] * table.itemsize}")
+        for start in range(0, len(table), _CACHED_ROWS):
+            block = slice(start, start + _CACHED_ROWS)
+            result[block] = np.ascontiguousarray(rows[block]).view(table.dtype)
+    return result
 
 
 def to_fields(columns: Columns, source: Source) -> Fields:

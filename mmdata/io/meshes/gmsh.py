@@ -1,13 +1,13 @@
 """Gmsh files. meshio reads the geometry in a child process, and fields are placed here by their tags."""
 
 import re
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from mmdata.errors import DataError
 from mmdata.io.meshes.geometry import Geometry
-from mmdata.io.meshes.gmsh_reader import read_arrays
 from mmdata.io.meshes.gmsh_sections import Layout, Numbers, Section, split_sections
 from mmdata.io.meshes.isolation import read_isolated
 from mmdata.io.meshes.source import Source
@@ -16,6 +16,7 @@ from mmdata.mesh.extras import require_extra
 from mmdata.mesh.splitting.cells import Cells, split_cells
 from mmdata.mesh.splitting.ragged import Array, Fields, Ragged
 
+_READER = "mmdata.io.meshes.gmsh_reader"
 _GEOMETRY = ("PhysicalNames", "Entities", "Nodes", "Elements")
 _KNOWN = {"MeshFormat", "Comments", "NodeData", "ElementData", *_GEOMETRY}
 _BINARY = re.compile(rb"\$MeshFormat\s+\S+[ \t]+1\b")
@@ -28,13 +29,10 @@ def read_gmsh(source: Source) -> Geometry:
     sections = list(split_sections(_without_blank_lines(source.data)))
     layout = Layout.of(_only(sections, "MeshFormat"))
     node_tags = layout.node_tags(_only(sections, "Nodes"))
-    elements = _only(sections, "Elements")
+    element_tags = _read_element_tags(_only(sections, "Elements"), layout, node_tags)
     if others := sorted({section.name for section in sections} - _KNOWN):
         source.warn(f"left out the sections {others[:10]}")
     arrays = _read_with_meshio(sections, layout, source)
-    tables = layout.element_tables(elements, dict(arrays["n_nodes"]))
-    _positions(np.concatenate([table[:, 1:].reshape(-1) for table in tables]), node_tags, "node")
-    element_tags = np.concatenate([table[:, 0] for table in tables])
     if (len(node_tags), len(element_tags)) != (len(arrays["points"]), len(arrays["types"])):
         raise DataError("the counts of its nodes and elements do not fit their lines")
     cells = Cells(arrays["types"], Ragged(arrays["corners"], arrays["sizes"]))
@@ -61,6 +59,19 @@ def _only(sections: list[Section], name: str) -> Section:
     return found[0]
 
 
+@cache
+def _nodes_per_type() -> dict[int, int]:
+    return dict(read_isolated(f"{_READER}:count_nodes", b"", 0))
+
+
+def _read_element_tags(section: Section, layout: Layout, node_tags: Array) -> Array:
+    """The elements' own tags, once all the nodes that they name are known to exist."""
+    if not (tables := layout.element_tables(section, _nodes_per_type())):
+        raise DataError("holds no elements")
+    _positions(np.concatenate([table[:, 1:].reshape(-1) for table in tables]), node_tags, "node")
+    return np.concatenate([table[:, 0] for table in tables])
+
+
 def _read_with_meshio(sections: list[Section], layout: Layout, source: Source) -> Any:
     # Gmsh writes version 4.0 as "4", which meshio takes for 4.1.
     old = _only(sections, "MeshFormat").body.split(None, 1)[1]
@@ -68,7 +79,7 @@ def _read_with_meshio(sections: list[Section], layout: Layout, source: Source) -
 
     def read(names: tuple[str, ...]) -> Any:
         kept = (bytes(section) for section in sections if section.name in names)
-        return read_isolated(read_arrays, header + b"".join(kept), _GROWTH)
+        return read_isolated(f"{_READER}:read_arrays", header + b"".join(kept), _GROWTH)
 
     try:
         return read(_GEOMETRY)

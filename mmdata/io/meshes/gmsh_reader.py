@@ -1,10 +1,11 @@
 """meshio's Gmsh reader. This runs in a child process."""
 
+from string import digits
 from typing import Any
 
 import numpy as np
+from meshio import gmsh
 
-from mmdata.errors import DataError
 from mmdata.mesh.splitting import shapes
 
 _SHAPES = {
@@ -19,16 +20,21 @@ _SHAPES = {
 }
 
 
-def read_arrays(file: str) -> dict[str, Any]:
-    from meshio import gmsh
+def count_nodes(file: str) -> list[tuple[int, int]]:
+    """How many nodes each type of element has. A higher-order type's name ends in that number."""
+    counts = []
+    for kind, name in gmsh.gmsh_to_meshio_type.items():
+        shape = name.rstrip(digits)
+        counts.append((kind, int(name.removeprefix(shape) or _SHAPES[shape].n_corners or 1)))
+    return counts
 
+
+def read_arrays(file: str) -> dict[str, Any]:
     # Unlike meshio.read, this neither prints nor exits.
     mesh = gmsh.read(file)
-    if not mesh.cells:
-        raise DataError("holds no elements")
     types, corners = [], []
     for block in mesh.cells:
-        shape = _SHAPES[block.type.rstrip("0123456789")]
+        shape = _SHAPES[block.type.rstrip(digits)]
         types.append(np.full(len(block), shapes.VTK_TYPES[shape][0], np.uint8))
         corners.append(block.data[:, : max(shape.n_corners, 1)])
     return {
@@ -36,7 +42,6 @@ def read_arrays(file: str) -> dict[str, Any]:
         "types": np.concatenate(types),
         "corners": np.concatenate([table.reshape(-1) for table in corners]),
         "sizes": np.concatenate([np.full(len(table), table.shape[1]) for table in corners]),
-        "n_nodes": [[gmsh.meshio_to_gmsh_type[block.type], block.data.shape[1]] for block in mesh.cells],
         "labels": {name: np.concatenate(blocks) for name, blocks in mesh.cell_data.items()},
         "names": {name: numbers.tolist() for name, numbers in mesh.field_data.items()},
     }

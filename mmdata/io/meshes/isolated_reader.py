@@ -1,11 +1,11 @@
-"""The child process of `isolation.py`, and the form of its replies: JSON, and then the bytes of its arrays."""
+"""The child process of `isolation.py`, and the form of its replies: JSON, then the bytes of its arrays."""
 
 import importlib
 import json
 import os
 import resource
 import sys
-import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -19,12 +19,31 @@ _ARRAY = "\0array"
 
 
 def serve() -> None:
-    """Answer one request for each line of standard input, until the parent closes it or ends."""
+    """Answer one request for each line of standard input, until the parent closes it or a reader crashes."""
     with os.fdopen(os.dup(1), "wb") as replies:
         os.dup2(2, 1)
         _limit(resource.RLIMIT_CORE, 0)
-        for line in sys.stdin.buffer:
-            _send(_answer(json.loads(line)), replies)
+        for request in map(json.loads, sys.stdin.buffer):
+            module, _, function = request["reader"].partition(":")
+            try:
+                reader = getattr(importlib.import_module(module), function)
+            except Exception as error:
+                _send({"error": f"its reader is installed, but does not load: {error!r}"}, replies)
+                continue
+            if not _answer_in_fork(reader, request, replies):
+                return
+
+
+def _answer_in_fork(reader: Callable[[str], Any], request: dict[str, Any], replies: IO[bytes]) -> bool:
+    """Whatever one file corrupts or allocates ends with its fork, and cannot reach the next file."""
+    if fork := os.fork():
+        return os.waitpid(fork, 0)[1] == 0
+    status = 1
+    try:
+        _send(_answer(reader, request), replies)
+        status = 0
+    finally:
+        os._exit(status)
 
 
 def receive(stream: IO[bytes]) -> Any:
@@ -65,21 +84,17 @@ def _send(reply: dict[str, Any], stream: IO[bytes]) -> None:
     stream.flush()
 
 
-def _answer(request: dict[str, Any]) -> dict[str, Any]:
+def _answer(reader: Callable[[str], Any], request: dict[str, Any]) -> dict[str, Any]:
     try:
-        reader = getattr(importlib.import_module(request["module"]), request["function"])
-        _limit(resource.RLIMIT_CPU, int(time.process_time()) + 1 + request["seconds"])
+        _limit(resource.RLIMIT_CPU, request["seconds"])
         with suppress(FileNotFoundError):  # Only Linux says how much is in use.
             in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-            # Most of the room is for the code of the libraries, which a reader loads on its first call.
-            _limit(resource.RLIMIT_AS, in_use + (256 << 20) + request["bytes"])
+            _limit(resource.RLIMIT_AS, in_use + request["bytes"])
         return {"result": reader(request["file"])}
     except DataError as error:
         return {"error": error.reason}
     except MemoryError:
         return {"error": "claims more data than a file of its size can hold"}
-    except ImportError as error:
-        return {"error": f"its reader is installed, but does not load: {error}"}
     except (Exception, SystemExit) as error:
         return {"error": f"is damaged, or not in a form that its reader knows: {error!r:.200}"}
 

@@ -6,11 +6,11 @@ The child is kept for the next file, because starting one costs far more than re
 import atexit
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,8 +18,6 @@ from typing import Any
 from mmdata.errors import DataError
 from mmdata.io.meshes.isolated_reader import receive
 
-# An idle child would keep much of the memory that a file of this size took.
-_LARGE_FILE = 32 << 20
 _START = "import sys; sys.path[:] = sys.argv[1:]; from mmdata.io.meshes.isolated_reader import serve; serve()"
 
 
@@ -28,19 +26,19 @@ class _Child:
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
 
-    def ask(self, request: dict[str, Any], keep: bool) -> dict[str, Any] | None:
-        """The reply, or None if the child died. One that failed may be corrupt, so it is not used again."""
+    def ask(self, request: dict[str, Any]) -> dict[str, Any] | None:
+        """The reply, or None if the child died."""
         with self._lock:
             reply = None
             try:
                 process = self._running()
-                assert process.stdin
-                assert process.stdout
+                assert process.stdin is not None
+                assert process.stdout is not None
                 with suppress(BrokenPipeError, EOFError):
                     os.write(process.stdin.fileno(), json.dumps(request).encode() + b"\n")
                     reply = receive(process.stdout)
             finally:
-                if not (keep and reply and "result" in reply):
+                if reply is None:
                     self.stop()
             return reply
 
@@ -61,14 +59,15 @@ class _Child:
     def stop(self) -> None:
         if process := self._process:
             self._process = None
-            with process:
-                process.kill()
+            with process, suppress(ProcessLookupError):
+                if process.returncode is None:
+                    os.killpg(process.pid, signal.SIGKILL)  # Its group holds the fork that is reading.
 
     def forget(self) -> None:
         """After a fork, leave the child to the process that started it."""
         self._lock = threading.Lock()
         if self._process:
-            self._process.returncode = 0  # Popen sends no signal to a process that it takes for ended.
+            self._process.returncode = 0  # One that has ended is neither killed nor waited for.
         self.stop()
 
 
@@ -77,8 +76,8 @@ atexit.register(_child.stop)
 os.register_at_fork(after_in_child=_child.forget)
 
 
-def read_isolated(reader: Callable[[str], Any], data: bytes, growth: int) -> Any:
-    """What `reader` returns for a file that holds `data`: JSON values and arrays.
+def read_isolated(reader: str, data: bytes, growth: int) -> Any:
+    """What `reader`, named "module:function", returns for a file of `data`: JSON values and arrays.
 
     Its memory and time are bounded by what a file can need that grows `growth` times as it is read.
     """
@@ -86,13 +85,12 @@ def read_isolated(reader: Callable[[str], Any], data: bytes, growth: int) -> Any
         file = Path(folder, "mesh")
         file.write_bytes(data)
         request = {
-            "module": reader.__module__,
-            "function": reader.__name__,
+            "reader": reader,
             "file": str(file),
             "bytes": (256 << 20) + growth * len(data),
             "seconds": 5 + growth * len(data) // (20 << 20),
         }
-        reply = _child.ask(request, keep=len(data) < _LARGE_FILE)
+        reply = _child.ask(request)
     if reply is None:
         raise DataError("is damaged, or claims more than it holds: its reader crashed or was stopped")
     if "error" in reply:

@@ -11,7 +11,7 @@ from mmdata.io.meshes.columns import Columns, take_columns, to_fields
 from mmdata.io.meshes.fields import narrow
 from mmdata.io.meshes.geometry import Geometry, at_first_corner
 from mmdata.io.meshes.ply_body import read_elements
-from mmdata.io.meshes.ply_header import Header, split_header
+from mmdata.io.meshes.ply_header import INDEX_LISTS, Header, split_header
 from mmdata.io.meshes.source import Source
 from mmdata.io.meshes.text import whole_numbers
 from mmdata.io.meshes.textures import is_painted, load_texture, sample_texture
@@ -34,7 +34,7 @@ def read_ply(source: Source) -> Geometry:
 
 def _take_indices(columns: Columns, element: str) -> Ragged:
     lists = {name: column for name, column in columns.items() if isinstance(column, Ragged)}
-    names = [name for name in lists if name.lower() in ("vertex_indices", "vertex_index")] or list(lists)
+    names = [name for name in lists if name.lower() in INDEX_LISTS] or list(lists)
     if len(names) != 1:
         raise DataError(f"the {element!r} element has no list named 'vertex_indices'")
     del columns[names[0]]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mmdata.errors import DataError
-from mmdata.io.meshes.columns import Columns
+from mmdata.io.meshes.columns import Columns, packed
 from mmdata.io.meshes.ply_header import Element, Header, Property
 from mmdata.io.meshes.text import Lines, decode, parse_numbers, whole_numbers
 from mmdata.mesh.splitting.ragged import Array, Ragged, runs
@@ -57,9 +57,12 @@ class _Body:
             if prop.count_type:
                 dtype = self._stored(prop.count_type)
                 counts = np.ndarray(element.count, dtype, self.data, offset - dtype.itemsize, (stride,))
-                if (counts != size).any():
+                if (counts.copy() != size).any():  # NumPy compares a contiguous array many items at a time.
                     return None
-            columns[prop.name] = Ragged.from_table(_packed(table)) if prop.count_type else table[:, 0]
+                wanted = np.int64 if prop.holds_indices and self.byte_order else table.dtype
+                columns[prop.name] = Ragged.from_table(packed(table, wanted))
+            else:
+                columns[prop.name] = table[:, 0]
         self.position += element.count * stride
         return columns
 
@@ -102,13 +105,6 @@ class _Body:
         # NumPy's "l" has eight bytes on most systems, and struct's has four.
         letter = {"i8": "q", "u8": "Q"}.get(prop.count_type, np.dtype(prop.count_type).char)
         return struct.Struct(self.byte_order + letter)
-
-
-def _packed(table: Array) -> Array:
-    """A contiguous copy. Moving each row as one item is several times faster than moving its numbers."""
-    if not table.size:
-        return table
-    return table.view(f"V{table.shape[1] * table.itemsize}").copy().view(table.dtype)
 
 
 def _cut_off(element: Element) -> DataError:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from mmdata.errors import DataError
 from mmdata.io.meshes.text import decode
 
+INDEX_LISTS = ("vertex_indices", "vertex_index")
+
 _BYTE_ORDERS = {"ascii": None, "binary_little_endian": "<", "binary_big_endian": ">"}
 _TYPE_NAMES = {
     "i1": "char int8",
@@ -32,6 +34,10 @@ class Property:
     name: str
     type: str
     count_type: str | None = None
+
+    @property
+    def holds_indices(self) -> bool:
+        return self.name.lower() in INDEX_LISTS and self.type[0] in "iu"
 
 
 @dataclass

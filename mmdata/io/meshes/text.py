@@ -62,7 +62,7 @@ def whole_numbers(values: Array, what: str) -> Array:
         whole = (np.abs(values) <= 2**53) & (values == np.floor(values))
         if not whole.all():
             raise DataError(f"{what} must be a whole number, not {values[~whole][0]:g}")
-    return values.astype(np.int64)
+    return values.astype(np.int64, copy=False)
 
 
 class Lines:

@@ -10,11 +10,12 @@ from mmdata.io.meshes.geometry import Geometry
 from mmdata.io.meshes.isolation import read_isolated
 from mmdata.io.meshes.source import Source
 from mmdata.io.meshes.text import decode
-from mmdata.io.meshes.vtk_reader import XML_TYPE, read_arrays
 from mmdata.mesh.extras import require_extra
 from mmdata.mesh.splitting.ragged import Fields
 from mmdata.mesh.splitting.vtk_arrays import split_arrays
 
+_READER = "mmdata.io.meshes.vtk_reader:read_arrays"
+_XML_TYPE = re.compile(rb"""<VTKFile\b[^>]*?\stype\s*=\s*["'](\w+)""")
 _XML_TYPES = ("UnstructuredGrid", "PolyData", "StructuredGrid", "RectilinearGrid", "ImageData")
 _LEGACY_START = re.compile(r"\s*# vtk DataFile", re.IGNORECASE)
 _TEXT_HEADER = re.compile(r"\s*# vtk.*\n.*\n\s*ascii\b", re.IGNORECASE)
@@ -24,14 +25,14 @@ _GROWTH, _COMPRESSED_GROWTH = 256, 4096
 
 
 def is_vtk(data: bytes) -> bool:
-    return bool(_LEGACY_START.match(decode(data[:256])) or XML_TYPE.search(data[:1024]))
+    return bool(_LEGACY_START.match(decode(data[:256])) or _XML_TYPE.search(data[:1024]))
 
 
 def read_vtk(source: Source) -> Geometry:
     require_extra("vtk")
     is_legacy = _LEGACY_START.match(decode(source.data[:256]))
     data = _plain_legacy(source.data) if is_legacy else _checked_xml(source.data)
-    arrays = read_isolated(read_arrays, data, _COMPRESSED_GROWTH if b"compressor" in data[:1024] else _GROWTH)
+    arrays = read_isolated(_READER, data, _COMPRESSED_GROWTH if b"compressor" in data[:1024] else _GROWTH)
     if not len(arrays["points"]):
         raise DataError("holds no vertices")
     simplices, point_data, cell_data = split_arrays(arrays, source.warn)
@@ -45,9 +46,7 @@ def read_vtk(source: Source) -> Geometry:
 
 
 def _widened(fields: Fields) -> Fields:
-    return {
-        name: widen_unsigned(array) if array.dtype.kind == "u" else array for name, array in fields.items()
-    }
+    return {name: widen_unsigned(v) if v.dtype.kind == "u" else v for name, v in fields.items()}
 
 
 def _plain_legacy(data: bytes) -> bytes:
@@ -56,7 +55,7 @@ def _plain_legacy(data: bytes) -> bytes:
 
 
 def _checked_xml(data: bytes) -> bytes:
-    if not (found := XML_TYPE.search(data[:65536])):
+    if not (found := _XML_TYPE.search(data[:65536])):
         raise DataError("is not a VTK file: it starts with neither '# vtk DataFile' nor <VTKFile>")
     if (kind := found[1].decode()) not in _XML_TYPES:
         raise DataError(f"holds a VTK {kind}; save it as one of {list(_XML_TYPES)}")

@@ -4,21 +4,23 @@ import re
 from pathlib import Path
 from typing import Any
 
+# These two are for `to_arrays`: what is loaded here is loaded once, and not again for each file.
+import vtkmodules.util.numpy_support
+import vtkmodules.vtkFiltersCore  # noqa: F401
+from vtkmodules import vtkIOLegacy, vtkIOXML
+from vtkmodules.vtkCommonCore import vtkOutputWindow, vtkStringOutputWindow
+
 from mmdata.errors import DataError
 from mmdata.mesh.splitting.vtk_arrays import to_arrays
 
-XML_TYPE = re.compile(rb"""<VTKFile\b[^>]*?\stype\s*=\s*["'](\w+)""")
-
 _MESSAGE = re.compile(r"(?:ERROR|Warning): In .*, line \d+\n(?:\w+ \(\w+\): )?(.*)")
 # VTK reports some lost data as a mere warning, so only warnings that are known to lose none pass.
-_HARMLESS = re.compile("locate key|with older reader version|higher than this reader supports")
+_HARMLESS = re.compile("locate key|with older reader version|higher than this reader supports|Not all meta")
 _LEGACY_ATTRIBUTES = ("Scalars", "Vectors", "Normals", "Tensors", "ColorScalars", "TCoords", "Fields")
 _MAX_BARE_GRID = 1 << 20
 
 
 def read_arrays(file: str) -> dict[str, Any]:
-    from vtkmodules.vtkCommonCore import vtkOutputWindow, vtkStringOutputWindow
-
     log = vtkStringOutputWindow()
     vtkOutputWindow.SetInstance(log)
     reader = _make_reader(file)
@@ -34,12 +36,14 @@ def read_arrays(file: str) -> dict[str, Any]:
 
 
 def _make_reader(file: str) -> Any:
-    from vtkmodules import vtkIOLegacy, vtkIOXML
-
     with Path(file).open("rb") as stream:
-        start = stream.read(65536)
-    if not start.startswith(b"#") and (kind := XML_TYPE.search(start)):
-        return getattr(vtkIOXML, f"vtkXML{kind[1].decode()}Reader")()
+        is_xml = stream.read(1) == b"<"
+    if is_xml:
+        tester = vtkIOXML.vtkXMLFileReadTester()
+        tester.SetFileName(file)
+        if not tester.TestReadFile():
+            raise DataError("is damaged: it does not start as well-formed XML")
+        return getattr(vtkIOXML, f"vtkXML{tester.GetFileDataType()}Reader")()
     reader = vtkIOLegacy.vtkDataSetReader()
     for attribute in _LEGACY_ATTRIBUTES:
         getattr(reader, f"ReadAll{attribute}On")()
@@ -54,7 +58,7 @@ def _raise_logged_fault(log: Any, file: str) -> None:
 
 
 def _check_is_backed_by_data(dataset: Any, file_size: int) -> None:
-    """Three numbers describe a regular grid of any size, so only its fields show that the size is real."""
+    """A few numbers describe a grid of any size, so only its fields show that the size is real."""
     has_fields = dataset.GetPointData().GetNumberOfArrays() or dataset.GetCellData().GetNumberOfArrays()
     n_points = dataset.GetNumberOfPoints()
     if not (dataset.IsA("vtkPointSet") or has_fields) and n_points > _MAX_BARE_GRID + file_size:

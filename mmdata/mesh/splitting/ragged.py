@@ -30,7 +30,8 @@ class Ragged:
     @property
     def width(self) -> int | None:
         """The length that all rows share, if there is one."""
-        return int(self.sizes[0]) if len(self.sizes) and (self.sizes == self.sizes[0]).all() else None
+        sizes = self.sizes if self.sizes.strides[0] else self.sizes[:1]  # A table's are all one number.
+        return int(sizes[0]) if len(sizes) and (sizes == sizes[0]).all() else None
 
     @property
     def rows(self) -> Array:
@@ -45,6 +46,7 @@ def runs(starts: Array, sizes: Array, step: int = 1) -> Array:
 
 
 def check_indices(indices: Array, count: int, what: str = "vertex") -> None:
-    if indices.size and not 0 <= indices.min() <= indices.max() < count:
+    # Seen as unsigned, a negative index is huge, so one pass checks both ends.
+    if indices.size and indices.astype(np.int64, copy=False).view(np.uint64).max() >= count:
         bad = indices[(indices < 0) | (indices >= count)][0]
         raise DataError(f"{what} index {bad} is out of range: there are {count}, counted from 0")

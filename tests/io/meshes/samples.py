@@ -132,3 +132,19 @@ HOUSES = {
     "binary.stl": binary_stl(np.array(HOUSE_POINTS)[HOUSE_CELLS], b"solid but binary"),
     "binary.glb": Gltf(HOUSE_POINTS, np.ravel(HOUSE_CELLS)).glb(),
 }
+
+HOUSE_VTK = (
+    "# vtk DataFile Version 3.0\nhouse\nASCII\nDATASET POLYDATA\nPOINTS 5 float\n"
+    "0 0 0\n1 0 0\n1 1 0\n0 1 0\n0.5 1.5 0.25\nPOLYGONS 2 9\n4 0 1 2 3\n3 3 2 4\n"
+    "CELL_DATA 2\nSCALARS zone int\nLOOKUP_TABLE default\n7 -8\n"
+)
+GMSH_START = '$MeshFormat\n{} 0 8\n$EndMeshFormat\n$PhysicalNames\n1\n2 8 "the roof"\n$EndPhysicalNames\n'
+HOUSE_GMSH_2 = (
+    GMSH_START.format(2.2) + "$Nodes\n5\n50 0 0 0\n20 1 0 0\n30 1 1 0\n40 0 1 0\n10 0.5 1.5 0.25\n$EndNodes\n"
+    "$Elements\n2\n1 3 2 7 1 50 20 30 40\n2 2 2 8 2 40 30 10\n$EndElements\n"
+)
+HOUSE_GMSH_4 = (
+    GMSH_START.format(4.1) + "$Entities\n0 0 2 0\n1 0 0 0 1 1 0 1 7 0\n2 0 1 0 1 2 1 1 8 0\n$EndEntities\n"
+    "$Nodes\n1 5 10 50\n2 1 0 5\n50\n20\n30\n40\n10\n0 0 0\n1 0 0\n1 1 0\n0 1 0\n0.5 1.5 0.25\n$EndNodes\n"
+    "$Elements\n2 2 1 2\n2 1 3 1\n1 50 20 30 40\n2 2 2 1\n2 40 30 10\n$EndElements\n"
+)

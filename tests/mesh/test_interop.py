@@ -1,0 +1,116 @@
+import sys
+
+import numpy as np
+import pytest
+import torch
+import trimesh
+from PIL import Image
+
+from mmdata import DataError, Mesh
+from mmdata.mesh.interop import from_pyvista, from_trimesh, to_pyvista, to_trimesh
+
+# The last point repeats the first, and no cell uses it.
+POINTS = np.array([[0.0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1], [0, 0, 0]])
+COLORS = np.arange(15, dtype=np.uint8).reshape(5, 3)
+POINT_DATA = {"colors": COLORS, "heat": np.arange(5.0), "normals": np.eye(3)[[0, 1, 2, 0, 1]]}
+TRIANGLES = [[0, 1, 2], [0, 3, 1]]
+
+
+@pytest.fixture
+def pv():
+    return pytest.importorskip("pyvista")
+
+
+def with_fields(cells):
+    cell_data = {"zone": np.arange(len(cells)), "wet": np.ones(len(cells), bool)} if cells else None
+    return Mesh(POINTS, cells, POINT_DATA, cell_data, {"mach": np.array([0.3])})
+
+
+@pytest.mark.parametrize(
+    "mesh",
+    [
+        with_fields(TRIANGLES),
+        with_fields(None),
+        Mesh(POINTS),
+        Mesh(POINTS, TRIANGLES),
+        Mesh(POINTS, TRIANGLES, None, {"colors": COLORS[:2], "alpha": COLORS[:2, 0]}),
+        Mesh(POINTS, TRIANGLES, {"colors": COLORS}, {"colors": COLORS[:2]}),
+    ],
+)
+def test_a_mesh_comes_back_from_trimesh(mesh):
+    assert from_trimesh(to_trimesh(mesh)) == mesh
+
+
+def test_trimesh_sees_the_colors_and_normals():
+    theirs = to_trimesh(with_fields(TRIANGLES))
+    assert theirs.visual.vertex_colors.tolist() == [[*color, 255] for color in COLORS.tolist()]
+    assert (theirs.vertex_normals.tolist(), theirs.area) == (POINT_DATA["normals"].tolist(), 1)
+
+
+def test_a_texture_is_sampled_at_the_vertices():
+    picture = Image.fromarray(COLORS[None, :2])
+    theirs = trimesh.Trimesh(POINTS[:3], TRIANGLES[:1], process=False)
+    theirs.visual = trimesh.visual.TextureVisuals([[0, 0], [0.9, 0], [0, 0.9]], image=picture)
+    assert from_trimesh(theirs).point_data["colors"].tolist() == COLORS[[0, 1, 0]].tolist()
+
+
+def test_a_scene_is_joined_with_its_transforms():
+    scene = trimesh.Scene()
+    for x in (0, 5):
+        scene.add_geometry(
+            trimesh.creation.box(), transform=trimesh.transformations.translation_matrix([x, 0, 0])
+        )
+    mesh = from_trimesh(scene)
+    assert (mesh.n_cells, mesh.points[:, 0].unique().tolist()) == (24, [-0.5, 0.5, 4.5, 5.5])
+
+
+@pytest.mark.parametrize("cells", [None, [[0, 1], [3, 1]], TRIANGLES, [[0, 1, 2, 3], [0, 2, 1, 3]]])
+def test_a_mesh_comes_back_from_pyvista(pv, cells):
+    assert from_pyvista(to_pyvista(with_fields(cells))) == with_fields(cells)
+
+
+def test_pyvista_gets_flat_names_rows_and_three_coordinates(pv):
+    fields = {"flow": {"stress": torch.ones(3, 2, 2, dtype=torch.bfloat16)}, "name": ["a", "b", "c"]}
+    dataset = to_pyvista(Mesh([[0, 0], [2, 0], [0, 1]], [[0, 1, 2]], fields, None, {"case": "wing"}))
+    assert (dataset.area, dataset.points[1].tolist()) == (1, [2, 0, 0])
+    assert (dataset["flow/stress"].shape, dataset["name"].tolist()) == ((3, 4), ["a", "b", "c"])
+    assert from_pyvista(dataset).global_data["case"] == ["wing"]
+
+
+def test_pyvista_cells_are_split_and_lower_ones_reported(pv):
+    grid = pv.ImageData(dimensions=(3, 2, 2))
+    grid.cell_data["zone"] = [4, 5]
+    assert from_pyvista(grid).cell_data["zone"].tolist() == [4] * 6 + [5] * 6
+    with pytest.warns(UserWarning, match="left out 1 of lower dimension"):
+        assert from_pyvista(pv.PolyData(POINTS, faces=[3, 0, 1, 2], lines=[2, 0, 3])).n_cells == 1
+
+
+def test_no_memory_is_shared(pv):
+    mesh = Mesh(POINTS.copy(), TRIANGLES, {"heat": np.zeros(5)})
+    dataset, theirs = to_pyvista(mesh), to_trimesh(mesh)
+    copies = [mesh, from_pyvista(dataset), from_trimesh(theirs)]
+    for array in (dataset.points, dataset["heat"], theirs.vertices, theirs.vertex_attributes["heat"]):
+        array += 1
+    assert copies == [Mesh(POINTS, TRIANGLES, {"heat": np.zeros(5)})] * 3
+
+
+@pytest.mark.parametrize(
+    ("convert", "value", "reason"),
+    [
+        (to_trimesh, Mesh(POINTS, [[0, 1, 2, 3]]), "have 4 corners"),
+        (to_trimesh, Mesh(np.eye(4)), "at most 3 dimensions"),
+        (to_pyvista, Mesh(POINTS, [[0, 1, 5]]), "index 5 is out of range"),
+        (to_pyvista, Mesh(POINTS, None, {"a/b": POINTS, "a": {"b": POINTS}}), "both be named 'a/b'"),
+        (from_trimesh, "a.ply", "not a str"),
+        (from_pyvista, "a.vtu", "not a str"),
+    ],
+)
+def test_what_cannot_be_converted_is_refused(pv, convert, value, reason):
+    with pytest.raises(DataError, match=reason):
+        convert(value)
+
+
+def test_a_missing_extra_is_named_with_its_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyvista", None)
+    with pytest.raises(DataError, match=r"pip install '\.\[vtk\]'"):
+        to_pyvista(Mesh(POINTS))
