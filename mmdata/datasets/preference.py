@@ -30,12 +30,12 @@ class PreferenceDataset(MessageDataset):
 
     def _sample(self, row: dict[str, Any], key: RandomKey) -> Sample:
         pair = self.message_transform(row)
-        if not pair.keys() >= set(SIDES):
+        if "chosen" not in pair or "rejected" not in pair:
             raise TypeError(f"the message transform must give 'chosen' and 'rejected', but gave {list(pair)}")
         tools = {"tools": pair["tools"]} if "tools" in pair else {}
         sample = {}
         for side in SIDES:
-            if not any(message.role == "assistant" for message in pair[side]):
+            if "assistant" not in [message.role for message in pair[side]]:
                 raise DataError(f"the {side} conversation has no answer")
             # One key for both sides, so that the answers are compared on the same draw of each mesh.
             messages = transform_meshes(pair[side], self.mesh_transform, key)

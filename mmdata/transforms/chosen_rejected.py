@@ -59,9 +59,10 @@ class ChosenRejectedToMessages(TurnsToMessages):
         return self._text_or_turns(row, *self._columns.cell(row, "prompt"), "user")
 
     def _text_or_turns(self, row: Mapping[str, Any], column: str, cell: object, role: Role) -> list[Turn]:
-        cell = _turns_in_text(cell) or cell
-        if isinstance(cell, list | tuple | dict):
-            return self._turns(row, column, [cell] if isinstance(cell, dict) else cell)
+        if isinstance(cell, list | tuple):
+            return self._turns(row, column, cell)
+        if items := [cell] if isinstance(cell, dict) else _turns_in_text(cell):
+            return self._turns(row, column, items)
         with located(column=column):
             return [text_turn(role, text_of(cell))]
 

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -50,6 +51,8 @@ class Columns:
                 raise DataError(f"column_map[{name!r}] must be the name of a column, not {column!r}")
             self._names[key] = () if column is None else (column,)
             self._expected.append(key)
+        self._folded = {key: _folded(names) for key, names in self._names.items()}
+        self._media_columns = self._folded["image"] | self._folded["mesh"]
         for pattern in mesh_files:
             if "{id}" not in pattern:
                 raise DataError(f"mesh_file must have {{id}} where the row's id goes, unlike {pattern!r}")
@@ -67,6 +70,8 @@ class Columns:
 
     def name(self, row: Mapping[str, Any], key: str) -> str | None:
         """The first of the key's columns that has a value in this row."""
+        if not self._names[key] or self._folded[key].isdisjoint(_folded(tuple(row))):
+            return None
         return next((name for name in self._names[key] if cell_of(row, name) is not None), None)
 
     def cell(self, row: Mapping[str, Any], key: str) -> tuple[str, Any]:
@@ -92,15 +97,17 @@ class Columns:
         return "" if self.name(row, key) is None else self.text(row, key, may_be_blank=True)
 
     def media(self, row: Mapping[str, Any]) -> Media:
-        media: Media = {kind: [] for kind in MEDIA_COLUMNS}
-        for kind in media:
-            for name in self._names[kind]:
-                if kind == "mesh" and self._mesh_files:
-                    cell = self._file_of_id(row)
-                elif (cell := cell_of(row, name)) is None:
-                    continue
-                with located(column=name):
-                    media[kind] += self.decode(kind, cell, row)
+        if not self._mesh_files and self._media_columns.isdisjoint(_folded(tuple(row))):
+            return {"image": [], "mesh": []}
+        return {"image": self._media(row, "image"), "mesh": self._media(row, "mesh")}
+
+    def _media(self, row: Mapping[str, Any], kind: str) -> list[Any]:
+        by_id = kind == "mesh" and self._mesh_files
+        media = []
+        for name in self._names[kind]:
+            with located(column=name):
+                if (cell := self._file_of_id(row) if by_id else cell_of(row, name)) is not None:
+                    media += self.decode(kind, cell, row)
         return media
 
     def decode(self, kind: str, cell: object, row: Mapping[str, Any]) -> list[Any]:
@@ -119,6 +126,12 @@ class Columns:
             return [self._folders[key]]
         beside_data = [row.file.parent] if isinstance(row, Row) and row.file else []
         return [*beside_data, Path.cwd()]
+
+
+@lru_cache(maxsize=256)
+def _folded(names: tuple[str, ...]) -> frozenset[str]:
+    """Most rows lack most optional columns, so their absence is worth finding quickly."""
+    return frozenset(name.strip().casefold() for name in names)
 
 
 def parsed(cell: object, what: str) -> Any:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
 
 from mmdata.errors import DataError
 from mmdata.messages.message import Message, Part
@@ -29,12 +28,13 @@ class Placement:
         self._tags = {kind: tags[kind] for kind in tags if columns.reads(kind)}
 
     def __call__(self, turns: Sequence[Turn], media: Media) -> list[Message]:
-        if any(media.values()) or any(part["content"] is None for turn in turns for part in turn.parts):
+        if any(media.values()) or [part for turn in turns for part in turn.parts if part["content"] is None]:
             turns = self._place(turns, media)
-        messages = [Message(turn.role, turn.parts, turn.masked, turn.ipython, turn.eot) for turn in turns]
-        for message, following in pairwise(messages):
-            if following.ipython and message.role == "assistant":
-                message.eot = False
+        messages: list[Message] = []
+        for turn in turns:
+            if turn.ipython and messages and messages[-1].role == "assistant":
+                messages[-1].eot = False
+            messages.append(Message(turn.role, turn.parts, turn.masked, turn.ipython, turn.eot))
         return messages
 
     def _place(self, turns: Sequence[Turn], media: Media) -> list[Turn]:

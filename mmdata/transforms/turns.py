@@ -61,6 +61,8 @@ def _read_turn(item: object, decode: Decode) -> list[Turn]:
         )
     speaker = _speaker(item)
     content = _first(item, "content", "value")
+    if len(item) == 2 and isinstance(content, str) and speaker not in _CALLERS:
+        return [text_turn(_ROLE_OF_SPEAKER[speaker], content)]
     calls = content if speaker in _CALLERS else item.get("tool_calls") or item.get("function_call") or None
     # SlimOrca gives every question the weight 0, which must not undo train_on_input.
     masked = item.get("weight") == 0 and _ROLE_OF_SPEAKER[speaker] == "assistant"

@@ -67,6 +67,7 @@ def test_masking_strategies(strategy, masked):
     [
         (["user"], "at least 2"),
         (["system", "assistant"], "message 1 is from the assistant"),
+        (["user", "assistant", "assistant"], "message 2 is from the assistant"),
         (["user", "user"], "messages 0 and 1"),
         (["user", "system"], "may only come first"),
     ],
