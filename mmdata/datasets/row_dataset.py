@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from torch.utils.data import Dataset
 
+from mmdata.datasets.epoch import HasEpoch
 from mmdata.datasets.sample import RandomKey as RandomKey
 from mmdata.datasets.sample import RowFilter as RowFilter
 from mmdata.datasets.sample import Sample, checked_index
@@ -17,7 +18,7 @@ from mmdata.io.rows.source import open_rows
 from mmdata.progress import with_progress
 
 
-class RowDataset(Dataset[Sample]):
+class RowDataset(HasEpoch, Dataset[Sample]):
     """A subclass implements `_sample`, and sets what that needs before it calls this constructor.
 
     With `streaming=True`, the constructor gives a `StreamingDataset` of the same samples instead. A loader
@@ -48,6 +49,7 @@ class RowDataset(Dataset[Sample]):
     ) -> None:
         if on_error not in ("raise", "skip"):
             raise DataError(f"on_error must be 'raise' or 'skip', not {on_error!r}")
+        super().__init__()
         skip = on_error == "skip"
         rows = open_rows(source, streaming=streaming, allow_bad_rows=skip, **options)
         with located(file=rows.first_file):
@@ -64,7 +66,6 @@ class RowDataset(Dataset[Sample]):
         if not len(rows.numbers):
             raise DataError("there are no rows", file=rows.first_file)
         self.seed = seed
-        self.epoch = 0
         self.skipped: list[DataError] = []
         self._rows = rows
         self._numbers = rows.numbers
@@ -95,10 +96,6 @@ class RowDataset(Dataset[Sample]):
         self._numbers = self._numbers[kept]
         self.skipped = skips.errors
         skips.report()
-
-    def set_epoch(self, epoch: int) -> None:
-        """Give random mesh transforms fresh draws. Call it before a loader starts its workers."""
-        self.epoch = epoch
 
     def __len__(self) -> int:
         return len(self._numbers)

@@ -8,13 +8,14 @@ from typing import Any
 import torch.distributed
 from torch.utils.data import IterableDataset, get_worker_info
 
+from mmdata.datasets.epoch import HasEpoch
 from mmdata.datasets.sample import RandomKey, RowFilter, Sample
 from mmdata.datasets.skips import Skips
 from mmdata.errors import DataError
 from mmdata.io.rows.rows import Rows, StreamedRows
 
 
-class StreamingDataset(IterableDataset[Sample]):
+class StreamingDataset(HasEpoch, IterableDataset[Sample]):
     """What a builder returns for `streaming=True`. Each row goes to exactly one worker of one rank.
 
     Attributes:
@@ -31,18 +32,15 @@ class StreamingDataset(IterableDataset[Sample]):
         skip_bad_rows: bool,
         seed: int,
     ) -> None:
+        super().__init__()
         self._rows = rows
         self._make_sample = make_sample
         self._filter_fn = filter_fn
         self._skip_bad_rows = skip_bad_rows
         self._inherited_rank: tuple[int, int] | None = None
         self.seed = seed
-        self.epoch = 0
         self.split_by_rank = True
         self.skipped: list[DataError] = []
-
-    def set_epoch(self, epoch: int) -> None:
-        self.epoch = epoch
 
     def __iter__(self) -> Iterator[Sample]:
         rank, n_ranks = self._rank() if self.split_by_rank else (0, 1)
