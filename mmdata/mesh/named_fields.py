@@ -4,6 +4,7 @@ A field's full name is its place and its keys, joined by dots: "point_data.flow.
 "flow.heat", and to the groups that hold it: "flow", "point_data.flow" and "point_data".
 """
 
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -16,18 +17,13 @@ from mmdata.mesh.fields import unchecked_fields
 from mmdata.mesh.mesh import Mesh
 
 PLACES = ("point_data", "cell_data", "global_data")
-# What the readers call the fields that say how a surface looks.
-APPEARANCE = ("colors", "alpha", "uv")
+# The last words of the names of fields that say how a surface looks.
+APPEARANCE = ("color", "colour", "rgb", "alpha", "uv")
 
 
 class Field(NamedTuple):
     name: str
     value: Any
-
-    @property
-    def key(self) -> str:
-        """The last part of the name."""
-        return self.name.rpartition(".")[2]
 
     @property
     def is_global(self) -> bool:
@@ -41,6 +37,12 @@ class Field(NamedTuple):
 
 def without_place(full_name: str) -> str:
     return full_name.partition(".")[2]
+
+
+def last_word(name: str) -> str:
+    """In lower case and the singular: "normal" for "wall_normals", "WallNormals" and "flow.NORMALS"."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name.rpartition(".")[2])
+    return re.sub(r"ies$", "y", words[-1].lower()).removesuffix("s") if words else ""
 
 
 def answers_to(full_name: str, names: Iterable[str]) -> bool:

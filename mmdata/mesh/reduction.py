@@ -84,5 +84,5 @@ def _reduce_part(rows: Tensor, reduce: Callable[..., Tensor]) -> Tensor:
     """In double precision, because a running total in float32 stops growing after enough parts."""
     result = _reduce_rows(rows.float() if rows.dtype in (torch.float16, torch.bfloat16) else rows, reduce)
     if result.is_complex():
-        return result.cdouble()
+        return result.to(torch.complex128)
     return result.double() if result.is_floating_point() else result

@@ -1,7 +1,6 @@
 """Turn a mesh, and the fields on it that have a direction."""
 
 import math
-import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ from torch import Tensor
 from mmdata.errors import DataError
 from mmdata.mesh.any_mesh import SameMesh, map_parts, shared_dimensions
 from mmdata.mesh.mesh import Mesh
-from mmdata.mesh.named_fields import APPEARANCE, Field, answers_to, rewrite_fields
+from mmdata.mesh.named_fields import APPEARANCE, Field, answers_to, last_word, rewrite_fields
 from mmdata.mesh.normalize import float_dtype
 
 # The last words of names that leave no doubt. "velocity_rms" ends in none of them.
@@ -27,7 +26,6 @@ _VECTOR_WORDS = (
     "vorticity",
     "vector",
 )
-_COLOR_WORDS = ("color", "colour", "rgb")
 # A symmetric tensor's six numbers in VTK's order, xx yy zz xy yz xz, as places in the matrix and back.
 _SIX_TO_NINE, _NINE_TO_SIX = [0, 3, 5, 3, 1, 4, 5, 4, 2], [0, 4, 8, 1, 5, 2]
 
@@ -67,16 +65,14 @@ def rotate(mesh: SameMesh, rotation: Tensor, kinds: FieldKinds) -> SameMesh:
 def _turn_field(field: Field, rotation: Tensor, kinds: FieldKinds, widths: set[int]) -> Any:
     value = field.value
     if answers_to(field.name, kinds.vectors):
-        _require_shape(field, "vectors", _shapes(widths))
+        _require_shape(field, "vectors", [(width,) for width in widths])
         return _turn_vectors(value, rotation)
     if answers_to(field.name, kinds.tensors):
         _require_shape(field, "tensors", [(6,), (9,), *((width, width) for width in widths)])
         return _turn_tensors(value, rotation)
     if answers_to(field.name, kinds.fixed) or not _may_have_direction(field, widths):
         return value
-    # With more dimensions, as for a vector at each of three corners, it could as well be a tensor.
-    is_one_vector = isinstance(value, Tensor) and not value.is_nested and field.components in _shapes(widths)
-    if is_one_vector and _last_word(field.key) in _VECTOR_WORDS:
+    if _is_surely_vectors(field, widths):
         return _turn_vectors(value, rotation)
     raise DataError(
         f"cannot tell whether the field {field.name!r} turns with the mesh. Name it in RandomRotate's "
@@ -84,8 +80,12 @@ def _turn_field(field: Field, rotation: Tensor, kinds: FieldKinds, widths: set[i
     )
 
 
-def _shapes(widths: set[int]) -> list[tuple[int, ...]]:
-    return [(width,) for width in widths]
+def _is_surely_vectors(field: Field, widths: set[int]) -> bool:
+    if not isinstance(field.value, Tensor) or field.value.is_nested or field.components[-1] not in widths:
+        return False
+    # Readers give a normal for each corner of a cell. Any other square field could as well be a tensor.
+    word = last_word(field.name)
+    return word == "normal" or (word in _VECTOR_WORDS and len(field.components) == 1)
 
 
 def _may_have_direction(field: Field, widths: set[int]) -> bool:
@@ -95,16 +95,11 @@ def _may_have_direction(field: Field, widths: set[int]) -> bool:
         return any(_may_have_direction(Field(field.name, leaf), widths) for _, leaf in inner)
     if not isinstance(value, Tensor) or value.dtype in (torch.uint8, torch.bool):
         return False
-    if field.key in APPEARANCE or _last_word(field.key) in _COLOR_WORDS:
+    if last_word(field.name) in APPEARANCE:
         return False
-    last = value.size(-1) if value.ndim > (0 if field.is_global else 1) else None
-    return isinstance(last, int) and last in {*widths, 6, 9}
-
-
-def _last_word(key: str) -> str:
-    """In lower case and the singular: "normal" for "wall_normals", "WallNormals" and "NORMALS"."""
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", key)
-    return re.sub(r"ies$", "y", words[-1].lower()).removesuffix("s") if words else ""
+    if value.is_nested:
+        return any(piece.ndim > 1 and piece.shape[-1] in widths for piece in value.unbind())
+    return bool(field.components) and field.components[-1] in {*widths, 6, 9}
 
 
 def _require_shape(field: Field, kind: str, endings: list[tuple[int, ...]]) -> None:

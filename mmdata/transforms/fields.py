@@ -17,6 +17,7 @@ from mmdata.mesh.named_fields import (
     answers_to,
     as_names,
     fields_of,
+    last_word,
     require_names,
     rewrite_fields,
     without_place,
@@ -25,7 +26,7 @@ from mmdata.mesh.normalize import float_dtype
 from mmdata.transforms.mesh_arguments import misfit
 
 # The collator and the renderer rely on the scale of these.
-_OWN_SCALE = ("normals", *APPEARANCE)
+_OWN_SCALE = ("normal", *APPEARANCE)
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class StandardizeFields:
             raise misfit(self, "stats", "the result of field_stats, or a dict of fields", self.stats)
         names = [name for name in as_names(self.stats, "the keys of stats") if name != "points"]
         if self.fields is None:
-            chosen = [name for name in names if name.rpartition(".")[2] not in _OWN_SCALE]
+            chosen = [name for name in names if last_word(name) not in _OWN_SCALE]
         else:
             object.__setattr__(self, "fields", as_names(self.fields, "fields"))
             chosen = [name for name in names if answers_to(name, self.fields)]

@@ -24,19 +24,16 @@ class _Sampler(Seedable):
 
     def __call__(self, mesh: SameMesh, rng: np.random.Generator | None = None) -> SameMesh:
         rng = self._generator(rng)
-        if isinstance(mesh, Mesh):
-            return self._sample(mesh, rng)
-        return self._sample_domain(mesh, tuple(rng.integers(2**63, size=2)))
-
-    def _sample_domain(self, domain: DomainMesh, key: tuple[int, ...]) -> DomainMesh:
-        """A boundary's draw follows from its name, whatever other parts there are."""
-        boundaries = {
-            name: self._sample(part, keyed_generator(key, (0, *map(ord, name))))
-            for name, part in domain.boundaries.items()
-        }
-        return domain.replace(
-            interior=self._sample(domain.interior, keyed_generator(key)), boundaries=boundaries
-        )
+        if isinstance(mesh, DomainMesh):
+            # A boundary's draw follows from its name, whatever other parts there are.
+            key = tuple(rng.integers(2**63, size=2))
+            boundaries = {
+                name: self._sample(part, keyed_generator(key, (0, *map(ord, name))))
+                for name, part in mesh.boundaries.items()
+            }
+            interior = self._sample(mesh.interior, keyed_generator(key))
+            return mesh.replace(interior=interior, boundaries=boundaries)
+        return self._sample(mesh, rng)
 
     def _sample(self, mesh: Mesh, rng: np.random.Generator) -> Mesh:
         raise NotImplementedError

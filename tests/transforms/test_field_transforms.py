@@ -57,6 +57,28 @@ def test_normals_and_vectors_turn_and_colours_and_scalars_do_not():
     assert SelectFields(list(staying))(turned).replace(points=EYE) == SelectFields(list(staying))(mesh)
 
 
+def test_normals_at_the_corners_of_cells_turn():
+    turned = RandomRotate()(axes().replace(cell_data={"corner_normals": EYE[None]}))
+    torch.testing.assert_close(turned.cell_data["corner_normals"][0], turned.points)
+
+
+def test_jagged_fields_are_doubted_only_if_they_may_hold_vectors():
+    def with_jagged(*pieces):
+        return axes().replace(
+            global_data={"runs": torch.nested.as_nested_tensor(pieces, layout=torch.jagged)}
+        )
+
+    assert RandomRotate()(with_jagged(EYE[0], EYE[0, :2])).global_data["runs"].values().tolist() == [
+        1,
+        0,
+        0,
+        1,
+        0,
+    ]
+    with pytest.raises(DataError, match="cannot tell whether"):
+        RandomRotate()(with_jagged(EYE, EYE[:2]))
+
+
 def test_tensors_turn_in_each_of_their_layouts():
     def layouts(vectors):
         outer = vectors[:, :, None] * vectors[:, None]
@@ -158,8 +180,8 @@ def test_plain_numbers_standardize_every_part_of_a_domain_alike():
 
 
 def test_normals_colours_and_integers_are_standardized_only_when_named():
-    mesh = rod(normals=EYE[:2], colors=EYE[:2].byte())
-    kept = SelectFields(["normals", "colors"])
+    mesh = rod(Normals=EYE[:2], colors=EYE[:2].byte())
+    kept = SelectFields(["Normals", "colors"])
     assert kept(StandardizeFields(field_stats(mesh))(mesh)) == kept(mesh)
     mesh = rod(label=[2, 4])
     with pytest.raises(DataError, match=r"'point_data.label' holds integers"):
