@@ -3,6 +3,7 @@
 import codecs
 import math
 import re
+from typing import Any
 
 from mmdata.errors import DataError
 from mmdata.io.meshes.fields import widen_unsigned
@@ -35,6 +36,8 @@ def read_vtk(source: Source) -> Geometry:
     arrays = read_isolated(_READER, data, _COMPRESSED_GROWTH if b"compressor" in data[:1024] else _GROWTH)
     if not len(arrays["points"]):
         raise DataError("holds no vertices")
+    if is_legacy:
+        _check_legacy_is_whole(source.data, arrays)
     simplices, point_data, cell_data = split_arrays(arrays, source.warn)
     return Geometry(
         arrays["points"],
@@ -51,7 +54,18 @@ def _widened(fields: Fields) -> Fields:
 
 def _plain_legacy(data: bytes) -> bytes:
     """A text file with the encoding and the line ends that VTK needs."""
-    return decode(data).lstrip().encode() + b"\n" if _TEXT_HEADER.match(decode(data[:4096])) else data
+    return decode(data).lstrip().encode() + b"\n\n" if _TEXT_HEADER.match(decode(data[:4096])) else data
+
+
+def _check_legacy_is_whole(data: bytes, arrays: dict[str, Any]) -> None:
+    """The format has no end mark, so a cut between two sections shows only in what is then missing."""
+    if re.search(rb"(?i)\n(?:(?:POINT|CELL)_DATA \d+|SCALARS .*\n[LOKUP_TABE]*)\Z", data[-512:]):
+        raise DataError("ends where a field should start; the file may be cut off")
+    if len(arrays["types"]) or not re.search(rb"(?i)\sDATASET\s+UNSTRUCTURED_GRID", data[:1024]):
+        return
+    cells = re.search(rb"(?i)\nCELLS\s+\d+\s+(\d)", data)
+    if cells[1] != b"0" if cells else not arrays["point_data"]:
+        raise DataError("is an unstructured grid without CELLS and CELL_TYPES; the file may be cut off")
 
 
 def _checked_xml(data: bytes) -> bytes:

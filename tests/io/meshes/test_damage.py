@@ -8,10 +8,28 @@ import pytest
 
 from mmdata.errors import DataError
 from mmdata.io.meshes.read import read_mesh
-from tests.io.meshes.samples import HOUSES, SQUARE, Gltf
+from tests.io.meshes.samples import (
+    HOUSE_GMSH_2,
+    HOUSE_GMSH_4,
+    HOUSE_POINTS,
+    HOUSE_VTK,
+    HOUSES,
+    SQUARE,
+    Gltf,
+    npy,
+    npz,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::mmdata.io.meshes.source.MeshFileWarning")
 
+SEEDS = HOUSES | {
+    "table.npy": npy([point * 2 for point in HOUSE_POINTS]),
+    "arrays.npz": npz(points=HOUSE_POINTS, faces=[[0, 1, 2]], rgb=HOUSE_POINTS),
+    "text.xyz": b"x,y,z,r,g,b\n2\n0, 0.5, 1, 255, 51, 0\n2, 3, -4, 0, 102, 255\n",
+    "text.vtk": HOUSE_VTK.encode(),
+    "old.msh": HOUSE_GMSH_2.encode() + b'$NodeData\n1\n"heat"\n1\n0\n3\n0\n1\n1\n10 2\n$EndNodeData\n',
+    "new.msh": HOUSE_GMSH_4.encode(),
+}
 ROUNDS = 300
 WORDS = (
     b"0 1 2 3 -1 255 4294967295 99999999999999999999 1e308 nan inf 0.5 / // # \\ \n list double x f v".split(
@@ -45,11 +63,15 @@ def damage(data, rng):
     )
 
 
-@pytest.mark.parametrize("name", HOUSES)
+@pytest.mark.parametrize("name", SEEDS)
 def test_damaged_bytes_never_crash(name):
+    extra = {"vtk": "pyvista", "msh": "meshio"}.get(name[-3:])
+    if extra:
+        pytest.importorskip(extra)
     rng = random.Random(name)
-    for _ in range(ROUNDS):
-        data = HOUSES[name]
+    # Each file that needs an extra is read in a new process.
+    for _ in range(ROUNDS // 4 if extra else ROUNDS):
+        data = SEEDS[name]
         for _ in range(rng.randint(1, 3)):
             data = damage(data, rng)
         read_or_refuse(data, name[-3:])

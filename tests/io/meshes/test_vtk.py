@@ -12,7 +12,8 @@ from tests.io.meshes.samples import HOUSE_CELLS, HOUSE_POINTS, HOUSE_VTK, signed
 pv = pytest.importorskip("pyvista")
 pytestmark = pytest.mark.filterwarnings("error::mmdata.io.meshes.source.MeshFileWarning")
 
-GRID = "# vtk DataFile Version 3.0\ngrid\nASCII\nDATASET STRUCTURED_POINTS\nDIMENSIONS {}\nSPACING 1 1 1\n"
+GRID = "# vtk DataFile Version 3.0\ngrid\nASCII\nDATASET STRUCTURED_POINTS\nDIMENSIONS {}\nORIGIN 0 0 0\n"
+HOUSE_GRID = HOUSE_VTK.replace("POLYDATA", "UNSTRUCTURED_GRID").replace("POLYGONS", "CELLS")
 PIECE = """<Piece NumberOfPoints="3" NumberOfCells="1">
 <Points><DataArray type="Float32" NumberOfComponents="3" format="ascii">0 0 {0} 1 0 {0} 0 1 {0}</DataArray>
 </Points><CellData><DataArray type="UInt16" Name="zone" format="ascii">{0}</DataArray></CellData>
@@ -87,6 +88,11 @@ def test_the_cell_data_of_a_cloud_goes_to_its_points(tmp_path):
     assert (mesh.n_cells, mesh.point_data["mass"].tolist()) == (0, [6, 6, 5])
 
 
+def test_a_grid_with_fields_may_leave_out_its_spacing():
+    text = GRID.format("2 1 1") + "POINT_DATA 2\nSCALARS heat int\nLOOKUP_TABLE default\n7 8"
+    assert read_mesh(text.encode()).points.tolist() == [[0, 0, 0], [1, 0, 0]]
+
+
 def test_pieces_are_joined():
     mesh = read_mesh(PIECES.encode())
     assert mesh.cells.tolist() == [[0, 1, 2], [3, 4, 5]]
@@ -101,7 +107,15 @@ def test_pieces_are_joined():
         (HOUSE_VTK.replace("0.25", "nan"), "non-finite|damaged"),
         (HOUSE_VTK[:-4], "cut off"),
         (HOUSE_VTK[: HOUSE_VTK.index("3 3 2 4")], "cut off"),
-        (GRID.format("1000 1000 1000"), "holds no data for them"),
+        (HOUSE_VTK[: HOUSE_VTK.index("_TABLE")], "cut off"),
+        (HOUSE_VTK[: HOUSE_VTK.index("\nSCALARS")], "ends where a field should start"),
+        (HOUSE_VTK.replace("LOOKUP_TABLE default\n", ""), "damaged"),
+        (HOUSE_GRID.split("CELLS")[0], "without CELLS"),
+        (
+            HOUSE_GRID.split("CELL_DATA")[0],
+            "CELL_TYPES",
+        ),
+        (GRID.format("1000 1000 1000") + "SPACING 1 1 1", "holds no data for them"),
         (PIECES[:-30], "cut off"),
         (PIECES.replace('Points="3"', 'Points="4"'), "damaged"),
         (PIECES.replace('Cells="1"', 'Cells="2000000000"'), "damaged|claims more"),
@@ -116,6 +130,20 @@ def test_a_bad_file_is_refused_in_silence(capfd, text, reason):
     with pytest.raises(DataError, match=reason):
         read_mesh(text.encode(), file_type="vtk")
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("extension", ["vtk", "vtu"])
+def test_a_cut_file_never_gives_a_part_of_its_cells_or_of_a_field(tmp_path, extension):
+    data = saved(two_boxes().cast_to_unstructured_grid(), tmp_path / f"grid.{extension}")
+    whole, n_refused = read_mesh(data), 0
+    for size in (sizes := [*range(1, len(data), len(data) // 60), len(data) - 2, len(data) - 3]):
+        try:
+            mesh = read_mesh(data[:size], file_type=extension)
+        except DataError:
+            n_refused += 1
+        else:
+            assert mesh in (whole, whole.replace(point_data={}), whole.replace(point_data={}, cell_data={}))
+    assert n_refused > 0.9 * len(sizes)
 
 
 def test_a_grid_that_its_pieces_do_not_fill_is_refused(tmp_path):
