@@ -172,13 +172,14 @@ class ChatFormat:
 
     def _choose_call_form(self, turns: Sequence[Turn]) -> bool:
         for self._arguments_as_text in (False, True):
-            lengths = {}
+            rests = {}
             for self._no_content in ("", None):
                 if "V1x" in (text := self._trial(turns)) and "R1x" in text:
-                    lengths[self._no_content] = len(text)
-            if lengths:
-                # Some templates need an empty text beside a call, and some write it out as a message.
-                self._no_content = min(lengths, key=lengths.__getitem__)
+                    rests[self._no_content] = _between(text, "V1x")
+            if rests:
+                # Some templates write an empty text out as a message, and some need it to end the turn.
+                needs_text = "" in rests and rests[""] != rests.get(None)
+                self._no_content = "" if needs_text else None
                 return True
         return False
 

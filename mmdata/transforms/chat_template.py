@@ -224,7 +224,7 @@ class _Rendering:
         return match.span() if match else None
 
     def _calls_span(self, index: int) -> tuple[Span, bool]:
-        """From where the turn first differs from a plain answer through its ending, and whether it has one."""
+        """From where the turn first differs from a plain answer through its ending, and if it has one."""
         calls, mark = self._turns[index].calls, self._marks.new()
         if not all(call.trained for call in calls):
             raise DataError(

@@ -59,7 +59,8 @@ def to_turns(messages: Sequence[Message], form: ChatFormat, marks: Marks) -> lis
         turn = Turn(message.role, _pieces(message, index, marks), eot=message.eot or message.ipython)
         if message.ipython and form.writes_calls and (calls := _parse_calls(message.text_content)):
             turn.pieces = []
-            turn.calls = [Call(*marks.escape(call), next(ids), index, not message.masked) for call in calls]
+            for name, arguments in marks.escape(calls):
+                turn.calls.append(Call(name, arguments, next(ids), index, not message.masked))
         if message.role == "ipython":
             turn.role = "tool" if form.writes_replies else "user"
             turn.answers = unanswered.pop(0) if unanswered else None

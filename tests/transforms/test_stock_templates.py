@@ -4,10 +4,13 @@ The oracle knows nothing of how the transform finds texts. Answers are in an alp
 so a search finds them, and what ends a turn is listed here from reading the templates.
 """
 
+# ruff: noqa: RUF001
+
 import json
 import re
 import warnings
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -189,3 +192,25 @@ def test_prose_before_a_call_is_trained_or_refused(name):
         return
     trained = "".join(trained_runs(transform, transform({"messages": with_call("Привет")})))
     assert [trained.count(word) for word in ("Привет", "Омск", "мир", "Reply", "Q ")] == [1, 1, 1, 0, 0]
+
+
+def test_only_the_templates_that_the_manual_names_refuse_other_rows():
+    question, reply = Message("user", "Q", masked=True), Message("ipython", "R", masked=True)
+    answer, calls = Message("assistant", "да"), Message("assistant", f"[{CALL}, {CALL}]", ipython=True)
+    rows = {
+        "system": [Message("system", "S", masked=True), question, answer],
+        "empty answer": [question, Message("assistant", ""), question, answer],
+        "two calls": [question, calls, reply, reply, answer],
+    }
+    refusing = {kind: [] for kind in rows}
+    for name, kind in product(STOCK_TEMPLATES, rows):
+        try:
+            transform_for(name)({"messages": rows[kind]})
+        except DataError:
+            refusing[kind].append(name)
+    mistrals = ["large_4", "large_4_v2", "medium_3_5", "medium_3_5_v2", "v2"]
+    assert refusing == {
+        "system": ["gemma", "mistral_v3"],
+        "empty answer": [f"mistral_{name}" for name in mistrals],
+        "two calls": ["gptoss", "llama3_1", "llama3_2"],
+    }
