@@ -25,15 +25,17 @@ class _Sampler(Seedable):
     def __call__(self, mesh: SameMesh, rng: np.random.Generator | None = None) -> SameMesh:
         rng = self._generator(rng)
         if isinstance(mesh, DomainMesh):
-            # A boundary's draw follows from its name, whatever other parts there are.
             key = tuple(rng.integers(2**63, size=2))
-            boundaries = {
-                name: self._sample(part, keyed_generator(key, (0, *map(ord, name))))
-                for name, part in mesh.boundaries.items()
-            }
             interior = self._sample(mesh.interior, keyed_generator(key))
-            return mesh.replace(interior=interior, boundaries=boundaries)
+            return mesh.replace(interior=interior, boundaries=self._sample_boundaries(mesh.boundaries, key))
         return self._sample(mesh, rng)
+
+    def _sample_boundaries(self, boundaries: dict[str, Mesh], key: tuple[int, ...]) -> dict[str, Mesh]:
+        """A boundary's draw follows from its name, whatever other parts there are."""
+        return {
+            name: self._sample(part, keyed_generator(key, (0, *map(ord, name))))
+            for name, part in boundaries.items()
+        }
 
     def _sample(self, mesh: Mesh, rng: np.random.Generator) -> Mesh:
         raise NotImplementedError
