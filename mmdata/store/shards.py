@@ -85,3 +85,10 @@ class Shard:
             except (ValueError, LookupError, TypeError, RuntimeError) as error:
                 raise StoreError(f"the shard's sample {position} is damaged: {error}") from error
         return sample
+
+
+def check_shard(folder: Path, entry: ShardEntry) -> None:
+    """Read the whole shard in `folder`, and raise StoreError if it is not what the entry says."""
+    Shard(folder, entry.samples)
+    if _checksum(load_memmap(folder)) != entry.name:
+        raise StoreError("the shard is damaged: its checksum does not match", file=folder)
