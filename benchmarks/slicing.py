@@ -46,6 +46,8 @@ Prepare = Callable[[], Callable[[], Any]]
 
 COMPILED = CompiledEngine()
 SMALL_MESH = 1000
+# A contender that has taken this many seconds gets no further run.
+PATIENCE = 3
 FIRST_SLICES = """
 import time, numpy as np, torch
 from mmdata import Mesh
@@ -198,13 +200,16 @@ class Run:
 
     def median_seconds(self, prepare: Prepare) -> float:
         times: list[float] = []
-        deadline = time.perf_counter() + self.arguments.seconds
-        while len(times) < self.arguments.repeats or time.perf_counter() < deadline:
+        began = time.perf_counter()
+        while not times or not self.has_enough(len(times), time.perf_counter() - began):
             call = prepare()
             start = time.perf_counter()
             call()
             times.append(time.perf_counter() - start)
         return statistics.median(times)
+
+    def has_enough(self, n_runs: int, spent: float) -> bool:
+        return spent >= self.arguments.seconds and (n_runs >= self.arguments.repeats or spent > PATIENCE)
 
     def seconds(self, case: Case, contender: Callable[[Any], Any]) -> float:
         return self.median_seconds(lambda: partial(contender, case.next_selection()))
@@ -286,7 +291,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--blocks", type=int, nargs="+", default=[10_000, 100_000], help="cells in a block")
     add("--connectivity", nargs="+", choices=["random", "grid"], default=["random", "grid"])
     add("--threads", type=int, default=os.cpu_count(), help="to compare with one, on the largest in memory")
-    add("--repeats", type=int, default=3, help="the fewest timed runs behind each median")
+    add("--repeats", type=int, default=3, help="timed runs behind each median, fewer if they take seconds")
     add("--seconds", type=float, default=0.4, help="the least time behind each median")
     add("--start-up", action=argparse.BooleanOptionalAction, default=True, help="time new processes too")
     return parser.parse_args()

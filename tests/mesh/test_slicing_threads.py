@@ -82,6 +82,17 @@ def test_three_threads_at_once_match_the_reference(monkeypatch, operation, kerne
     assert len(seen) == 3
 
 
+@pytest.mark.parametrize("operation", OPERATIONS)
+@pytest.mark.parametrize("dtype", [np.int64, np.uint32, np.int16])
+def test_strided_and_narrow_tensors_are_converted_part_by_part(operation, dtype):
+    packed = mesh_with_fields(1600, np.random.default_rng(0).integers(1500, size=(3001, 3)))
+    strided = packed.replace(
+        points=np.asfortranarray(packed.points.numpy()), cells=packed.cells.numpy().astype(dtype, order="F")
+    )
+    run, reference = OPERATIONS[operation]
+    assert run(strided, ENGINES["threads"]) == reference(packed)
+
+
 @pytest.mark.parametrize(
     ("n_threads", "n_cells", "n_helpers"), [(1, 2**20, 0), (3, 2**20, 2), (64, 2**20, 3), (3, 100_000, 0)]
 )
