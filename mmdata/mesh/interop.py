@@ -62,8 +62,8 @@ def from_trimesh(obj: Any) -> Mesh:
     point_colors, cell_colors = _visual_fields(obj.visual)
     # Asking for the normals would compute them, and only those that are there already are the mesh's own.
     normals = _copied({"normals": obj.vertex_normals}) if "vertex_normals" in obj._cache else {}
-    point_data = normals | point_colors | _copied(obj.vertex_attributes)
-    cell_data = cell_colors | _copied(obj.face_attributes)
+    point_data = normals | point_colors | _attributes(obj.vertex_attributes, len(points))
+    cell_data = cell_colors | _attributes(obj.face_attributes, len(obj.faces))
     return Mesh(points, np.array(obj.faces).reshape(-1, 3), point_data, cell_data, _copied(metadata))
 
 
@@ -148,6 +148,14 @@ def _flatten(fields: TensorDict, prefix: str = "") -> dict[str, Any]:
 
 def _copied(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name: np.array(v) if isinstance(v, np.ndarray) else v for name, v in fields.items()}
+
+
+def _attributes(attributes: Mapping[str, Any], n_rows: int) -> dict[str, Any]:
+    # trimesh's loaders leave the attributes as they were when they split vertices at texture seams.
+    stale = [name for name, values in attributes.items() if np.shape(values)[:1] not in ((), (n_rows,))]
+    if stale:
+        warnings.warn(f"left out the attributes {stale}, which do not have {n_rows} rows", stacklevel=3)
+    return _copied({name: values for name, values in attributes.items() if name not in stale})
 
 
 def _for_vtk(values: Array) -> Array:

@@ -54,6 +54,13 @@ def test_a_texture_is_sampled_at_the_vertices():
     assert from_trimesh(theirs).point_data["colors"].tolist() == COLORS[[0, 1, 0]].tolist()
 
 
+def test_an_attribute_of_another_length_is_left_out_with_a_warning():
+    theirs = to_trimesh(Mesh(POINTS, TRIANGLES))
+    theirs.vertex_attributes["old"] = np.zeros(4)
+    with pytest.warns(UserWarning, match="'old'.*do not have 5 rows"):
+        assert from_trimesh(theirs) == Mesh(POINTS, TRIANGLES)
+
+
 def test_a_scene_is_joined_with_its_transforms():
     scene = trimesh.Scene()
     for x in (0, 5):

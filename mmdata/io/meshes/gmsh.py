@@ -37,6 +37,8 @@ def read_gmsh(source: Source) -> Geometry:
         raise DataError("the counts of its nodes and elements do not fit their lines")
     cells = Cells(arrays["types"], Ragged(arrays["corners"], arrays["sizes"]))
     simplices, parents = split_cells(arrays["points"], cells, source.warn)
+    if layout.version == "2" and len(np.unique(arrays["labels"].get("gmsh:physical", []))) > 1:
+        _warn_of_repeats(simplices, source)
     cell_data = arrays["labels"] | _read_fields(sections, "ElementData", element_tags, layout, source)
     return Geometry(
         arrays["points"],
@@ -90,6 +92,13 @@ def _read_with_meshio(sections: list[Section], layout: Layout, source: Source) -
     arrays = read(("Nodes", "Elements"))
     source.warn("left out the physical groups, which are damaged or cover only some of the elements")
     return arrays
+
+
+def _warn_of_repeats(simplices: Array, source: Source) -> None:
+    """Version 2 writes an element once for each physical group that it is in."""
+    rows = simplices[np.lexsort(simplices.T)]
+    if repeats := np.count_nonzero((rows[1:] == rows[:-1]).all(axis=1)):
+        source.warn(f"{repeats} cells repeat others, for a second physical group; select by 'gmsh:physical'")
 
 
 def _positions(wanted: Array, tags: Array, what: str) -> Array:

@@ -94,7 +94,7 @@ def _answer(reader: Callable[[str], Any], request: dict[str, Any]) -> dict[str, 
     except DataError as error:
         return {"error": error.reason}
     except MemoryError:
-        return {"error": "claims more data than a file of its size can hold"}
+        return {"error": "claims more data than it holds, or expands far beyond its size"}
     except (Exception, SystemExit) as error:
         return {"error": f"is damaged, or not in a form that its reader knows: {error!r:.200}"}
 

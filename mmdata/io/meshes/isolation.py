@@ -92,7 +92,7 @@ def read_isolated(reader: str, data: bytes, growth: int) -> Any:
         }
         reply = _child.ask(request)
     if reply is None:
-        raise DataError("is damaged, or claims more than it holds: its reader crashed or was stopped")
+        raise DataError("is damaged, or expands far beyond its size: its reader crashed or was stopped")
     if "error" in reply:
         raise DataError(reply["error"])
     return reply["result"]

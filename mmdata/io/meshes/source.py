@@ -6,7 +6,7 @@ from pathlib import Path, PureWindowsPath
 
 
 class MeshFileWarning(UserWarning):
-    """A mesh file was read, but a part of it was left out."""
+    """A mesh file was read, but a part of it was left out or is in doubt."""
 
 
 @dataclass

@@ -13,14 +13,20 @@ from mmdata.io.meshes.source import Source
 from mmdata.io.meshes.text import Lines, decode
 from mmdata.mesh.splitting.ragged import Array
 
-_FIRST_NUMBERS = re.compile(r"^[ \t,;]*[-+.]*(?:[0-9]|nan\b|inf\b)", re.MULTILINE | re.IGNORECASE)
-_ROW = re.compile(r"^[ \t]*[-+.]*[0-9][^\s,;]*[ \t,;]+[-+.0-9][^#\n]*", re.MULTILINE)
+# A line that starts with a number, or with one bad cell and then only numbers, is a point and not a title.
+_BAD_FIRST_CELL = r"(?!#|//)[^\s,;]++(?:[ \t,;]++[-+.\d][-+.\de]*+){2,}+[ \t,;]*+$"
+_FIRST_NUMBERS = re.compile(rf"(?im)^[ \t,;]*+(?:[-+.]*+(?:\d|nan\b|inf\b)|{_BAD_FIRST_CELL})")
+_SPREADSHEET_ERROR = re.compile(r"#(?:N/A|[A-Z/0]{3,8}[!?])(?=[,;\t]|\s[-+.\d])")
+_ROW = re.compile(r"(?m)^[ \t]*+[^\s,;#]++[ \t,;]++[-+.\d][^#\n]*")
 
 
 def read_xyz(source: Source) -> Geometry:
     text = decode(source.data)
     if not (first := _FIRST_NUMBERS.search(text)):
-        raise DataError("holds no vertices")
+        raise DataError("holds no vertices: no line starts with a number")
+    if "#" in text and (error := _SPREADSHEET_ERROR.search(text)):  # It would pass for a comment.
+        line = text.count("\n", 0, error.start()) + 1
+        raise DataError(f"line {line}: expected a number, found {error[0]!r}")
     above, first_line = text[: first.start()], text.count("\n", 0, first.start()) + 1
     lines = Lines(_separate_with_blanks(text[first.start() :], first_line), first_line)
     rows = _point_rows(lines)

@@ -117,6 +117,8 @@ def test_xyz_reads_with_any_separator_count_or_header(text):
         ("xyz", b"1 2 3\n4 5", "line 2: .*should have 3 numbers"),
         ("xyz", b"3\n1 2 3\n4 5 6\n", "declares 3 points, but 2 lines follow"),
         ("xyz", b"nan nan nan\n1 2 3\n", "vertex 0 has a non-finite"),
+        ("xyz", b"x,y,z\nN/A,2,3\n4,5,6\n", "line 2: expected a number, found 'N/A'"),
+        ("xyz", b"1,2,3\n#DIV/0!,5,6\n", "line 2: expected a number, found '#DIV/0!'"),
         ("xyz", b"x y z\n1 2 3 4\n", "should have 4 different names"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

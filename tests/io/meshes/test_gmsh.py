@@ -50,6 +50,14 @@ def test_the_last_time_step_is_kept_with_a_warning():
         assert read_mesh((HOUSE_GMSH_2 + steps).encode()).cell_data["heat"].tolist() == [3, 3, 4]
 
 
+def test_an_element_that_is_repeated_for_a_second_group_is_reported():
+    text = HOUSE_GMSH_2.replace("$Elements\n2", "$Elements\n3").replace(
+        "$EndEl", "3 2 2 9 2 40 30 10\n$EndEl"
+    )
+    with pytest.warns(MeshFileWarning, match="1 cells repeat others"):
+        assert read_mesh(text.encode()).cell_data["gmsh:physical"].tolist() == [7, 7, 8, 9]
+
+
 def test_a_file_with_entities_outside_any_physical_group_still_reads():
     with pytest.warns(MeshFileWarning, match="left out the physical groups"):
         assert read_mesh(HOUSE_GMSH_4.replace(" 1 7 0\n", " 0 0\n").encode()).cells.tolist() == HOUSE_CELLS
