@@ -26,9 +26,10 @@ def mask_messages(messages: Sequence[Message], masking_strategy: str) -> None:
     """
     train_on_all = check_masking_strategy(masking_strategy) == "train_on_all"
     first = _start_of_last_answer(messages) if masking_strategy == "train_on_last" else 0
-    for index, message in enumerate(messages):
-        trained = message.role != "system" if train_on_all else message.role == "assistant"
-        message.masked = not trained or index < first
+    for message in messages:
+        message.masked = message.role == "system" if train_on_all else message.role != "assistant"
+    for message in messages[:first]:
+        message.masked = True
 
 
 def _start_of_last_answer(messages: Sequence[Message]) -> int:

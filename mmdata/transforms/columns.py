@@ -145,6 +145,8 @@ def parsed(cell: object, what: str) -> Any:
 
 
 def list_in(cell: object, what: str) -> list[Any]:
+    if type(cell) is list:
+        return cell
     items = parsed(cell, what)
     if not isinstance(items, list | tuple):
         raise DataError(f"{what} must be a list, not a {type(items).__name__}: {items!r:.80}")

@@ -28,7 +28,7 @@ class TurnsToMessages(ToMessages):
     def _messages(
         self, row: Mapping[str, Any], column: str, turns: list[Turn], media: Media
     ) -> list[Message]:
-        if system := self._columns.optional_text(row, "system"):
+        if self._columns.reads("system") and (system := self._columns.optional_text(row, "system")):
             turns = [text_turn("system", system), *turns]
         with located(column=column):
             return self._finish(self._placement(turns, media))

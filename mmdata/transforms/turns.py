@@ -21,6 +21,7 @@ _SPEAKERS: dict[Role, tuple[str, ...]] = {
     "ipython": ("ipython", "tool", "observation", "function", "function_response", "tool_response"),
 }
 _ROLE_OF_SPEAKER = {speaker: role for role, speakers in _SPEAKERS.items() for speaker in speakers}
+_PLAIN_SPEAKERS = _ROLE_OF_SPEAKER.keys() - _CALLERS
 _KIND_OF_TYPE = {
     **dict.fromkeys(("text", "input_text", "output_text"), "text"),
     **dict.fromkeys(("image", "image_url", "input_image"), "image"),
@@ -44,6 +45,8 @@ def text_turn(role: Role, text: str) -> Turn:
 
 
 def read_turns(items: Sequence[Any], decode: Decode) -> list[Turn]:
+    if plain := _plain_turns(items):
+        return plain
     turns: list[Turn] = []
     for index, item in replies_in_call_order(items):
         try:
@@ -54,6 +57,21 @@ def read_turns(items: Sequence[Any], decode: Decode) -> list[Turn]:
     return turns
 
 
+def _plain_turns(items: Sequence[Any]) -> list[Turn] | None:
+    """The turns, if each is a speaker and a text and no more. Most are, and they need none of the checks."""
+    turns = []
+    for item in items:
+        if type(item) is not dict or len(item) != 2:
+            return None
+        speaker, text = (
+            (item["role"], item.get("content")) if "role" in item else (item.get("from"), item.get("value"))
+        )
+        if type(text) is not str or type(speaker) is not str or speaker not in _PLAIN_SPEAKERS:
+            return None
+        turns.append(text_turn(_ROLE_OF_SPEAKER[speaker], text))
+    return turns
+
+
 def _read_turn(item: object, decode: Decode) -> list[Turn]:
     if not isinstance(item, dict):
         raise DataError(
@@ -61,8 +79,6 @@ def _read_turn(item: object, decode: Decode) -> list[Turn]:
         )
     speaker = _speaker(item)
     content = _first(item, "content", "value")
-    if len(item) == 2 and isinstance(content, str) and speaker not in _CALLERS:
-        return [text_turn(_ROLE_OF_SPEAKER[speaker], content)]
     calls = content if speaker in _CALLERS else item.get("tool_calls") or item.get("function_call") or None
     # SlimOrca gives every question the weight 0, which must not undo train_on_input.
     masked = item.get("weight") == 0 and _ROLE_OF_SPEAKER[speaker] == "assistant"
