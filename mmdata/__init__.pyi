@@ -22,12 +22,16 @@ from .builders.text import text_completion_dataset as text_completion_dataset
 from .builders.text import wikitext_dataset as wikitext_dataset
 from .datasets.collator import Collator as Collator
 from .datasets.concat import ConcatDataset as ConcatDataset
+from .datasets.mixed import MixedDataset as MixedDataset
+from .datasets.packed import PackedDataset as PackedDataset
 from .datasets.padding import left_pad_sequence as left_pad_sequence
 from .datasets.padding import padded_collate as padded_collate
 from .datasets.padding import padded_collate_dpo as padded_collate_dpo
+from .datasets.padding import padded_collate_packed as padded_collate_packed
 from .datasets.padding import padded_collate_sft as padded_collate_sft
 from .datasets.preference import PreferenceCollator as PreferenceCollator
 from .datasets.preference import PreferenceDataset as PreferenceDataset
+from .datasets.sampler import ResumableSampler as ResumableSampler
 from .datasets.sft import SFTDataset as SFTDataset
 from .datasets.text_completion import TextCompletionDataset as TextCompletionDataset
 from .datasets.tiled_images import (
@@ -60,6 +64,7 @@ from .messages.templates import QuestionAnswerTemplate as QuestionAnswerTemplate
 from .messages.templates import SummarizeTemplate as SummarizeTemplate
 from .store.dataset import PreparedDataset as PreparedDataset
 from .store.prepare import prepare as prepare
+from .store.verify import verify as verify
 from .transforms.alpaca import AlpacaToMessages as AlpacaToMessages
 from .transforms.chosen_rejected import ChosenRejectedToMessages as ChosenRejectedToMessages
 from .transforms.conversations import OpenAIToMessages as OpenAIToMessages

@@ -4,8 +4,7 @@ import ast
 import difflib
 import os
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _PLACE = re.compile(
@@ -60,21 +59,28 @@ class StoreError(_LocatedError):
     """Stored data that is damaged, or not what was asked for. `file` says where, and `reason` says what."""
 
 
-@contextmanager
-def located(
-    *, row: int | None = None, column: str | None = None, file: str | os.PathLike[str] | None = None
-) -> Iterator[None]:
+class located:
     """Add what the caller knows of the place to a DataError or StoreError raised further in."""
-    try:
-        yield
-    except _LocatedError as error:
+
+    # A class, since every row passes through several of these and a generator costs three times as much.
+    def __init__(
+        self, *, row: int | None = None, column: str | None = None, file: str | os.PathLike[str] | None = None
+    ) -> None:
+        self._place = row, column, file
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if not isinstance(error, _LocatedError):
+            return
+        row, column, file = self._place
         if error.row is None:
             error.row = row
         if error.column is None:
             error.column = column
         if error.file is None and file is not None:
             error.file = os.fspath(file)
-        raise
 
 
 def suggest(name: object, choices: Iterable[object]) -> str:

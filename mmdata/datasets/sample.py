@@ -1,6 +1,7 @@
 """What every sample holds, whichever model transform made it."""
 
 import operator
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,8 @@ RowFilter = Callable[[dict[str, Any]], bool]
 # The seed, the epoch and the row's number: all that a random draw may depend on.
 RandomKey = tuple[int, int, int]
 
+_MASKED_RUN = re.compile(b"\x01+")
+
 
 def checked_index(index: int, n_samples: int) -> int:
     """A sample's index, counted from the start."""
@@ -30,24 +33,34 @@ def finish_sample(output: object, meshes: Sequence[AnyMesh]) -> Sample:
     if not isinstance(output, Mapping) or not {"tokens", "mask"} <= output.keys():
         got = f"the keys {list(output)}" if isinstance(output, Mapping) else f"a {type(output).__name__}"
         raise TypeError(f"the model transform must return a dict with 'tokens' and 'mask', but gave {got}")
-    tokens, mask = _vector(output, "tokens"), _vector(output, "mask")
+    tokens, mask = _list_of(int, output, "tokens"), _list_of(bool, output, "mask")
     if len(tokens) != len(mask):
         raise DataError(f"the model transform gave {len(tokens)} tokens, but a mask of {len(mask)}")
-    if not np.isin(mask, (0, 1)).all():
-        raise DataError("the model transform gave a 'mask' with values other than true and false")
     sample = {"meshes": list(meshes), **output}
     if not isinstance(sample["meshes"], list) or not all(isinstance(m, AnyMesh) for m in sample["meshes"]):
         raise DataError("the model transform gave a 'meshes' that is not a list of Mesh")
-    sample["tokens"] = tokens.tolist()
-    sample["mask"] = mask.astype(bool).tolist()
-    sample["labels"] = np.where(mask, IGNORE_INDEX, tokens).tolist()
+    sample["tokens"] = tokens
+    sample["mask"] = mask
+    sample["labels"] = _labels(tokens, mask)
     return sample
 
 
-def _vector(output: Mapping[str, Any], key: str) -> np.ndarray:
+def _labels(tokens: list[int], mask: list[bool]) -> list[int]:
+    labels = tokens.copy()
+    for run in _MASKED_RUN.finditer(bytes(mask)):
+        labels[run.start() : run.end()] = [IGNORE_INDEX] * len(run[0])
+    return labels
+
+
+def _list_of(kind: type, output: Mapping[str, Any], key: str) -> list[Any]:
     value = output[key]
+    # The usual case. Going through NumPy and back costs as much as tokenizing a short row.
+    if type(value) is list and operator.countOf(map(type, value), kind) == len(value) > 0:
+        return value.copy()
     vector = np.asarray(value.cpu() if isinstance(value, torch.Tensor) else value)
     if vector.ndim != 1 or not len(vector) or vector.dtype.kind not in "biu":
         got = f"{vector.dtype} values of shape {vector.shape}"
         raise DataError(f"the model transform must give {key!r} as a flat list of integers, but gave {got}")
-    return vector.astype(np.int64)
+    if kind is bool and not 0 <= vector.min() <= vector.max() <= 1:
+        raise DataError("the model transform gave a 'mask' with values other than true and false")
+    return list(vector.astype(kind).tolist())

@@ -110,7 +110,7 @@ class JsonTable:
             return _parse_row(self._text[start:stop])
         if _stamp(self._file) != self._stamp:
             raise DataError("the file has changed since it was opened: build the dataset again")
-        with self._file.open("rb") as stream:
+        with self._file.open("rb", buffering=0) as stream:
             stream.seek(start)
             return _parse_row(stream.read(stop - start).decode())
 
