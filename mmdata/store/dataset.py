@@ -11,7 +11,7 @@ from torch.utils.data import Dataset
 
 from mmdata.datasets.sample import Sample, checked_index
 from mmdata.errors import StoreError
-from mmdata.store.manifest import SHARDS, read_manifest
+from mmdata.store.manifest import SHARDS, hold
 from mmdata.store.shards import Shard
 
 # A shard takes about a dozen memory maps, and Linux allows a process 65,530.
@@ -23,7 +23,8 @@ class PreparedDataset(Dataset[Sample]):
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).absolute()
-        self._entries = read_manifest(self.path)
+        self._lease = hold(self.path)
+        self._entries = self._lease.manifest.shards
         self._starts = [0, *accumulate(entry.samples for entry in self._entries)]
         self._open_shards: dict[int, Shard] = {}
         for number in range(len(self._entries)):

@@ -1,19 +1,32 @@
-"""The file that makes a folder a store: its format version and its shards."""
+"""The file that makes a folder a store, and the lease that keeps its shards for a reader.
 
+A reader calls `hold(store)`, reads the shards of `lease.manifest`, and keeps the lease while it lives. The
+lease is a shared lock on the manifest file. `prepare` links a manifest into `.prepare/replaced` before it
+replaces it, and deletes the shards that it names only once nobody holds that lock. Nothing else in `.prepare`
+concerns a reader.
+"""
+
+import fcntl
 import json
+import os
 import re
-from collections.abc import Sequence
+import weakref
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import xxhash
 
 from mmdata.errors import StoreError
 
 MANIFEST = "manifest.json"
 SHARDS = "shards"
+WORK = ".prepare"
+REPLACED = f"{WORK}/replaced"
+SHARD_NAME = re.compile(r"[0-9a-f]{32}")
 
 _FORMAT = "mmdata-store"
-_VERSION = 1
-_SHARD_NAME = re.compile(r"[0-9a-f]{32}")
+_VERSIONS = (1, 2)
 
 
 class ShardEntry(NamedTuple):
@@ -21,45 +34,111 @@ class ShardEntry(NamedTuple):
     samples: int
 
 
-def write_manifest(store: Path, shards: Sequence[ShardEntry]) -> None:
-    manifest = {"format": _FORMAT, "version": _VERSION, "shards": [shard._asdict() for shard in shards]}
-    (store / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+class Manifest(NamedTuple):
+    shards: list[ShardEntry]
+    contents: dict[str, Any]
+    fingerprint: str | None
+
+    def to_json(self) -> bytes:
+        fields = {
+            "format": _FORMAT,
+            "version": _VERSIONS[-1],
+            "fingerprint": self.fingerprint,
+            "contents": self.contents,
+            "shards": [shard._asdict() for shard in self.shards],
+        }
+        return json.dumps({**fields, "checksum": _checksum(fields)}, indent=1).encode()
 
 
-def read_manifest(store: Path) -> list[ShardEntry]:
-    file = store / MANIFEST
-    manifest = _read_json(file)
-    version = manifest.get("version")
-    if version != _VERSION:
+def _checksum(fields: dict[str, Any]) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(fields, sort_keys=True, separators=(",", ":")).encode())
+
+
+class Lease:
+    """While it lives, `prepare` keeps the shards of `manifest`. It pickles as a path and a checksum."""
+
+    def __init__(self, store: Path, file: Path) -> None:
+        self._store = store
+        data = self._lock_and_read(file)
+        self._digest = xxhash.xxh3_128_hexdigest(data)
+        self.manifest = parse_manifest(data, file)
+
+    def _lock_and_read(self, file: Path) -> bytes:
+        while True:
+            try:
+                descriptor = os.open(file, os.O_RDONLY)
+                self._close = weakref.finalize(self, os.close, descriptor)
+                # Where there are no locks, `prepare` cannot run either.
+                with suppress(OSError):
+                    fcntl.flock(descriptor, fcntl.LOCK_SH)
+                # It may have been replaced, and found unused, just before it was locked.
+                if os.path.samestat(os.fstat(descriptor), file.stat()):
+                    with os.fdopen(descriptor, "rb", closefd=False) as stream:
+                        return stream.read()
+                self._close()
+            except (FileNotFoundError, NotADirectoryError):
+                raise StoreError(_why_absent(self._store), file=file) from None
+            except OSError as error:
+                raise StoreError(f"cannot read the manifest: {error}", file=file) from error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _hold_again, (self._store, self._digest)
+
+
+def _why_absent(store: Path) -> str:
+    if (store / WORK).is_dir():
+        return "the store is unfinished: run prepare again, which keeps the shards that are done"
+    return "there is no store here: make one with prepare(dataset, path)"
+
+
+def hold(store: Path) -> Lease:
+    """A lease on the store as it is now. It needs no right to write."""
+    return Lease(store, store / MANIFEST)
+
+
+def _hold_again(store: Path, digest: str) -> Lease:
+    if (lease := hold(store))._digest == digest:
+        return lease
+    for file in (store / REPLACED).glob("*.json"):
+        with suppress(StoreError):
+            if (lease := Lease(store, file))._digest == digest:
+                return lease
+    raise StoreError("the store was replaced after this reader was pickled: open it again", file=store)
+
+
+def read_manifest(store: Path) -> Manifest:
+    return hold(store).manifest
+
+
+def parse_manifest(data: bytes, file: Path) -> Manifest:
+    fields = _fields(data, file)
+    if (version := fields.get("version")) not in _VERSIONS:
         raise StoreError(
-            f"the store has format {version!r}, and this mmdata reads {_VERSION}: upgrade", file=file
+            f"the store has format {version!r}, and this mmdata reads up to {_VERSIONS[-1]}: upgrade",
+            file=file,
         )
-    try:
-        shards = [ShardEntry(each["name"], each["samples"]) for each in manifest["shards"]]
-        if all(_SHARD_NAME.fullmatch(name) and type(count) is int and count > 0 for name, count in shards):
-            return shards
-    except (KeyError, TypeError):
-        pass
+    if (version != 1 or "checksum" in fields) and fields.pop("checksum", None) != _checksum(fields):
+        raise StoreError("the manifest is damaged: its checksum does not match", file=file)
+    with suppress(KeyError, TypeError):
+        shards = [ShardEntry(each["name"], each["samples"]) for each in fields["shards"]]
+        if all(SHARD_NAME.fullmatch(name) and type(count) is int and count > 0 for name, count in shards):
+            return Manifest(shards, fields.get("contents", {}), fields.get("fingerprint"))
     raise StoreError("the list of shards is damaged", file=file)
 
 
-def _read_json(file: Path) -> dict[str, Any]:
+def _fields(data: bytes, file: Path) -> dict[str, Any]:
     try:
-        manifest = json.loads(file.read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
-        raise StoreError("there is no store here: make one with prepare(dataset, path)", file=file) from None
-    except (OSError, ValueError) as error:
+        fields = json.loads(data)
+    except ValueError as error:
         raise StoreError(f"cannot read the manifest: {error}", file=file) from error
-    if not isinstance(manifest, dict) or manifest.get("format") != _FORMAT:
+    if not isinstance(fields, dict) or fields.get("format") != _FORMAT:
         raise StoreError("this is not the manifest of a store", file=file)
-    return manifest
+    return fields
 
 
-def is_store(folder: Path) -> bool:
-    """Whether the folder holds a store and nothing else, so that replacing it loses no file of a user's."""
+def is_manifest(file: Path) -> bool:
+    """Whether mmdata wrote the file, in whichever version."""
     try:
-        _read_json(folder / MANIFEST)
-    except StoreError:
+        return bool(_fields(file.read_bytes(), file))
+    except (OSError, StoreError):
         return False
-    only_ours = {path.name for path in folder.iterdir()} <= {MANIFEST, SHARDS}
-    return only_ours and all(_SHARD_NAME.fullmatch(path.name) for path in folder.glob(f"{SHARDS}/*"))

@@ -9,7 +9,7 @@ from mmdata.errors import DataError, located
 from mmdata.memmap.atomic import replace_folder
 from mmdata.progress import with_progress
 from mmdata.store.dataset import PreparedDataset
-from mmdata.store.manifest import SHARDS, is_store, write_manifest
+from mmdata.store.manifest import MANIFEST, SHARDS, Manifest, is_manifest
 from mmdata.store.shards import ShardWriter
 from mmdata.transforms.compose import is_random
 
@@ -35,8 +35,9 @@ def prepare(
             "give the transform a seed; for fresh draws, train on the dataset itself",
             stacklevel=2,
         )
-    with replace_folder(path, is_ours=is_store) as folder:
-        write_manifest(folder, [shard.save(folder / SHARDS) for shard in _full_shards(dataset, shard_bytes)])
+    with replace_folder(path, is_ours=lambda old: is_manifest(old / MANIFEST)) as folder:
+        shards = [shard.save(folder / SHARDS) for shard in _full_shards(dataset, shard_bytes)]
+        (folder / MANIFEST).write_bytes(Manifest(shards, {}, None).to_json())
     return PreparedDataset(path)
 
 

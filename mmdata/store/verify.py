@@ -1,0 +1,35 @@
+"""Checking a store against its checksums."""
+
+import os
+from pathlib import Path
+
+from mmdata.errors import DataError, StoreError
+from mmdata.progress import with_progress
+from mmdata.store.manifest import SHARDS, ShardEntry, hold
+from mmdata.store.shards import check_shard
+
+
+def verify(path: str | os.PathLike[str]) -> None:
+    """Read the whole store at `path`, and raise a StoreError that names every damaged or missing shard."""
+    store = Path(path).absolute()
+    lease = hold(store)
+    entries = dict.fromkeys(lease.manifest.shards)
+    checked = (damage_of(store, entry) for entry in with_progress(entries, "Checking shards"))
+    if damage := [error for error in checked if error is not None]:
+        raise StoreError(
+            f"{len(damage)} of {len(entries)} shards are damaged. Delete those, and run prepare again\n"
+            + "\n".join(map(str, damage)),
+            file=damage[0].file if len(damage) == 1 else store,
+        )
+
+
+def damage_of(store: Path, entry: ShardEntry) -> StoreError | None:
+    folder = store / SHARDS / entry.name
+    if not folder.is_dir():
+        return StoreError("the shard is missing", file=folder)
+    try:
+        check_shard(folder, entry)
+    except (StoreError, DataError) as error:
+        # A copy, since the traceback would keep the shard mapped.
+        return StoreError(error.reason, file=error.file or folder)
+    return None
