@@ -1,0 +1,76 @@
+"""How large each sample is, for plans that are made before any sample is read."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import IterableDataset, Subset
+
+from mmdata.errors import DataError
+from mmdata.mesh.any_mesh import parts_of
+from mmdata.progress import with_progress
+
+SIZE_NAMES = ("tokens", "images", "mesh_points")
+# The key under which a pack holds the samples that it was made of.
+PACKED_SAMPLES = "packed_samples"
+
+
+def sample_sizes(dataset: Any) -> dict[str, torch.Tensor]:
+    """The "tokens", "images" and "mesh_points" of each sample, as int64.
+
+    They are the dataset's `sizes` if it has them. Otherwise every sample is built once.
+    """
+    if isinstance(dataset, IterableDataset):
+        raise DataError("the sizes of a stream's samples are not known: prepare it first")
+    if isinstance(dataset, Subset) and (whole := _known_sizes(dataset.dataset)) is not None:
+        return {name: sizes[torch.as_tensor(dataset.indices).long()] for name, sizes in whole.items()}
+    if (known := _known_sizes(dataset)) is not None:
+        return known
+    table = np.empty((len(SIZE_NAMES), len(dataset)), dtype=np.int64)
+    for index in with_progress(range(len(dataset)), "Measuring samples"):
+        table[:, index] = list(size_of(dataset[index]).values())
+    return dict(zip(SIZE_NAMES, torch.from_numpy(table), strict=True))
+
+
+def size_of(sample: Mapping[str, Any]) -> dict[str, int]:
+    """A pack counts as the sum of its samples, and a preference pair as the sum of its sides."""
+    if PACKED_SAMPLES in sample:
+        sizes = [size_of(each) for each in sample[PACKED_SAMPLES]]
+    elif "chosen_input_ids" in sample:
+        sizes = [_size(sample, "input_ids", prefix) for prefix in ("chosen_", "rejected_")]
+    elif "tokens" in sample:
+        return _size(sample, "tokens", "")
+    else:
+        raise DataError(f"a sample has no 'tokens', only {list(sample)}")
+    return {name: sum(size[name] for size in sizes) for name in SIZE_NAMES}
+
+
+def _known_sizes(dataset: Any) -> dict[str, torch.Tensor] | None:
+    sizes = getattr(dataset, "sizes", None)
+    # Other libraries' datasets use the name for other things.
+    if not isinstance(sizes, Mapping):
+        return None
+    known = {name: torch.as_tensor(sizes.get(name, ()), dtype=torch.int64) for name in SIZE_NAMES}
+    if any(values.shape != (len(dataset),) for values in known.values()):
+        raise DataError(f"a dataset's `sizes` must have one number a sample under each of {SIZE_NAMES}")
+    return known
+
+
+def _size(sample: Mapping[str, Any], tokens_key: str, prefix: str) -> dict[str, int]:
+    meshes = sample.get(f"{prefix}meshes", ())
+    return {
+        "tokens": len(sample[prefix + tokens_key]),
+        "images": _count_images(sample, prefix),
+        "mesh_points": sum(part.n_points for mesh in meshes for part in parts_of(mesh)),
+    }
+
+
+def _count_images(sample: Mapping[str, Any], prefix: str) -> int:
+    """As the model's inputs count them: where SmolVLM splits an image, each tile is one."""
+    if (grids := sample.get(f"{prefix}image_grid_thw")) is not None:
+        return len(grids)
+    if (pixels := sample.get(f"{prefix}pixel_values")) is not None:
+        return 1 if getattr(pixels, "ndim", None) == 3 else len(pixels)
+    inputs = sample.get(f"{prefix}encoder_input")
+    return len(inputs.get("images", ())) if isinstance(inputs, Mapping) else 0
