@@ -108,7 +108,7 @@ def _to_numpy(array: Any) -> Array:
     from vtkmodules.util.numpy_support import vtk_to_numpy
 
     if array.IsA("vtkDataArray") and not array.IsA("vtkBitArray"):
-        return np.asarray(vtk_to_numpy(array))
+        return np.asarray(vtk_to_numpy(array))  # type: ignore[no-untyped-call, unused-ignore]
     indices = range(array.GetNumberOfValues())
     if array.IsA("vtkBitArray"):
         values = np.array([array.GetValue(index) for index in indices], bool)

@@ -51,9 +51,8 @@ def test_the_last_time_step_is_kept_with_a_warning():
 
 
 def test_an_element_that_is_repeated_for_a_second_group_is_reported():
-    text = HOUSE_GMSH_2.replace("$Elements\n2", "$Elements\n3").replace(
-        "$EndEl", "3 2 2 9 2 40 30 10\n$EndEl"
-    )
+    text = HOUSE_GMSH_2.replace("$Elements\n2", "$Elements\n3")
+    text = text.replace("$EndEl", "3 2 2 9 2 40 30 10\n$EndEl")
     with pytest.warns(MeshFileWarning, match="1 cells repeat others"):
         assert read_mesh(text.encode()).cell_data["gmsh:physical"].tolist() == [7, 7, 8, 9]
 
