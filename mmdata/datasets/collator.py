@@ -8,15 +8,23 @@ import numpy as np
 import torch
 
 from mmdata.datasets.mesh_batch import collate_meshes
+from mmdata.datasets.pack_models import PackedModel
+from mmdata.datasets.pack_positions import Packs
+from mmdata.datasets.packed import join_samples
+from mmdata.datasets.sizes import PACKED_SAMPLES
 from mmdata.errors import DataError
 from mmdata.messages.masks import IGNORE_INDEX
 
 # Keys that are batched under other names, or that describe a sample and are no input of a model.
 _NOT_PASSED_ON = {"tokens", "mask", "labels", "meshes", "mesh_starts", "messages", "tools", "cut_tokens"}
+# Unless they are concatenated, these have an axis for the rows of a batch, and then one for a row's images.
+_IMAGES_OF_A_ROW = {"pixel_values": 4, "pixel_attention_mask": 3}
 
 
 class Collator:
     """Pad samples into what a transformers model takes, with their meshes under keys that start with `mesh_`.
+
+    Each pack of a `PackedDataset` becomes one row, whose samples the model keeps apart.
 
     Args:
         model_transform: The transform that made the samples. Its `pad_id` pads (0 if it has none), its
@@ -24,6 +32,8 @@ class Collator:
             `concatenated_keys` names the values to join along their first axis, where others are stacked.
         mesh_fields: The point fields to put side by side in "mesh_fields".
         padding_side: "left" for generation.
+        model: The model, its config or its name, for packs: one that would mix their samples is refused.
+            By default it is the model that the transform's tokenizer was loaded from.
     """
 
     def __init__(
@@ -32,6 +42,7 @@ class Collator:
         *,
         mesh_fields: Sequence[str] = (),
         padding_side: Literal["left", "right"] = "right",
+        model: Any = None,
     ) -> None:
         if padding_side not in ("left", "right"):
             raise DataError(f"padding_side must be 'left' or 'right', not {padding_side!r}")
@@ -40,6 +51,7 @@ class Collator:
         self.concatenated_keys: Sequence[str] = getattr(model_transform, "concatenated_keys", ())
         self.mesh_fields = [mesh_fields] if isinstance(mesh_fields, str) else list(mesh_fields)
         self.padding_side = padding_side
+        self._model = PackedModel(model, model_transform)
 
     def __call__(self, samples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         for sample in samples:
@@ -48,6 +60,8 @@ class Collator:
             if "tokens" not in sample:
                 hint = "With transformers' Trainer, set remove_unused_columns=False"
                 raise DataError(f"a sample has no 'tokens', only {list(sample)}. {hint}")
+        if any(PACKED_SAMPLES in sample for sample in samples):
+            return self._batch_packs([_as_pack(sample) for sample in samples])
         batch: dict[str, Any] = {
             "input_ids": self._pad([sample["tokens"] for sample in samples], self.pad_id),
             "attention_mask": self._pad([[1] * len(sample["tokens"]) for sample in samples], 0),
@@ -62,6 +76,36 @@ class Collator:
                 batch[key] = _concatenate([torch.as_tensor(s[key]) for s in samples if key in s])
             elif key not in _NOT_PASSED_ON and key not in batch:
                 batch[key] = self._batch_other(key, samples)
+        return batch
+
+    def _batch_packs(self, packs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        if self.padding_side != "right":
+            raise DataError("packs are for training, and are padded on the right")
+        groups = [pack[PACKED_SAMPLES] for pack in packs]
+        samples = [sample for group in groups for sample in group]
+        lengths = [sum(len(sample["tokens"]) for sample in group) for group in groups]
+        rows = [
+            {key: pack[key][:length] for key in ("tokens", "labels")}
+            for pack, length in zip(packs, lengths, strict=True)
+        ]
+        batch: dict[str, Any] = {
+            "input_ids": self._pad([row["tokens"] for row in rows], self.pad_id),
+            "labels": self._pad([row["labels"] for row in rows], IGNORE_INDEX),
+            "position_ids": self._model.positions(groups),
+            # With a cache, or with an attention mask, a model does not look for samples in the positions.
+            "use_cache": False,
+        }
+        batch |= collate_meshes([pack["meshes"] for pack in packs], self.mesh_fields)
+        if any(len(sample.get("mesh_starts", ())) for sample in samples):
+            masks = [torch.cat([self._mesh_token_mask(sample) for sample in group]) for group in groups]
+            batch["mesh_token_mask"] = self._pad(masks, 0)
+        for key in dict.fromkeys(key for sample in samples for key in sample):
+            if key in self.concatenated_keys:
+                batch[key] = _concatenate([torch.as_tensor(s[key]) for s in samples if key in s])
+            elif key not in _NOT_PASSED_ON and key not in batch and key != "attention_mask":
+                joined = _joined_by_pack(key, groups)
+                holders = samples if joined is None else [r | j for r, j in zip(rows, joined, strict=True)]
+                batch[key] = self._batch_other(key, holders)
         return batch
 
     def _pad(self, rows: Sequence[Any], value: int) -> torch.Tensor:
@@ -109,10 +153,32 @@ class Collator:
         return stacked
 
 
+def _as_pack(item: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A mix of datasets can put a plain sample in a batch of packs."""
+    return item if PACKED_SAMPLES in item else join_samples([item], len(item["tokens"]), 0)
+
+
+def _joined_by_pack(key: str, packs: Packs) -> list[dict[str, torch.Tensor]] | None:
+    """Each pack's images, or values for each token, end to end. None for values that describe a whole sample."""
+    pairs = [[(len(s["tokens"]), _as_tensor(s.get(key))) for s in pack] for pack in packs]
+    present = [(n_tokens, tensor) for pack in pairs for n_tokens, tensor in pack if tensor is not None]
+    if not present or len(present) < sum(s.get(key) is not None for pack in packs for s in pack):
+        return None
+    if all(tensor.ndim == _IMAGES_OF_A_ROW.get(key) for _, tensor in present):
+        parts = [[tensor for _, tensor in pack if tensor is not None] for pack in pairs]
+    elif all(tensor.shape[:1] == (n_tokens,) for n_tokens, tensor in present):
+        like = present[0][1]
+        parts = [[like.new_zeros(n, *like.shape[1:]) if t is None else t for n, t in pack] for pack in pairs]
+    else:
+        return None
+    return [{key: _concatenate(tensors)} if tensors else {} for tensors in parts]
+
+
 def _concatenate(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
     """The other axes are padded with zeros, as for images that were split into unequal numbers of tiles."""
     shape = [max(sizes) for sizes in zip(*(tensor.shape[1:] for tensor in tensors), strict=True)]
-    joined = tensors[0].new_zeros(sum(map(len, tensors)), *shape)
+    dtype = reduce(torch.promote_types, (tensor.dtype for tensor in tensors))
+    joined = tensors[0].new_zeros(sum(map(len, tensors)), *shape, dtype=dtype)
     for place, tensor in zip(joined.split(list(map(len, tensors))), tensors, strict=True):
         place[tuple(map(slice, tensor.shape))] = tensor
     return joined

@@ -41,5 +41,7 @@ def plan_packs(sizes: np.ndarray, limits: np.ndarray) -> Plan:
 def plan_first_packs(sizes: np.ndarray, limits: np.ndarray, max_packs: int) -> Plan:
     """The plan of as many of the first samples as fit. A cut of the whole plan would favour some lengths."""
     at_most = int((sizes.cumsum(axis=0) <= limits * float(max_packs)).all(axis=1).sum())
-    n_samples = bisect_right(range(1, at_most + 1), max_packs, key=lambda n: len(plan_packs(sizes[:n], limits)))
+    n_samples = bisect_right(
+        range(1, at_most + 1), max_packs, key=lambda n: len(plan_packs(sizes[:n], limits))
+    )
     return plan_packs(sizes[:n_samples], limits)

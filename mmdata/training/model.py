@@ -38,7 +38,8 @@ class MeshLanguageModel(nn.Module):
         positions = is_trained.any(dim=0).nonzero().squeeze(1)
         logits = self.language_model(
             inputs_embeds=self._embed(batch),
-            attention_mask=batch["attention_mask"],
+            # A batch of packs has positions in place of a mask: they are what keeps its samples apart.
+            **{key: batch[key] for key in ("attention_mask", "position_ids") if key in batch},
             logits_to_keep=positions,
             use_cache=False,
         ).logits
