@@ -2,9 +2,13 @@
 
 import multiprocessing.context
 import multiprocessing.sharedctypes
-import operator
 from ctypes import c_int64
+from numbers import Integral
 from typing import Any
+
+from torch.utils.data import ConcatDataset, Subset
+
+from mmdata.errors import DataError
 
 
 class _SharedInteger:
@@ -31,4 +35,22 @@ class HasEpoch:
 
     def set_epoch(self, epoch: int) -> None:
         """Give random transforms fresh draws, also in workers that are running. Call it between passes."""
-        self._epoch.cell.value = operator.index(epoch)
+        self._epoch.cell.value = whole_number("epoch", epoch)
+
+
+def pass_epoch(dataset: object, epoch: int) -> None:
+    """Set the epoch of a dataset that has one, also inside torch's wrappers, which do not pass it on."""
+    if hasattr(dataset, "set_epoch"):
+        dataset.set_epoch(epoch)
+    elif isinstance(dataset, Subset):
+        pass_epoch(dataset.dataset, epoch)
+    elif isinstance(dataset, ConcatDataset):
+        for part in dataset.datasets:
+            pass_epoch(part, epoch)
+
+
+def whole_number(name: str, value: object, *, least: int = 0, most: int = 2**63 - 1) -> int:
+    """`value` as an int, or a DataError if it is no integer within the bounds."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        raise DataError(f"{name} must be an integer from {least} to {most}, not {value!r}")
+    return int(value)

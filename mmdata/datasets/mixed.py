@@ -1,0 +1,156 @@
+"""Datasets, each repeated or thinned to its share of a mix."""
+
+import math
+import warnings
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+from functools import cached_property
+from itertools import accumulate
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset, IterableDataset
+
+from mmdata.datasets.epoch import pass_epoch, whole_number
+from mmdata.datasets.order import Purpose, permutation
+from mmdata.datasets.sample import Sample, checked_index
+from mmdata.datasets.sizes import sample_sizes
+from mmdata.errors import DataError
+from mmdata.messages.message import Message
+
+
+class MixedDataset(Dataset[Sample]):
+    """Several datasets in exact proportions. They lie one after another, so shuffle with a sampler.
+
+    An index names the same sample in every epoch, which lets a mix be packed and grouped by length.
+
+    Args:
+        datasets: Datasets with lengths.
+        weights: Each dataset's share of the samples, in any unit.
+        num_samples: The length. By default the least that holds every sample; less gives a warning.
+        seed: Picks the samples that a dataset gives once more than the others.
+
+    Attributes:
+        counts: How many of the samples come from each dataset.
+    """
+
+    def __init__(
+        self,
+        datasets: Iterable[Any],
+        weights: Iterable[float],
+        *,
+        num_samples: int | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.datasets = list(datasets)
+        self._lengths = _checked_lengths(self.datasets)
+        shares = _shares(list(weights), len(self.datasets))
+        if num_samples is None:
+            num_samples = _covering_total(self._lengths, shares)
+        self.counts = _apportion(whole_number("num_samples", num_samples, least=1), shares)
+        self.seed = whole_number("seed", seed)
+        self._starts = [0, *accumulate(self.counts)]
+        for part, (count, length) in enumerate(zip(self.counts, self._lengths, strict=True)):
+            if count < length:
+                warnings.warn(
+                    f"the mix leaves out {length - count} of the {length} samples of dataset {part}, the "
+                    "same in every epoch. Without num_samples it holds them all",
+                    stacklevel=2,
+                )
+
+    @property
+    def packed(self) -> bool:
+        """Whether the samples are packs. torchtune's recipes ask a dataset for this."""
+        return all(getattr(dataset, "packed", False) for dataset in self.datasets)
+
+    @cached_property
+    def sizes(self) -> dict[str, torch.Tensor]:
+        """The "tokens", "images" and "mesh_points" of each sample. A repeated one is measured once."""
+        parts = [(sample_sizes(dataset), self._indices(part)) for part, dataset in enumerate(self.datasets)]
+        return {name: torch.cat([sizes[name][indices] for sizes, indices in parts]) for name in parts[0][0]}
+
+    def set_epoch(self, epoch: int) -> None:
+        """Pass the epoch on to each dataset that takes one."""
+        for dataset in self.datasets:
+            pass_epoch(dataset, epoch)
+
+    def messages(self, index: int) -> list[Message]:
+        """The conversation of this sample, if its dataset has conversations."""
+        dataset, inner = self._find(index)
+        return list(dataset.messages(inner))
+
+    @cached_property
+    def _extras(self) -> list[np.ndarray]:
+        """For each dataset, the samples that follow its whole copies."""
+        return [
+            np.sort(permutation(length, self.seed, Purpose.MIX, part)[: count % length])
+            for part, (count, length) in enumerate(zip(self.counts, self._lengths, strict=True))
+        ]
+
+    def _indices(self, part: int) -> torch.Tensor:
+        copies = torch.arange(self._lengths[part]).repeat(self.counts[part] // self._lengths[part])
+        return torch.cat([copies, torch.from_numpy(self._extras[part])])
+
+    def _find(self, index: int) -> tuple[Any, int]:
+        index = checked_index(index, len(self))
+        part = bisect_right(self._starts, index) - 1
+        copy, inner = divmod(index - self._starts[part], self._lengths[part])
+        if copy == self.counts[part] // self._lengths[part]:
+            inner = int(self._extras[part][inner])
+        return self.datasets[part], inner
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, index: int) -> Sample:
+        dataset, inner = self._find(index)
+        sample: Sample = dataset[inner]
+        return sample
+
+    def __getstate__(self) -> dict[str, Any]:
+        # These grow with the data, and a worker can make them again.
+        return {name: value for name, value in vars(self).items() if name not in ("sizes", "_extras")}
+
+    def __repr__(self) -> str:
+        parts = (f"{count} from {length}" for count, length in zip(self.counts, self._lengths, strict=True))
+        return f"MixedDataset({len(self)} samples: {', '.join(parts)})"
+
+
+def _checked_lengths(datasets: Sequence[Any]) -> list[int]:
+    if not datasets:
+        raise DataError("there are no datasets to mix")
+    for part, dataset in enumerate(datasets):
+        if isinstance(dataset, IterableDataset):
+            raise DataError(f"dataset {part} is a stream, which has no length: prepare it first")
+        if not len(dataset):
+            raise DataError(f"dataset {part} is empty, so it cannot fill its share")
+    return [len(dataset) for dataset in datasets]
+
+
+def _shares(weights: Sequence[float], n_datasets: int) -> list[Fraction]:
+    if len(weights) != n_datasets:
+        raise DataError(f"there are {n_datasets} datasets, but {len(weights)} weights")
+    if not all(isinstance(weight, Real) and 0 < float(weight) < math.inf for weight in weights):
+        raise DataError(f"weights must be positive, finite numbers, not {weights!r}")
+    exact = [Fraction(float(weight)) for weight in weights]
+    total = sum(exact)
+    return [weight / total for weight in exact]
+
+
+def _covering_total(lengths: Sequence[int], shares: Sequence[Fraction]) -> int:
+    """The least total at which each dataset's share is at least its length."""
+    needed = max(length / share for length, share in zip(lengths, shares, strict=True))
+    # 0.7 is not quite seven tenths, which must not cost a sample more. Apportioning rounds the gap up.
+    return math.ceil(needed - Fraction(1, 10**6))
+
+
+def _apportion(total: int, shares: Sequence[Fraction]) -> list[int]:
+    """Whole counts with this total. The largest remainders round up."""
+    counts = [math.floor(total * share) for share in shares]
+    by_remainder = sorted(range(len(shares)), key=lambda part: counts[part] - total * shares[part])
+    for part in by_remainder[: total - sum(counts)]:
+        counts[part] += 1
+    return counts
