@@ -3,6 +3,8 @@
 import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -10,26 +12,50 @@ import numpy as np
 from PIL.Image import Image
 
 from mmdata.errors import DataError, located
-from mmdata.io.images import load_image
+from mmdata.io.images import ImageSource, load_image
 from mmdata.io.meshes.formats import FORMATS
 from mmdata.io.meshes.read import read_mesh
 from mmdata.io.urls import is_url, read_url, url_name
 from mmdata.mesh.domain import AnyMesh
 
 
+class MediaLoader:
+    """Decodes what a cell names. A subclass can remember what it has decoded, and where that came from."""
+
+    def image(self, source: ImageSource) -> Image:
+        return load_image(source)
+
+    def mesh(self, source: object, file_type: str | None) -> AnyMesh:
+        return _load_mesh(source, file_type)
+
+
+# A message transform is any callable of a row, so it has no argument that could carry a loader.
+_loader: ContextVar[MediaLoader | None] = ContextVar("media loader", default=None)
+
+
+@contextmanager
+def loading_with(loader: MediaLoader) -> Iterator[None]:
+    token = _loader.set(loader)
+    try:
+        yield
+    finally:
+        _loader.reset(token)
+
+
 def images_in_cell(cell: object, folders: Sequence[Path]) -> list[Image]:
     """Decode the cell's images. A relative path is looked for in each of `folders`, in order."""
-    images = []
+    loader, images = _loader.get() or MediaLoader(), []
     for source, _ in _sources(cell, folders):
         if not isinstance(source, Path | str | bytes | Image | np.ndarray):
             raise DataError(f"expected a path, a URL, bytes, a PIL image or an array, not {source!r:.80}")
-        images.append(load_image(source))
+        images.append(loader.image(source))
     return images
 
 
 def meshes_in_cell(cell: object, folders: Sequence[Path]) -> list[AnyMesh]:
     """Read the cell's meshes. A relative path is looked for in each of `folders`, in order."""
-    return [_load_mesh(source, file_type) for source, file_type in _sources(cell, folders)]
+    loader = _loader.get() or MediaLoader()
+    return [loader.mesh(source, file_type) for source, file_type in _sources(cell, folders)]
 
 
 def _load_mesh(source: object, file_type: str | None) -> AnyMesh:

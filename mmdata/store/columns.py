@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+import numpy as np
 import torch
 import xxhash
 from tensordict import TensorDict
@@ -14,11 +15,11 @@ def bytes_of(values: torch.Tensor) -> memoryview:
     return values.view(torch.uint8).numpy().data if len(values) else memoryview(b"")
 
 
-def tensor_of(data: bytes) -> torch.Tensor:
+def tensor_of(data: bytes | bytearray) -> torch.Tensor:
     return torch.frombuffer(bytearray(data), dtype=torch.uint8) if data else torch.empty(0, dtype=torch.uint8)
 
 
-def join(arrays: list[torch.Tensor]) -> TensorDict:
+def _join(arrays: list[torch.Tensor]) -> TensorDict:
     offsets = torch.tensor([0, *map(len, arrays)]).cumsum(0)
     return TensorDict({"values": torch.cat(arrays), "offsets": offsets}, batch_size=[])
 
@@ -28,37 +29,74 @@ class ColumnWriter:
 
     def __init__(self) -> None:
         self._arrays: dict[str, list[torch.Tensor]] = defaultdict(list)
-        self._positions: dict[tuple[str, bytes], int] = {}
+        self._positions: dict[tuple[str, int], int] = {}
         self.n_bytes = 0
+        # The mesh folders that records refer to, each as its path and its stamp.
+        self.references: set[tuple[str, str]] = set()
 
     def add(self, tensor: torch.Tensor) -> tuple[str, int]:
         """The column and position of the tensor's values. Values that were added before are not repeated."""
-        # A copy, since a transform may reuse its buffer for the next sample.
-        values = torch.empty(tensor.numel(), dtype=tensor.dtype)
-        values.view(tensor.shape).copy_(tensor.detach())
-        column = str(values.dtype).removeprefix("torch.")
-        content = (column, xxhash.xxh3_128_digest(bytes_of(values)))
+        values = _flat(tensor)
+        column, _ = content = _content(values)
         if content not in self._positions:
             self._positions[content] = len(self._arrays[column])
-            self._arrays[column].append(values)
+            # A copy, since a transform may reuse its buffer for the next sample.
+            self._arrays[column].append(values.clone())
             self.n_bytes += values.nbytes
         return column, self._positions[content]
 
     def to_tree(self) -> TensorDict:
-        return TensorDict({name: join(self._arrays[name]) for name in sorted(self._arrays)}, batch_size=[])
+        return TensorDict({name: _join(self._arrays[name]) for name in sorted(self._arrays)}, batch_size=[])
+
+
+class ColumnHasher(ColumnWriter):
+    """Keeps nothing, and names each array by a hash of its values."""
+
+    def add(self, tensor: torch.Tensor) -> tuple[str, int]:
+        return _content(_flat(tensor))
+
+
+def _flat(tensor: torch.Tensor) -> torch.Tensor:
+    tensor = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
+    # A lone element counts as contiguous at any stride, and a view as bytes needs a stride of 1.
+    return tensor.as_strided((tensor.numel(),), (1,))
+
+
+def _content(values: torch.Tensor) -> tuple[str, int]:
+    return str(values.dtype).removeprefix("torch."), xxhash.xxh3_128_intdigest(bytes_of(values))
 
 
 class Column:
     def __init__(self, tree: TensorDict) -> None:
         self._values: torch.Tensor = tree.get("values")
         self._offsets = tree.get("offsets").numpy()
+        # NumPy slices and copies small arrays several times faster than torch, but lacks some dtypes.
+        try:
+            self._array: np.ndarray | None = self._values.numpy()
+        except TypeError:
+            self._array = None
+        self._length = len(self._values)
 
     def __len__(self) -> int:
         return len(self._offsets) - 1
 
-    def __getitem__(self, position: int) -> torch.Tensor:
-        """A view of the map. An edit would show in later reads, so copy what is handed out."""
+    def _span(self, position: int) -> slice:
         start, stop = self._offsets[position : position + 2].tolist()
-        if not 0 <= start <= stop <= len(self._values):
-            raise StoreError(f"the offsets {start} and {stop} do not fit a column of {len(self._values)}")
-        return self._values[start:stop]
+        if not 0 <= start <= stop <= self._length:
+            raise StoreError(f"the offsets {start} and {stop} do not fit a column of {self._length}")
+        return slice(start, stop)
+
+    def view(self, position: int) -> torch.Tensor:
+        """A view of the map. An edit would show in later reads of this column."""
+        return self._values[self._span(position)]
+
+    def tensor(self, position: int, shape: list[int]) -> torch.Tensor:
+        if self._array is None or not all(shape):
+            return self.view(position).view(shape).clone()
+        return torch.from_numpy(self._array[self._span(position)].reshape(shape).copy())
+
+    def array(self, position: int) -> np.ndarray:
+        """A view of the map."""
+        if self._array is None:
+            raise TypeError(f"{self._values.dtype} holds neither bytes nor plain numbers")
+        return self._array[self._span(position)]

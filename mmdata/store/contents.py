@@ -1,24 +1,242 @@
-"""What a store keeps of each sample."""
+"""What a store keeps of each sample, and what it leaves to be done at read time."""
 
+import copy
+import itertools
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from mmdata.errors import DataError
+import torch.utils.data
+
+from mmdata.datasets.concat import ConcatDataset
+from mmdata.datasets.preference import PreferenceDataset
+from mmdata.datasets.sft import MessageDataset, SFTDataset
+from mmdata.datasets.streaming import StreamingDataset
+from mmdata.datasets.text_completion import TextCompletionDataset
+from mmdata.errors import DataError, StoreError
+from mmdata.store import draws
+from mmdata.store.building import SampleBuilder
+from mmdata.store.image_building import ImageBuilder
+from mmdata.store.pixels import describe_processor
+from mmdata.store.records import digest
+from mmdata.transforms.compose import is_random
+from mmdata.transforms.mesh_text import MeshToText
+from mmdata.transforms.rendering import RenderViews
 
 IMAGE_CHOICES = ("auto", "tiles", "encoded")
+
+# How far to look for a row with an image or a mesh.
+_PROBED_ROWS = 16
+# These hand on the samples of their datasets untouched.
+_JOINERS = (ConcatDataset, torch.utils.data.ConcatDataset, torch.utils.data.ChainDataset)
+_SAMPLE_METHODS = ("__getitem__", "_sample", "_conversation", "_tokenize")
+_FROZEN = "so the store keeps one draw for every epoch"
+_ADVICE = "If that is meant, give the transform a seed; for fresh draws, train on the dataset itself"
+
+
+class _Part(NamedTuple):
+    """The places of one dataset's mesh transform and image processor in the settings, if they are there."""
+
+    transform: int | None = None
+    processor: int | None = None
 
 
 @dataclass(frozen=True)
 class Contents:
+    """`settings` is the JSON that a reader needs, and `description` says in words how media are stored."""
+
     settings: dict[str, Any]
     description: str
+    parts: tuple[_Part, ...]
 
     def builder(self, dataset: Any) -> Any:
-        """A dataset of the same kind, whose items go to `ShardWriter.add`."""
-        return dataset
+        """A dataset of the same kind as the one that was planned, whose items go to `ShardWriter.add`."""
+        parts = iter(self.parts)
+
+        def building(leaf: Any) -> Any:
+            part = next(parts)
+            if (source := _message_dataset(leaf)) is None:
+                return leaf
+            return _built_by(leaf, _sample_builder(source, part, self.settings))
+
+        return _map_leaves(dataset, building)
+
+    def user_transforms(self, dataset: Any) -> list[Any]:
+        """What `PreparedDataset` needs as `mesh_transform` to read a store of the planned dataset."""
+        leaves: list[Any] = []
+        _map_leaves(dataset, leaves.append)
+        found = {
+            part.transform: _source_of(leaf).mesh_transform
+            for leaf, part in zip(leaves, self.parts, strict=True)
+            if part.transform is not None
+        }
+        return [transform for transform in found.values() if draws.user_steps(draws.describe(transform))]
 
 
 def plan_contents(dataset: Any, images: str = "auto") -> Contents:
+    """Decide how to store the dataset, from its transforms and first rows. Warn of draws that get frozen."""
     if images not in IMAGE_CHOICES:
         raise DataError(f"images must be 'auto', 'tiles' or 'encoded', not {images!r}")
-    return Contents({"images": images}, "Samples are stored as they are built.")
+    planner = _Planner(images)
+    _map_leaves(dataset, planner.add)
+    description = " ".join(dict.fromkeys(planner.sentences)) or "Samples are stored as they are built."
+    return Contents(planner.settings, description, tuple(planner.parts))
+
+
+class _Planner:
+    def __init__(self, images: str) -> None:
+        self.settings: dict[str, Any] = {"images": images, "image_processors": [], "mesh_transforms": []}
+        self.parts: list[_Part] = []
+        self.sentences: list[str] = []
+        self._transforms: list[Any] = []
+
+    def add(self, leaf: Any) -> Any:
+        if (source := _message_dataset(leaf)) is None:
+            if _has_random_transform(leaf):
+                self._freeze(f"the mesh transform is random, and sits inside a {type(leaf).__name__}")
+            if not isinstance(_source_of(leaf), TextCompletionDataset):
+                self.settings["other_pixels"] = True
+            self.parts.append(_Part())
+            return leaf
+        processor = self._add_processor(leaf, source)
+        self.parts.append(_Part(self._add_transform(leaf, source, processor), processor))
+        if _has_user_code(source) and not self._repeats(leaf, source):
+            self._freeze("a transform gives another result each time that it is called")
+        return leaf
+
+    def _add_processor(self, leaf: Any, source: MessageDataset) -> int | None:
+        transform: Any = source.model_transform
+        choice, known = self.settings["images"], self.settings["image_processors"]
+        # Only mmdata's own transform is known to hand on the processor's pixels as they are.
+        if type(transform).__module__ != "mmdata.transforms.huggingface":
+            self.settings["other_pixels"] = True
+            if choice != "auto":
+                self.sentences.append(
+                    f"images={choice!r} needs a HuggingFaceTransform, so any pixels are stored as they are."
+                )
+            return None
+        if (processor := getattr(transform.processor, "image_processor", None)) is None:
+            return None
+        if (described := describe_processor(processor)) not in known:
+            known.append(described)
+        number: int = known.index(described)
+        builder = _sample_builder(source, _Part(None, number), self.settings)
+        if choice == "auto":
+            _probe(leaf, builder, until=lambda: bool(builder.images and builder.images.last))
+        self.sentences.append(_image_sentence(choice, builder.images.last if builder.images else None))
+        return number
+
+    def _add_transform(self, leaf: Any, source: MessageDataset, processor: int | None) -> int | None:
+        transform = source.mesh_transform
+        if transform is None or not is_random(transform):
+            return None
+        builder = _sample_builder(source, _Part(0, processor), self.settings)
+        replaces_mesh = isinstance(draws.steps_of(transform)[-1], MeshToText | RenderViews)
+        if not replaces_mesh:
+            _probe(leaf, builder, until=lambda: builder.has_drawn)
+        if replaces_mesh or builder.draw_matters:
+            self._freeze("the mesh transform is random, and the tokens or pixels may depend on its draw")
+            return None
+        if not any(transform is known for known in self._transforms):
+            self._transforms.append(transform)
+            self.settings["mesh_transforms"].append(draws.describe(transform))
+        self.sentences.append("Random mesh transforms run at read time, fresh each epoch.")
+        if names := draws.user_steps(draws.describe(transform)):
+            self.sentences.append(f"Open the store with mesh_transform=, since it runs {', '.join(names)}.")
+        return next(number for number, known in enumerate(self._transforms) if known is transform)
+
+    def _repeats(self, leaf: Any, source: MessageDataset) -> bool:
+        """Whether the first sample is the same twice. A user's transform may draw without saying so."""
+        builders = [_sample_builder(source, self.parts[-1], self.settings) for _ in range(2)]
+        first, second = (_probe(leaf, builder, until=lambda: True) for builder in builders)
+        return first == second
+
+    def _freeze(self, reason: str) -> None:
+        warnings.warn(f"{reason}, {_FROZEN}. {_ADVICE}", stacklevel=1)
+        self.sentences.append("A random transform is stored as one draw.")
+
+
+def _image_sentence(choice: str, seen: tuple[bool, int] | None) -> str:
+    forms = {"tiles": "as uint8 tiles", "encoded": "encoded, as their files' bytes"}
+    if choice != "auto":
+        return f"Images are stored {forms[choice]}."
+    rule = "tiles are kept up to 1 MiB an image, and the file's bytes above that"
+    if seen is None:
+        return f"The first rows have no image; {rule}."
+    is_encoded, n_bytes = seen
+    form = forms["encoded" if is_encoded else "tiles"]
+    return (
+        f"Images are stored {form}, going by the first, whose tiles take {n_bytes / 2**20:.2f} MiB: {rule}."
+    )
+
+
+def _probe(leaf: Any, builder: SampleBuilder, until: Callable[[], bool]) -> bytes | None:
+    """Build the first samples, and give a hash of the last. Faults are left for the real pass to report."""
+    dataset = _built_by(leaf, builder)
+    if isinstance(dataset, StreamingDataset):
+        dataset.split_by_rank = False
+        samples: Iterator[Any] = iter(dataset)
+    else:
+        samples = (dataset[index] for index in range(len(dataset)))
+    with warnings.catch_warnings(action="ignore"), suppress(DataError, StoreError):
+        for sample in itertools.islice(samples, _PROBED_ROWS):
+            if until():
+                return digest(sample)
+    return None
+
+
+def _sample_builder(source: MessageDataset, part: _Part, settings: dict[str, Any]) -> SampleBuilder:
+    if part.processor is None:
+        return SampleBuilder(source, part.transform, None)
+    transform: Any = source.model_transform
+    described = settings["image_processors"][part.processor]
+    images = ImageBuilder(transform._vision, settings["images"], part.processor, described)
+    return SampleBuilder(source, part.transform, images)
+
+
+def _built_by(leaf: Any, builder: SampleBuilder) -> Any:
+    dataset = copy.copy(leaf)
+    setattr(dataset, "_make_sample" if isinstance(leaf, StreamingDataset) else "_sample", builder)
+    return dataset
+
+
+def _map_leaves(dataset: Any, replace: Callable[[Any], Any]) -> Any:
+    if type(dataset) in _JOINERS:
+        dataset = copy.copy(dataset)
+        dataset.datasets = [_map_leaves(inner, replace) for inner in dataset.datasets]
+    elif type(dataset) is torch.utils.data.Subset:
+        dataset = torch.utils.data.Subset(_map_leaves(dataset.dataset, replace), dataset.indices)
+    else:
+        dataset = replace(dataset)
+    return dataset
+
+
+def _source_of(dataset: Any) -> Any:
+    return getattr(dataset._make_sample, "__self__", None) if type(dataset) is StreamingDataset else dataset
+
+
+def _message_dataset(leaf: Any) -> MessageDataset | None:
+    """The dataset behind the leaf, unless it is a subclass that makes samples in a way of its own."""
+    source = _source_of(leaf)
+    for known in (SFTDataset, PreferenceDataset):
+        if isinstance(source, known) and all(
+            getattr(type(source), name, None) is getattr(known, name, None) for name in _SAMPLE_METHODS
+        ):
+            return source
+    return None
+
+
+def _has_random_transform(dataset: Any) -> bool:
+    dataset = _source_of(dataset)
+    if getattr(dataset, "random", None) is True or is_random(getattr(dataset, "mesh_transform", None)):
+        return True
+    held = [getattr(dataset, name, None) for name in ("dataset", "ds", "datasets")]
+    inner = [each for value in held for each in (value if isinstance(value, list | tuple) else [value])]
+    return any(_has_random_transform(each) for each in inner if each is not None and each is not dataset)
+
+
+def _has_user_code(source: MessageDataset) -> bool:
+    transforms = [source.message_transform, source.model_transform, *draws.steps_of(source.mesh_transform)]
+    return not all(type(transform).__module__.startswith("mmdata.") for transform in transforms)

@@ -1,34 +1,72 @@
 """Reading a store."""
 
 import os
+import threading
+import weakref
 from bisect import bisect_right
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch.utils.data import Dataset
 
+from mmdata.datasets.epoch import HasEpoch
 from mmdata.datasets.sample import Sample, checked_index
-from mmdata.errors import StoreError
+from mmdata.errors import DataError, StoreError, located
 from mmdata.store.manifest import SHARDS, hold
+from mmdata.store.records import Decoder
+from mmdata.store.restoring import Restorer
 from mmdata.store.shards import Shard
+from mmdata.store.sizes import SIZE_KEYS
+from mmdata.transforms.compose import MeshTransform
 
-# A shard takes about a dozen memory maps, and Linux allows a process 65,530.
-_MAX_OPEN_SHARDS = 512
+# For all the stores of a process. A shard takes up to about twenty memory maps, and Linux allows 65,530.
+_MAX_OPEN_SHARDS = 1024
+_readers: "weakref.WeakSet[PreparedDataset]" = weakref.WeakSet()
+_readers_lock = threading.Lock()
+os.register_at_fork(
+    before=_readers_lock.acquire, after_in_parent=_readers_lock.release, after_in_child=_readers_lock.release
+)
 
 
-class PreparedDataset(Dataset[Sample]):
-    """The samples that `prepare` stored at `path`. Each read gives new objects, which are safe to edit."""
+class PreparedDataset(HasEpoch, Dataset[Sample]):
+    """The samples that `prepare` stored at `path`. Each read gives new objects, which are safe to edit.
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    Args:
+        mesh_transform: The dataset's mesh transform again, if steps of your own come at or after its first
+            random step. For a store of several such datasets, a list of their transforms.
+        pixels: "uint8" gives "pixel_values" at a quarter of the size, for `normalize` to finish.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        mesh_transform: MeshTransform | Sequence[MeshTransform] | None = None,
+        pixels: Literal["float", "uint8"] = "float",
+    ) -> None:
+        if pixels not in ("float", "uint8"):
+            raise DataError(f"pixels must be 'float' or 'uint8', not {pixels!r}")
+        super().__init__()
         self.path = Path(path).absolute()
         self._lease = hold(self.path)
-        self._entries = self._lease.manifest.shards
-        self._starts = [0, *accumulate(entry.samples for entry in self._entries)]
-        self._open_shards: dict[int, Shard] = {}
+        self._mesh_transform = mesh_transform
+        self._pixels = pixels
+        self._open()
         for number in range(len(self._entries)):
             self._folder(number)
+
+    def _open(self) -> None:
+        manifest = self._lease.manifest
+        self._entries = manifest.shards
+        self._starts = [0, *accumulate(entry.samples for entry in self._entries)]
+        self._open_shards: dict[int, Shard] = {}
+        with located(file=self.path):
+            self._restorer = Restorer(manifest.contents, self._mesh_transform, self._pixels, self.path)
+        with _readers_lock:
+            _readers.add(self)
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -36,13 +74,34 @@ class PreparedDataset(Dataset[Sample]):
     def __getitem__(self, index: int) -> Sample:
         index = checked_index(index, len(self))
         number = bisect_right(self._starts, index) - 1
-        return self._shard(number)[index - self._starts[number]]
+        return self._shard(number).read(index - self._starts[number], self._restore)
+
+    def _restore(self, kind: str, parts: Any, decoder: Decoder) -> Any:
+        return self._restorer.restore(kind, parts, decoder, epoch=self.epoch)
+
+    @property
+    def random(self) -> bool:
+        """Whether samples change with the epoch."""
+        return bool(self._restorer.transforms)
 
     @property
     def lengths(self) -> torch.Tensor:
         """The number of tokens of each sample, found without reading the samples."""
-        of_shards = (self._shard(number).lengths for number in range(len(self._entries)))
-        return torch.cat([torch.empty(0, dtype=torch.int64), *(lengths.clone() for lengths in of_shards)])
+        return _joined([self._shard(number).lengths.clone() for number in range(len(self._entries))])
+
+    @property
+    def sizes(self) -> dict[str, torch.Tensor]:
+        """Each sample's "tokens", "images" and "mesh_points". A random mesh counts at its largest."""
+        of_shards = [self._shard(number).sizes() for number in range(len(self._entries))]
+        return {key: _joined([sizes[key] for sizes in of_shards]) for key in SIZE_KEYS}
+
+    def normalize(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        """The batch with uint8 "pixel_values" made into exactly what the model takes, on their own device."""
+        levels = batch.get("pixel_values")
+        if levels is None or levels.dtype != torch.uint8:
+            return dict(batch)
+        values = self._restorer.only_pixels().normalize(levels, batch.get("pixel_attention_mask"))
+        return {**batch, "pixel_values": values}
 
     def _folder(self, number: int) -> Path:
         folder = self.path / SHARDS / self._entries[number].name
@@ -54,16 +113,34 @@ class PreparedDataset(Dataset[Sample]):
 
     def _shard(self, number: int) -> Shard:
         # Taken out and put back, so that the dict stays in the order of last use.
-        shard = self._open_shards.pop(number, None)
-        if shard is None:
-            shard = Shard(self._folder(number), self._entries[number].samples)
-        self._open_shards[number] = shard
-        if len(self._open_shards) > _MAX_OPEN_SHARDS:
-            del self._open_shards[next(iter(self._open_shards))]
+        with _readers_lock:
+            if (shard := self._open_shards.pop(number, None)) is not None:
+                self._open_shards[number] = shard
+                return shard
+        shard = Shard(self._folder(number), self._entries[number].samples)
+        with _readers_lock:
+            self._open_shards[number] = shard
+            _close_surplus_shards()
         return shard
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_open_shards": {}}
+        opened = ("_entries", "_starts", "_open_shards", "_restorer")
+        return {name: value for name, value in vars(self).items() if name not in opened}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._open()
 
     def __repr__(self) -> str:
         return f"PreparedDataset({str(self.path)!r}, {len(self)} samples)"
+
+
+def _close_surplus_shards() -> None:
+    of_readers = [reader._open_shards for reader in _readers]
+    for _ in range(sum(map(len, of_readers)) - _MAX_OPEN_SHARDS):
+        fullest = max(of_readers, key=len)
+        del fullest[next(iter(fullest))]
+
+
+def _joined(parts: list[torch.Tensor]) -> torch.Tensor:
+    return torch.cat([torch.empty(0, dtype=torch.int64), *parts])

@@ -4,13 +4,15 @@ Strings, integers, finite floats, booleans, null and lists stand for themselves.
 with one key, which says what it is.
 """
 
+import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from enum import Enum
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
+import xxhash
 from PIL import Image
 from tensordict import NonTensorData, NonTensorStack, TensorDict
 
@@ -18,16 +20,21 @@ from mmdata.errors import DataError
 from mmdata.mesh.domain import DomainMesh
 from mmdata.mesh.mesh import Mesh
 from mmdata.messages.message import Message
-from mmdata.store.columns import Column, ColumnWriter, bytes_of, tensor_of
+from mmdata.store.columns import Column, ColumnHasher, ColumnWriter, tensor_of
+from mmdata.store.deferred import Deferred, Sealed
 
 # Shorter lists are as small in the record as their place in a column would be.
 _MIN_COLUMN_LIST = 8
 
 _STORABLE = "JSON values, tuples, bytes, arrays, tensors, TensorDicts, PIL images, meshes and messages"
 
+Restore: TypeAlias = Callable[[str, Any, "Decoder"], Any]
+
 
 def encode(value: Any, columns: ColumnWriter, key: str) -> Any:
     """`key` is where the value sits in the sample, for errors."""
+    if isinstance(value, Sealed | Deferred):
+        return _encode_deferred(value.deferred if isinstance(value, Sealed) else value, columns, key)
     if isinstance(value, np.ndarray | np.generic):
         return _encode_numpy(value, columns, key)
     if isinstance(value, float) and not math.isfinite(value):
@@ -64,6 +71,17 @@ def encode(value: Any, columns: ColumnWriter, key: str) -> Any:
         items = [(name, item, f"{key}[{name!r}]") for name, item in value.items()]
         return {"dict": [[encode(name, columns, at), encode(item, columns, at)] for name, item, at in items]}
     raise _refusal(key, f"a {type(value).__name__}")
+
+
+def digest(value: Any) -> bytes:
+    """A hash of all that a store would keep of the value."""
+    return xxhash.xxh3_128_digest(json.dumps(encode(value, ColumnHasher(), "value")).encode())
+
+
+def _encode_deferred(deferred: Deferred, columns: ColumnWriter, key: str) -> Any:
+    if deferred.kind == "mesh_folder":
+        columns.references.add((deferred.parts[0], deferred.parts[1]))
+    return {deferred.kind: [encode(part, columns, key) for part in deferred.parts]}
 
 
 def _refusal(key: str, what: str) -> DataError:
@@ -111,43 +129,91 @@ def _is_plain(value: object) -> bool:
     return value is None or isinstance(value, str | bytes | int | float)
 
 
-def decode(node: Any, columns: Mapping[str, Column]) -> Any:
-    if isinstance(node, list):
-        return [decode(item, columns) for item in node]
-    if not isinstance(node, dict):
-        return node
-    (item,) = node.items()
-    match item:
-        case "dict", pairs:
-            return {decode(name, columns): decode(value, columns) for name, value in pairs}
-        case "list", [column, position]:
-            return columns[column][position].tolist()
-        case "tensor", [[column, position], shape]:
-            return columns[column][position].view(shape).clone()
-        case "mesh", parts:
-            return Mesh._from_tree(decode(parts, columns))
-        case "domain", members:
-            return DomainMesh(**decode(members, columns))
-        case "tensordict", [items, batch_size, names]:
-            return TensorDict(decode(items, columns), batch_size, names=names if any(names) else None)
-        case "non_tensor", [data, batch_size]:
-            return NonTensorData(data=decode(data, columns), batch_size=batch_size)
-        case "non_tensor_stack", [parts, stack_dim]:
-            return NonTensorStack(*decode(parts, columns), stack_dim=stack_dim)
-        case "array" | "scalar" as kind, [[column, position], dtype, shape]:
-            array = np.frombuffer(bytes_of(columns[column][position]), dtype).reshape(shape).copy()
-            return array if kind == "array" else array[()]
-        case "bytes", [column, position]:
-            return bytes(bytes_of(columns[column][position]))
-        case "tuple", items:
-            return tuple(decode(items, columns))
-        case "float", text:
-            return float(text)
-        case "message", attributes:
-            return _decode_message(decode(attributes, columns))
-        case "image", parts:
-            return _decode_image(**decode(parts, columns))
-    raise ValueError(f"unknown kind of value {item[0]!r}")
+class Decoder:
+    """Turns records back into values.
+
+    Args:
+        restore: Makes the value of a `Deferred` from its kind, its undecoded parts and this decoder.
+        map_again: Gives the same columns over maps of their own.
+        copies: False for tensors that are views of the columns.
+    """
+
+    def __init__(
+        self,
+        columns: Mapping[str, Column],
+        restore: Restore,
+        map_again: Callable[[], Mapping[str, Column]],
+        copies: bool = True,
+    ) -> None:
+        self._columns = columns
+        self._restore = restore
+        self._map_again = map_again
+        self._copies = copies
+
+    def viewing(self) -> "Decoder":
+        """A decoder whose tensors cost nothing, and must be neither edited nor handed out."""
+        return Decoder(self._columns, self._restore, self._map_again, copies=False)
+
+    def remapped(self) -> "Decoder":
+        """A decoder whose tensors are read only where they are used, and are safe to edit."""
+        return Decoder(self._map_again(), self._restore, self._map_again, copies=False)
+
+    def __call__(self, node: Any) -> Any:
+        if type(node) is list:
+            return [self(item) for item in node]
+        if type(node) is not dict:
+            return node
+        ((kind, content),) = node.items()
+        if kind == "tensor":
+            (column, position), shape = content
+            if self._copies:
+                return self._columns[column].tensor(position, shape)
+            return self._columns[column].view(position).view(shape)
+        if kind == "dict":
+            return {name if type(name) is str else self(name): self(value) for name, value in content}
+        if kind == "list":
+            return self._array(content).tolist()
+        if kind == "tensordict":
+            items, batch_size, names = content
+            return TensorDict(self(items), batch_size, names=names if any(names) else None)
+        if kind == "mesh":
+            return self._mesh(content)
+        return self._rare(kind, content)
+
+    def _array(self, place: list[Any]) -> np.ndarray:
+        column, position = place
+        return self._columns[column].array(position)
+
+    def _mesh(self, content: Any) -> Mesh:
+        # A Mesh checks its fields and makes TensorDicts of its own, so plain dicts will do.
+        parts: Any = {
+            name: self(part["tensordict"][0]) if name.endswith("_data") else self(part)
+            for name, part in content["dict"]
+        }
+        return Mesh._from_tree(parts)
+
+    def _rare(self, kind: str, content: Any) -> Any:
+        match kind, content:
+            case "domain", members:
+                return DomainMesh(**self(members))
+            case "non_tensor", [data, batch_size]:
+                return NonTensorData(data=self(data), batch_size=batch_size)
+            case "non_tensor_stack", [parts, stack_dim]:
+                return NonTensorStack(*self(parts), stack_dim=stack_dim)
+            case "array" | "scalar", [place, dtype, shape]:
+                array = np.frombuffer(self._array(place).tobytes(), dtype).reshape(shape).copy()
+                return array if kind == "array" else array[()]
+            case "bytes", place:
+                return self._array(place).tobytes()
+            case "tuple", items:
+                return tuple(self(items))
+            case "float", text:
+                return float(text)
+            case "message", attributes:
+                return _decode_message(self(attributes))
+            case "image", parts:
+                return _decode_image(**self(parts))
+        return self._restore(kind, content, self)
 
 
 def _decode_message(attributes: dict[str, Any]) -> Message:

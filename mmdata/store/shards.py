@@ -1,7 +1,8 @@
 """A run of samples, saved as one tensor tree."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,44 +13,57 @@ from tensordict import TensorDict
 from mmdata.errors import DataError, StoreError, located
 from mmdata.memmap.load import load_memmap
 from mmdata.memmap.save import save_memmap
-from mmdata.store.columns import Column, ColumnWriter, bytes_of, join, tensor_of
+from mmdata.store.columns import Column, ColumnWriter, bytes_of, tensor_of
 from mmdata.store.manifest import ShardEntry
-from mmdata.store.records import decode, encode
+from mmdata.store.records import Decoder, Restore, encode
+from mmdata.store.references import check_reference
+from mmdata.store.restoring import StepError
+from mmdata.store.sizes import SIZE_KEYS, sizes_of
+
+# The key in a shard of each of a sample's sizes.
+_SIZE_TENSORS = dict(zip(SIZE_KEYS, ("lengths", "images", "mesh_points"), strict=True))
 
 
 class ShardWriter:
     def __init__(self) -> None:
         self._columns = ColumnWriter()
-        self._records: list[torch.Tensor] = []
-        self._record_bytes = 0
-        self._lengths: list[int] = []
+        self._records = bytearray()
+        self._offsets = [0]
+        self._sizes: list[tuple[int, ...]] = []
 
     def __len__(self) -> int:
-        return len(self._records)
+        return len(self._sizes)
 
     @property
     def n_bytes(self) -> int:
-        return self._columns.n_bytes + self._record_bytes
+        return self._columns.n_bytes + len(self._records)
 
     def add(self, sample: Mapping[str, Any]) -> None:
         if not isinstance(sample, Mapping):
             raise DataError(f"a sample must be a dict, not a {type(sample).__name__}")
         record = json.dumps(encode(sample, self._columns, "sample"), separators=(",", ":"), allow_nan=False)
-        self._records.append(tensor_of(record.encode()))
-        self._record_bytes += len(record)
-        self._lengths.append(len(sample.get("tokens", ())))
+        self._records += record.encode()
+        self._offsets.append(len(self._records))
+        self._sizes.append(sizes_of(sample))
 
     def save(self, shards_folder: Path) -> ShardEntry:
         """Write the shard under the checksum of its contents: a name never stands for other samples."""
-        parts = {
-            "records": join(self._records),
-            "lengths": torch.tensor(self._lengths),
+        parts: dict[str, Any] = {
+            "records": {"values": tensor_of(self._records), "offsets": torch.tensor(self._offsets)},
+            **_size_tensors(self._sizes, _SIZE_TENSORS.values()),
             "columns": self._columns.to_tree(),
         }
+        if self._columns.references:
+            parts["references"] = tensor_of(json.dumps(sorted(self._columns.references)).encode())
         tree = TensorDict(parts, batch_size=[])
         entry = ShardEntry(name=_checksum(tree), samples=len(self))
         save_memmap(tree, shards_folder / entry.name)
         return entry
+
+
+def _size_tensors(sizes: list[tuple[int, ...]], keys: Iterable[str]) -> dict[str, torch.Tensor]:
+    table = torch.tensor(sizes, dtype=torch.int64).view(-1, len(SIZE_KEYS))
+    return dict(zip(keys, table.T.contiguous(), strict=True))
 
 
 def _checksum(tree: TensorDict) -> str:
@@ -63,32 +77,57 @@ def _checksum(tree: TensorDict) -> str:
     return digest.hexdigest()
 
 
+def _columns_of(tree: TensorDict) -> dict[str, Column]:
+    return {name: Column(column) for name, column in tree["columns"].items()}
+
+
+def _map_columns(folder: Path) -> dict[str, Column]:
+    return _columns_of(load_memmap(folder))
+
+
+def _refuse_kind(kind: str, parts: Any, decoder: Decoder) -> Any:
+    raise ValueError(f"unknown kind of value {kind!r}")
+
+
 class Shard:
     def __init__(self, folder: Path, n_samples: int) -> None:
         self._folder = folder
-        tree = load_memmap(folder)
+        self.tree = load_memmap(folder)
         try:
-            self._records = Column(tree["records"])
-            self._columns = {name: Column(column) for name, column in tree["columns"].items()}
-            self.lengths: torch.Tensor = tree["lengths"]
+            self._records = Column(self.tree["records"])
+            self._columns = _columns_of(self.tree)
+            self.lengths: torch.Tensor = self.tree["lengths"]
         except (KeyError, AttributeError, TypeError) as error:
             raise StoreError("this is not a shard of a store", file=folder) from error
         if len(self._records) != n_samples:
             raise StoreError(f"the shard has {len(self._records)} samples, not {n_samples}", file=folder)
 
-    def __getitem__(self, position: int) -> dict[str, Any]:
-        with located(file=self._folder):
-            try:
-                sample: dict[str, Any] = decode(
-                    json.loads(bytes(bytes_of(self._records[position]))), self._columns
-                )
-            except (ValueError, LookupError, TypeError, RuntimeError) as error:
-                raise StoreError(f"the shard's sample {position} is damaged: {error}") from error
+    def read(self, position: int, restore: Restore = _refuse_kind) -> dict[str, Any]:
+        decode = Decoder(self._columns, restore, partial(_map_columns, self._folder))
+        try:
+            sample: dict[str, Any] = decode(json.loads(self._records.array(position).tobytes()))
+        except StepError as carrier:
+            raise carrier.error from None
+        except StoreError:
+            with located(file=self._folder):
+                raise
+        except (ValueError, LookupError, TypeError, RuntimeError, AttributeError) as error:
+            reason = f"the shard's sample {position} is damaged: {error}"
+            raise StoreError(reason, file=self._folder) from error
         return sample
+
+    def sizes(self) -> dict[str, torch.Tensor]:
+        if all(name in self.tree for name in _SIZE_TENSORS.values()):
+            return {key: self.tree[name].clone() for key, name in _SIZE_TENSORS.items()}
+        # The shards of version 1 keep only lengths.
+        return _size_tensors([sizes_of(self.read(index)) for index in range(len(self._records))], SIZE_KEYS)
 
 
 def check_shard(folder: Path, entry: ShardEntry) -> None:
-    """Read the whole shard in `folder`, and raise StoreError if it is not what the entry says."""
-    Shard(folder, entry.samples)
-    if _checksum(load_memmap(folder)) != entry.name:
+    """Read the whole shard in `folder`. Raise StoreError if it, or a mesh that it refers to, has changed."""
+    tree = Shard(folder, entry.samples).tree
+    if _checksum(tree) != entry.name:
         raise StoreError("the shard is damaged: its checksum does not match", file=folder)
+    if "references" in tree:
+        for path, stamp in json.loads(bytes(bytes_of(tree["references"]))):
+            check_reference(path, stamp)
