@@ -1,5 +1,6 @@
 """Samples in order, shared out over ranks and loader workers."""
 
+import copy
 import os
 import warnings
 from collections.abc import Callable, Iterator
@@ -38,15 +39,24 @@ class StreamingDataset(HasEpoch, IterableDataset[Sample]):
         self._filter_fn = filter_fn
         self._skip_bad_rows = skip_bad_rows
         self._inherited_rank: tuple[int, int] | None = None
+        self._part_skips: Skips | None = None
         self.seed = seed
         self.split_by_rank = True
         self.skipped: list[DataError] = []
+
+    def _part(self, rows: Any) -> tuple["StreamingDataset", Skips]:
+        """A stream of all these rows on any rank, and what gets its skipped rows in place of warnings."""
+        part = copy.copy(self)
+        part._rows = self._rows.part(rows)
+        part._part_skips = Skips(allowed=self._skip_bad_rows)
+        part._inherited_rank, part.split_by_rank, part.skipped = None, False, []
+        return part, part._part_skips
 
     def __iter__(self) -> Iterator[Sample]:
         rank, n_ranks = self._rank() if self.split_by_rank else (0, 1)
         worker = get_worker_info()
         worker_id, n_workers = (worker.id, worker.num_workers) if worker else (0, 1)
-        skips = Skips(allowed=self._skip_bad_rows)
+        skips = self._part_skips or Skips(allowed=self._skip_bad_rows)
         self.skipped = skips.errors
         for number, reading in self._rows.share(worker_id * n_ranks + rank, n_workers * n_ranks):
             sample = None
@@ -55,9 +65,10 @@ class StreamingDataset(HasEpoch, IterableDataset[Sample]):
                     sample = self._make_sample(row, (self.seed, self.epoch, number))
             if sample is not None:
                 yield sample
-            elif len(skips.errors) == 1:
+            elif len(skips.errors) == 1 and not self._part_skips:
                 warnings.warn(f"skipping bad rows. The first: {skips.errors[0]}", stacklevel=1)
-        skips.report()
+        if not self._part_skips:
+            skips.report()
 
     def _rank(self) -> tuple[int, int]:
         if torch.distributed.is_available() and torch.distributed.is_initialized():
@@ -66,4 +77,4 @@ class StreamingDataset(HasEpoch, IterableDataset[Sample]):
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker has no process group to ask.
-        return {**vars(self), "_inherited_rank": self._rank()}
+        return {**vars(self), "_inherited_rank": None if self._part_skips else self._rank()}

@@ -1,5 +1,6 @@
 """Rows that the `datasets` library holds or streams. Import this late: `datasets` is slow to load."""
 
+import copy
 import dataclasses
 from collections.abc import Iterator
 from typing import Any
@@ -68,6 +69,12 @@ class Stream:
         # Plain iteration would split the rows over a loader's workers a second time.
         for batch in dataset.iter(batch_size=1):
             yield {column: cells[0] for column, cells in batch.items()}
+
+    def decoder(self) -> "Stream":
+        """A copy that can only `decode`."""
+        decoder = copy.copy(self)
+        vars(decoder).pop("_dataset", None)
+        return decoder
 
     def decode(self, row: dict[str, Any]) -> dict[str, Any]:
         return _decode_images(row, self._features)

@@ -12,6 +12,8 @@ from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
+import xxhash
+
 from mmdata.errors import DataError, located, suggest
 from mmdata.io.rows.text import read_text
 
@@ -104,12 +106,26 @@ class JsonTable:
     def __len__(self) -> int:
         return len(self._starts)
 
+    def mmdata_fingerprint(self) -> object:
+        """The rows as they read now, whenever the file was last touched."""
+        if self._text is not None:
+            return self._text, self._starts, self._stops
+        self._check_unchanged()
+        digest = xxhash.xxh3_128()
+        with self._file.open("rb") as stream:
+            while chunk := stream.read(1 << 20):
+                digest.update(chunk)
+        return digest.digest()
+
+    def _check_unchanged(self) -> None:
+        if _stamp(self._file) != self._stamp:
+            raise DataError("the file has changed since it was opened: build the dataset again")
+
     def __getitem__(self, index: int) -> dict[str, Any]:
         start, stop = self._starts[index], self._stops[index]
         if self._text is not None:
             return _parse_row(self._text[start:stop])
-        if _stamp(self._file) != self._stamp:
-            raise DataError("the file has changed since it was opened: build the dataset again")
+        self._check_unchanged()
         with self._file.open("rb", buffering=0) as stream:
             stream.seek(start)
             return _parse_row(stream.read(stop - start).decode())

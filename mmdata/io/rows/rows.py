@@ -1,5 +1,6 @@
 """The rows of a source, each named in any error that is raised while it is in use."""
 
+import copy
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
@@ -7,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from itertools import accumulate, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -55,6 +56,15 @@ class Rows:
     def column_names(self) -> list[str]:
         return list({column: None for table, _ in self._parts for column in table.column_names})
 
+    @property
+    def files(self) -> list[Path]:
+        return [file for _, file in self._parts if file is not None]
+
+    def part(self, positions: range) -> "Rows":
+        part = copy.copy(self)
+        part.numbers = self.numbers[positions.start : positions.stop : positions.step]
+        return part
+
     def reading(self, number: int) -> Reading:
         position = bisect_right(self._starts, number) - 1
         table, file = self._parts[position]
@@ -67,6 +77,14 @@ class Rows:
         return ((int(number), self.reading(int(number))) for number in self.numbers[reader::n_readers])
 
 
+class FetchedRow(NamedTuple):
+    """A stream's row, not yet decoded, so that it is cheap to send to another process."""
+
+    shard: int | None
+    position: int
+    cells: dict[str, Any]
+
+
 class StreamedRows:
     """`by_shard` is for fresh streams: after `shuffle` or `take`, the shards do not add up to the whole."""
 
@@ -75,17 +93,32 @@ class StreamedRows:
     def __init__(self, stream: "Stream", *, by_shard: bool) -> None:
         self._stream = stream
         self._shards: Sequence[int | None] = range(stream.n_shards) if by_shard else [None]
+        self._fetched: Sequence[FetchedRow] | None = None
 
     @property
     def column_names(self) -> list[str]:
         return self._stream.column_names
 
+    def part(self, fetched: Sequence[FetchedRow]) -> "StreamedRows":
+        """Only these rows, which `fetch` gave, and nothing of where they came from."""
+        part = copy.copy(self)
+        part._stream, part._fetched = self._stream.decoder(), fetched
+        return part
+
     def share(self, reader: int, n_readers: int) -> Iterator[tuple[int, Reading]]:
+        for shard, index, cells in self.fetch(reader, n_readers):
+            part = f"shard {shard}" if len(self._shards) > 1 else None
+            reading = _reading(partial(self._stream.decode, cells), index, None, part)
+            yield (shard or 0) * _SHARD_STRIDE + index, reading
+
+    def fetch(self, reader: int = 0, n_readers: int = 1) -> Iterator[FetchedRow]:
         """Readers split the shards as far as that comes out even, and take turns at the rows of those."""
+        if self._fetched is not None:
+            # Copies, since decoding and transforms edit a row in place.
+            yield from map(copy.deepcopy, self._fetched[reader::n_readers])
+            return
         n_groups = math.gcd(len(self._shards), n_readers)
         turn, group = divmod(reader, n_groups)
         for shard in self._shards[group::n_groups]:
-            part = f"shard {shard}" if len(self._shards) > 1 else None
             for index, row in islice(enumerate(self._stream.read(shard)), turn, None, n_readers // n_groups):
-                reading = _reading(partial(self._stream.decode, row), index, None, part)
-                yield (shard or 0) * _SHARD_STRIDE + index, reading
+                yield FetchedRow(shard, index, row)

@@ -1,0 +1,185 @@
+"""The files that building samples read, and whether they are still the same.
+
+Which files a row leads to is known only to its transforms: a mesh names its materials, and a user's code
+opens what it likes. So they are not predicted but watched, through Python's audit events.
+"""
+
+import functools
+import os
+import site
+import stat
+import sys
+import sysconfig
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+_ABSENT = "absent"
+# A larger file is known by its size and times alone, since a transform may read only a little of it.
+_MAX_HASHED_BYTES = 64 << 20
+# File times are coarse, so a file this new may change again and keep them.
+_SETTLING_NS = 2 * 10**9
+_NETWORK_EVENTS = frozenset({"urllib.Request", "http.client.send", "socket.getaddrinfo"})
+_EVENTS = _NETWORK_EVENTS | {"open", "os.listdir", "os.scandir"}
+# Code is covered by the fingerprint, and which of it gets loaded depends on what ran before.
+_CODE_SUFFIXES = (".py", ".pyc", ".nbi", ".nbc")
+_PACKAGE = Path(__file__).parents[1]
+LIBRARY_FOLDERS = tuple(
+    {
+        f"{spelling}{os.sep}"
+        for folder in (
+            sysconfig.get_path("stdlib"),
+            *site.getsitepackages(),
+            site.getusersitepackages(),
+            _PACKAGE,
+        )
+        for spelling in (folder, os.path.realpath(folder))
+    }
+)
+_IGNORED_FOLDERS = (*LIBRARY_FOLDERS, "/proc/", "/sys/", "/dev/")
+
+
+@dataclass
+class Inputs:
+    """`files` has the stamp and digest of each file and listed folder. The stamp spares reading it again."""
+
+    cwd: str
+    files: dict[str, list[str | None]] = field(default_factory=dict)
+    used_network: bool = False
+
+    def first_change(self, store: Path) -> str | None:
+        """A file that would now be read differently, if there is one."""
+        changed = (
+            file
+            for file, (stamp, digest) in self.files.items()
+            if (stamp is None or stamp != _stamp(_status(file))) and digest != digest_of(file, store)
+        )
+        return self.found_elsewhere() or next(changed, None)
+
+    def found_elsewhere(self) -> str | None:
+        """A file that a relative path would name from here, where it named another from `cwd`."""
+        if (here := Path.cwd()) != Path(self.cwd):
+            for file, (_, digest) in self.files.items():
+                if digest != _ABSENT and Path(file).is_relative_to(self.cwd):
+                    other = str(here / Path(file).relative_to(self.cwd))
+                    if digest_of(other) not in (_ABSENT, digest):
+                        return other
+        return None
+
+
+def _status(file: str) -> os.stat_result | None:
+    try:
+        return os.stat(file)  # noqa: PTH116 (this runs for each of millions of files)
+    except (OSError, ValueError):
+        return None
+
+
+def _stamp(status: os.stat_result | None) -> str:
+    # Unlike the modification time, the change time cannot be set back.
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}" if status else _ABSENT
+
+
+def digest_of(file: str, store: Path | None = None) -> str:
+    """Stands for a file's bytes, or for the names in a folder other than that of `store`."""
+    if (status := _status(file)) is None:
+        return _ABSENT
+    try:
+        if stat.S_ISDIR(status.st_mode):
+            names = sorted(path.name for path in Path(file).resolve().iterdir() if path != store)
+            return xxhash.xxh3_128_hexdigest(ascii(names).encode())
+        if not stat.S_ISREG(status.st_mode) or status.st_size > _MAX_HASHED_BYTES:
+            return _stamp(status)
+        digest = xxhash.xxh3_128()
+        with Path(file).open("rb") as stream:
+            while chunk := stream.read(1 << 20):
+                digest.update(chunk)
+        return digest.hexdigest()
+    except OSError:
+        return f"unreadable {_stamp(status)}"
+
+
+class Watcher:
+    def __init__(self, store: Path, data_files: Collection[str]) -> None:
+        self.inputs = Inputs(str(Path.cwd()))
+        self._store = store
+        self._data_folders = {Path(file).parent for file in data_files}
+        self._ignored = (*_IGNORED_FOLDERS, f"{store}{os.sep}")
+        # The fingerprint covers the rows.
+        self._seen = set(data_files)
+
+    def see(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event in _NETWORK_EVENTS:
+            self.inputs.used_network = True
+        elif isinstance(arguments[0], str | bytes | os.PathLike):
+            file = str(Path(os.fsdecode(arguments[0])).absolute())
+            if event == "open" and arguments[2] & (os.O_WRONLY | os.O_CREAT | os.O_TRUNC):
+                # What a transform writes and reads back is no input.
+                self._seen.add(file)
+            elif event == "open" or not _is_importing():
+                self.note(file)
+
+    def note(self, file: str) -> None:
+        if file in self._seen or f"{file}{os.sep}".startswith(self._ignored) or _is_code(file):
+            return
+        self._seen.add(file)
+        self._record(file)
+        # A relative path is tried beside the data file first, so a new file there would take this one's place.
+        path = Path(file)
+        if path.is_relative_to(self.inputs.cwd):
+            for folder in self._data_folders:
+                if not path.is_relative_to(folder) or folder in Path(self.inputs.cwd).parents:
+                    self._record(str(folder / path.relative_to(self.inputs.cwd)))
+
+    def _record(self, file: str) -> None:
+        status = _status(file)
+        is_settled = status is None or time.time_ns() - status.st_ctime_ns > _SETTLING_NS
+        self.inputs.files.setdefault(
+            file, [_stamp(status) if is_settled else None, digest_of(file, self._store)]
+        )
+
+
+def _is_code(file: str) -> bool:
+    return (
+        file.endswith(_CODE_SUFFIXES) or "__pycache__" in file or ".dist-info" in file or ".egg-info" in file
+    )
+
+
+def _is_importing() -> bool:
+    """Whether a folder is being listed to find a module or a package's metadata."""
+    return str(sys._getframe(3).f_globals.get("__name__")).startswith(("importlib", "_frozen_importlib"))
+
+
+_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+
+
+def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if event in _EVENTS and (watcher := _watcher.get()) is not None:
+        # Off meanwhile, since the watcher reads the file too.
+        token = _watcher.set(None)
+        try:
+            watcher.see(event, arguments)
+        finally:
+            _watcher.reset(token)
+
+
+@functools.cache
+def _install_hook() -> None:
+    sys.addaudithook(_on_event)
+
+
+@contextmanager
+def watching(store: Path, data_files: Collection[str]) -> Iterator[Watcher]:
+    """Note what this thread reads, before it does: a file that changes meanwhile then counts as changed."""
+    _install_hook()
+    watcher = Watcher(store, data_files)
+    token = _watcher.set(watcher)
+    try:
+        yield watcher
+    finally:
+        _watcher.reset(token)
