@@ -60,6 +60,7 @@ class ResumableSampler(Sampler[int]):
         self._shuffle = bool(shuffle)
         self._group_size = whole_number("group_size", group_size, least=1)
         self._drop_last = drop_last
+        self._start: int
         self._move_to(0, 0)
         # The epoch that set_epoch named, until a pass draws from it.
         self._asked: int | None = None
@@ -156,8 +157,7 @@ class ResumableSampler(Sampler[int]):
     def _move_to(self, epoch: int, position: int, *, resuming: bool = False) -> None:
         self._epoch = epoch
         # Where the pass starts and where it is now, counted over all ranks.
-        self._start: int = position
-        self._position: int = position
+        self._start = self._position = position
         self._resuming = resuming
         pass_epoch(self.dataset, epoch)
 
