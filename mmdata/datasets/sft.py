@@ -1,5 +1,6 @@
 """Rows to samples for supervised fine-tuning."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from mmdata.datasets.packing import refuse_packing
@@ -55,13 +56,20 @@ class SFTDataset(MessageDataset):
 
     def messages(self, index: int) -> list[Message]:
         """The conversation that the model transform is given for this sample."""
-        return list(self._with_row(index, self._conversation)["messages"])
+        return list(self.conversation(index)["messages"])
+
+    def conversation(self, index: int) -> dict[str, Any]:
+        """All that the model transform is given: the "messages", and others such as the row's "tools"."""
+        return dict(self._with_row(index, self._conversation))
 
     def _sample(self, row: dict[str, Any], key: RandomKey) -> Sample:
         return self._tokenize(self._conversation(row, key))
 
     def _conversation(self, row: dict[str, Any], key: RandomKey) -> dict[str, Any]:
-        conversation = dict(self.message_transform(row))
+        if not isinstance(output := self.message_transform(row), Mapping):
+            kind = type(output).__name__
+            raise TypeError(f"the message transform must return a dict with 'messages', but gave a {kind}")
+        conversation = dict(output)
         if "messages" in conversation:
             validate_messages(conversation["messages"])
             conversation["messages"] = transform_meshes(conversation["messages"], self.mesh_transform, key)

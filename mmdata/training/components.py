@@ -2,14 +2,16 @@
 
 import importlib
 import inspect
+import re
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from mmdata.errors import DataError, suggest
 
 COMPONENT = "_component_"
+_NUMBER_ANNOTATION = re.compile(r"(int|float|bool)( \| (int|float|bool|None))*")
 
 
 def instantiate(node: Any, *args: Any) -> Any:
@@ -19,22 +21,38 @@ def instantiate(node: Any, *args: Any) -> Any:
     if not isinstance(node, dict):
         return node
     arguments = {key: instantiate(value) for key, value in node.items() if key != COMPONENT}
-    return _resolve(node[COMPONENT])(*args, **arguments) if COMPONENT in node else arguments
+    if COMPONENT not in node:
+        return arguments
+    component = _resolve(node[COMPONENT])
+    try:
+        inspect.signature(component).bind(*args, **arguments)
+    except TypeError as error:
+        raise DataError(f"the config's arguments do not fit {node[COMPONENT]}: {error}") from None
+    return component(*args, **arguments)
 
 
 def check_components(node: Any, where: str) -> None:
     """Refuse an unknown component or argument without calling anything."""
     if isinstance(node, dict) and COMPONENT in node:
-        check_arguments(_resolve(node[COMPONENT]), node.keys() - {COMPONENT}, where)
+        arguments = {key: value for key, value in node.items() if key != COMPONENT}
+        check_arguments(_resolve(node[COMPONENT]), arguments, where)
     children = node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ()
     for key, child in children:
         check_components(child, f"{where}.{key}")
 
 
-def check_arguments(function: Callable[..., Any], names: Collection[str], where: str) -> None:
+def check_arguments(function: Callable[..., Any], arguments: Any, where: str) -> None:
+    """Refuse an unknown argument, and a text where a number or a truth value is due."""
+    if not isinstance(arguments := arguments or {}, Mapping):
+        raise DataError(f"{where} must hold keys and values, not {arguments!r:.80}")
     parameters = inspect.signature(function).parameters
     if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters.values()):
-        check_keys(names, parameters, where)
+        check_keys(arguments, parameters, where)
+    for name, value in arguments.items():
+        if isinstance(value, str) and name in parameters:
+            kind = inspect.formatannotation(parameters[name].annotation).strip("'")
+            if _NUMBER_ANNOTATION.fullmatch(kind):
+                raise DataError(f"{where}.{name} is not valid: it takes {kind}, not {value!r:.80}")
 
 
 def check_keys(names: Collection[str], known: Collection[str], where: str) -> None:
@@ -46,7 +64,7 @@ def check_keys(names: Collection[str], known: Collection[str], where: str) -> No
 
 def _resolve(name: str) -> Callable[..., Any]:
     module_name, _, attribute = str(name).rpartition(".")
-    if not module_name:
+    if not all(module_name.split(".")):
         raise DataError(f"a {COMPONENT} is a dotted name such as 'mmdata.vqa_dataset', not {name!r}")
     # The `mmdata` command does not look in the working directory by itself, as `python -m` does.
     if str(Path.cwd()) not in sys.path:
@@ -54,7 +72,9 @@ def _resolve(name: str) -> Callable[..., Any]:
     try:
         module = importlib.import_module(module_name)
     except ModuleNotFoundError as error:
-        raise DataError(f"cannot import the {COMPONENT} {name!r}: {error}") from error
+        moved = name.startswith(("torchtune.data.", "torchtune.datasets."))
+        hint = f". Did you mean 'mmdata.{attribute}'?" if moved else ""
+        raise DataError(f"cannot import the {COMPONENT} {name!r}: {error}{hint}") from error
     if not callable(component := getattr(module, attribute, None)):
         public = [each for each in dir(module) if not each.startswith("_")]
         raise DataError(f"there is no {COMPONENT} {name!r}. {suggest(attribute, public)}")

@@ -27,6 +27,12 @@ def exact_match(predictions: Sequence[Prediction]) -> float:
     return sum(each.generated.strip() == each.expected.strip() for each in predictions) / len(predictions)
 
 
+def _question_and_answer(messages: Sequence[Message]) -> tuple[str, str]:
+    """An answer is several messages where prose leads into a tool call."""
+    last = max(at for at, message in enumerate(messages) if message.role != "assistant")
+    return messages[last].text_content, "".join(message.text_content for message in messages[last + 1 :])
+
+
 class Evaluator:
     """Answers the last question of each conversation greedily. Making one reads and checks every row."""
 
@@ -74,19 +80,24 @@ class Evaluator:
         for start in with_progress(indices[::size], description):
             chats = [self._conversation(index, donors.get(index)) for index in indices[start : start + size]]
             for chat, answer in zip(chats, self._answer(model, chats), strict=True):
-                predictions.append(Prediction(chat[-2].text_content, chat[-1].text_content, answer))
+                predictions.append(Prediction(*_question_and_answer(chat["messages"]), answer))
         return predictions
 
-    def _conversation(self, index: int, donor: int | None) -> list[Message]:
-        messages = self._dataset.messages(index)
-        if donor is None:
-            return messages
-        others = meshes_of(self._dataset.messages(donor))
-        return map_meshes(messages, lambda _, position: others[position % len(others)])
+    def _conversation(self, index: int, donor: int | None) -> dict[str, Any]:
+        """The row up to its last answer, with the donor's meshes."""
+        chat = self._dataset.conversation(index)
+        answers = [at for at, message in enumerate(chat["messages"]) if message.role == "assistant"]
+        if not answers:
+            raise DataError("a held-out row needs an answer to compare with", row=index)
+        messages = chat["messages"][: answers[-1] + 1]
+        if donor is not None:
+            others = meshes_of(self._dataset.messages(donor))
+            messages = map_meshes(messages, lambda _, position: others[position % len(others)])
+        return {**chat, "messages": messages}
 
-    def _answer(self, model: MeshLanguageModel, chats: Sequence[list[Message]]) -> list[str]:
+    def _answer(self, model: MeshLanguageModel, chats: Sequence[dict[str, Any]]) -> list[str]:
         device = self._arguments.device
-        batch = self._collator([self._transform({"messages": chat}, inference=True) for chat in chats])
+        batch = self._collator([self._transform(chat, inference=True) for chat in chats])
         batch = {key: value.to(device) for key, value in batch.items() if isinstance(value, torch.Tensor)}
         usual_stops = np.atleast_1d(model.language_model.generation_config.eos_token_id or []).tolist()
         with torch.autocast(device.type, torch.bfloat16, enabled=self._arguments.bf16):

@@ -34,11 +34,17 @@ def load_language_model(name: str, lora: Mapping[str, Any] | None, *, bf16: bool
     if lora is None:
         return model
     targets = _lora_targets(model, lora.get("target_modules"))
-    return get_peft_model(model, LoraConfig(**{"task_type": "CAUSAL_LM", **lora, "target_modules": targets}))
+    settings = {"task_type": "CAUSAL_LM", **lora, "target_modules": targets}
+    try:
+        return get_peft_model(model, LoraConfig(**settings))
+    except (ValueError, NotImplementedError) as error:
+        raise DataError(f"the config's lora section is not valid: {error}") from error
 
 
 def _lora_targets(model: Any, names: str | list[str] | None) -> str:
     """A pattern for linear layers of the decoder alone: a bare "q_proj" would adapt the vision tower too."""
+    if isinstance(names, str) and names.isidentifier():
+        names = [names]
     if isinstance(names, str) and names != "all-linear":
         return names
     decoder = model.get_decoder()

@@ -28,6 +28,9 @@ def training_arguments(settings: Mapping[str, Any]) -> TrainingArguments:
         arguments = TrainingArguments(**{**defaults, **settings})
     except (ValueError, TypeError) as error:
         raise DataError(f"the config's training section is not valid: {error}") from error
+    for key in ("per_device_train_batch_size", "per_device_eval_batch_size", "gradient_accumulation_steps"):
+        if getattr(arguments, key) < 1:
+            raise DataError(f"training.{key} must be at least 1")
     if arguments.world_size > 1:
         raise DataError("training on several processes is not supported")
     # With several GPUs in view, Trainer would split each tensor along its first axis, cutting up meshes.

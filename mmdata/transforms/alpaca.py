@@ -1,11 +1,9 @@
 """Rows of an instruction, an optional input and an answer."""
 
-import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from mmdata.io.rows.row import find_column
-from mmdata.transforms.columns import MEDIA_COLUMNS, ColumnMap, Columns, Folder
+from mmdata.transforms.columns import MEDIA_COLUMNS, ColumnMap, Columns, Folder, checked_column_map
 from mmdata.transforms.placement import Placement
 from mmdata.transforms.to_messages import ToMessages
 from mmdata.transforms.turns import text_turn
@@ -37,12 +35,13 @@ class AlpacaToMessages(ToMessages):
         image_dir: Folder = None,
         mesh_dir: Folder = None,
     ) -> None:
-        self._unread = [
+        mapped = checked_column_map(column_map)
+        unread = [
             kind
             for kind, folder in (("image", image_dir), ("mesh", mesh_dir))
-            if folder is None and not any(key in (column_map or {}) for key in MEDIA_COLUMNS[kind])
+            if folder is None and not any(key in mapped for key in MEDIA_COLUMNS[kind])
         ]
-        optional = {"input": ("input",), **dict.fromkeys(self._unread, ())}
+        optional = {"input": ("input",), **dict.fromkeys(unread, ())}
         required = ("instruction", "output")
         columns = Columns(required, column_map, image_dir=image_dir, mesh_dir=mesh_dir, optional=optional)
         if train_on_input is None and masking_strategy is None:
@@ -50,13 +49,6 @@ class AlpacaToMessages(ToMessages):
         super().__init__(columns, train_on_input, masking_strategy, new_system_prompt)
         self._placement = Placement(columns)
         self.template = dict(_TEMPLATE)
-
-    def check_columns(self, columns: Collection[str]) -> None:
-        super().check_columns(columns)
-        for kind in self._unread:
-            for name in filter(None, (find_column(name, columns) for name in MEDIA_COLUMNS[kind])):
-                fix = f"set column_map[{kind!r}] to it, or to None"
-                warnings.warn(f"the column {name!r} is not read: {fix}", stacklevel=1)
 
     def __call__(self, sample: Mapping[str, Any]) -> dict[str, Any]:
         context = self._columns.optional_text(sample, "input")

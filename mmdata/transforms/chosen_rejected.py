@@ -1,19 +1,26 @@
 """Rows of a better and a worse answer."""
 
+import re
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from mmdata.errors import DataError, located
 from mmdata.io.rows.row import text_of
 from mmdata.messages.message import Role
-from mmdata.transforms.columns import ColumnMap, Columns, Folder, parsed
+from mmdata.transforms.columns import ColumnMap, Columns, Folder, Media, parsed
 from mmdata.transforms.conversations import CHAT_COLUMNS, TurnsToMessages
 from mmdata.transforms.placement import Placement
-from mmdata.transforms.turns import Turn, text_turn
+from mmdata.transforms.turns import ROLE_OF_SPEAKER, Turn, text_turn
 
 SIDES = ("chosen", "rejected")
 _OPTIONAL = {**CHAT_COLUMNS, "prompt": ("prompt", "conversations", "messages", "question")}
+# Turns that are written out, as JSON or as Python prints them: a list with roles, or a known speaker.
+_WRITTEN_TURNS = re.compile(
+    r"""\s*(\[\s*\{.*?["']role["']\s*:|(\[\s*)?\{.*?["'](role|from)["']\s*:\s*["']"""
+    rf"""({"|".join(ROLE_OF_SPEAKER)})["'])""",
+    re.DOTALL | re.IGNORECASE,
+)
+_CONTENT_KEY = re.compile(r"""["'](content|value|tool_calls)["']\s*:""")
 
 
 class ChosenRejectedToMessages(TurnsToMessages):
@@ -47,32 +54,45 @@ class ChosenRejectedToMessages(TurnsToMessages):
             column, cell = self._columns.cell(sample, side)
             turns = self._text_or_turns(sample, column, cell, "assistant")
             if turns and turns[0].role == "assistant":
-                prompt = prompt or self._prompt(sample, column)
+                prompt = prompt or self._prompt(sample, column, media)
                 turns = [*prompt, *turns]
+            else:
+                turns = [*self._turns_before(sample, turns), *turns]
             pair[side] = self._messages(sample, column, turns, media)
         return pair | self._tools(sample)
 
-    def _prompt(self, row: Mapping[str, Any], answer_column: str) -> list[Turn]:
+    def _prompt(self, row: Mapping[str, Any], answer_column: str, media: Media) -> list[Turn]:
         if self._columns.name(row, "prompt") is None:
             reason = "the cell holds only an answer, and the row has no prompt: set column_map['prompt']"
             raise DataError(reason, column=answer_column)
-        return self._text_or_turns(row, *self._columns.cell(row, "prompt"), "user")
+        column, cell = self._columns.cell(row, "prompt")
+        if isinstance(cell, str) and not cell.strip() and any(media.values()):
+            return [text_turn("user", cell)]
+        return self._text_or_turns(row, column, cell, "user")
+
+    def _turns_before(self, row: Mapping[str, Any], side: list[Turn]) -> list[Turn]:
+        """A prompt mostly repeats the side's question. TRL's may instead end before the questions differ."""
+        if self._columns.name(row, "prompt") is None:
+            return []
+        column, cell = self._columns.cell(row, "prompt")
+        items = _turns_in(cell, column)
+        turns = self._turns(row, column, items) if items else []
+        return turns if turns and turns[-1].role in ("system", "assistant") and turns[0] not in side else []
 
     def _text_or_turns(self, row: Mapping[str, Any], column: str, cell: object, role: Role) -> list[Turn]:
-        if isinstance(cell, list | tuple):
-            return self._turns(row, column, cell)
-        if items := [cell] if isinstance(cell, dict) else _turns_in_text(cell):
+        if (items := _turns_in(cell, column)) is not None:
             return self._turns(row, column, items)
         with located(column=column):
-            return [text_turn(role, text_of(cell))]
+            if not (text := text_of(cell)).strip():
+                raise DataError("the cell is empty")
+            return [text_turn(role, text)]
 
 
-def _turns_in_text(cell: object) -> list[Any] | None:
+def _turns_in(cell: object, column: str) -> list[Any] | None:
     """A CSV holds turns as JSON text. Any other text is a prompt or an answer, even if it is JSON."""
-    if isinstance(cell, str) and cell.lstrip().startswith("["):
-        with suppress(DataError):
-            items: list[Any] = parsed(cell, "the turns")
-            keys = [item.keys() if isinstance(item, dict) else set() for item in items]
-            if all(each >= {"role", "content"} or each >= {"from", "value"} for each in keys):
-                return items
-    return None
+    if isinstance(cell, str) and _WRITTEN_TURNS.match(cell) and _CONTENT_KEY.search(cell):
+        with located(column=column):
+            cell = parsed(cell, "the turns")
+    if isinstance(cell, dict):
+        return [cell]
+    return list(cell) if isinstance(cell, list | tuple) else None

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -18,6 +20,15 @@ Media: TypeAlias = dict[str, list[Any]]
 
 MEDIA_COLUMNS = {"image": ("image", "images"), "mesh": ("mesh", "meshes")}
 _KIND_OF_PLURAL = {"images": "image", "meshes": "mesh"}
+# Columns that other trainers put into the conversation, so that a user expects them there.
+_EXPECTED_ELSEWHERE = {
+    **MEDIA_COLUMNS,
+    "system": ("system", "system_prompt"),
+    "history": ("history",),
+    "video": ("video", "videos"),
+    "audio": ("audio", "audios"),
+}
+_JSON_LIST = re.compile(r'\s*\[\s*(["{].*)?\]\s*', re.DOTALL)
 
 
 class Columns:
@@ -40,17 +51,21 @@ class Columns:
     ) -> None:
         self._names = {key: (key,) for key in required} | MEDIA_COLUMNS | dict(optional or {})
         given = {"image": image_dir, "mesh": mesh_dir}
+        for kind, folder in given.items():
+            if not isinstance(folder, str | os.PathLike | None):
+                raise DataError(f"{kind}_dir must be a path, not {folder!r}")
         self._folders = {key: Path(d).expanduser().absolute() for key, d in given.items() if d is not None}
-        self._expected = [*required, *self._folders]
+        self._required = required
+        self._mapped: list[str] = []
         self._mesh_files = mesh_files
-        for name, column in (column_map or {}).items():
+        for name, column in checked_column_map(column_map).items():
             key = _KIND_OF_PLURAL.get(name, name)
             if key not in self._names:
                 raise DataError(f"unknown column_map key {key!r}. {suggest(key, self._names)}")
             if not isinstance(column, str) and (column is not None or key in required):
                 raise DataError(f"column_map[{name!r}] must be the name of a column, not {column!r}")
             self._names[key] = () if column is None else (column,)
-            self._expected.append(key)
+            self._mapped.append(key)
         self._folded = {key: _folded(names) for key, names in self._names.items()}
         self._media_columns = self._folded["image"] | self._folded["mesh"]
         for pattern in mesh_files:
@@ -59,11 +74,21 @@ class Columns:
 
     def check(self, columns: Collection[str]) -> None:
         """Refuse a column that no row has: a mistyped media column would look like rows without media."""
-        for key in sorted(self._expected, key=list(self._names).index):
-            names = self._names[key]
-            if names and not any(find_column(name, columns) for name in names):
-                reason = f"no such column: set column_map[{key!r}]. {suggest(names[0], columns)}"
-                raise DataError(reason, column=names[0])
+        expected = {*self._required, *self._folders, *self._mapped}
+        for key, names in self._names.items():
+            if key in expected and names and not any(find_column(name, columns) for name in names):
+                fix = f"set column_map[{key!r}]"
+                if key in self._folders and key not in self._mapped:
+                    fix += f", to None if {key}_dir is only for paths inside the turns"
+                raise DataError(f"no such column: {fix}. {suggest(names[0], columns)}", column=names[0])
+
+    def warn_of_unread(self, columns: Collection[str]) -> None:
+        unread = _folded(tuple(columns)).difference(*self._folded.values())
+        for key, names in _EXPECTED_ELSEWHERE.items():
+            if key not in self._mapped:
+                fix = f": set column_map[{key!r}] to it, or to None" if key in self._names else ""
+                for name in sorted(unread.intersection(names)):
+                    warnings.warn(f"the column {name!r} is not read{fix}", stacklevel=1)
 
     def reads(self, key: str) -> bool:
         return bool(self._names[key])
@@ -103,12 +128,18 @@ class Columns:
 
     def _media(self, row: Mapping[str, Any], kind: str) -> list[Any]:
         by_id = kind == "mesh" and self._mesh_files
-        media = []
+        filled = {}
         for name in self._names[kind]:
             with located(column=name):
-                if (cell := self._file_of_id(row) if by_id else cell_of(row, name)) is not None:
-                    media += self.decode(kind, cell, row)
-        return media
+                cell = self._file_of_id(row) if by_id else cell_of(row, name)
+                if isinstance(cell, str) and _JSON_LIST.fullmatch(cell):
+                    cell = parsed(cell, "the list")
+                if cell is not None and (media := self.decode(kind, cell, row)):
+                    filled[name] = media
+        if len(filled) > 1:
+            both = " and ".join(map(repr, filled))
+            raise DataError(f"both {both} hold media: set column_map[{kind!r}] to the one to read")
+        return next(iter(filled.values()), [])
 
     def decode(self, kind: str, cell: object, row: Mapping[str, Any]) -> list[Any]:
         folders = self._search_path(kind, row)
@@ -126,6 +157,12 @@ class Columns:
             return [self._folders[key]]
         beside_data = [row.file.parent] if isinstance(row, Row) and row.file else []
         return [*beside_data, Path.cwd()]
+
+
+def checked_column_map(column_map: ColumnMap) -> Mapping[str, str | None]:
+    if not isinstance(column_map, Mapping | None):
+        raise DataError(f"column_map must be a dict of keys and column names, not {column_map!r:.80}")
+    return column_map or {}
 
 
 @lru_cache(maxsize=256)

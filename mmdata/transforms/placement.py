@@ -45,7 +45,10 @@ class Placement:
         turns = [replace(turn, parts=self._with_places(turn, kind_of_tag)) for turn in turns]
         unplaced: list[Part] = []
         for kind in self._tags:
-            places = [p for turn in turns for p in turn.parts if p["type"] == kind and p["content"] is None]
+            parts = [part for turn in turns for part in turn.parts if part["type"] == kind]
+            places = [part for part in parts if part["content"] is None]
+            if not places and [part["content"] for part in parts] == media[kind]:
+                continue  # The column repeats what the parts hold, as in many scripts for TRL.
             if places or (kind in self._given and media[kind]):
                 self._fill(places, kind, media[kind], "parts" if kind in typed else "tags")
             else:

@@ -16,6 +16,10 @@ class ToMessages:
         masking_strategy: str | None,
         new_system_prompt: str | None,
     ) -> None:
+        if train_on_input not in (None, True, False):
+            raise DataError(f"train_on_input must be True or False, not {train_on_input!r}")
+        if not isinstance(new_system_prompt, str | None):
+            raise DataError(f"new_system_prompt must be a text, not {new_system_prompt!r:.80}")
         strategy = masking_strategy or ("train_on_all" if train_on_input else "train_on_assistant")
         self.masking_strategy = check_masking_strategy(strategy)
         if train_on_input is not None and train_on_input != (strategy == "train_on_all"):
@@ -27,6 +31,7 @@ class ToMessages:
     def check_columns(self, columns: Collection[str]) -> None:
         """Raise DataError if rows with these columns cannot be read. A dataset calls this when it opens."""
         self._columns.check(columns)
+        self._columns.warn_of_unread(columns)
 
     def _finish(self, messages: list[Message]) -> list[Message]:
         """Mask by the strategy, except that a message which the row itself masks stays masked."""

@@ -8,14 +8,24 @@ from mmdata.errors import DataError
 from mmdata.transforms.columns import list_in, parsed
 
 
+def calls_of(turn: dict[str, Any]) -> Any:
+    """An OpenAI turn's calls, or None. Tables often hold them as JSON text, to give the column one type."""
+    calls = turn.get("tool_calls") or turn.get("function_call") or None
+    return parsed(calls, "the tool call") or None
+
+
 def calls_as_text(calls: object) -> str:
     """The JSON of `{"name": ..., "arguments": {...}}`, or of a list of those if there are several."""
     given = parsed(calls, "the tool call")
     plain = [_plain_call(call) for call in (given if isinstance(given, list) and given else [given])]
+    return as_json(plain[0] if len(plain) == 1 else plain, "the tool call")
+
+
+def as_json(value: object, what: str) -> str:
     try:
-        return json.dumps(plain[0] if len(plain) == 1 else plain, ensure_ascii=False)
+        return json.dumps(value, ensure_ascii=False)
     except TypeError as error:
-        raise DataError(f"cannot write the tool call as JSON: {error}") from None
+        raise DataError(f"cannot write {what} as JSON: {error}") from None
 
 
 def _plain_call(call: Any) -> dict[str, Any]:
@@ -43,7 +53,7 @@ def replies_in_call_order(turns: Sequence[Any]) -> list[tuple[int, Any]]:
     """The numbered turns. Messages keep no call ids, so only order says which call a reply answers."""
     numbered = list(enumerate(turns))
     for index, turn in enumerate(turns):
-        calls = turn.get("tool_calls") if isinstance(turn, dict) else None
+        calls = calls_of(turn) if isinstance(turn, dict) else None
         if not isinstance(calls, list) or len(calls) < 2:
             continue
         ids = [_id(call, "id") for call in calls]

@@ -1,5 +1,6 @@
 """The turns of a conversation, as ShareGPT, LLaVA, LLaMA-Factory, OpenAI and TRL write them."""
 
+import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,20 +9,21 @@ from typing import Any
 from mmdata.errors import DataError, suggest
 from mmdata.io.rows.row import text_of
 from mmdata.messages.message import Part, Role
-from mmdata.transforms.tool_calls import calls_as_text, replies_in_call_order
+from mmdata.transforms.tool_calls import as_json, calls_as_text, calls_of, replies_in_call_order
 
 # Gives the images or meshes that a typed part names.
 Decode = Callable[[str, object], list[Any]]
 
 _CALLERS = ("function_call", "tool_call")
+_REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 _SPEAKERS: dict[Role, tuple[str, ...]] = {
     "system": ("system", "developer"),
     "user": ("user", "human"),
     "assistant": ("assistant", "gpt", "model", *_CALLERS),
     "ipython": ("ipython", "tool", "observation", "function", "function_response", "tool_response"),
 }
-_ROLE_OF_SPEAKER = {speaker: role for role, speakers in _SPEAKERS.items() for speaker in speakers}
-_PLAIN_SPEAKERS = _ROLE_OF_SPEAKER.keys() - _CALLERS
+ROLE_OF_SPEAKER = {speaker: role for role, speakers in _SPEAKERS.items() for speaker in speakers}
+_PLAIN_SPEAKERS = ROLE_OF_SPEAKER.keys() - _CALLERS
 _KIND_OF_TYPE = {
     **dict.fromkeys(("text", "input_text", "output_text"), "text"),
     **dict.fromkeys(("image", "image_url", "input_image"), "image"),
@@ -68,7 +70,7 @@ def _plain_turns(items: Sequence[Any]) -> list[Turn] | None:
         )
         if type(text) is not str or type(speaker) is not str or speaker not in _PLAIN_SPEAKERS:
             return None
-        turns.append(text_turn(_ROLE_OF_SPEAKER[speaker], text))
+        turns.append(text_turn(ROLE_OF_SPEAKER[speaker], text))
     return turns
 
 
@@ -79,17 +81,18 @@ def _read_turn(item: object, decode: Decode) -> list[Turn]:
         )
     speaker = _speaker(item)
     content = _first(item, "content", "value")
-    calls = content if speaker in _CALLERS else item.get("tool_calls") or item.get("function_call") or None
+    calls = content if speaker in _CALLERS else calls_of(item)
     # SlimOrca gives every question the weight 0, which must not undo train_on_input.
-    masked = item.get("weight") == 0 and _ROLE_OF_SPEAKER[speaker] == "assistant"
-    if item.get("reasoning_content") or item.get("thinking"):
-        warnings.warn(
-            "a turn's 'reasoning_content' or 'thinking' is not read: put it in the text", stacklevel=1
-        )
+    masked = item.get("weight") == 0 and ROLE_OF_SPEAKER[speaker] == "assistant"
+    for key in filter(item.get, _REASONING_KEYS):
+        warnings.warn(f"a turn's {key!r} is not read: put it in the text", stacklevel=1)
     if calls is None:
+        if ROLE_OF_SPEAKER[speaker] == "ipython" and _is_data(content):
+            content = as_json(content, "the tool's reply")
+        parts = [*_parts_of("image", item.get("images"), decode), *_read_parts(content, decode)]
         ipython, eot = bool(item.get("ipython")), item.get("eot") is not False
-        return [Turn(_ROLE_OF_SPEAKER[speaker], _read_parts(content, decode), masked, ipython, eot)]
-    if _ROLE_OF_SPEAKER[speaker] != "assistant":
+        return [Turn(ROLE_OF_SPEAKER[speaker], parts, masked, ipython, eot)]
+    if ROLE_OF_SPEAKER[speaker] != "assistant":
         raise DataError(f"only the assistant can call a tool, and this is from {speaker!r}")
     call = Turn("assistant", [{"type": "text", "content": calls_as_text(calls)}], masked, ipython=True)
     prose = [] if content is None or speaker in _CALLERS else _read_parts(content, decode)
@@ -102,15 +105,25 @@ def _speaker(item: dict[str, Any]) -> str:
     if given is None:
         raise DataError(f"there is no 'role' or 'from'. {suggest('role', item)}")
     speaker = str(given).strip().lower()
-    if speaker not in _ROLE_OF_SPEAKER:
-        raise DataError(f"unknown role {given!r}. {suggest(given, _ROLE_OF_SPEAKER)}")
+    if speaker not in ROLE_OF_SPEAKER:
+        raise DataError(f"unknown role {given!r}. {suggest(given, ROLE_OF_SPEAKER)}")
     return speaker
+
+
+def _is_data(content: object) -> bool:
+    """Whether a tool's reply is a JSON list or object of its own, rather than typed parts."""
+    if not isinstance(content, list | tuple | dict):
+        return False
+    items = [content] if isinstance(content, dict) else content
+    return not any(isinstance(item, dict) and str(item.get("type")) in _KIND_OF_TYPE for item in items)
 
 
 def _read_parts(content: object, decode: Decode) -> list[Part]:
     if content is None:
         raise DataError("its 'content' or 'value' is missing or null")
     if isinstance(content, list | tuple):
+        if not all(isinstance(item, str | dict) for item in content):
+            raise DataError(f"a list must hold texts or typed parts, unlike {content!r:.80}")
         return [part for item in content for part in _read_part(item, decode)]
     return _read_part(content, decode)
 
@@ -129,14 +142,16 @@ def _read_part(item: object, decode: Decode) -> list[Part]:
         source = source["url"]
     elif source is not None and source is item.get("base64") and not str(source).startswith("data:"):
         source = f"data:;base64,{source}"
-    if media := decode(kind, source):
-        return [{"type": kind, "content": medium} for medium in media]
-    return [{"type": kind, "content": None, "index": item.get("index")}]
+    return _parts_of(kind, source, decode) or [{"type": kind, "content": None, "index": item.get("index")}]
+
+
+def _parts_of(kind: str, source: object, decode: Decode) -> list[Part]:
+    return [] if source is None else [{"type": kind, "content": medium} for medium in decode(kind, source)]
 
 
 def _first(item: dict[str, Any], *keys: str) -> Any:
-    """Arrow gives every dict of a column the keys of all of them, so a null counts as absent."""
+    """Arrow gives every dict of a column the keys of all of them, so a null counts as absent. So does NaN."""
     for key in keys:
-        if (value := item.get(key)) is not None:
+        if (value := item.get(key)) is not None and not (isinstance(value, float) and math.isnan(value)):
             return value
     return None

@@ -169,7 +169,8 @@ def test_weight_0_masks_an_answer_but_not_a_question():
 
 def test_system_column_is_read_when_it_is_mapped():
     turns, columns = sharegpt("Q", "A"), {"system": "S"}
-    assert shown(build(turns, columns).messages(0)) == ["Q", "A"]
+    with pytest.warns(UserWarning, match="'system' is not read"):
+        assert shown(build(turns, columns).messages(0)) == ["Q", "A"]
     assert shown(build(turns, columns, column_map={"system": "system"}).messages(0)) == ["S", "Q", "A"]
 
 

@@ -108,9 +108,8 @@ def test_run_does_not_replace_users_files(config_file):
 def test_shuffling_gives_every_row_another_rows_mesh(lm_transform, tmp_path):
     class Counting(Evaluator):
         def _answer(self, model, chats):
-            return [
-                " ".join(str(mesh.n_cells) for mesh in chat[0].get_media("mesh")) or "none" for chat in chats
-            ]
+            meshes = [chat["messages"][0].get_media("mesh") for chat in chats]
+            return [str(each[0].n_cells) if each else "none" for each in meshes]
 
     rows = [{"input": "q", "output": str(n), "mesh": strip(n)} for n in range(1, 12)]
     dataset = mmdata.vqa_dataset(lm_transform, source=[*rows, {"input": "q", "output": "none"}])
