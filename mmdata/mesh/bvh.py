@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 # Cells in a leaf, and children of a node. It is part of the stored format.
 FAN_OUT = 32
+_DAMAGED = "the BVH is damaged:"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,8 +50,13 @@ class BVH(Structure):
         for level in self.boxes.split(sizes):
             nodes = _children(nodes, len(level))
             boxes = level.index_select(0, nodes)
+            if boxes.isnan().any():
+                raise DataError(f"{_DAMAGED} one of its boxes has a NaN")
             nodes = nodes[((boxes[:, 0] <= upper) & (boxes[:, 1] >= lower)).all(dim=1)]
         ids: Tensor = self.order.index_select(0, _children(nodes, n_cells)).sort().values
+        # A slice would count a negative id from the end, and keep a repeated one twice.
+        if len(ids) and ((ids[0] < 0) | (ids[-1] >= n_cells) | (ids[1:] == ids[:-1]).any()):
+            raise DataError(f"{_DAMAGED} its order must list each of 0 to {n_cells - 1} once")
         return ids.long()
 
     def __repr__(self) -> str:

@@ -14,9 +14,9 @@ from torch import Tensor
 
 from mmdata.errors import DataError
 from mmdata.mesh import kernels
+from mmdata.mesh.arrays import Array
 from mmdata.mesh.engine import SPARSE_RATIO, Kept
 from mmdata.mesh.gather import as_tensor, gather_array, gather_tensor
-from mmdata.mesh.kernels import Array
 from mmdata.mesh.selection import Selection, point_out_of_range, selection_out_of_range
 from mmdata.mesh.workers import Workers
 

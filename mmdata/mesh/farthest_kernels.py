@@ -1,14 +1,13 @@
 """The compiled loop of farthest-point sampling."""
 
-from typing import Any
-
 import numpy as np
 
+from mmdata.mesh.arrays import Array
 from mmdata.mesh.jit import kernel
 
 
 @kernel
-def farthest_order(coordinates: np.ndarray[Any, Any], first: int, n: int) -> np.ndarray[Any, Any]:
+def farthest_order(coordinates: Array, first: int, n: int) -> Array:
     """`n` different ids, each the point farthest from those before it. A row of `coordinates` is one axis."""
     n_points = coordinates.shape[1]
     order = np.empty(n, np.int64)

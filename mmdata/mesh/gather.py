@@ -8,7 +8,7 @@ from torch import Tensor
 
 from mmdata.errors import DataError
 from mmdata.mesh import kernels
-from mmdata.mesh.kernels import Array
+from mmdata.mesh.arrays import Array
 from mmdata.mesh.torch_engine import take_rows
 from mmdata.mesh.workers import Workers
 

@@ -80,6 +80,8 @@ def tensor_or_none(value: Any) -> Tensor | None:
         return torch.stack(value) if len({row.shape for row in value}) == 1 else None
     if not isinstance(value, np.ndarray | np.generic | list | tuple | range | int | float | complex):
         return None
+    if _has_masked_values(value):
+        return None
     try:
         array = np.asanyarray(value)
         tensor = torch.from_numpy(array if _can_share(array) else _native_copy(array))
@@ -88,6 +90,11 @@ def tensor_or_none(value: Any) -> Tensor | None:
     if tensor.is_floating_point() and _is_plain_python(value):
         return tensor.to(torch.get_default_dtype())
     return tensor
+
+
+def _has_masked_values(value: Any) -> bool:
+    """A tensor has no mask, so it would show the fillers underneath as values."""
+    return isinstance(value, np.ma.MaskedArray) and bool(np.any(value.mask))
 
 
 def _can_share(array: np.ndarray[Any, Any]) -> bool:
@@ -142,6 +149,8 @@ def _as_field(value: Any, batch_size: tuple[int, ...], device: torch.device, nam
             _require_dense(tensor, name)
             _require_rows(tensor.shape, batch_size, name)
         return _on_device(tensor, value, device, name)
+    if _has_masked_values(value):
+        raise DataError(f"{name} has masked values. Say what they stand for, as with .filled(numpy.nan)")
     if isinstance(value, NonTensorDataBase):
         return NonTensorData(data=value.data, batch_size=batch_size)
     if isinstance(value, NonTensorStack) or is_tensorclass(value):

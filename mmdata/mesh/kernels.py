@@ -12,13 +12,12 @@ whole group alike: a span of ids with no members or with nothing else, or a run 
 Indices are unsigned because numba tests every signed one for wrapping around.
 """
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
+from mmdata.mesh.arrays import Array
 from mmdata.mesh.jit import count_ones, inlined, kernel, prefetch, trailing_zeros
-
-Array: TypeAlias = np.ndarray[Any, Any]
 
 OUT_OF_RANGE = -1
 

@@ -2,17 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from mmdata.errors import DataError, suggest
+from mmdata.mesh.arrays import Array
 from mmdata.mesh.mesh import Mesh
 from mmdata.mesh.named_fields import Field, fields_of, without_place
-
-Array: TypeAlias = np.ndarray[Any, Any]
 
 PLAIN = (176, 186, 200)
 NAN_COLOR = (255, 0, 255)
@@ -44,6 +43,9 @@ def own_colors(part: Mesh) -> Paint:
     # Lighting and rounding push colours a little past the end of their scale.
     if field.value.is_floating_point() and colors.max(initial=0) < 2:
         colors *= 255
+    # Scanners write 16-bit colours, and some put 8-bit ones in that type.
+    elif field.value.dtype == torch.uint16 and colors.max(initial=0) > 255:
+        colors /= 257
     return Paint(np.ascontiguousarray(colors.clip(0, 255), np.float32), _is_on_cells(field), _NO_PALETTE)
 
 

@@ -6,13 +6,10 @@ column. The palette's last colour is for NaN.
 """
 
 import math
-from typing import Any, TypeAlias
+from typing import Any
 
-import numpy as np
-
+from mmdata.mesh.arrays import Array
 from mmdata.mesh.jit import inlined, kernel
-
-Array: TypeAlias = np.ndarray[Any, Any]
 
 # From the upper left, so that the faces of a box differ. Rows run down and depth runs away from the camera.
 _LIGHT = (-0.36, -0.48, -0.8)

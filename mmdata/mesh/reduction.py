@@ -14,13 +14,15 @@ from mmdata.mesh.inputs import tensor_or_none
 _OPERATIONS: dict[str, tuple[Callable[..., Tensor], Callable[[Tensor, Tensor], Tensor]]] = {
     "sum": (torch.sum, torch.add),
     "prod": (torch.prod, torch.mul),
-    "product": (torch.prod, torch.mul),
     "min": (torch.amin, torch.minimum),
     "max": (torch.amax, torch.maximum),
 }
 _EXTREMES = ("min", "max")
 # torch reduces a few long columns one value at a time, and many columns with vector instructions.
 _FOLDED_ROWS = 64
+# Up to this many values, the torch calls for a part cost more than its arithmetic.
+_SMALL_PART = 1 << 16
+_LANES = 256
 
 
 def reduce_parts(
@@ -34,11 +36,14 @@ def reduce_parts(
     >>> reduce_parts([torch.tensor([[1, 5]]), torch.tensor([[3, 2], [0, 4]])], "max").tolist()
     [3, 5]
     """
+    op = "prod" if op == "product" else op
     if op not in _OPERATIONS:
         raise DataError(f"unknown operation {op!r}. {suggest(op, _OPERATIONS)}")
     reduce, combine = _OPERATIONS[op]
-    total, dtype, shape = None, None, None
+    total, dtype, shape, lanes = None, None, None, None
     for number, part in enumerate(parts):
+        if lanes is not None and lanes.add(part):
+            continue
         rows = _as_rows(part, dim, number)
         if isinstance(part, Tensor | np.ndarray) or rows.numel():
             dtype = rows.dtype if dtype is None else torch.promote_types(dtype, rows.dtype)
@@ -52,11 +57,46 @@ def reduce_parts(
         if rows.shape[0]:
             result = _reduce_part(rows, reduce)
             total = result if total is None else combine(total, result)
+            if lanes is None and not dim and _suits_lanes(rows):
+                lanes = _Lanes(op, rows, any_shape=dim is None)
     if total is None or dtype is None:
         if op in _EXTREMES:
             raise DataError(f"there is no {op} of parts that hold no values")
         return reduce(torch.empty((0, *(shape or ())), dtype=dtype), 0)
+    if lanes is not None:
+        total = combine(total, reduce(lanes.rows, 0))
     return total.to(dtype) if op in _EXTREMES or dtype.is_floating_point or dtype.is_complex else total
+
+
+class _Lanes:
+    """A few rows of running results, into which one compiled call folds a whole small part."""
+
+    def __init__(self, op: str, like: Tensor, any_shape: bool) -> None:
+        from mmdata.mesh.reduction_kernels import FOLDS, fold
+
+        self._fold, (self._op, neutral) = fold, FOLDS[op]
+        self._dtype, self._shape = like.numpy(force=True).dtype, None if any_shape else tuple(like.shape[1:])
+        size = (max(1, _LANES // like[0].numel()), *like.shape[1:])
+        lanes = np.full(size, neutral, self._dtype if op in _EXTREMES else np.float64)
+        self.rows, self._flat = torch.from_numpy(lanes), lanes.ravel()
+
+    def add(self, part: Any) -> bool:
+        """False if the part is of another kind than the first, and was left out."""
+        try:
+            array = part.numpy() if isinstance(part, Tensor) else part
+        except (RuntimeError, TypeError):
+            # It needs gradients, is on another device, or has a layout or dtype that NumPy lacks.
+            return False
+        if type(array) is not np.ndarray or array.dtype != self._dtype or array.size > _SMALL_PART:
+            return False
+        if self._shape is not None and (not array.ndim or array.shape[1:] != self._shape):
+            return False
+        self._fold(self._op, array.ravel(), self._flat)
+        return True
+
+
+def _suits_lanes(rows: Tensor) -> bool:
+    return rows.is_cpu and rows.dtype in (torch.float32, torch.float64) and 0 < rows.numel() <= _SMALL_PART
 
 
 def _as_rows(part: Any, dim: int | None, number: int) -> Tensor:

@@ -8,11 +8,12 @@ import torch
 
 from mmdata.errors import DataError
 from mmdata.mesh.any_mesh import map_parts, parts_of
+from mmdata.mesh.arrays import Array
 from mmdata.mesh.domain import AnyMesh
 from mmdata.mesh.mesh import Mesh
 from mmdata.mesh.normalize import normalize
 from mmdata.mesh.normals import given_normals
-from mmdata.mesh.paint import Array, Paint, field_colors, own_colors
+from mmdata.mesh.paint import Paint, field_colors, own_colors
 from mmdata.mesh.skin import skin
 
 # For each axis that may point up: the directions right, up and towards a camera at azimuth 0.

@@ -12,7 +12,7 @@ from torch import Tensor
 from mmdata.errors import DataError
 from mmdata.mesh.any_mesh import SameMesh, map_parts, shared_dimensions
 from mmdata.mesh.mesh import Mesh
-from mmdata.mesh.named_fields import APPEARANCE, Field, answers_to, last_word, rewrite_fields
+from mmdata.mesh.named_fields import APPEARANCE, Field, answers_to, last_word, rewrite_fields, without_place
 from mmdata.mesh.normalize import float_dtype
 
 # The last words of names that leave no doubt. "velocity_rms" ends in none of them.
@@ -64,13 +64,17 @@ def rotate(mesh: SameMesh, rotation: Tensor, kinds: FieldKinds) -> SameMesh:
 
 def _turn_field(field: Field, rotation: Tensor, kinds: FieldKinds, widths: set[int]) -> Any:
     value = field.value
-    if answers_to(field.name, kinds.vectors):
+    if isinstance(value, Tensor) and not value.is_nested and value.shape == (0,):
+        # An empty list, as an empty boundary may have, says nothing of its rows' shape.
+        return value
+    kind = _named_kind(field.name, kinds)
+    if kind == "vectors":
         _require_shape(field, "vectors", [(width,) for width in widths])
         return _turn_vectors(value, rotation)
-    if answers_to(field.name, kinds.tensors):
+    if kind == "tensors":
         _require_shape(field, "tensors", [(6,), (9,), *((width, width) for width in widths)])
         return _turn_tensors(value, rotation)
-    if answers_to(field.name, kinds.fixed) or not _may_have_direction(field, widths):
+    if kind == "fixed" or not _may_have_direction(field, widths):
         return value
     if _is_surely_vectors(field, widths):
         return _turn_vectors(value, rotation)
@@ -80,8 +84,23 @@ def _turn_field(field: Field, rotation: Tensor, kinds: FieldKinds, widths: set[i
     )
 
 
+def _named_kind(full_name: str, kinds: FieldKinds) -> str | None:
+    """The most exact name decides: a field's own before its group's, and then the one that gives a place."""
+
+    def exactness(name: str) -> tuple[int, bool]:
+        has_place = f"{full_name}.".startswith(f"{name}.")
+        return name.count(".") + (not has_place), has_place
+
+    named = [(name, kind) for kind, names in kinds._asdict().items() for name in names]
+    found = [(exactness(name), kind) for name, kind in named if answers_to(full_name, [name])]
+    return max(found)[1] if found else None
+
+
 def _is_surely_vectors(field: Field, widths: set[int]) -> bool:
     if not isinstance(field.value, Tensor) or field.value.is_nested or field.components[-1] not in widths:
+        return False
+    if field.value.dtype == torch.uint8:
+        # Directions in bytes are encoded somehow.
         return False
     # Readers give a normal for each corner of a cell. Any other square field could as well be a tensor.
     word = last_word(field.name)
@@ -93,13 +112,21 @@ def _may_have_direction(field: Field, widths: set[int]) -> bool:
     if is_tensorclass(value):
         inner = value.items(include_nested=True, leaves_only=True)
         return any(_may_have_direction(Field(field.name, leaf), widths) for _, leaf in inner)
-    if not isinstance(value, Tensor) or value.dtype in (torch.uint8, torch.bool):
+    if not isinstance(value, Tensor) or value.dtype == torch.bool or _is_appearance(field.name, widths):
         return False
-    if last_word(field.name) in APPEARANCE:
+    if value.dtype == torch.uint8 and last_word(field.name) not in _VECTOR_WORDS:
         return False
     if value.is_nested:
         return any(piece.ndim > 1 and piece.shape[-1] in widths for piece in value.unbind())
     return bool(field.components) and field.components[-1] in {*widths, 6, 9}
+
+
+def _is_appearance(name: str, widths: set[int]) -> bool:
+    """To a simulation, "grad_alpha" is a vector, and so is "uv" in 2D."""
+    word = last_word(name)
+    if word == "alpha":
+        return without_place(name).lower() == "alpha"
+    return word in APPEARANCE and not (word == "uv" and 2 in widths)
 
 
 def _require_shape(field: Field, kind: str, endings: list[tuple[int, ...]]) -> None:

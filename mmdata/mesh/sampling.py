@@ -47,7 +47,7 @@ def sample_points(mesh: Mesh, n: int, rng: np.random.Generator) -> Mesh:
         mesh.point_data, lambda name, value: _sample_field(name, value, cells, weights), n
     )
     dtype = float_dtype(mesh.points)
-    if is_surface(mesh):
+    if is_surface(mesh) and ("normals" not in point_data or given_normals(mesh) is not None):
         point_data["normals"] = _sample_normals(mesh, cells, weights, dtype)
     points = _interpolate(mesh.points, cells, weights).to(dtype)
     return _cloud(points, point_data, mesh, cell_ids)

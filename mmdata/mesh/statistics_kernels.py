@@ -1,13 +1,11 @@
 """The compiled loop of `field_stats`."""
 
 import math
-from typing import Any, TypeAlias
 
 import numpy as np
 
+from mmdata.mesh.arrays import Array
 from mmdata.mesh.jit import inlined, kernel
-
-Array: TypeAlias = np.ndarray[Any, Any]
 
 # What is kept for each component. MEAN is relative to ORIGIN, the first finite value seen, so that a large
 # mean costs no digits. SQUARES is the sum of the squared distances from the mean.

@@ -58,8 +58,8 @@ class StandardizeFields:
     Args:
         stats: What `field_stats` returned, or `{"heat": {"mean": 290.0, "std": 12.0}}`. Each is one number,
             or one for each component.
-        fields: Which of `stats` to use. By default all but the points, normals, colours and `uv`. A field of
-            integers may hold labels, so it is a DataError unless it is named here.
+        fields: Which of `stats` to use. By default all but the points, normals, colours, alpha and `uv`. A
+            field of integers may hold labels, so it is a DataError unless it is named here.
         missing_ok: Accept a mesh that lacks some of the fields.
     """
 

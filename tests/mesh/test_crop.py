@@ -116,3 +116,18 @@ def test_a_stored_mesh_with_a_bvh_is_sliced_only_near_the_box(tmp_path, monkeypa
 def test_boxes_must_fit_the_number_of_cells():
     with pytest.raises(DataError, match=r"shape \(3, 2, n_dimensions\)"):
         BVH(torch.zeros(1, 2, 3, dtype=torch.float64), torch.arange(33))
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "value"),
+    [("order", "i4", -1), ("order", "i4", 0), ("order", "i4", 10**6), ("boxes", "f8", float("nan"))],
+)
+def test_a_damaged_stored_bvh_is_an_error_and_not_another_crop(tmp_path, name, dtype, value):
+    mesh = sheet(12)
+    mesh.bvh()
+    mesh.save(tmp_path / "mesh")
+    stored = np.memmap(tmp_path / "mesh" / "cache" / "bvh" / f"{name}.memmap", dtype)
+    stored[7] = value
+    stored.flush()
+    with pytest.raises(DataError, match="the BVH is damaged"):
+        Mesh.load(tmp_path / "mesh").crop([0, 0, 0], [11, 11, 0])

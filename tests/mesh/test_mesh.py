@@ -229,3 +229,12 @@ def test_the_manual_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
     assert Mesh.load("half").n_cells == 1
+
+
+def test_masked_values_are_refused_and_not_read_as_their_fillers():
+    heat = np.ma.masked_equal([1.0, -999.0], -999)
+    with pytest.raises(DataError, match=r"point_data\['heat'\] has masked values"):
+        Mesh([[0], [1]], point_data={"heat": heat})
+    with pytest.raises(DataError, match="points must be rows of numbers"):
+        Mesh(heat[:, None])
+    assert Mesh([[0]], point_data={"heat": heat[:1]}).point_data["heat"].tolist() == [1]

@@ -182,3 +182,41 @@ def test_nothing_is_kept_of_a_part_once_it_is_counted():
 def test_bad_input_to_field_stats_is_named(arguments, message):
     with pytest.raises(DataError, match=message):
         field_stats(*arguments)
+
+
+@pytest.mark.parametrize("op", JOINED)
+@pytest.mark.parametrize("dim", [0, None])
+@pytest.mark.parametrize("components", [(), (3,), (2, 5), (300,)])
+def test_reduce_parts_of_small_parts_in_every_form(op, dim, components):
+    rng = np.random.default_rng(0)
+    sizes = [5, 0, 1, 255, 256, 257, 600, 40, 7, 9]
+    parts = [torch.tensor(rng.uniform(0.99, 1.01, (size, *components))) for size in sizes]
+    parts[6], parts[8] = parts[6][::2], parts[8].bfloat16()
+    joined = torch.cat(parts)
+    expected = JOINED[op](joined.flatten() if dim is None else joined, 0)
+    parts[7], parts[8] = parts[7].numpy(), parts[8].double()
+    torch.testing.assert_close(reduce_parts(parts, op, dim), expected, rtol=1e-10, atol=0)
+
+
+@pytest.mark.parametrize("op", JOINED)
+def test_reduce_parts_keeps_a_nan_from_a_later_small_part(op):
+    parts = [torch.ones(400, 2) for _ in range(3)]
+    parts[1][3, 0] = NAN
+    assert_same(reduce_parts(parts, op), torch.tensor([NAN, 1200.0 if op == "sum" else 1.0]))
+
+
+def test_reduce_parts_reads_each_part_before_it_asks_for_the_next():
+    reused = torch.empty(4)
+    assert reduce_parts((reused.fill_(value) for value in (1, 2, 3, 4)), "sum") == 40
+
+
+def test_reduce_parts_keeps_the_gradient_of_a_later_small_part():
+    last = torch.ones(2, requires_grad=True)
+    reduce_parts([torch.ones(2), torch.full((2,), 3.0), last], "prod").backward()
+    assert last.grad.tolist() == [9, 9]
+
+
+@pytest.mark.parametrize("misfit", [torch.ones(3, 2), torch.ones(3), torch.tensor(1.0)])
+def test_reduce_parts_refuses_a_later_small_part_of_another_shape(misfit):
+    with pytest.raises(DataError, match="part 2 "):
+        reduce_parts([torch.ones(2, 3), torch.ones(2, 3), misfit], "sum")

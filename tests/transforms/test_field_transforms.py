@@ -115,7 +115,8 @@ def test_a_field_that_may_have_a_direction_is_never_guessed(fields):
 
 def test_a_flat_mesh_turns_in_its_plane():
     flat = EYE[:2, :2]
-    turned = RandomRotate()(Mesh(flat, point_data={"velocity": flat, "force": EYE[1:], "uv": flat}))
+    mesh = Mesh(flat, point_data={"velocity": flat, "force": EYE[1:], "uv": flat})
+    turned = RandomRotate(fixed=["uv"])(mesh)
     torch.testing.assert_close(turned.points @ turned.points.T, flat)
     torch.testing.assert_close(turned.point_data["velocity"], turned.points)
     torch.testing.assert_close(turned.point_data["force"], torch.block_diag(turned.points, EYE[0, 0])[1:])
@@ -217,3 +218,38 @@ UNIT = {"mean": 0, "std": 1}
 def test_bad_arguments_and_misfits_are_refused(run, message):
     with pytest.raises(DataError, match=message):
         run()
+
+
+@pytest.mark.parametrize(
+    ("vectors", "fixed"),
+    [
+        (["flow"], ["flow.mix"]),
+        (["point_data"], ["flow.mix"]),
+        (["flow.wind"], ["point_data.flow"]),
+        (["flow.wind", "flow.mix"], ["point_data.flow.mix"]),
+    ],
+)
+def test_the_most_exact_name_decides_whether_a_field_turns(vectors, fixed):
+    east = [[1.0, 0.0, 0.0]]
+    mesh = Mesh(east, point_data={"flow": {"wind": east, "mix": east}})
+    turned = RandomRotate(vectors=vectors, fixed=fixed)(mesh)
+    assert turned.point_data["flow", "mix"].tolist() == east != turned.points.tolist()
+    assert turned.point_data["flow", "wind"].equal(turned.points)
+
+
+@pytest.mark.parametrize(
+    ("dimensions", "name", "dtype"),
+    [(3, "gradAlpha", torch.float32), (2, "uv", torch.float32), (3, "normals", torch.uint8)],
+)
+def test_a_vector_is_not_left_unturned_for_looking_like_a_color(dimensions, name, dtype):
+    points = torch.ones(1, dimensions)
+    with pytest.raises(DataError, match=f"cannot tell whether the field 'point_data.{name}' turns"):
+        RandomRotate()(Mesh(points, point_data={name: points.to(dtype)}))
+
+
+def test_an_empty_boundary_may_give_a_named_vector_as_an_empty_list():
+    outlet = Mesh([], point_data={"U": []})
+    domain = DomainMesh(Mesh([[1, 0, 0]], point_data={"U": [[1.0, 0, 0]]}), {"outlet": outlet})
+    turned = RandomRotate(vectors=["U"])(domain)
+    assert turned.boundaries["outlet"] == outlet
+    assert turned.interior.point_data["U"].equal(turned.interior.points)

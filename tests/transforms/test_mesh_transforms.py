@@ -422,3 +422,9 @@ def test_farthest_points_of_a_surface_are_used_points_with_normals_and_cell_fiel
     assert (cloud.n_cells, cloud.point_data["id"].tolist()) == (0, [0, 1, 2, 3, 4])
     assert cloud.point_data["cell_id"].tolist() == [0, 0, 0, 1, 2]
     assert cloud.point_data["normals"][0].tolist() == [0, 0, -1]
+
+
+@pytest.mark.parametrize("sampler", [SamplePoints, SampleFarthestPoints])
+def test_a_field_called_normals_that_holds_something_else_is_kept(sampler):
+    mesh = Mesh(TRIANGLE, [[0, 1, 2]], {"normals": [7, 7, 7]})
+    assert sampler(2)(mesh).point_data["normals"].tolist() == [7, 7]

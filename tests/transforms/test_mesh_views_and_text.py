@@ -249,3 +249,13 @@ def test_a_stock_language_model_trains_on_text(rows_file, lm_transform, tiny_lm)
 def test_bad_arguments_and_meshes_are_refused(run, message):
     with pytest.raises(DataError, match=message):
         run()
+
+
+@pytest.mark.parametrize("scale", [1, 257])
+def test_16_bit_colors_are_drawn_like_their_8_bit_equals(scale):
+    def picture(colors):
+        mesh = Mesh([[0, 0, 0], [1, 0, 0], [0, 1, 0]], [[0, 1, 2]], {"colors": colors})
+        return RenderViews([[0, 0]], 16)(mesh)[0]
+
+    colors = np.array([[200, 10, 30]] * 3, np.uint8)
+    assert picture(colors.astype(np.uint16) * scale) == picture(colors)
