@@ -3,8 +3,8 @@
 from typing import Any
 
 from mmdata.builders.hub_defaults import within
+from mmdata.builders.sft import SamplesOrPacks, sft_dataset
 from mmdata.datasets.row_dataset import RowFilter
-from mmdata.datasets.sft import SFTDataset
 from mmdata.errors import DataError, suggest
 from mmdata.transforms.columns import ColumnMap, Folder
 from mmdata.transforms.conversations import OpenAIToMessages, ShareGPTToMessages
@@ -32,7 +32,7 @@ def multimodal_chat_dataset(
     filter_fn: RowFilter | None = None,
     split: str = "train",
     **options: Any,
-) -> SFTDataset:
+) -> SamplesOrPacks:
     """Build samples from conversations with any number of images and meshes, in any turn.
 
     Args:
@@ -55,7 +55,7 @@ def multimodal_chat_dataset(
         mesh_dir=mesh_dir,
         mesh_tag=mesh_tag,
     )
-    return SFTDataset(
+    return sft_dataset(
         source=source,
         message_transform=to_messages,
         model_transform=model_transform,
@@ -84,7 +84,7 @@ def chat_dataset(
     filter_fn: RowFilter | None = None,
     split: str = "train",
     **options: Any,
-) -> SFTDataset:
+) -> SamplesOrPacks:
     """Build samples from the conversations in `conversation_column`, in the style "sharegpt" or "openai".
 
     For the other arguments, see `multimodal_chat_dataset`.
@@ -104,7 +104,7 @@ def chat_dataset(
         image_tag=image_tag,
         mesh_tag=mesh_tag,
     )
-    return SFTDataset(
+    return sft_dataset(
         source=source,
         message_transform=to_messages,
         model_transform=tokenizer,
@@ -122,7 +122,7 @@ def llava_instruct_dataset(
     image_dir: Folder = "coco/train2017/",
     data_files: Any = _LLAVA_FILE,
     **options: Any,
-) -> SFTDataset:
+) -> SamplesOrPacks:
     """LLaVA's conversations about COCO's images, which you download into `image_dir`.
 
     For the other arguments, see `multimodal_chat_dataset`.
@@ -143,7 +143,7 @@ def the_cauldron_dataset(
     image_dir: Folder = None,
     mesh_dir: Folder = None,
     **options: Any,
-) -> SFTDataset:
+) -> SamplesOrPacks:
     """A `subset` of The Cauldron: rows of "images", and "texts" that each have a "user" and an "assistant".
 
     For the other arguments, see `multimodal_instruct_dataset`.
@@ -157,6 +157,6 @@ def the_cauldron_dataset(
         mesh_dir=mesh_dir,
     )
     options = within(source, "name", subset, default=_CAULDRON_SUBSET) | options
-    return SFTDataset(
+    return sft_dataset(
         source=source, message_transform=to_messages, model_transform=model_transform, **options
     )

@@ -2,8 +2,8 @@
 
 from typing import Any, Literal
 
+from mmdata.builders.sft import SamplesOrPacks, sft_dataset
 from mmdata.datasets.row_dataset import RowFilter
-from mmdata.datasets.sft import SFTDataset
 from mmdata.transforms.alpaca import AlpacaToMessages
 from mmdata.transforms.columns import ColumnMap, Folder
 from mmdata.transforms.compose import MeshTransform
@@ -28,7 +28,7 @@ def multimodal_instruct_dataset(
     on_error: Literal["raise", "skip"] = "raise",
     seed: int = 0,
     **load_dataset_kwargs: Any,
-) -> SFTDataset:
+) -> SamplesOrPacks:
     """Build samples from rows of a question, an answer, and any number of images and meshes.
 
     Args:
@@ -44,7 +44,7 @@ def multimodal_instruct_dataset(
         new_system_prompt: A system message to put first.
         masking_strategy: "train_on_assistant" (the default), "train_on_all" or "train_on_last".
         train_on_input: True means "train_on_all", and trains a system message of the row's own too.
-        packed: Must be False.
+        packed: Give a `PackedDataset`, whose packs have the model transform's `max_seq_len`.
         filter_fn: Keeps the rows for which it returns true.
         split: A split, or a part of one such as "train[:90%]". A lone file is the split "train".
         on_error: "skip" builds every sample once, up front, and leaves out the rows that raise DataError.
@@ -55,7 +55,7 @@ def multimodal_instruct_dataset(
     message_transform = InputOutputToMessages(
         train_on_input, column_map, new_system_prompt, image_dir, masking_strategy, mesh_dir=mesh_dir
     )
-    return SFTDataset(
+    return sft_dataset(
         source=source,
         message_transform=message_transform,
         model_transform=model_transform,
@@ -84,7 +84,7 @@ def instruct_dataset(
     filter_fn: RowFilter | None = None,
     split: str = "train",
     **options: Any,
-) -> SFTDataset:
+) -> SamplesOrPacks:
     """`multimodal_instruct_dataset`, with its first argument called `tokenizer`."""
     return multimodal_instruct_dataset(
         tokenizer,
@@ -113,7 +113,7 @@ def alpaca_dataset(
     filter_fn: RowFilter | None = None,
     split: str = "train",
     **options: Any,
-) -> SFTDataset:
+) -> SamplesOrPacks:
     """Rows of "instruction", an optional "input", and "output", in Alpaca's prompt.
 
     The prompt is trained too by default. For the arguments, see `multimodal_instruct_dataset`.
@@ -126,7 +126,7 @@ def alpaca_dataset(
         image_dir=image_dir,
         mesh_dir=mesh_dir,
     )
-    return SFTDataset(
+    return sft_dataset(
         source=source,
         message_transform=to_messages,
         model_transform=tokenizer,

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mmdata.builders.hub_defaults import within
-from mmdata.datasets.sft import SFTDataset
+from mmdata.builders.sft import SamplesOrPacks, sft_dataset
 from mmdata.transforms.columns import ColumnMap, Folder
 from mmdata.transforms.conversations import ShareGPTToMessages
 from mmdata.transforms.presets import Cap3DToMessages
@@ -29,7 +29,7 @@ def pointllm_dataset(
     train_on_input: bool | None = None,
     masking_strategy: str | None = None,
     **options: Any,
-) -> SFTDataset:
+) -> SamplesOrPacks:
     """Rows of an "object_id" and "conversations" with a "<point>" tag, over clouds of xyz and rgb.
 
     You download the clouds into `mesh_dir`, where each is called `mesh_file`. For the other arguments, see
@@ -45,7 +45,7 @@ def pointllm_dataset(
         mesh_files=[mesh_file],
     )
     options |= within(source, "data_files", data_files, default=_POINTLLM_FILE)
-    return SFTDataset(
+    return sft_dataset(
         source=source, message_transform=to_messages, model_transform=model_transform, **options
     )
 
@@ -63,7 +63,7 @@ def cap3d_dataset(
     train_on_input: bool | None = None,
     masking_strategy: str | None = None,
     **options: Any,
-) -> SFTDataset:
+) -> SamplesOrPacks:
     """A CSV of an "id" and a "caption" with no header. Each caption answers `prompt` about its object.
 
     You download the objects into `mesh_dir`. Each is called `mesh_file`, such as "{id}.stl", or else is the
@@ -85,6 +85,6 @@ def cap3d_dataset(
         and Path(source).name.rpartition(".")[2].lower() not in _FORMATS_WITH_NAMES
     ):
         options.setdefault("column_names", ["id", "caption"])
-    return SFTDataset(
+    return sft_dataset(
         source=source, message_transform=to_messages, model_transform=model_transform, **options
     )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mmdata.datasets.sft import SFTDataset
+from mmdata.builders.sft import SamplesOrPacks, sft_dataset
 from mmdata.transforms.columns import ColumnMap, Folder
 from mmdata.transforms.presets import ScienceQAToMessages
 from mmdata.transforms.protocols import ModelTransform
@@ -18,7 +18,7 @@ def science_qa_dataset(
     masking_strategy: str | None = None,
     image_dir: Folder = None,
     **options: Any,
-) -> SFTDataset:
+) -> SamplesOrPacks:
     """Rows of "question", "choices" and the index "answer", and perhaps a "hint", "solution" and "image".
 
     The answer is the solution and then a line such as "Answer: B. iron". `column_map={"solution": None}`
@@ -31,6 +31,6 @@ def science_qa_dataset(
         masking_strategy=masking_strategy,
         image_dir=image_dir,
     )
-    return SFTDataset(
+    return sft_dataset(
         source=source, message_transform=to_messages, model_transform=model_transform, **options
     )

@@ -1,8 +1,11 @@
 """Datasets of plain text."""
 
+from functools import partial
 from typing import Any
 
 from mmdata.builders.hub_defaults import within
+from mmdata.datasets.packed import PackedDataset, refuse_splitting
+from mmdata.datasets.packing import pack_length
 from mmdata.datasets.row_dataset import RowFilter
 from mmdata.datasets.text_completion import TextCompletionDataset
 
@@ -15,18 +18,26 @@ def text_completion_dataset(
     column: str = "text",
     add_eos: bool = True,
     packed: bool = False,
-    split_across_pack: bool = True,
+    split_across_pack: bool = False,
     split: str = "train",
     filter_fn: RowFilter | None = None,
     **options: Any,
-) -> TextCompletionDataset:
+) -> TextCompletionDataset | PackedDataset:
     """Build samples from the text in `column`, or from the lines of a text file. Every token is trained.
 
-    `split_across_pack` matters only for packing. For the other arguments, see `TextCompletionDataset`.
+    With `packed`, it is a `PackedDataset`, and `split_across_pack` must be False. For the other arguments,
+    see `TextCompletionDataset`.
     """
-    return TextCompletionDataset(
-        tokenizer, source, column, add_eos, filter_fn, packed=packed, split=split, **options
+    build = partial(
+        TextCompletionDataset, tokenizer, source, column, add_eos, filter_fn, split=split, **options
     )
+    if not packed:
+        return build()
+    refuse_splitting(split_across_pack)
+    length = pack_length(
+        tokenizer, max_seq_len=options.get("max_seq_len"), streaming=options.get("streaming", False)
+    )
+    return PackedDataset(build(), max_seq_len=length)
 
 
 def cnn_dailymail_articles_dataset(
@@ -36,7 +47,7 @@ def cnn_dailymail_articles_dataset(
     filter_fn: RowFilter | None = None,
     split: str = "train",
     **options: Any,
-) -> TextCompletionDataset:
+) -> TextCompletionDataset | PackedDataset:
     """`text_completion_dataset` on the "article" of each row of CNN / DailyMail."""
     options = {"column": "article", **within(source, "name", "3.0.0", default="3.0.0"), **options}
     return text_completion_dataset(
@@ -53,7 +64,7 @@ def wikitext_dataset(
     filter_fn: RowFilter | None = None,
     split: str = "train",
     **options: Any,
-) -> TextCompletionDataset:
+) -> TextCompletionDataset | PackedDataset:
     """`text_completion_dataset` on the "page" of each row of a `subset` of WikiText."""
     options = {"column": "page", **within(source, "name", subset, default=_WIKITEXT_SUBSET), **options}
     return text_completion_dataset(

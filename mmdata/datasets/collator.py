@@ -159,7 +159,7 @@ def _as_pack(item: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _joined_by_pack(key: str, packs: Packs) -> list[dict[str, torch.Tensor]] | None:
-    """Each pack's images, or values for each token, end to end. None for values that describe a whole sample."""
+    """Each pack's images, or values for each token, end to end. None for values of a whole sample."""
     pairs = [[(len(s["tokens"]), _as_tensor(s.get(key))) for s in pack] for pack in packs]
     present = [(n_tokens, tensor) for pack in pairs for n_tokens, tensor in pack if tensor is not None]
     if not present or len(present) < sum(s.get(key) is not None for pack in packs for s in pack):

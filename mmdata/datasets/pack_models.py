@@ -45,12 +45,12 @@ _NAME_THE_MODEL = "pass Collator(..., model=) the model, its config or its name"
 
 
 class PackedModel:
-    """The model that batches are for. It is looked up and checked on the first pack, and never without one."""
+    """The model that batches are for. It is looked up and checked only when a pack comes."""
 
     def __init__(self, model: Any, model_transform: object) -> None:
         self._is_named = model is not None
-        tokenizer = getattr(model_transform, "tokenizer", None)
-        source = getattr(model, "config", model) if self._is_named else getattr(tokenizer, "name_or_path", "")
+        name = getattr(getattr(model_transform, "tokenizer", None), "name_or_path", None)
+        source = getattr(model, "config", model) if self._is_named else str(name or "")
         if not isinstance(source, str | os.PathLike) and not hasattr(source, "model_type"):
             raise DataError(
                 f"model must be a transformers model, config or name, not a {type(model).__name__}"

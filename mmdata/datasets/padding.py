@@ -9,6 +9,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from mmdata.datasets.preference import one_side
+from mmdata.datasets.sizes import PACKED_SAMPLES
 from mmdata.errors import DataError, suggest
 from mmdata.messages.masks import IGNORE_INDEX
 from mmdata.transforms.chosen_rejected import SIDES
@@ -56,6 +57,27 @@ def padded_collate_dpo(
     return pad_key(samples, "tokens", padding_idx), pad_key(samples, "labels", ignore_idx)
 
 
+def padded_collate_packed(batch: Batch) -> dict[str, torch.Tensor]:
+    """Stack the "tokens", "labels" and "input_pos" of packs, for a model that takes torchtune's arguments.
+
+    "mask" has the shape (packs, tokens, tokens), and is true where a token may attend: to itself, and to the
+    earlier tokens of its sample.
+    """
+    keys = ("tokens", "labels", "input_pos")
+    for pack in batch:
+        if missing := [key for key in (*keys, "seq_lens") if key not in pack]:
+            raise DataError(
+                f"an item has no {missing}: padded_collate_packed takes the packs of a PackedDataset"
+            )
+    lengths = {len(pack[key]) for pack in batch for key in keys} | {int(sum(p["seq_lens"])) for p in batch}
+    if len(lengths) != 1:
+        raise DataError(f"the packs of a batch must have one length, and have {sorted(lengths)}")
+    _warn_of_media([sample for pack in batch for sample in pack.get(PACKED_SAMPLES, ())], "Collator")
+    owners = torch.stack([torch.repeat_interleave(torch.as_tensor(pack["seq_lens"])) for pack in batch])
+    stacked = {key: torch.stack([torch.as_tensor(pack[key]) for pack in batch]) for key in keys}
+    return stacked | {"mask": (owners[:, :, None] == owners[:, None, :]).tril_()}
+
+
 def check_direction(direction: str) -> None:
     if direction not in ("left", "right"):
         raise DataError(f"pad_direction must be 'left' or 'right', not {direction!r}")
@@ -63,6 +85,10 @@ def check_direction(direction: str) -> None:
 
 def pad_key(batch: Batch, key: str, value: int, direction: str = "right") -> torch.Tensor:
     for sample in batch:
+        if PACKED_SAMPLES in sample:
+            raise DataError(
+                "the samples of a pack would see each other: use Collator or padded_collate_packed"
+            )
         if key not in sample:
             raise DataError(f"a sample has no {key!r}. {suggest(key, sample)}")
     return pad_sequence([torch.as_tensor(sample[key]) for sample in batch], True, value, direction)

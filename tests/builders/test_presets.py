@@ -101,8 +101,6 @@ def test_preset_opens_local_rows_and_asks_the_hub_for_its_own(
     assert [trained_text(sample) for sample in builder(Tokenizer(), source=file, streaming=True)] == [
         expected
     ]
-    with pytest.raises(DataError, match="packing is not supported"):
-        builder(Tokenizer(), source=file, packed=True)
 
     def load_dataset(path, split, streaming, **options):
         assert ({"path": path, **options}, split) == (request_, "train")

@@ -145,7 +145,7 @@ def test_headers_match_whatever_their_case_and_a_medium_can_be_left_out():
         ({"masking_strategy": "train_on_asistant"}, "Did you mean 'train_on_assistant'"),
         ({"masking_strategy": "train_on_all", "train_on_input": False}, "contradicts"),
         ({"on_error": "ignore"}, "'raise' or 'skip'"),
-        ({"packed": True}, "packing is not supported"),
+        ({"packed": True}, "set max_seq_len on the model transform"),
     ],
 )
 def test_mistakes_are_refused_when_the_dataset_is_built(rows_file, options, reason):

@@ -1,0 +1,41 @@
+import pytest
+import torch
+
+import mmdata
+from mmdata import Collator, DataError, PackedDataset, prepare
+from mmdata.training.components import instantiate
+from mmdata.training.packs import pack_as_configured, unpacked
+from tests.samples import COLUMN_MAP, assert_same
+from tests.training.test_model import build
+
+
+@pytest.mark.parametrize("cache", [False, True])
+def test_packs_give_the_loss_and_gradients_of_their_samples(tiny_vlm, vlm_transform, rows_file, cache):
+    samples = mmdata.multimodal_instruct_dataset(
+        vlm_transform, source=rows_file, column_map=COLUMN_MAP, train_on_input=True
+    )
+    packs = PackedDataset(samples, max_seq_len=80)
+    assert 1 < len(packs) < len(samples)
+    model, results = build(tiny_vlm, cache_image_features=cache), []
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    for items in (samples, packs):
+        loss = model(**Collator(vlm_transform, mesh_fields=["heat"])(list(items)))["loss"]
+        results.append([loss, *torch.autograd.grad(loss, trained)])
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-3)
+
+
+def test_packing_the_store_gives_the_packs_that_the_section_builds(lm_transform, tmp_path):
+    rows = [{"text": "word " * n} for n in range(1, 8)]
+    section = {
+        "_component_": "mmdata.text_completion_dataset",
+        "source": rows,
+        "packed": True,
+        "max_seq_len": 16,
+    }
+    stored = prepare(instantiate(unpacked(section), lm_transform), tmp_path / "store")
+    assert len(stored) == 7
+    packs = pack_as_configured(stored, section, lm_transform)
+    assert_same(list(packs), list(instantiate(section, lm_transform)))
+    assert pack_as_configured(stored, unpacked(section), lm_transform) is stored
+    with pytest.raises(DataError, match="never split"):
+        pack_as_configured(stored, section | {"split_across_pack": True}, lm_transform)
