@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,19 @@ from mmdata.errors import DataError
 from mmdata.mesh.extras import require_extra
 from mmdata.mesh.mesh import Mesh
 from mmdata.mesh.splitting import shapes
+from mmdata.mesh.splitting.parts import join_fields, normal_matrices, unit_vectors
 from mmdata.mesh.splitting.ragged import Array, Fields, check_indices
 from mmdata.mesh.splitting.vtk_arrays import split_arrays, to_arrays
+
+
+@dataclass
+class _Part:
+    """One geometry of trimesh's. A cloud has no rows of `faces`."""
+
+    points: Array
+    faces: Array
+    point_data: Fields
+    cell_data: Fields
 
 
 def to_trimesh(mesh: Mesh) -> Any:
@@ -49,22 +61,14 @@ def from_trimesh(obj: Any) -> Mesh:
     """The mesh of a `Trimesh` or a `PointCloud`, or of a `Scene` with its transforms applied."""
     import trimesh
 
-    if isinstance(obj, trimesh.Scene):
-        obj = _join_scene(obj)
-    if not isinstance(obj, trimesh.Trimesh | trimesh.PointCloud):
-        raise DataError(f"expected a trimesh Trimesh, PointCloud or Scene, not a {type(obj).__name__}")
-    points = np.array(obj.vertices).reshape(-1, 3)
+    losses: list[str] = []
+    part = _read_scene(obj, losses) if isinstance(obj, trimesh.Scene) else _read_part(obj, losses)
+    _warn_of(losses)
     # The keys with an underscore hold what trimesh's loaders keep of the file.
     metadata = {str(key): value for key, value in obj.metadata.items() if not str(key).startswith("_")}
     if isinstance(obj, trimesh.PointCloud):
-        point_data = _copied(metadata.pop("vertex_attributes", {})) | _from_rgba(obj.colors)
-        return Mesh(points, None, point_data, None, _copied(metadata))
-    point_colors, cell_colors = _visual_fields(obj.visual)
-    # Asking for the normals would compute them, and only those that are there already are the mesh's own.
-    normals = _copied({"normals": obj.vertex_normals}) if "vertex_normals" in obj._cache else {}
-    point_data = normals | point_colors | _attributes(obj.vertex_attributes, len(points))
-    cell_data = cell_colors | _attributes(obj.face_attributes, len(obj.faces))
-    return Mesh(points, np.array(obj.faces).reshape(-1, 3), point_data, cell_data, _copied(metadata))
+        metadata.pop("vertex_attributes", None)
+    return Mesh(part.points, part.faces, part.point_data, part.cell_data, _copied(metadata))
 
 
 def to_pyvista(mesh: Mesh) -> Any:
@@ -103,14 +107,18 @@ def from_pyvista(dataset: Any) -> Mesh:
     arrays = to_arrays(dataset)
     losses: list[str] = []
     simplices, point_data, cell_data = split_arrays(arrays, losses.append)
-    for loss in losses:
-        warnings.warn(loss, stacklevel=2)
+    _warn_of(losses)
     global_data = _copied(arrays["global_data"])
     # PyVista stores flags as bytes, and remembers which they are.
     flags = getattr(dataset, "_association_bitarray_names", {})
     for kind, fields in (("POINT", point_data), ("CELL", cell_data), ("NONE", global_data)):
         fields |= {name: fields[name].astype(bool) for name in flags.get(kind, ()) if name in fields}
     return Mesh(arrays["points"].copy(), simplices, _copied(point_data), cell_data, global_data)
+
+
+def _warn_of(losses: list[str]) -> None:
+    for loss in dict.fromkeys(losses):
+        warnings.warn(loss, stacklevel=3)
 
 
 def _geometry(mesh: Mesh) -> tuple[Array, Array]:
@@ -150,12 +158,13 @@ def _copied(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name: np.array(v) if isinstance(v, np.ndarray) else v for name, v in fields.items()}
 
 
-def _attributes(attributes: Mapping[str, Any], n_rows: int) -> dict[str, Any]:
+def _attributes(attributes: Mapping[str, Any], n_rows: int, losses: list[str]) -> Fields:
     # trimesh's loaders leave the attributes as they were when they split vertices at texture seams.
     stale = [name for name, values in attributes.items() if np.shape(values)[:1] not in ((), (n_rows,))]
     if stale:
-        warnings.warn(f"left out the attributes {stale}, which do not have {n_rows} rows", stacklevel=3)
-    return _copied({name: values for name, values in attributes.items() if name not in stale})
+        losses.append(f"left out the attributes {stale}, which do not have {n_rows} rows")
+    kept = {name: np.array(values) for name, values in attributes.items() if name not in stale}
+    return {name: values if values.ndim else np.full(n_rows, values) for name, values in kept.items()}
 
 
 def _for_vtk(values: Array) -> Array:
@@ -196,12 +205,44 @@ def _visual_fields(visual: Any) -> tuple[Fields, Fields]:
     return uv | _from_rgba(np.broadcast_to(colors, (len(visual.mesh.vertices), np.shape(colors)[-1]))), {}
 
 
-def _join_scene(scene: Any) -> Any:
+def _read_part(obj: Any, losses: list[str]) -> _Part:
     import trimesh
 
-    parts = scene.dump()
-    if len(parts) == 1:
-        return parts[0]
-    if not all(isinstance(part, trimesh.Trimesh) for part in parts):
-        raise DataError("the scene holds more than triangle meshes; convert its geometries one by one")
-    return trimesh.util.concatenate(parts)
+    if not isinstance(obj, trimesh.Trimesh | trimesh.PointCloud):
+        raise DataError(f"expected a trimesh Trimesh, PointCloud or Scene, not a {type(obj).__name__}")
+    points = np.array(obj.vertices).reshape(-1, 3)
+    if isinstance(obj, trimesh.PointCloud):
+        point_data = _attributes(obj.metadata.get("vertex_attributes", {}), len(points), losses)
+        return _Part(points, np.empty((0, 3), np.int64), point_data | _from_rgba(obj.colors), {})
+    point_colors, cell_colors = _visual_fields(obj.visual)
+    # Asking for the normals would compute them, and only those that are there already are the mesh's own.
+    normals = _copied({"normals": obj.vertex_normals}) if "vertex_normals" in obj._cache else {}
+    point_data = normals | point_colors | _attributes(obj.vertex_attributes, len(points), losses)
+    cell_data = cell_colors | _attributes(obj.face_attributes, len(obj.faces), losses)
+    return _Part(points, np.array(obj.faces).reshape(-1, 3), point_data, cell_data)
+
+
+def _read_scene(scene: Any, losses: list[str]) -> _Part:
+    """trimesh's own joining drops attributes, and loses or blackens colours where parts differ in kind."""
+    placed = (scene.graph[node] for node in scene.graph.nodes_geometry)
+    parts = [_move(_read_part(scene.geometry[name], losses), matrix) for matrix, name in placed]
+    if not parts:
+        return _Part(np.empty((0, 3)), np.empty((0, 3), np.int64), {}, {})
+    n_points, n_faces = [len(part.points) for part in parts], [len(part.faces) for part in parts]
+    offsets = np.cumsum(n_points) - n_points
+    return _Part(
+        np.concatenate([part.points for part in parts]),
+        np.concatenate([part.faces + offset for part, offset in zip(parts, offsets, strict=True)]),
+        join_fields([part.point_data for part in parts], n_points, losses.append),
+        join_fields([part.cell_data for part in parts], n_faces, losses.append),
+    )
+
+
+def _move(part: _Part, matrix: Array) -> _Part:
+    turn, sign = normal_matrices(matrix[:3, :3])
+    for fields in (part.point_data, part.cell_data):
+        if "normals" in fields and fields["normals"].shape[1:] == (3,):
+            fields["normals"] = unit_vectors(fields["normals"] @ turn.T)
+    # A mirror turns triangles inside out, and reversing them turns them back.
+    faces = part.faces if sign > 0 else part.faces[:, [0, 2, 1]]
+    return _Part(part.points @ matrix[:3, :3].T + matrix[:3, 3], faces, part.point_data, part.cell_data)

@@ -71,6 +71,37 @@ def test_a_scene_is_joined_with_its_transforms():
     assert (mesh.n_cells, mesh.points[:, 0].unique().tolist()) == (24, [-0.5, 0.5, 4.5, 5.5])
 
 
+def test_the_parts_of_a_scene_keep_their_fields_whatever_kind_the_others_have():
+    def triangle(**fields):
+        return trimesh.Trimesh(POINTS[:3], [[0, 1, 2]], process=False, **fields)
+
+    texture = trimesh.visual.TextureVisuals(np.zeros((3, 2)), image=Image.new("RGB", (2, 2), (200, 100, 50)))
+    parts = [
+        triangle(vertex_colors=COLORS[:3], vertex_attributes={"heat": np.array([1.0, 2, 3])}),
+        triangle(visual=texture),
+        triangle(face_colors=[[9, 8, 7, 255]], face_attributes={"zone": np.array([4])}),
+        trimesh.PointCloud(POINTS[3:4], [[1, 1, 1, 255]]),
+    ]
+    mesh, white = from_trimesh(trimesh.Scene(parts)), [[255] * 3]
+    assert mesh.cells.tolist() == [[0, 1, 2], [3, 4, 5], [6, 7, 8]]
+    expected = COLORS[:3].tolist() + [[200, 100, 50]] * 3 + white * 3 + [[1, 1, 1]]
+    assert mesh.point_data["colors"].tolist() == expected
+    assert mesh.point_data["heat"].tolist() == [1, 2, 3] + [0] * 7
+    assert mesh.cell_data["colors"].tolist() == [*white, *white, [9, 8, 7]]
+    assert mesh.cell_data["zone"].tolist() == [0, 0, 4]
+
+
+def test_a_mirrored_and_stretched_part_keeps_facing_along_its_normals():
+    slope = trimesh.Trimesh(POINTS[1:4], [[0, 1, 2]], vertex_normals=np.full((3, 3), 3**-0.5), process=False)
+    scene = trimesh.Scene()
+    scene.add_geometry(slope, transform=np.diag([-2.0, 1, 1, 1]))
+    mesh = from_trimesh(scene)
+    a, b, c = mesh.points[mesh.cells[0]].numpy()
+    assert np.cross(b - a, c - a).tolist() == [-1, 2, 2]
+    np.testing.assert_allclose(mesh.point_data["normals"], [[-1 / 3, 2 / 3, 2 / 3]] * 3, rtol=1e-6)
+    assert slope.vertex_normals[0, 0] > 0
+
+
 @pytest.mark.parametrize("cells", [None, [[0, 1], [3, 1]], TRIANGLES, [[0, 1, 2, 3], [0, 2, 1, 3]]])
 def test_a_mesh_comes_back_from_pyvista(pv, cells):
     assert from_pyvista(to_pyvista(with_fields(cells))) == with_fields(cells)

@@ -43,6 +43,9 @@ def _name_columns(rest: Array, source: Source) -> Fields:
     """One or two triples may be colours and normals. Anything else is kept as `extra`."""
     if not rest.size:
         return {}
+    # An intensity may stand before or after the colours, so only a constant 255 is surely an opacity.
+    if rest.shape[1] == 4 and (rest[:, 3] == 255).all() and _guess_meaning(rest) == "colors":
+        return color_fields(rest, 255)
     triples = np.hsplit(rest, rest.shape[1] // 3) if rest.shape[1] in (3, 6) else []
     named = {_guess_meaning(triple): triple for triple in triples}
     if not named or None in named or len(named) < len(triples):

@@ -11,7 +11,7 @@ Columns = dict[str, Array | Ragged]
 
 _CACHED_ROWS = 8192
 _GROUPS = {
-    "colors": ("red green blue", "r g b", "diffuse_red diffuse_green diffuse_blue"),
+    "colors": ("red green blue", "r g b", "rf gf bf", "diffuse_red diffuse_green diffuse_blue"),
     "normals": ("nx ny nz", "normal_x normal_y normal_z"),
     "uv": ("s t", "u v", "texture_u texture_v", "texture_s texture_t"),
 }

@@ -55,8 +55,3 @@ def _guess_white(channels: Array) -> int:
     # Lighting and rounding push colours a little past the end of their scale.
     brightest = np.nan_to_num(channels).max(initial=0)
     return 1 if brightest < 2 else 255 if brightest < 512 else 65535
-
-
-def unit_vectors(vectors: Array) -> Array:
-    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
-    return np.asarray(vectors / np.where(lengths > 0, lengths, 1), dtype=np.float32)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from mmdata.errors import DataError
-from mmdata.io.meshes.fields import unit_vectors
 from mmdata.io.meshes.source import Source
 from mmdata.mesh.mesh import Mesh
+from mmdata.mesh.splitting.parts import unit_vectors
 from mmdata.mesh.splitting.polygons import triangulate
 from mmdata.mesh.splitting.ragged import Array, Fields, Ragged, check_indices
 

@@ -7,12 +7,13 @@ GPU instances, and gives zeros for compressed positions.
 import numpy as np
 
 from mmdata.errors import DataError
-from mmdata.io.meshes.fields import narrow, unit_vectors
+from mmdata.io.meshes.fields import narrow
 from mmdata.io.meshes.geometry import Geometry
 from mmdata.io.meshes.gltf_document import Document
 from mmdata.io.meshes.gltf_meshes import Part, read_parts
 from mmdata.io.meshes.gltf_scene import Placement, place_meshes
 from mmdata.io.meshes.source import Source
+from mmdata.mesh.splitting.parts import join_fields, normal_matrices, unit_vectors
 from mmdata.mesh.splitting.ragged import Array, Fields, Ragged, check_indices
 
 # How JSON that lacks a key, or has a value of the wrong type or shape, fails where it is used.
@@ -47,13 +48,10 @@ def _move(part: Part, placement: Placement) -> Part:
     if placement.joints is not None and "JOINTS_0" in part.fields:
         matrices = _blend(placement.joints, part.fields)[None]
     linear = matrices[..., :3, :3]
-    cofactors = np.cross(np.roll(linear, -1, axis=-2), np.roll(linear, -2, axis=-2))
-    signs = np.where((cofactors[..., 0, :] * linear[..., 0, :]).sum(axis=-1) < 0, -1, 1)
+    turns, signs = normal_matrices(linear)
     fields = {name: np.concatenate([values] * len(matrices)) for name, values in part.fields.items()}
     if "normals" in fields and (linear != np.eye(3)).any():
-        # The cofactors, with the determinant's sign, turn normals as the inverse transpose does.
-        turned = _apply(cofactors * signs[..., None, None], part.fields["normals"])
-        fields["normals"] = unit_vectors(turned.reshape(-1, 3))
+        fields["normals"] = unit_vectors(_apply(turns, part.fields["normals"]).reshape(-1, 3))
     if "TANGENT" in fields:
         tangents = part.fields["TANGENT"]
         turned = unit_vectors(_apply(linear, tangents[:, :3]).reshape(-1, 3))
@@ -101,23 +99,5 @@ def _join(parts: list[Part], source: Source) -> Geometry:
         source.warn(f"kept the triangles and left out {lines} line segments")
     cells = np.concatenate([table for table in tables if table.shape[1] == width])
     points = narrow(np.concatenate([part.points for part in parts]))
-    return Geometry(points, Ragged.from_table(cells), _join_fields(parts, source))
-
-
-def _join_fields(parts: list[Part], source: Source) -> Fields:
-    """Parts that lack a field get zeros, or opaque white for colours."""
-    examples = {name: values for part in parts for name, values in part.fields.items()}
-    fields = {}
-    for name, example in examples.items():
-        fill, shape = 255 if name in ("colors", "alpha") else 0, example.shape[1:]
-        pieces = [
-            part.fields[name]
-            if name in part.fields
-            else np.full((len(part.points), *shape), fill, example.dtype)
-            for part in parts
-        ]
-        if all(piece.shape[1:] == shape for piece in pieces):
-            fields[name] = np.concatenate(pieces)
-        else:
-            source.warn(f"left out the attribute {name}, whose width differs between primitives")
-    return fields
+    fields = join_fields([part.fields for part in parts], [len(part.points) for part in parts], source.warn)
+    return Geometry(points, Ragged.from_table(cells), fields)

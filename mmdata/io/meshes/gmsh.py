@@ -15,10 +15,11 @@ from mmdata.io.meshes.text import decode, whole_numbers
 from mmdata.mesh.extras import require_extra
 from mmdata.mesh.splitting.cells import Cells, split_cells
 from mmdata.mesh.splitting.ragged import Array, Fields, Ragged
+from mmdata.mesh.splitting.shapes import SHAPE_OF_TYPE
 
 _READER = "mmdata.io.meshes.gmsh_reader"
-_GEOMETRY = ("PhysicalNames", "Entities", "Nodes", "Elements")
-_KNOWN = {"MeshFormat", "Comments", "NodeData", "ElementData", *_GEOMETRY}
+_GEOMETRY = ("PhysicalNames", "Nodes", "Elements")
+_KNOWN = {"MeshFormat", "Comments", "Entities", "NodeData", "ElementData", *_GEOMETRY}
 _BINARY = re.compile(rb"\$MeshFormat\s+\S+[ \t]+1\b")
 # meshio holds each number of a text file as a Python object.
 _GROWTH = 256
@@ -32,14 +33,15 @@ def read_gmsh(source: Source) -> Geometry:
     element_tags = _read_element_tags(_only(sections, "Elements"), layout, node_tags)
     if others := sorted({section.name for section in sections} - _KNOWN):
         source.warn(f"left out the sections {others[:10]}")
-    arrays = _read_with_meshio(sections, layout, source)
+    arrays = _read_with_meshio(sections, layout)
     if (len(node_tags), len(element_tags)) != (len(arrays["points"]), len(arrays["types"])):
         raise DataError("the counts of its nodes and elements do not fit their lines")
     cells = Cells(arrays["types"], Ragged(arrays["corners"], arrays["sizes"]))
     simplices, parents = split_cells(arrays["points"], cells, source.warn)
     if layout.version == "2" and len(np.unique(arrays["labels"].get("gmsh:physical", []))) > 1:
         _warn_of_repeats(simplices, source)
-    cell_data = arrays["labels"] | _read_fields(sections, "ElementData", element_tags, layout, source)
+    cell_data = _read_groups(sections, layout, arrays) | arrays["labels"]
+    cell_data |= _read_fields(sections, "ElementData", element_tags, layout, source)
     return Geometry(
         arrays["points"],
         simplices=simplices,
@@ -74,24 +76,23 @@ def _read_element_tags(section: Section, layout: Layout, node_tags: Array) -> Ar
     return np.concatenate([table[:, 0] for table in tables])
 
 
-def _read_with_meshio(sections: list[Section], layout: Layout, source: Source) -> Any:
+def _read_with_meshio(sections: list[Section], layout: Layout) -> Any:
     # Gmsh writes version 4.0 as "4", which meshio takes for 4.1.
     old = _only(sections, "MeshFormat").body.split(None, 1)[1]
     header = bytes(Section("MeshFormat", layout.version.encode() + b" " + old, 1))
+    kept = (bytes(section) for section in sections if section.name in _GEOMETRY)
+    return read_isolated(f"{_READER}:read_arrays", header + b"".join(kept), _GROWTH)
 
-    def read(names: tuple[str, ...]) -> Any:
-        kept = (bytes(section) for section in sections if section.name in names)
-        return read_isolated(f"{_READER}:read_arrays", header + b"".join(kept), _GROWTH)
 
-    try:
-        return read(_GEOMETRY)
-    except DataError:
-        if not any(section.name == "Entities" for section in sections):
-            raise
-    # meshio fails on a valid file in which only some entities belong to a physical group.
-    arrays = read(("Nodes", "Elements"))
-    source.warn("left out the physical groups, which are damaged or cover only some of the elements")
-    return arrays
+def _read_groups(sections: list[Section], layout: Layout, arrays: dict[str, Any]) -> Fields:
+    """The physical group of each element of version 4. As in version 2, 0 stands for none."""
+    if layout.version == "2" or not any(section.name == "Entities" for section in sections):
+        return {}
+    groups = layout.physical_groups(_only(sections, "Entities"))
+    types, entities = arrays["types"], arrays["labels"]["gmsh:geometrical"]
+    firsts = np.flatnonzero(np.r_[True, (types[1:] != types[:-1]) | (entities[1:] != entities[:-1])])
+    found = [groups.get((SHAPE_OF_TYPE[types[i]].dimension, entities[i]), 0) for i in firsts]
+    return {"gmsh:physical": np.repeat(found, np.diff(firsts, append=len(types)))} if any(found) else {}
 
 
 def _warn_of_repeats(simplices: Array, source: Source) -> None:

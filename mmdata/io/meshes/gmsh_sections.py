@@ -1,7 +1,8 @@
 """The sections of a Gmsh file, and the tags that number its nodes and elements.
 
 meshio discards the tags. It then gives field values to the wrong nodes when the two are in different orders,
-and takes the last node in place of one that does not exist.
+and takes the last node in place of one that does not exist. It also fails where only some entities are in a
+physical group.
 """
 
 import re
@@ -64,6 +65,11 @@ class Numbers:
     def integers(self, code: str, count: int) -> list[int]:
         return list(whole_numbers(self.rows(1, (code, count))[0][0], f"a count in ${self._name}").tolist())
 
+    def skip(self, code: str, count: int) -> None:
+        self._position += count * np.dtype(code if self._is_binary else "f8").itemsize
+        if count < 0 or self._position > len(self._data):
+            raise DataError(f"${self._name} holds less than it declares")
+
     def count_line(self) -> int:
         """A count that is text in a binary file too."""
         if not self._is_binary:
@@ -114,6 +120,20 @@ class Layout:
             tables = [numbers.rows(count, (code, 1 + _look_up(n_nodes, kind)))[0] for kind, count in blocks]
         numbers.finish()
         return [whole_numbers(table, "a tag") for table in tables]
+
+    def physical_groups(self, section: Section) -> dict[tuple[int, int], int]:
+        """The first group of each entity of version 4 that is in one, by the entity's dimension and tag."""
+        numbers, groups = Numbers(section, self.is_binary), {}
+        for dimension, count in enumerate(numbers.integers(self.size_type, 4)):
+            for _ in range(count):
+                (tag,) = numbers.integers("i4", 1)
+                numbers.skip("f8", 3 if (dimension, self.version) == (0, "4.1") else 6)
+                if n_groups := numbers.integers(self.size_type, 1)[0]:
+                    groups[dimension, tag] = numbers.integers("i4", n_groups)[0]
+                if dimension:
+                    numbers.skip("i4", numbers.integers(self.size_type, 1)[0])
+        numbers.finish()
+        return groups
 
     def _blocks(self, numbers: Numbers) -> Iterator[tuple[int, int]]:
         """The kind and the count of each block of version 4. The caller takes its records."""

@@ -20,6 +20,7 @@ _XML_TYPE = re.compile(rb"""<VTKFile\b[^>]*?\stype\s*=\s*["'](\w+)""")
 _XML_TYPES = ("UnstructuredGrid", "PolyData", "StructuredGrid", "RectilinearGrid", "ImageData")
 _LEGACY_START = re.compile(r"\s*# vtk DataFile", re.IGNORECASE)
 _TEXT_HEADER = re.compile(r"\s*# vtk.*\n.*\n\s*ascii\b", re.IGNORECASE)
+_EMPTY_LIST = re.compile(r"\n(?:VERTICES|LINES|POLYGONS|TRIANGLE_STRIPS) +0 +0 *(?=\n)(?!\s*OFFSETS)")
 _EXTENT = re.compile(rb"""\s(Whole)?Extent\s*=\s*["']\s*((?:-?\d{1,18}\s+){5}-?\d{1,18})""")
 # A byte of a regular grid's field becomes a point and a cell, and zlib packs 1,000 bytes into one.
 _GROWTH, _COMPRESSED_GROWTH = 256, 4096
@@ -53,8 +54,10 @@ def _widened(fields: Fields) -> Fields:
 
 
 def _plain_legacy(data: bytes) -> bytes:
-    """A text file with the encoding and the line ends that VTK needs."""
-    return decode(data).lstrip().encode() + b"\n\n" if _TEXT_HEADER.match(decode(data[:4096])) else data
+    """A text file with the encoding and the line ends that VTK needs, less the empty lists it refuses."""
+    if not _TEXT_HEADER.match(decode(data[:4096])):
+        return data
+    return _EMPTY_LIST.sub("", decode(data).lstrip()).encode() + b"\n\n"
 
 
 def _check_legacy_is_whole(data: bytes, arrays: dict[str, Any]) -> None:

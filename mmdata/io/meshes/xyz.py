@@ -78,9 +78,11 @@ def _column_names(above: str, width: int, source: Source) -> list[str] | None:
     are_names = {"x", "y"} <= {name.lower() for name in names}
     if are_names and len(set(names)) == len(names) == width:
         lines.pop()
-    elif are_names and not lines[-1].startswith("#"):
+    elif are_names and not lines[-1].startswith(("#", "//")):
         raise DataError(f"the header {last[:60]!r} should have {width} different names, one for each column")
     else:
+        if are_names and len(names) > width > 3:  # CloudCompare does not quote a name that has a blank.
+            source.warn(f"left out the names {last[:60]!r}, which do not fit the {width} columns")
         names = []
     if titles := [line for line in lines if not line.startswith(("#", "//"))]:
         source.warn(f"left out {len(titles)} lines above the points, from {titles[0][:40]!r} on")

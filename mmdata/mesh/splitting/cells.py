@@ -41,7 +41,9 @@ def split_cells(points: Array, cells: Cells, warn: Callable[[str], None]) -> tup
     if len(groups) > 1:
         order = np.argsort(parents, kind="stable")
         simplices, parents = simplices[order], parents[order]
-    if lower := len(cells.types) - np.count_nonzero(np.diff(parents, prepend=-1)):
+    if empty := np.count_nonzero(cells.types == shapes.VTK_TYPES[shapes.EMPTY][0]):
+        warn(f"left out {empty} cells that are empty or blanked")
+    if lower := len(cells.types) - empty - np.count_nonzero(np.diff(parents, prepend=-1)):
         warn(f"kept the cells of dimension {dimension} and left out {lower} of lower dimension")
     if splitter.n_overlapping:
         warn(

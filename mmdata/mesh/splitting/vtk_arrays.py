@@ -31,6 +31,7 @@ def split_arrays(arrays: dict[str, Any], warn: Callable[[str], None]) -> tuple[A
     cells, point_data = Cells(arrays["types"], *lists), dict(arrays["point_data"])
     simplices, parents = split_cells(arrays["points"], cells, warn)
     if len(simplices):
+        _warn_of_ghosts(arrays["cell_data"], parents, warn)
         return simplices, point_data, {name: values[parents] for name, values in arrays["cell_data"].items()}
     # A cloud has no cells, but VTK wraps each of its points in one.
     covers_points = np.array_equal(np.sort(cells.nodes.values), np.arange(len(arrays["points"])))
@@ -40,6 +41,13 @@ def split_arrays(arrays: dict[str, Any], warn: Callable[[str], None]) -> tuple[A
         elif len(values):
             warn(f"left out the cell field {name!r}, because a cloud has no cells")
     return simplices, point_data, {}
+
+
+def _warn_of_ghosts(cell_data: Fields, parents: Array, warn: Callable[[str], None]) -> None:
+    """A parallel run writes the cells along a border in both pieces, so that they would count twice."""
+    marks = cell_data.get("vtkGhostType")
+    if marks is not None and (ghosts := np.count_nonzero(marks[parents])):
+        warn(f"{ghosts} cells are hidden, or repeat those of another piece; the others have 'vtkGhostType' 0")
 
 
 def _as_unstructured(dataset: Any) -> Any:

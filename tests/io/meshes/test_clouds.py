@@ -38,6 +38,8 @@ def test_a_pointllm_cloud_has_colors():
         ([NORMALS], {"normals": NORMALS}),
         ([NORMALS, LEVELS], {"normals": NORMALS, "colors": LEVELS}),
         ([np.divide(LEVELS, 255), NORMALS], {"normals": NORMALS, "colors": LEVELS}),
+        ([LEVELS, [[255], [255]]], {"colors": LEVELS, "alpha": [255, 255]}),
+        ([LEVELS, [[255], [9]]], {"extra": [[*LEVELS[0], 255], [*LEVELS[1], 9]]}),
         ([POINTS], {"extra": POINTS}),
         ([LEVELS, LEVELS], {"extra": [row * 2 for row in LEVELS]}),
         ([[[7], [8]]], {"extra": [[7], [8]]}),
@@ -91,6 +93,7 @@ def test_nothing_is_unpickled(monkeypatch):
         "2\n0, 0.5, 1, 255, 51, 0\n2, 3, -4, 0, 102, 255\n",
         "# scan 3\n0;0.5;1;255;51;0;\r\n\r\n2;3;-4;0;102;255;\r\n",
         "//X Y Z R G B\n2\n0 0.5 1 255 51 0\n2 3 -4 0 102 255\n",
+        "//X Y Z Rf Gf Bf\n0 0.5 1 1 0.2 0\n2 3 -4 0 0.4 1\n",
         "red,green,blue,z,y,x\n255,51,0,1,0.5,0\n0,102,255,-4,3,2\n",
     ],
 )
@@ -126,3 +129,9 @@ def test_xyz_reads_with_any_separator_count_or_header(text):
 def test_a_bad_cloud_is_refused(file_type, data, reason):
     with pytest.raises(DataError, match=reason):
         read_mesh(data, file_type=file_type)
+
+
+def test_a_commented_header_with_blanks_in_a_name_costs_only_the_names():
+    with pytest.warns(MeshFileWarning, match="do not fit the 4 columns"):
+        mesh = read_mesh(b"//X Y Z Scalar field\n0 0.5 1 7\n2 3 -4 8\n", file_type="xyz")
+    assert (mesh.points.tolist(), fields(mesh)) == (POINTS, {"extra": [[7], [8]]})

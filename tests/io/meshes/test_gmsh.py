@@ -57,9 +57,24 @@ def test_an_element_that_is_repeated_for_a_second_group_is_reported():
         assert read_mesh(text.encode()).cell_data["gmsh:physical"].tolist() == [7, 7, 8, 9]
 
 
-def test_a_file_with_entities_outside_any_physical_group_still_reads():
-    with pytest.warns(MeshFileWarning, match="left out the physical groups"):
-        assert read_mesh(HOUSE_GMSH_4.replace(" 1 7 0\n", " 0 0\n").encode()).cells.tolist() == HOUSE_CELLS
+def test_elements_outside_any_physical_group_get_zero_and_the_others_keep_theirs():
+    mesh = read_mesh(HOUSE_GMSH_4.replace(" 1 7 0\n", " 0 0\n").encode())
+    assert mesh.cell_data["gmsh:physical"].tolist() == [0, 0, 8]
+    assert mesh.global_data["gmsh:physical_names", "the roof"].tolist() == [8, 2]
+
+
+def test_an_entity_is_told_from_those_of_other_dimensions_with_its_tag():
+    others = "1 1 2 1\n1 0 0 0 1 3\n1 0 0 0 1 0 0 2 4 5 2 1 -1\n"
+    text = HOUSE_GMSH_4.replace("0 0 2 0\n", others).replace("$EndEnt", "2 0 0 0 1 1 1 1 6 1 2\n$EndEnt")
+    assert read_mesh(text.encode()).cell_data["gmsh:physical"].tolist() == [7, 7, 8]
+
+
+def test_a_binary_file_has_its_physical_groups(tmp_path):
+    tags = {"gmsh:physical": [[7], [8]], "gmsh:geometrical": [[1], [2]]}
+    owners = {"gmsh:dim_tags": [[2, 1]] * 4 + [[2, 2]]}
+    house = meshio.Mesh(HOUSE_POINTS, [("quad", [[0, 1, 2, 3]]), ("triangle", [[3, 2, 4]])], owners, tags)
+    meshio.gmsh.write(tmp_path / "a.msh", house, "4.1", binary=True)
+    assert read_mesh(tmp_path / "a.msh").cell_data["gmsh:physical"].tolist() == [7, 7, 8]
 
 
 @pytest.mark.parametrize(

@@ -124,3 +124,9 @@ def test_a_missing_library_is_reported():
 def test_a_bad_line_is_named(line, reason):
     with pytest.raises(DataError, match=reason):
         read(f"{VERTICES};{UV};{line}")
+
+
+def test_a_normal_that_windows_printed_as_no_number_spares_the_mesh():
+    mesh = read(f"{VERTICES};vn 0 0 1;vn -1.#IND00 1.#QNAN0 -1.#IND;f 1//1 2//1 3//1 4//2")
+    assert mesh.cells.tolist() == [[0, 1, 2], [0, 2, 3]]
+    assert mesh.point_data["normals"].isnan().sum(dim=1).tolist() == [0, 0, 0, 3]

@@ -156,3 +156,22 @@ def test_a_missing_extra_is_named_with_its_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyvista", None)
     with pytest.raises(DataError, match=r"`pip install '\.\[vtk\]'` in mmdata's folder"):
         read_mesh(HOUSE_VTK.encode())
+
+
+def test_lists_with_no_cells_are_read_past():
+    text = HOUSE_VTK.replace("POLYGONS", "VERTICES 0 0\nLINES 0 0\n\nPOLYGONS")
+    assert read_mesh(text.encode()).cells.tolist() == HOUSE_CELLS
+
+
+def test_blanked_cells_are_left_out_and_called_so(tmp_path):
+    two_boxes().cast_to_structured_grid().hide_cells([0]).save(tmp_path / "a.vts")
+    with pytest.warns(MeshFileWarning, match="left out 1 cells that are empty or blanked"):
+        mesh = read_mesh(tmp_path / "a.vts")
+    assert (mesh.cell_data["zone"].unique().tolist(), signed_volumes(mesh).sum()) == ([5], pytest.approx(6))
+
+
+def test_ghost_cells_are_reported():
+    text = PIECES.replace('"UInt16" Name="zone"', '"UInt8" Name="vtkGhostType"')
+    with pytest.warns(MeshFileWarning, match="1 cells are hidden, or repeat"):
+        mesh = read_mesh(text.replace(">7<", ">0<").replace(">8<", ">1<").encode())
+    assert mesh.cell_data["vtkGhostType"].tolist() == [0, 1]

@@ -1,0 +1,39 @@
+"""What it takes to move the parts of a scene and make one mesh of them."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mmdata.mesh.splitting.ragged import Array, Fields
+
+
+def normal_matrices(linear: Array) -> tuple[Array, Array]:
+    """Matrices that turn normals as these 3 x 3 ones turn a surface, and -1 for each mirror, else 1."""
+    # The cofactors, with the determinant's sign, are the inverse transpose but for a positive factor.
+    cofactors = np.cross(np.roll(linear, -1, axis=-2), np.roll(linear, -2, axis=-2))
+    signs = np.where((cofactors[..., 0, :] * linear[..., 0, :]).sum(axis=-1) < 0, -1, 1)
+    return cofactors * signs[..., None, None], signs
+
+
+def unit_vectors(vectors: Array) -> Array:
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+    return np.asarray(vectors / np.where(lengths > 0, lengths, 1), dtype=np.float32)
+
+
+def join_fields(parts: list[Fields], counts: list[int], warn: Callable[[str], None]) -> Fields:
+    """The rows of one part after another. Parts that lack a field get zeros, or opaque white for colours."""
+    examples = {name: values for part in parts for name, values in part.items()}
+    fields = {}
+    for name, example in examples.items():
+        blank = np.zeros(example.shape[1:], example.dtype)
+        if name in ("colors", "alpha"):
+            blank[...] = 255
+        pieces = [
+            part.get(name, np.broadcast_to(blank, (count, *blank.shape)))
+            for part, count in zip(parts, counts, strict=True)
+        ]
+        if all(piece.shape[1:] == blank.shape for piece in pieces):
+            fields[name] = np.concatenate(pieces)
+        else:
+            warn(f"left out the attribute {name}, whose width differs between parts")
+    return fields
