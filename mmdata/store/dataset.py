@@ -14,12 +14,12 @@ from torch.utils.data import Dataset
 
 from mmdata.datasets.epoch import HasEpoch
 from mmdata.datasets.sample import Sample, checked_index
+from mmdata.datasets.sizes import SIZE_NAMES
 from mmdata.errors import DataError, StoreError, located
 from mmdata.store.manifest import SHARDS, hold
 from mmdata.store.records import Decoder
 from mmdata.store.restoring import Restorer
 from mmdata.store.shards import Shard
-from mmdata.store.sizes import SIZE_KEYS
 from mmdata.transforms.compose import MeshTransform
 
 # For all the stores of a process. A shard takes up to about twenty memory maps, and Linux allows 65,530.
@@ -93,7 +93,7 @@ class PreparedDataset(HasEpoch, Dataset[Sample]):
     def sizes(self) -> dict[str, torch.Tensor]:
         """Each sample's "tokens", "images" and "mesh_points". A random mesh counts at its largest."""
         of_shards = [self._shard(number).sizes() for number in range(len(self._entries))]
-        return {key: _joined([sizes[key] for sizes in of_shards]) for key in SIZE_KEYS}
+        return {key: _joined([sizes[key] for sizes in of_shards]) for key in SIZE_NAMES}
 
     def normalize(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         """The batch with uint8 "pixel_values" made into exactly what the model takes, on their own device."""

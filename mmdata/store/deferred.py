@@ -15,6 +15,9 @@ class Deferred:
     parts: list[Any]
     size: int
 
+    def __len__(self) -> int:
+        return self.size
+
 
 class MeshWasRead(BaseException):
     """No `Exception`, so that a transform which catches those cannot hide that it looked."""

@@ -33,7 +33,8 @@ _OWN_STEPS: dict[str, Any] = {
 
 
 def steps_of(transform: MeshTransform | None) -> list[MeshTransform]:
-    if isinstance(transform, Compose):
+    """An empty Compose counts as a step, so that `only_steps` keeps the numbers of the others."""
+    if isinstance(transform, Compose) and transform.transforms:
         return [step for inner in transform.transforms for step in steps_of(inner)]
     return [] if transform is None else [transform]
 
@@ -43,7 +44,7 @@ def only_steps(transform: MeshTransform, start: int, stop: int | None = None) ->
     numbers = itertools.count()
 
     def kept(step: MeshTransform) -> MeshTransform:
-        if isinstance(step, Compose):
+        if isinstance(step, Compose) and step.transforms:
             return Compose([kept(inner) for inner in step.transforms])
         number = next(numbers)
         return step if start <= number and (stop is None or number < stop) else Compose([])

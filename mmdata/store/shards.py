@@ -10,6 +10,7 @@ import torch
 import xxhash
 from tensordict import TensorDict
 
+from mmdata.datasets.sizes import SIZE_NAMES
 from mmdata.errors import DataError, StoreError, located
 from mmdata.memmap.load import load_memmap
 from mmdata.memmap.save import save_memmap
@@ -18,10 +19,10 @@ from mmdata.store.manifest import ShardEntry
 from mmdata.store.records import Decoder, Restore, encode
 from mmdata.store.references import check_reference
 from mmdata.store.restoring import StepError
-from mmdata.store.sizes import SIZE_KEYS, sizes_of
+from mmdata.store.sizes import sizes_of
 
 # The key in a shard of each of a sample's sizes.
-_SIZE_TENSORS = dict(zip(SIZE_KEYS, ("lengths", "images", "mesh_points"), strict=True))
+_SIZE_TENSORS = dict(zip(SIZE_NAMES, ("lengths", "images", "mesh_points"), strict=True))
 
 
 class ShardWriter:
@@ -62,8 +63,7 @@ class ShardWriter:
 
 
 def _size_tensors(sizes: list[tuple[int, ...]], keys: Iterable[str]) -> dict[str, torch.Tensor]:
-    table = torch.tensor(sizes, dtype=torch.int64).view(-1, len(SIZE_KEYS))
-    return dict(zip(keys, table.T.contiguous(), strict=True))
+    return {key: torch.tensor([each[n] for each in sizes], dtype=torch.int64) for n, key in enumerate(keys)}
 
 
 def _checksum(tree: TensorDict) -> str:
@@ -120,7 +120,7 @@ class Shard:
         if all(name in self.tree for name in _SIZE_TENSORS.values()):
             return {key: self.tree[name].clone() for key, name in _SIZE_TENSORS.items()}
         # The shards of version 1 keep only lengths.
-        return _size_tensors([sizes_of(self.read(index)) for index in range(len(self._records))], SIZE_KEYS)
+        return _size_tensors([sizes_of(self.read(index)) for index in range(len(self._records))], SIZE_NAMES)
 
 
 def check_shard(folder: Path, entry: ShardEntry) -> None:

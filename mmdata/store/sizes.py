@@ -1,37 +1,26 @@
-"""How large a sample is."""
+"""How large a sample is that may hold stand-ins, or no tokens at all."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
-import numpy as np
-import torch
-
+from mmdata.datasets.sizes import SIZE_NAMES, size_of
 from mmdata.mesh.any_mesh import parts_of
 from mmdata.mesh.domain import AnyMesh
-from mmdata.store.deferred import Deferred, Sealed
+from mmdata.store.deferred import Sealed
 
-SIZE_KEYS = ("tokens", "images", "mesh_points")
-
-_SIDES = ("chosen_", "rejected_")
+_MESH_KEYS = ("meshes", "chosen_meshes", "rejected_meshes")
 
 
-def sizes_of(sample: Mapping[str, Any]) -> tuple[int, int, int]:
-    """In the order of SIZE_KEYS. A preference pair has the tokens of its longer side, and all its media."""
-    tokens = max(_length(sample.get(key)) for key in ("tokens", *(f"{side}input_ids" for side in _SIDES)))
-    images = points = 0
-    for prefix in ("", *_SIDES):
-        images += _length(sample.get(f"{prefix}image_grid_thw", sample.get(f"{prefix}pixel_values")))
-        if isinstance(meshes := sample.get(f"{prefix}meshes"), list | tuple):
-            points += sum(n_points(mesh) for mesh in meshes if isinstance(mesh, AnyMesh))
-    return tokens, images, points
-
-
-def _length(value: object) -> int:
-    if isinstance(value, Deferred):
-        return value.size
-    if isinstance(value, torch.Tensor | np.ndarray):
-        return len(value) if value.ndim else 0
-    return len(value) if isinstance(value, list | tuple) else 0
+def sizes_of(sample: Mapping[str, Any]) -> tuple[int, ...]:
+    """In the order of SIZE_NAMES, and counted as for a dataset that is not stored."""
+    lists = [sample[key] for key in _MESH_KEYS if isinstance(sample.get(key), list | tuple)]
+    sizes = dict.fromkeys(SIZE_NAMES, 0)
+    # A store takes any dict, also one that uses these keys for values that have no length.
+    with suppress(TypeError, KeyError):
+        sizes = size_of({"tokens": (), **sample, **dict.fromkeys(_MESH_KEYS, ())})
+    sizes["mesh_points"] = sum(n_points(mesh) for each in lists for mesh in each if isinstance(mesh, AnyMesh))
+    return tuple(sizes[name] for name in SIZE_NAMES)
 
 
 def n_points(mesh: AnyMesh) -> int:
