@@ -57,6 +57,33 @@ def demo(
 
 
 @app.command()
+def prepare(
+    config: Annotated[Path, typer.Argument(help="A YAML config with the keys model, dataset and store.")],
+    overrides: Overrides = None,
+    workers: Annotated[int, typer.Option(metavar="N", min=0, help="Build on this many processes.")] = 0,
+    dask: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Build on the Dask cluster with this scheduler.")
+    ] = None,
+) -> None:
+    """Build a config's samples into its store, unless that is up to date."""
+    from mmdata.training.config import load_config
+    from mmdata.training.data import prepare_config
+
+    loaded = load_config(config, overrides or (), to_train=False)
+    stored = prepare_config(loaded, n_workers=workers, dask_address=dask)
+    _say(f"{stored.path} holds {len(stored)} samples")
+
+
+@app.command()
+def verify(store: Annotated[Path, typer.Argument(help="The folder of a store.")]) -> None:
+    """Check every checksum of a store, and name what is damaged."""
+    from mmdata.store.verify import verify as verify_store
+
+    verify_store(store)
+    _say(f"{store} is whole")
+
+
+@app.command()
 def convert(
     source: Annotated[
         Path, typer.Argument(metavar="IN", help="A mesh file, a saved mesh, or a folder of them.")

@@ -1,7 +1,7 @@
 """A digest of everything that a dataset holds: its rows, its transforms, their state and their code.
 
 The walk follows what pickle would save, but goes into a user's functions and classes where pickle would
-write only their names. When in doubt it must differ: a needless rebuild costs time, and a stale store a model.
+write only their names. In doubt it must differ: a needless rebuild costs time, and a stale store a model.
 """
 
 import copyreg
@@ -26,7 +26,7 @@ from mmdata.store.inputs import digest_of
 
 _PLAIN = frozenset({type(None), bool, int, float, complex, type(...), type(NotImplemented), range})
 
-# Compiled libraries open these themselves, unseen by Python, so a path that a transform holds stands for them.
+# Compiled libraries open these unseen by Python, so a path that a transform holds stands for its file.
 _NATIVELY_READ = (
     ".arrow",
     ".parquet",

@@ -129,7 +129,7 @@ class Watcher:
             return
         self._seen.add(file)
         self._record(file)
-        # A relative path is tried beside the data file first, so a new file there would take this one's place.
+        # A relative path is tried beside the data file first, so a new file there would replace this one.
         path = Path(file)
         if path.is_relative_to(self.inputs.cwd):
             for folder in self._data_folders:

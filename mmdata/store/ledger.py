@@ -1,9 +1,8 @@
-"""The notes of finished tasks. They let a run go on after a kill, and make one with the same inputs a no-op."""
+"""The notes of finished tasks. They let a run go on after a kill, and make a repeated one a no-op."""
 
-import dataclasses
 import shutil
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from mmdata.errors import DataError
 from mmdata.store.inputs import Inputs
@@ -14,6 +13,14 @@ from mmdata.store.verify import damage_of
 from mmdata.store.work_area import WorkArea
 
 _PLAN = "plan"
+
+
+class Choices(NamedTuple):
+    """What `plan_contents` decided and warned of, so that a no-op need not build samples to know it."""
+
+    settings: dict[str, Any]
+    warnings: list[str]
+    needs_transforms: bool
 
 
 class Ledger:
@@ -33,6 +40,10 @@ class Ledger:
         return Plan(*self._head["plan"])
 
     @property
+    def choices(self) -> Choices:
+        return Choices(*self._head["choices"])
+
+    @property
     def recipe(self) -> str | None:
         recipe: str | None = self._head["recipes"][0]
         return recipe
@@ -50,15 +61,16 @@ class Ledger:
                 return f"{file} has changed"
         return None
 
-    def start_over(self, recipe: str | None, plan: Plan, inputs: Inputs) -> None:
+    def start_over(self, recipe: str | None, choices: Choices, plan: Plan, inputs: Inputs) -> None:
         self._area.forget_all()
-        self._head = {"recipes": [recipe], "plan": plan, "inputs": dataclasses.asdict(inputs)}
+        self._head = {"recipes": [recipe], "choices": choices, "plan": plan, "inputs": vars(inputs)}
         self._area.write_note(_PLAN, self._head)
         self._area.delete_unused_shards()
 
     def add_alias(self, recipe: str) -> None:
-        self._head["recipes"][1:] = [recipe]
-        self._area.write_note(_PLAN, self._head)
+        if recipe not in self._head["recipes"]:
+            self._head["recipes"][1:] = [recipe]
+            self._area.write_note(_PLAN, self._head)
 
     def finished(self, key: str) -> Outcome | None:
         """The task's outcome, if its shards are there. One that was written to since is read in full."""

@@ -62,6 +62,11 @@ class Source:
     def is_splittable(self) -> bool:
         return self.n_rows is not None or self._fetched is not None
 
+    @property
+    def is_fetched(self) -> bool:
+        """Whether its rows are known only by reading them, and so are not in its fingerprint."""
+        return self._fetched is not None
+
     def probe_part(self) -> Part:
         if self._fetched is None:
             return range(0, self.n_rows or 0, math.ceil((self.n_rows or 1) / _N_PROBES))

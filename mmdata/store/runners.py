@@ -93,7 +93,7 @@ def _exit_with_parent(parent_id: int) -> None:
 def run_on(
     executor: Executor, parcel: Parcel, tasks: Tasks, advance: Callable[[int], None], n_workers: int
 ) -> Results:
-    """Results as they come. After a failure, tasks that have begun still finish, and the first row's is raised."""
+    """Results as they come. After a failure, begun tasks finish, and the first row's error is raised."""
     numbered = enumerate(tasks)
     pending: dict[Future[Built | None], tuple[int, str, Part]] = {}
     failures: dict[int, BaseException] = {}

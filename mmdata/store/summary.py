@@ -13,7 +13,7 @@ from mmdata.store.plan import Plan, Source
 from mmdata.store.tasks import Outcome
 
 
-def say_estimate(store: Path, source: Source, plan: Plan, description: str, *, is_fresh: bool) -> None:
+def say_estimate(store: Path, source: Source, plan: Plan, description: str, is_fresh: bool) -> None:
     if source.n_rows is None:
         size = f": about {decimal(plan.bytes_per_row * 1000)} for 1,000 rows" if source.is_splittable else ""
         say(f"Preparing a stream in {store}{size}. {description}")

@@ -203,8 +203,8 @@ def _check_is_ours(store: Path) -> None:
     others += [path for path in store.glob(f"{SHARDS}/*") if not SHARD_NAME.fullmatch(path.name)]
     if others:
         raise StoreError(
-            f"holds {str(others[0].relative_to(store))!r}, which mmdata did not write, so it is not replaced. "
-            "Move that away, or choose another path",
+            f"holds {str(others[0].relative_to(store))!r}, which mmdata did not write, "
+            "so it is not replaced. Move that away, or choose another path",
             file=store,
         )
 

@@ -9,11 +9,10 @@ from typing import Any
 import yaml
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
-from peft import LoraConfig
-from transformers import TrainingArguments
 
-from mmdata.errors import DataError, located
+from mmdata.errors import DataError, located, suggest
 from mmdata.io.rows.text import read_text
+from mmdata.store.contents import IMAGE_CHOICES
 from mmdata.training.components import COMPONENT, check_arguments, check_components, check_keys
 from mmdata.transforms.huggingface import HuggingFaceTransform
 
@@ -41,10 +40,11 @@ class MeshEncoderConfig:
 class Config:
     model: str
     dataset: dict[str, Any]
-    training: dict[str, Any]
+    training: dict[str, Any] = field(default_factory=dict)
     transform: dict[str, Any] = field(default_factory=dict)
     eval_dataset: dict[str, Any] | None = None
     store: str | None = None
+    store_images: str = "auto"
     mesh_encoder: MeshEncoderConfig | None = field(default_factory=MeshEncoderConfig)
     lora: dict[str, Any] | None = field(default_factory=dict)
     cache_image_features: bool = False
@@ -55,7 +55,7 @@ class Config:
         return Path(self.training["output_dir"])
 
 
-def load_config(file: Path, overrides: Sequence[str] = ()) -> Config:
+def load_config(file: Path, overrides: Sequence[str] = (), *, to_train: bool = True) -> Config:
     """Read a config, with `key.sub=value` overrides. In it, `${config_dir}` is the file's folder."""
     with located(file=file):
         try:
@@ -68,7 +68,9 @@ def load_config(file: Path, overrides: Sequence[str] = ()) -> Config:
         except (yaml.YAMLError, OmegaConfBaseException) as error:
             raise DataError(f"the config is not valid: {error}") from None
         assert isinstance(config, Config)
-        _check_sections(config)
+        _check_data_sections(config)
+        if to_train:
+            _check_training_sections(config)
         return config
 
 
@@ -87,7 +89,7 @@ def _read_values(file: Path, overrides: Sequence[str]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if key != "config_dir"}
 
 
-def _check_sections(config: Config) -> None:
+def _check_data_sections(config: Config) -> None:
     for name, section in (("dataset", config.dataset), ("eval_dataset", config.eval_dataset)):
         if section is not None and COMPONENT not in section:
             raise DataError(f"{name} needs a {COMPONENT}, such as mmdata.multimodal_instruct_dataset")
@@ -95,6 +97,15 @@ def _check_sections(config: Config) -> None:
     check_components(config.transform, "transform")
     if COMPONENT not in config.transform:
         check_arguments(HuggingFaceTransform, config.transform, "transform")
+    if config.store_images not in IMAGE_CHOICES:
+        raise DataError(f"unknown store_images. {suggest(config.store_images, IMAGE_CHOICES)}")
+
+
+def _check_training_sections(config: Config) -> None:
+    # Imported here, since preparing a store needs no `train` extra.
+    from peft import LoraConfig
+    from transformers import TrainingArguments
+
     check_arguments(LoraConfig, config.lora or (), "lora")
     check_arguments(TrainingArguments, config.training, "training")
     for key in _UNSUPPORTED_TRAINING_KEYS:

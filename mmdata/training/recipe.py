@@ -11,9 +11,9 @@ from transformers import TrainingArguments, set_seed
 from mmdata.datasets.collator import Collator
 from mmdata.datasets.mesh_batch import point_field
 from mmdata.errors import DataError, located
-from mmdata.store.prepare import prepare
-from mmdata.training.components import COMPONENT, instantiate
+from mmdata.training.components import instantiate
 from mmdata.training.config import Config
+from mmdata.training.data import build_transform, prepare_store
 from mmdata.training.evaluation import Evaluator, Prediction, exact_match
 from mmdata.training.language_model import load_language_model
 from mmdata.training.mesh_encoder import MeshEncoder
@@ -34,21 +34,17 @@ class Result:
 def train(config: Config) -> Result:
     arguments = training_arguments(config.training)
     fields = config.mesh_encoder.fields if config.mesh_encoder else []
-    default_transform = {COMPONENT: "mmdata.HuggingFaceTransform", "model": config.model}
-    transform = instantiate(
-        config.transform if COMPONENT in config.transform else default_transform | config.transform
-    )
-    dataset = instantiate(config.dataset, transform)
-    if not isinstance(dataset, Sized) or not len(dataset):
-        raise DataError("the dataset must have samples, and not be streaming")
+    transform = build_transform(config)
     evaluator = None
     if config.eval_dataset is not None:
         evaluator = Evaluator(
             instantiate(config.eval_dataset, transform), arguments, fields, config.max_new_tokens
         )
-    if config.store is not None:
-        logger.info("Preparing %d samples in %s", len(dataset), config.store)
-        dataset = prepare(dataset, config.store)
+    dataset = (
+        instantiate(config.dataset, transform) if config.store is None else prepare_store(config, transform)
+    )
+    if not isinstance(dataset, Sized) or not len(dataset):
+        raise DataError("the dataset must have samples, and not be streaming unless the config names a store")
 
     logger.info("Loading %s on %s", config.model, arguments.device)
     model = _build_model(config, arguments, transform, dataset)

@@ -1,0 +1,29 @@
+"""A Dask cluster as an executor."""
+
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from importlib import import_module
+
+from mmdata.errors import DataError
+from mmdata.progress import say
+
+# Workers may still be waiting in a batch queue, and must find tasks when they come.
+_LEAST_THREADS = 32
+
+
+@contextmanager
+def dask_executor(address: str) -> Iterator[tuple[Executor, int]]:
+    """With the number of threads to keep busy."""
+    try:
+        distributed = import_module("distributed")
+    except ImportError:
+        raise DataError("--dask needs distributed: in mmdata's folder, run pip install '.[dask]'") from None
+    try:
+        client = distributed.Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise DataError(f"cannot reach a Dask scheduler at {address!r}: {error}") from None
+    with client:
+        if not (n_threads := sum(client.nthreads().values())):
+            say("The cluster has no workers yet. Tasks will wait for them")
+        yield client.get_executor(pure=False), max(n_threads, _LEAST_THREADS)

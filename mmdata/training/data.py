@@ -1,0 +1,36 @@
+"""A config's transform and store. `train` and `prepare` both come here, so one reuses the other's store."""
+
+from concurrent.futures import Executor
+from typing import Any
+
+from mmdata.errors import DataError
+from mmdata.store.cluster import dask_executor
+from mmdata.store.dataset import PreparedDataset
+from mmdata.store.prepare import prepare
+from mmdata.training.components import COMPONENT, instantiate
+from mmdata.training.config import Config
+
+
+def build_transform(config: Config) -> Any:
+    default = {COMPONENT: "mmdata.HuggingFaceTransform", "model": config.model}
+    return instantiate(config.transform if COMPONENT in config.transform else default | config.transform)
+
+
+def prepare_store(
+    config: Config, transform: Any, *, n_workers: int = 0, executor: Executor | None = None
+) -> PreparedDataset:
+    assert config.store is not None
+    dataset = instantiate(config.dataset, transform)
+    return prepare(
+        dataset, config.store, num_workers=n_workers, executor=executor, images=config.store_images
+    )
+
+
+def prepare_config(config: Config, *, n_workers: int = 0, dask_address: str | None = None) -> PreparedDataset:
+    if config.store is None:
+        raise DataError("the config names no store: add the key 'store', or pass store=PATH")
+    if dask_address is None:
+        return prepare_store(config, build_transform(config), n_workers=n_workers)
+    with dask_executor(dask_address) as (executor, n_threads):
+        n_workers = n_workers or n_threads
+        return prepare_store(config, build_transform(config), n_workers=n_workers, executor=executor)
