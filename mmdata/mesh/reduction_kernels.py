@@ -20,7 +20,9 @@ def _combine(op: int, held: Any, value: Any) -> Any:
     if op == _PRODUCT:
         return held * value
     is_beyond = value < held if op == _MIN else value > held
-    return value if is_beyond | math.isnan(value) else held
+    extreme = value if is_beyond else held
+    # Adding passes a NaN on. A second choice would compile to a masked store, which is slow.
+    return extreme + value if math.isnan(value) else extreme
 
 
 @inlined
