@@ -56,7 +56,7 @@ def _name_columns(rest: Array, source: Source) -> Fields:
     if (colors := named.get("colors")) is not None:
         if "normals" not in named and _are_unit_vectors(colors):
             source.warn("read the three columns after x, y and z as colors, but they may be normals")
-        fields |= color_fields(colors, 255 if colors.dtype == np.uint8 else None)
+        fields |= color_fields(colors)
     return fields
 
 

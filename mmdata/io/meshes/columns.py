@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mmdata.io.meshes.fields import color_fields, widen_unsigned
+from mmdata.io.meshes.fields import to_levels, widen_unsigned
 from mmdata.io.meshes.source import Source
 from mmdata.mesh.splitting.ragged import Array, Fields, Ragged
 
@@ -76,7 +76,7 @@ def _take_groups(columns: Columns) -> Fields:
         if group != "colors":
             fields[group] = widen_unsigned(table)
             continue
+        fields["colors"] = to_levels(table)
         if (alpha := take_columns(columns, "alpha", "diffuse_alpha")) is not None:
-            table = np.column_stack([table, alpha])
-        fields |= color_fields(table, 255 if table.dtype == np.uint8 else None)
+            fields["alpha"] = to_levels(alpha[:, 0])
     return fields

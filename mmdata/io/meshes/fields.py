@@ -29,15 +29,17 @@ def to_bytes(levels: Array, white: float) -> Array:
 
 
 def color_fields(channels: Array, white: float | None = None) -> Fields:
-    """`colors` from the first three channels and `alpha` from a fourth.
-
-    Without `white`, the values tell whether the scale ends at 1, 255 or 65,535.
-    """
-    fields = {"colors": to_bytes(channels[:, :3], white or _guess_white(channels[:, :3]))}
+    """`colors` from the first three channels and `alpha` from a fourth."""
+    fields = {"colors": to_levels(channels[:, :3], white)}
     if channels.shape[1] > 3:
         # Some writers give alpha from 0 to 1 beside colours from 0 to 255.
-        fields["alpha"] = to_bytes(channels[:, 3], white or _guess_white(channels[:, 3:]))
+        fields["alpha"] = to_levels(channels[:, 3], white)
     return fields
+
+
+def to_levels(channels: Array, white: float | None = None) -> Array:
+    """Bytes. Without `white`, the type or else the values tell whether the scale ends at 1, 255 or 65,535."""
+    return to_bytes(channels, white or (255 if channels.dtype == np.uint8 else _guess_white(channels)))
 
 
 def trailing_colors(lines: Lines, starts: Array, sizes: Array) -> Fields:

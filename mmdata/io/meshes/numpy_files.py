@@ -121,7 +121,7 @@ def _take_points(arrays: Fields, source: Source) -> Geometry:
 
 def _as_fields(name: str, array: Array, taken: Fields) -> Fields:
     if name.lower() in _COLOR_NAMES and array.shape[1:] in ((3,), (4,)) and "colors" not in taken:
-        return color_fields(array, 255 if array.dtype == np.uint8 else None)
+        return color_fields(array)
     if name in taken:
         raise DataError(f"has {name!r} twice: as an array, and in the columns of another")
     return {name: widen_unsigned(array)}

@@ -26,7 +26,7 @@ _CONTINUED = re.compile(r"^[ \t]*(?:v[tn]?|[flp])\b(?:[^\n#\\]*\\[ \t]*\n)+.*", 
 
 
 def read_obj(source: Source) -> Geometry:
-    lines = Lines(_respell_nan(_join_continued_lines(decode(source.data))))
+    lines = Lines(_join_continued_lines(decode(source.data)))
     keywords = Keywords(lines.words.take(lines.starts))
     if not len(vertices := keywords.find("v")):
         raise DataError("holds no vertices")
@@ -58,15 +58,6 @@ def _join_continued_lines(text: str) -> str:
         return text
     # The line ends move to the back, so that later lines keep their numbers.
     return _CONTINUED.sub(lambda line: re.sub(r"\\\s*?\n", " ", line[0]) + "\n" * line[0].count("\n"), text)
-
-
-def _respell_nan(text: str) -> str:
-    """Old Windows programs print the normal of a face without area as -1.#IND00."""
-    if ".#" not in text:
-        return text
-    return re.sub(
-        r"(?m)^v[nt]\s.*\.#.*", lambda line: re.sub(r"1\.#(?:IND|[QS]NAN)\d*", "nan", line[0]), text
-    )
 
 
 def _check_last_line(lines: Lines) -> None:

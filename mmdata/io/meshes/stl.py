@@ -50,9 +50,8 @@ def _is_text(data: bytes) -> bool:
 
 def _weld(corners: Array) -> tuple[Array, Array]:
     """The distinct corners in order of first use, and each corner's index among them."""
-    corners = np.ascontiguousarray(
-        corners + 0.0
-    )  # The sum turns -0.0 into 0.0, so that bytes can be compared.
+    # The sum turns -0.0 into 0.0, so that bytes can be compared.
+    corners = np.ascontiguousarray(corners + 0.0)
     keys = pa.Array.from_buffers(pa.binary(3 * corners.itemsize), len(corners), [None, pa.py_buffer(corners)])
     indices = keys.dictionary_encode().indices.to_numpy().astype(np.int64)
     first_uses = np.diff(np.maximum.accumulate(indices), prepend=-1) > 0
@@ -66,7 +65,12 @@ def _read_binary(source: Source) -> tuple[Ragged, Fields]:
             f"has {len(data)} bytes where a binary STL with its header needs {size}; "
             "the file is cut off, or is not an STL file"
         )
-    if data[size:].strip(b"\0\x1a\r\n\t "):
+    has_more = bool(data[size:].strip(b"\0\x1a\r\n\t "))
+    if has_more and size == _HEADER_SIZE and (len(data) - size) % _FACET.itemsize == 0:
+        # A writer that streams its facets may never go back to fill in their count.
+        size = len(data)
+        source.warn("its header declares no facets; read all that follow it")
+    elif has_more:
         source.warn(f"left out {len(data) - size} bytes after the declared facets")
     facets = np.frombuffer(memoryview(data)[_HEADER_SIZE:size], _FACET)
     fields = {"normals": facets["normal"].astype(np.float32)} | _attribute_fields(

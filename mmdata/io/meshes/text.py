@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -36,13 +37,20 @@ def decode(data: bytes) -> str:
 
 def parse_numbers(words: pa.Array, line_of: Callable[[int], int]) -> Array:
     """The words as float64. `line_of` gives the line of the word at an index, for the error."""
-    try:
-        return np.asarray(words.cast(pa.float64()).to_numpy(zero_copy_only=False))
-    except pa.ArrowInvalid:
-        bad = _first_non_number(words)
+    with suppress(pa.ArrowInvalid):
+        return _as_doubles(words)
+    # Old Windows programs print NaN as -1.#IND00, most often in the normal of a face without area.
+    words = pc.replace_substring_regex(words, r"^-?1\.#(?:IND|[QS]NAN)\d*$", "nan")
+    with suppress(pa.ArrowInvalid):
+        return _as_doubles(words)
+    bad = _first_non_number(words)
     word = words[bad].as_py()
     hint = "; write decimals with a point, and blanks between numbers" if "," in word else ""
     raise DataError(f"line {line_of(bad)}: expected a number, found {word[:40]!r}{hint}")
+
+
+def _as_doubles(words: pa.Array) -> Array:
+    return np.asarray(words.cast(pa.float64()).to_numpy(zero_copy_only=False))
 
 
 def _first_non_number(words: pa.Array) -> int:

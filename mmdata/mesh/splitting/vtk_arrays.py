@@ -19,6 +19,7 @@ def to_arrays(dataset: Any) -> dict[str, Any]:
     return {
         "points": points if points.dtype.kind == "f" else points.astype(np.float64),
         **cells,
+        "is_structured": explicit is not dataset,
         "point_data": _to_fields(dataset.GetPointData(), len(points), "points"),
         "cell_data": _to_fields(dataset.GetCellData(), len(cells["types"]), "cells"),
         "global_data": _to_fields(dataset.GetFieldData(), None, ""),
@@ -31,7 +32,7 @@ def split_arrays(arrays: dict[str, Any], warn: Callable[[str], None]) -> tuple[A
     cells, point_data = Cells(arrays["types"], *lists), dict(arrays["point_data"])
     simplices, parents = split_cells(arrays["points"], cells, warn)
     if len(simplices):
-        _warn_of_ghosts(arrays["cell_data"], parents, warn)
+        _warn_of_ghosts(arrays, parents, warn)
         return simplices, point_data, {name: values[parents] for name, values in arrays["cell_data"].items()}
     # A cloud has no cells, but VTK wraps each of its points in one.
     covers_points = np.array_equal(np.sort(cells.nodes.values), np.arange(len(arrays["points"])))
@@ -43,9 +44,10 @@ def split_arrays(arrays: dict[str, Any], warn: Callable[[str], None]) -> tuple[A
     return simplices, point_data, {}
 
 
-def _warn_of_ghosts(cell_data: Fields, parents: Array, warn: Callable[[str], None]) -> None:
+def _warn_of_ghosts(arrays: dict[str, Any], parents: Array, warn: Callable[[str], None]) -> None:
     """A parallel run writes the cells along a border in both pieces, so that they would count twice."""
-    marks = cell_data.get("vtkGhostType")
+    # The pieces of a structured grid are laid over each other, so its marks outlive the repeats.
+    marks = None if arrays["is_structured"] else arrays["cell_data"].get("vtkGhostType")
     if marks is not None and (ghosts := np.count_nonzero(marks[parents])):
         warn(f"{ghosts} cells are hidden, or repeat those of another piece; the others have 'vtkGhostType' 0")
 

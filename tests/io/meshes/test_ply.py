@@ -121,3 +121,12 @@ def test_a_texture_is_sampled_at_the_vertices(tmp_path):
 def test_a_body_that_disagrees_with_its_header_is_refused(old, new, reason):
     with pytest.raises(DataError, match=reason):
         read_mesh(HOUSE_TEXT["ply"].replace(old, new).encode())
+
+
+def test_dark_byte_colours_keep_their_scale_beside_an_alpha_of_another_type():
+    fields = one_vertex(["uchar red", "uchar green", "uchar blue", "float alpha"], "1 0 1 0.2")
+    assert (fields["colors"].tolist(), fields["alpha"].tolist()) == ([[1, 0, 1]], [51])
+
+
+def test_the_windows_spelling_of_nan_is_nan():
+    assert one_vertex(["float curvature"], "1.#QNAN")["curvature"].isnan().tolist() == [True]

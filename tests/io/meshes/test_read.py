@@ -98,7 +98,7 @@ def test_doubles_are_used_only_when_floats_would_move_points(text, dtype):
         ("house", b"hello", "cannot tell the mesh format"),
         ("lfs.glb", b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("nan.obj", b"v 0 0 0\nv 0 nan 0\n", "vertex 1 has a non-finite coordinate"),
-        ("nan.obj", b"v 0 0 0\nv 0 0 1.#QNAN\n", "line 2: expected a number, found '1.#QNAN'"),
+        ("nan.obj", b"v 0 0 0\nv 0 0 1.#QNAN\n", "vertex 1 has a non-finite coordinate"),
         (
             "comma.obj",
             b"\nv 0,5 0 0\n",

@@ -35,7 +35,7 @@ def test_solids_are_numbered_whatever_their_names():
 
 def test_unreadable_normals_do_not_cost_the_geometry():
     with pytest.warns(MeshFileWarning, match="left out the facet normals"):
-        mesh = read_mesh(TEXT.replace("normal 0", "normal -1.#IND00").encode())
+        mesh = read_mesh(TEXT.replace("normal 0", "normal ******").encode())
     assert mesh.cells.tolist() == HOUSE_CELLS
 
 
@@ -59,3 +59,10 @@ def test_facets_beyond_the_count_are_reported():
 def test_an_incomplete_file_is_refused(data, reason):
     with pytest.raises(DataError, match=reason):
         read_mesh(data, file_type="stl")
+
+
+def test_facets_after_a_count_that_was_never_filled_in_are_read():
+    data = binary_stl([TRIANGLE, [SQUARE[0], *SQUARE[2:]]])
+    with pytest.warns(MeshFileWarning, match="declares no facets"):
+        mesh = read_mesh(data[:80] + bytes(4) + data[84:], file_type="stl")
+    assert (mesh.points.tolist(), mesh.cells.tolist()) == (SQUARE, [[0, 1, 2], [0, 2, 3]])

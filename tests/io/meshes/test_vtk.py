@@ -175,3 +175,9 @@ def test_ghost_cells_are_reported():
     with pytest.warns(MeshFileWarning, match="1 cells are hidden, or repeat"):
         mesh = read_mesh(text.replace(">7<", ">0<").replace(">8<", ">1<").encode())
     assert mesh.cell_data["vtkGhostType"].tolist() == [0, 1]
+
+
+def test_ghost_marks_on_a_structured_grid_are_no_repeats(tmp_path):
+    grid = two_boxes()
+    grid.cell_data["vtkGhostType"] = np.array([0, 1], np.uint8)
+    assert signed_volumes(read_mesh(saved(grid, tmp_path / "a.vti"))).sum() == pytest.approx(12)
