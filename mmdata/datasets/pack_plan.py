@@ -26,7 +26,7 @@ class Plan:
 
     def totals(self, sizes: np.ndarray) -> np.ndarray:
         """The sum of `sizes` over the samples of each pack."""
-        return np.diff(np.concatenate([[0], np.cumsum(sizes[self.indices])])[self.offsets])
+        return np.add.reduceat(sizes[self.indices], self.offsets[:-1])
 
 
 def plan_packs(sizes: np.ndarray, limits: np.ndarray) -> Plan:

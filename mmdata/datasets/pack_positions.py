@@ -54,13 +54,14 @@ def _time_height_width(sample: Mapping[str, Any]) -> torch.Tensor:
         raise DataError("a sample's 'mm_token_type_ids' must mark one image for each row of 'image_grid_thw'")
     parts, start = [], 0
     for kind, n_tokens in runs:
-        places = _grid(*grids.pop(0), n_tokens) if kind else torch.arange(n_tokens)[:, None].expand(-1, 3)
+        places = _grid(grids.pop(0), n_tokens) if kind else torch.arange(n_tokens)[:, None].expand(-1, 3)
         parts.append(start + places)
         start += int(places.max()) + 1
     return torch.cat(parts)
 
 
-def _grid(frames: int, height: int, width: int, n_tokens: int) -> torch.Tensor:
+def _grid(patches: Sequence[int], n_tokens: int) -> torch.Tensor:
+    frames, height, width = patches
     # A token stands for a square of patches.
     side = max(math.isqrt(frames * height * width // n_tokens), 1)
     if frames != 1 or (height // side) * (width // side) != n_tokens:

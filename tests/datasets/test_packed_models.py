@@ -87,6 +87,17 @@ def test_gradients_are_those_of_the_samples():
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
 
 
+def test_stock_trainer_takes_packs(tmp_path):
+    losses = []
+    for dataset in (text_samples(), PackedDataset(text_samples(), max_seq_len=22)):
+        settings = {"max_steps": 2, "learning_rate": 1e-2, "use_cpu": True, "save_strategy": "no"}
+        arguments = hf.TrainingArguments(tmp_path, remove_unused_columns=False, **settings)
+        model = tiny_model("llama")
+        trainer = hf.Trainer(model, arguments, data_collator=Collator(model=model), train_dataset=dataset)
+        losses.append(trainer.train().training_loss)
+    assert losses[1] == pytest.approx(losses[0], rel=1e-4)
+
+
 @pytest.fixture(scope="module", params=BUILDERS)
 def family(request):
     if request.param == "smolvlm":

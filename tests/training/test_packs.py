@@ -7,6 +7,7 @@ from mmdata.training.components import instantiate
 from mmdata.training.packs import pack_as_configured, unpacked
 from tests.samples import COLUMN_MAP, assert_same
 from tests.training.test_model import build
+from tests.training.test_recipe import config_file, run  # noqa: F401
 
 
 @pytest.mark.parametrize("cache", [False, True])
@@ -39,3 +40,12 @@ def test_packing_the_store_gives_the_packs_that_the_section_builds(lm_transform,
     assert pack_as_configured(stored, unpacked(section), lm_transform) is stored
     with pytest.raises(DataError, match="never split"):
         pack_as_configured(stored, section | {"split_across_pack": True}, lm_transform)
+
+
+@pytest.mark.parametrize("store", [[], ["store=null"]])
+def test_recipe_trains_on_packs_with_the_loss_of_the_samples(config_file, store):  # noqa: F811
+    # Every step takes all five samples, or all their packs.
+    common = ["training.learning_rate=1e-2", "training.per_device_train_batch_size=5", *store]
+    plain = run(config_file, *common).metrics["train_loss"]
+    packed = run(config_file, *common, "dataset.packed=true", "transform.max_seq_len=80")
+    assert packed.metrics["train_loss"] == pytest.approx(plain, rel=1e-4)
