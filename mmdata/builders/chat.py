@@ -6,7 +6,7 @@ from mmdata.builders.hub_defaults import within
 from mmdata.builders.sft import SamplesOrPacks, sft_dataset
 from mmdata.datasets.row_dataset import RowFilter
 from mmdata.errors import DataError, suggest
-from mmdata.transforms.columns import ColumnMap, Folder
+from mmdata.transforms.columns import ColumnMap, Folder, checked_column_map
 from mmdata.transforms.conversations import OpenAIToMessages, ShareGPTToMessages
 from mmdata.transforms.presets import TheCauldronToMessages
 from mmdata.transforms.protocols import ModelTransform
@@ -96,7 +96,7 @@ def chat_dataset(
     transform, key = _STYLES[conversation_style]
     to_messages = transform(
         train_on_input,
-        {**(column_map or {}), key: conversation_column},
+        {**checked_column_map(column_map), key: conversation_column},
         new_system_prompt,
         masking_strategy=masking_strategy,
         image_dir=image_dir,

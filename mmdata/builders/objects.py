@@ -6,7 +6,7 @@ from typing import Any
 
 from mmdata.builders.hub_defaults import within
 from mmdata.builders.sft import SamplesOrPacks, sft_dataset
-from mmdata.transforms.columns import ColumnMap, Folder
+from mmdata.transforms.columns import ColumnMap, Folder, checked_column_map
 from mmdata.transforms.conversations import ShareGPTToMessages
 from mmdata.transforms.presets import Cap3DToMessages
 from mmdata.transforms.protocols import ModelTransform
@@ -35,7 +35,7 @@ def pointllm_dataset(
     You download the clouds into `mesh_dir`, where each is called `mesh_file`. For the other arguments, see
     `multimodal_chat_dataset`.
     """
-    columns = {"mesh": "object_id", **(column_map or {})}
+    columns = {"mesh": "object_id", **checked_column_map(column_map)}
     to_messages = ShareGPTToMessages(
         train_on_input,
         columns,

@@ -7,7 +7,7 @@ from mmdata.builders.chat import multimodal_chat_dataset
 from mmdata.builders.hub_defaults import within
 from mmdata.builders.instruct import alpaca_dataset, instruct_dataset
 from mmdata.builders.preference import preference_dataset
-from mmdata.transforms.columns import ColumnMap
+from mmdata.transforms.columns import ColumnMap, checked_column_map
 from mmdata.transforms.protocols import ModelTransform
 
 Built = TypeVar("Built")
@@ -25,7 +25,8 @@ def _preset(
     ) -> Built:
         if data_dir is not None:
             options = within(source, "data_dir", data_dir, default=data_dir) | options
-        return builder(tokenizer, source=source, column_map=column_map or columns, **options)
+        column_map = {**(columns or {}), **checked_column_map(column_map)}
+        return builder(tokenizer, source=source, column_map=column_map, **options)
 
     build.__name__ = build.__qualname__ = name
     build.__doc__ = f"`{builder.__name__}` on {hub_name}, or on a `source` with the same columns."

@@ -56,7 +56,8 @@ class Collator:
     def __call__(self, samples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         for sample in samples:
             if "chosen_input_ids" in sample or "rejected_input_ids" in sample:
-                raise DataError("Collator does not batch preference samples: use mmdata.padded_collate_dpo")
+                advice = "use PreferenceCollator or padded_collate_dpo, with a trainer for preferences"
+                raise DataError(f"Collator does not batch preference samples: {advice}")
             if "tokens" not in sample:
                 hint = "With transformers' Trainer, set remove_unused_columns=False"
                 raise DataError(f"a sample has no 'tokens', only {list(sample)}. {hint}")

@@ -49,6 +49,8 @@ class RowDataset(HasEpoch, Dataset[Sample]):
     ) -> None:
         if on_error not in ("raise", "skip"):
             raise DataError(f"on_error must be 'raise' or 'skip', not {on_error!r}")
+        if filter_fn is not None and not callable(filter_fn):
+            raise DataError(f"filter_fn must be a function of a row, not {filter_fn!r:.80}")
         super().__init__()
         skip = on_error == "skip"
         rows = open_rows(source, streaming=streaming, allow_bad_rows=skip, **options)

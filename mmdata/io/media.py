@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
+from urllib.request import url2pathname
 
 import numpy as np
 from PIL.Image import Image
@@ -84,6 +85,8 @@ def _sources(cell: Any, folders: Sequence[Path]) -> Iterator[tuple[object, str |
     elif isinstance(cell, Mapping) and cell.keys() & {"bytes", "path"}:
         if cell.get("bytes") is None:
             yield from _sources(cell.get("path"), folders)
+        elif isinstance(cell["bytes"], str):
+            raise DataError("'bytes' holds a text. Give base64 as a data URL: 'data:;base64,...'")
         else:
             yield bytes(cell["bytes"]), _file_type(cell.get("path") or "")
     elif isinstance(cell, str | os.PathLike) and not is_url(cell):
@@ -98,6 +101,8 @@ def _file_type(name: str) -> str | None:
 
 
 def _find_file(name: str, folders: Sequence[Path]) -> Path:
+    if name.startswith("file:///"):  # As Qwen-VL's rows name a local file.
+        name = url2pathname(name.removeprefix("file://"))
     spellings = dict.fromkeys([name, name.strip().replace("\\", "/")])
     candidates = [folder / spelling for folder in folders for spelling in spellings]
     for path in candidates:

@@ -111,7 +111,9 @@ def _check_training_sections(config: Config) -> None:
     for key in _UNSUPPORTED_TRAINING_KEYS:
         if config.training.get(key) not in (None, False, "no"):
             raise DataError(f"training.{key} is not supported")
-    if "output_dir" not in config.training:
-        raise DataError("training.output_dir is missing: it says where the trained weights go")
+    if config.max_new_tokens < 1 or (config.mesh_encoder and config.mesh_encoder.width < 1):
+        raise DataError("max_new_tokens and mesh_encoder.width must be at least 1")
+    if not isinstance(config.training.get("output_dir"), str):
+        raise DataError("training.output_dir is missing, or is no path: it says where the trained weights go")
     if config.cache_image_features and config.lora is None:
         raise DataError("cache_image_features needs a frozen vision tower, and without lora it is trained")

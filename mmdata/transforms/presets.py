@@ -6,7 +6,7 @@ from typing import Any
 
 from mmdata.errors import DataError, located
 from mmdata.io.rows.row import text_of
-from mmdata.transforms.columns import ColumnMap, Columns, Folder, list_in
+from mmdata.transforms.columns import ColumnMap, Columns, Folder, checked_column_map, list_in
 from mmdata.transforms.input_output import exchange
 from mmdata.transforms.placement import Placement
 from mmdata.transforms.to_messages import ToMessages
@@ -98,7 +98,7 @@ class Cap3DToMessages(ToMessages):
         masking_strategy: str | None,
         mesh_dir: Folder,
     ) -> None:
-        column_map = {"mesh": "id", **(column_map or {})}
+        column_map = {"mesh": "id", **checked_column_map(column_map)}
         columns = Columns(["caption"], column_map, image_dir=None, mesh_dir=mesh_dir, mesh_files=mesh_files)
         super().__init__(columns, train_on_input, masking_strategy, new_system_prompt)
         self.prompt = prompt

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mmdata.errors import DataError
+from mmdata.io.rows.row import without_padding
 from mmdata.transforms.columns import list_in, parsed
 
 
@@ -23,7 +24,7 @@ def calls_as_text(calls: object) -> str:
 
 def as_json(value: object, what: str) -> str:
     try:
-        return json.dumps(value, ensure_ascii=False)
+        return json.dumps(without_padding(value), ensure_ascii=False)
     except TypeError as error:
         raise DataError(f"cannot write {what} as JSON: {error}") from None
 
@@ -42,7 +43,7 @@ def _plain_call(call: Any) -> dict[str, Any]:
 def read_tools(cell: object) -> list[dict[str, Any]]:
     if isinstance(cell, str) and not cell.strip():
         return []
-    tools = [parsed(tool, "a tool") for tool in list_in(cell, "the tools")]
+    tools = [without_padding(parsed(tool, "a tool")) for tool in list_in(cell, "the tools")]
     for tool in tools:
         if not isinstance(tool, dict):
             raise DataError(f"a tool must be a dict that describes it, not {tool!r:.80}")

@@ -1,13 +1,12 @@
 """The turns of a conversation, as ShareGPT, LLaVA, LLaMA-Factory, OpenAI and TRL write them."""
 
-import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from mmdata.errors import DataError, suggest
-from mmdata.io.rows.row import text_of
+from mmdata.io.rows.row import is_null, text_of
 from mmdata.messages.message import Part, Role
 from mmdata.transforms.tool_calls import as_json, calls_as_text, calls_of, replies_in_call_order
 
@@ -150,8 +149,8 @@ def _parts_of(kind: str, source: object, decode: Decode) -> list[Part]:
 
 
 def _first(item: dict[str, Any], *keys: str) -> Any:
-    """Arrow gives every dict of a column the keys of all of them, so a null counts as absent. So does NaN."""
+    """Arrow gives every dict of a column the keys of all of them, so a null counts as absent."""
     for key in keys:
-        if (value := item.get(key)) is not None and not (isinstance(value, float) and math.isnan(value)):
+        if not is_null(value := item.get(key)):
             return value
     return None

@@ -55,15 +55,17 @@ class CsvTable:
             raise DataError("the header has this name twice", column=repeated[0])
         for start, stop, cells in records:
             if not allow_bad_rows:
-                self._check_width(cells, len(self))
+                self._check_record(cells, len(self))
             self._spans.append((start, stop))
 
-    def _check_width(self, cells: list[str], index: int) -> None:
+    def _check_record(self, cells: list[str], index: int) -> None:
         # Too many cells is the mark of an unquoted delimiter, which shifts text into the wrong column.
         named = max(position for position, name in enumerate(self._header, 1) if name)
         if len(cells) < named or any(cell.strip() for cell in cells[named:]):
             reason = f"the row has {len(cells)} cells, and the header names {named}"
             raise DataError(f"{reason}. Is a {self._delimiter!r} missing, or not in quotes?", row=index)
+        if named > 1 and [cell.strip().removeprefix("\ufeff") for cell in cells] == self._header:
+            raise DataError("the row repeats the header, as happens when files are joined", row=index)
 
     def __len__(self) -> int:
         return len(self._spans)
@@ -71,7 +73,7 @@ class CsvTable:
     def __getitem__(self, index: int) -> dict[str, str]:
         start, stop = self._spans[index]
         _, _, cells = next(_records(self._text[start:stop], self._delimiter, self._is_spaced))
-        self._check_width(cells, index)
+        self._check_record(cells, index)
         return {name: cell for name, cell in zip(self._header, cells, strict=False) if name}
 
 

@@ -10,6 +10,7 @@ from PIL.Image import DecompressionBombError
 
 from mmdata.errors import DataError, located
 from mmdata.io.images import DECODE_ERRORS
+from mmdata.io.rows.row import PaddedStruct
 
 
 def load_dataset(path: str, **options: Any) -> Any:
@@ -103,7 +104,8 @@ def _decoded(cell: Any, feature: Any) -> Any:
     if cell is None:
         return None
     if isinstance(feature, dict):
-        return {name: _decoded(value, feature[name]) for name, value in cell.items()}
+        struct = {name: _decoded(value, feature[name]) for name, value in cell.items()}
+        return PaddedStruct(struct) if any(value is None for value in struct.values()) else struct
     if isinstance(feature, datasets.List | datasets.LargeList):
         return [_decoded(item, feature.feature) for item in cell]
     if not isinstance(feature, datasets.Image) or not feature.decode:

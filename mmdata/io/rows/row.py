@@ -16,6 +16,18 @@ class Row(dict[str, Any]):
     file: Path | None = None
 
 
+class PaddedStruct(dict[str, Any]):
+    """An Arrow struct with nulls. Arrow gives each struct of a column the keys of all of them."""
+
+
+def without_padding(value: Any) -> Any:
+    """A nested value as it was before Arrow held it. A null from JSON text was meant, and stays."""
+    if isinstance(value, dict):
+        keeps_nulls = not isinstance(value, PaddedStruct)
+        return {key: without_padding(item) for key, item in value.items() if keeps_nulls or item is not None}
+    return [without_padding(item) for item in value] if isinstance(value, list) else value
+
+
 class Table(Protocol):
     """The rows of one file or dataset. Each read gives new objects, which a transform may edit."""
 
@@ -32,6 +44,9 @@ class ListTable:
                 raise DataError(f"a row must be a dict, not a {type(row).__name__}", row=index)
         self._rows = list(rows)
         self.column_names = list({column: None for row in rows for column in row})
+        for column in self.column_names:
+            if not isinstance(column, str):
+                raise DataError(f"a column's name must be a text, not {column!r:.80}")
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -58,11 +73,16 @@ def find_column(name: str, columns: Collection[str]) -> str | None:
     return matches[0] if matches else None
 
 
+def is_null(value: object) -> bool:
+    """pandas writes null as NaN."""
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
 def cell_of(row: Mapping[str, Any], name: str) -> Any:
-    """The row's cell in that column. None if it is absent, null, or NaN as pandas writes null."""
+    """The row's cell in that column. None if it is absent or null."""
     column = find_column(name, row)
     value = None if column is None else row[column]
-    return None if isinstance(value, float) and math.isnan(value) else value
+    return None if is_null(value) else value
 
 
 def text_of(value: object) -> str:
@@ -71,8 +91,8 @@ def text_of(value: object) -> str:
         return value
     if isinstance(value, bool):
         return json.dumps(value)
+    if is_null(value):
+        raise DataError("the cell is missing or null")
     if isinstance(value, numbers.Number):
         return str(value)
-    if value is None:
-        raise DataError("the cell is missing or null")
     raise DataError(f"expected text, but the cell holds a {type(value).__name__}: {value!r:.80}")
