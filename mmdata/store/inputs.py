@@ -6,6 +6,7 @@ opens what it likes. So they are not predicted but watched, through Python's aud
 
 import functools
 import os
+import re
 import site
 import stat
 import sys
@@ -23,12 +24,14 @@ import xxhash
 _ABSENT = "absent"
 # A larger file is known by its size and times alone, since a transform may read only a little of it.
 _MAX_HASHED_BYTES = 64 << 20
+# So are the files of a mesh folder. A store may refer to one, and its readers go by those times.
+_STAMPED_NAMES = (".memmap", "/meta.json", "/mmdata.json")
 # File times are coarse, so a file this new may change again and keep them.
 _SETTLING_NS = 2 * 10**9
 _NETWORK_EVENTS = frozenset({"urllib.Request", "http.client.send", "socket.getaddrinfo"})
 _EVENTS = _NETWORK_EVENTS | {"open", "os.listdir", "os.scandir"}
 # Code is covered by the fingerprint, and which of it gets loaded depends on what ran before.
-_CODE_SUFFIXES = (".py", ".pyc", ".nbi", ".nbc")
+_CODE_PATH = re.compile(r"/__pycache__(/|$)|\.(dist|egg)-info/|\.nb[ic]$")
 _PACKAGE = Path(__file__).parents[1]
 LIBRARY_FOLDERS = tuple(
     {
@@ -42,7 +45,7 @@ LIBRARY_FOLDERS = tuple(
         for spelling in (folder, os.path.realpath(folder))
     }
 )
-_IGNORED_FOLDERS = (*LIBRARY_FOLDERS, "/proc/", "/sys/", "/dev/")
+_IGNORED_FOLDERS = (*LIBRARY_FOLDERS, "/proc/", "/sys/")
 
 
 @dataclass
@@ -93,7 +96,9 @@ def digest_of(file: str, store: Path | None = None) -> str:
         if stat.S_ISDIR(status.st_mode):
             names = sorted(path.name for path in Path(file).resolve().iterdir() if path != store)
             return xxhash.xxh3_128_hexdigest(ascii(names).encode())
-        if not stat.S_ISREG(status.st_mode) or status.st_size > _MAX_HASHED_BYTES:
+        if not stat.S_ISREG(status.st_mode):
+            return "not a file"
+        if status.st_size > _MAX_HASHED_BYTES or file.endswith(_STAMPED_NAMES):
             return _stamp(status)
         digest = xxhash.xxh3_128()
         with Path(file).open("rb") as stream:
@@ -121,11 +126,11 @@ class Watcher:
             if event == "open" and arguments[2] & (os.O_WRONLY | os.O_CREAT | os.O_TRUNC):
                 # What a transform writes and reads back is no input.
                 self._seen.add(file)
-            elif event == "open" or not _is_importing():
+            elif not _is_importing():
                 self.note(file)
 
     def note(self, file: str) -> None:
-        if file in self._seen or f"{file}{os.sep}".startswith(self._ignored) or _is_code(file):
+        if file in self._seen or f"{file}{os.sep}".startswith(self._ignored) or _CODE_PATH.search(file):
             return
         self._seen.add(file)
         self._record(file)
@@ -144,14 +149,8 @@ class Watcher:
         )
 
 
-def _is_code(file: str) -> bool:
-    return (
-        file.endswith(_CODE_SUFFIXES) or "__pycache__" in file or ".dist-info" in file or ".egg-info" in file
-    )
-
-
 def _is_importing() -> bool:
-    """Whether a folder is being listed to find a module or a package's metadata."""
+    """Whether the event came from a search for a module or for a package's metadata."""
     return str(sys._getframe(3).f_globals.get("__name__")).startswith(("importlib", "_frozen_importlib"))
 
 

@@ -54,13 +54,6 @@ class Parcel:
         except Exception as error:
             raise DataError(f"the dataset cannot be pickled, so workers cannot get it: {error}") from error
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpack, (self.pickled,)
-
-
-def _unpack(pickled: bytes) -> Parcel:
-    return Parcel(pickle.loads(pickled), ())
-
 
 def run_here(job: Job, tasks: Tasks, advance: Callable[[int], None]) -> Results:
     for key, part in tasks:
@@ -70,15 +63,16 @@ def run_here(job: Job, tasks: Tasks, advance: Callable[[int], None]) -> Results:
 
 
 def run_in_pool(parcel: Parcel, tasks: Tasks, advance: Callable[[int], None], n_workers: int) -> Results:
-    pool = ProcessPoolExecutor(n_workers, initializer=_start_worker, initargs=(parcel,))
+    inherited = parcel.job if multiprocessing.get_start_method() == "fork" else None
+    pool = ProcessPoolExecutor(n_workers, initializer=_start_worker, initargs=(inherited,))
     try:
         yield from run_on(pool, parcel, tasks, advance, n_workers)
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _start_worker(parcel: Parcel) -> None:
-    _worker.job = parcel.job
+def _start_worker(job: Job | None) -> None:
+    _worker.job = job
     threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
 
 

@@ -1,0 +1,113 @@
+"""Kill `prepare` at random moments, and check what it leaves and what a rerun makes of it.
+
+Runs are forked, so that none pays for imports. Half replace an earlier store, and half use two workers.
+
+    python benchmarks/kill_prepare.py [--kills 200]
+"""
+
+import argparse
+import contextlib
+import io
+import multiprocessing
+import random
+import shutil
+import statistics
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from mmdata import Mesh, PreparedDataset, StoreError, multimodal_instruct_dataset, prepare, verify
+
+SHARD_BYTES = 8000
+
+
+def bytes_transform(sample):
+    tokens = [byte for message in sample["messages"] for byte in message.text_content.encode()]
+    return {"tokens": tokens, "mask": [False] * len(tokens)}
+
+
+def make_dataset(answer):
+    meshes = (Mesh([[0, 0, 0], [row, 0, 0], [0, 1, 0]], [[0, 1, 2]]) for row in range(24))
+    rows = [{"input": f"Row {row}?", "output": answer * 20, "mesh": mesh} for row, mesh in enumerate(meshes)]
+    return multimodal_instruct_dataset(bytes_transform, source=rows)
+
+
+def quiet_prepare(dataset, store, n_workers=0):
+    with contextlib.redirect_stderr(io.StringIO()) as said:
+        prepare(dataset, store, num_workers=n_workers, shard_bytes=SHARD_BYTES)
+    return said.getvalue()
+
+
+def start(dataset, store, n_workers):
+    process = multiprocessing.get_context("fork").Process(
+        target=quiet_prepare, args=(dataset, store, n_workers)
+    )
+    process.start()
+    return process
+
+
+def seconds_of_a_run(dataset, store, n_workers):
+    began = time.perf_counter()
+    start(dataset, store, n_workers).join()
+    seconds = time.perf_counter() - began
+    shutil.rmtree(store)
+    return seconds
+
+
+def contents(store):
+    files = [store / "manifest.json", *(store / "shards").rglob("*.*")]
+    return {file.relative_to(store): file.read_bytes() for file in files}
+
+
+def what_is_left(store, known):
+    try:
+        samples = list(PreparedDataset(store))
+    except StoreError:
+        assert not (store / "manifest.json").exists()
+        return "no store, or an unfinished one"
+    verify(store)
+    (name,) = [name for name, expected in known.items() if samples == expected]
+    return name
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=200)
+    n_kills, draw = parser.parse_args().kills, random.Random(0)
+    old, new = make_dataset("old "), make_dataset("new ")
+    known = {"the earlier store": list(old), "the new store": list(new)}
+    left, resumed = Counter(), Counter()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        quiet_prepare(old, folder / "old")
+        quiet_prepare(new, folder / "clean")
+        clean = contents(folder / "clean")
+        seconds = {
+            n: statistics.median(seconds_of_a_run(new, folder / "timed", n) for _ in range(3)) for n in (0, 2)
+        }
+        while left.total() < n_kills:
+            store, n_workers, replacing = folder / "store", draw.choice((0, 2)), draw.random() < 0.5
+            if replacing:
+                shutil.copytree(folder / "old", store)
+            process = start(new, store, n_workers)
+            time.sleep(draw.uniform(0, 1.1 * seconds[n_workers]))
+            process.kill()
+            process.join()
+            assert process.exitcode in (0, -9)
+            if process.exitcode:
+                state = what_is_left(store, known)
+                assert state in known or not replacing
+                left[state] += 1
+                resumed[state] += "keeping" in quiet_prepare(new, store)
+                assert contents(store) == clean
+            shutil.rmtree(store, ignore_errors=True)
+    print(
+        "| the kill left | kills | reruns that kept some shards | reruns equal to a clean run |\n|---|---|---|---|"
+    )
+    for state, count in left.most_common():
+        print(f"| {state} | {count} | {resumed[state]} | {count} |")
+
+
+if __name__ == "__main__":
+    main()
