@@ -97,7 +97,7 @@ class _Planner:
             if _has_random_transform(leaf):
                 self._freeze(f"the mesh transform is random, and sits inside a {type(leaf).__name__}")
             if not isinstance(_source_of(leaf), TextCompletionDataset):
-                self.settings["other_pixels"] = True
+                self._keep_pixels()
             self.parts.append(_Part())
             return leaf
         processor = self._add_processor(leaf, source)
@@ -111,11 +111,7 @@ class _Planner:
         choice, known = self.settings["images"], self.settings["image_processors"]
         # Only mmdata's own transform is known to hand on the processor's pixels as they are.
         if type(transform).__module__ != "mmdata.transforms.huggingface":
-            self.settings["other_pixels"] = True
-            if choice != "auto":
-                self.sentences.append(
-                    f"images={choice!r} needs a HuggingFaceTransform, so any pixels are stored as they are."
-                )
+            self._keep_pixels()
             return None
         if (processor := getattr(transform.processor, "image_processor", None)) is None:
             return None
@@ -127,6 +123,14 @@ class _Planner:
             _probe(leaf, builder, until=lambda: bool(builder.images and builder.images.last))
         self.sentences.append(_image_sentence(choice, builder.images.last if builder.images else None))
         return number
+
+    def _keep_pixels(self) -> None:
+        self.settings["other_pixels"] = True
+        if (choice := self.settings["images"]) != "auto":
+            self.sentences.append(
+                f"images={choice!r} needs a builder's dataset with a HuggingFaceTransform, so any other "
+                "pixels are stored as they are."
+            )
 
     def _add_transform(self, leaf: Any, source: MessageDataset, processor: int | None) -> int | None:
         transform = source.mesh_transform

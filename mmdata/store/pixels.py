@@ -1,5 +1,6 @@
 """An image processor's output as 8-bit levels, and the processor itself as JSON."""
 
+import importlib.util
 import json
 import math
 from collections.abc import Mapping, Sequence
@@ -83,9 +84,10 @@ class Pixels:
         sizes = [tile if isinstance(tile, int) else tile.numel() for tile in tiles]
         if sum(sizes) != math.prod(shape):
             raise ValueError(f"the tiles do not fill the shape {list(shape)}")
-        values = torch.empty(*shape, dtype=torch.uint8 if as_levels else torch.float32)
+        # NumPy asks Linux for huge pages and torch does not. Page faults are most of the cost of many tiles.
+        values = np.empty(shape, np.uint8 if as_levels else np.float32)
         layout = (-1, 3, _run_length(shape))
-        for tile, out in zip(tiles, np.split(values.numpy().ravel(), np.cumsum(sizes)[:-1]), strict=True):
+        for tile, out in zip(tiles, np.split(values.ravel(), np.cumsum(sizes)[:-1]), strict=True):
             if isinstance(tile, int):
                 out[:] = 0
             elif tile.dtype != torch.uint8:
@@ -94,7 +96,7 @@ class Pixels:
                 out[:] = tile.numpy().ravel()
             else:
                 look_up(tile.numpy().reshape(layout), self.table.numpy(), out.reshape(layout))
-        return values
+        return torch.from_numpy(values)
 
     def process(self, images: list[Image], shape: Sequence[int], as_levels: bool = False) -> torch.Tensor:
         options = {"do_rescale": False, "do_normalize": False} if as_levels else {}
@@ -109,21 +111,26 @@ class Pixels:
     @cached_property
     def _processor(self) -> Any:
         import transformers
-        from transformers.utils import is_torchvision_available
 
         name = self.described["class"]
         if name not in _CLASSES:
             raise StoreError(f"a store cannot run a {name} on encoded images: prepare with images='tiles'")
         # Without this check, transformers would take the other back end, whose pixels differ.
-        if not name.endswith("Pil") and not is_torchvision_available():
+        if not name.endswith("Pil") and importlib.util.find_spec("torchvision") is None:
             raise StoreError(f"the store's images are processed by {name}, which needs torchvision")
         return getattr(transformers, name).from_dict(dict(self.described["config"]))
 
     def normalize(self, levels: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
         """The values of a batch of levels, on its device. Pixels outside `mask` are zeros."""
-        starts = torch.tensor([[0], [256], [512]], dtype=torch.int32, device=levels.device)
-        places = levels.reshape(-1, 3, _run_length(levels.shape)) + starts
-        values = self.table.to(levels.device).flatten().index_select(0, places.flatten()).view(levels.shape)
-        if mask is None:
+        on_cpu = levels.device.type == "cpu"
+        values = self.from_tiles([levels], levels.shape) if on_cpu else self._gather(levels)
+        # Only on the CPU can the mask be looked at without waiting for a device.
+        if mask is None or (on_cpu and mask.numpy(force=True).all()):
             return values
         return values.masked_fill_(mask.to(levels.device).logical_not().unsqueeze(-3), 0)
+
+    def _gather(self, levels: torch.Tensor) -> torch.Tensor:
+        starts = torch.arange(0, 768, 256, dtype=torch.int32, device=levels.device)[:, None]
+        places = levels.reshape(-1, 3, _run_length(levels.shape)) + starts
+        table = self.table.to(levels.device, non_blocking=True)
+        return table.flatten().index_select(0, places.flatten()).view(levels.shape)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from mmdata.errors import DataError, StoreError
@@ -51,7 +52,7 @@ class Restorer:
                 levels = decoder.viewing()(tiles)
                 return self.pixels[number].from_tiles(levels, shape, self._as_levels)
             case "all_true", [shape]:
-                return torch.ones(shape, dtype=torch.bool)
+                return torch.from_numpy(np.ones(shape, bool))
             case "encoded", [number, shape, files]:
                 images = [load_image(data) for data in decoder(files)]
                 return self.pixels[number].process(images, shape, self._as_levels)
