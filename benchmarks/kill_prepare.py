@@ -103,7 +103,7 @@ def main():
                 assert contents(store) == clean
             shutil.rmtree(store, ignore_errors=True)
     print(
-        "| the kill left | kills | reruns that kept some shards | reruns equal to a clean run |\n|---|---|---|---|"
+        "| the kill left | kills | reruns that kept shards | reruns equal to a clean run |\n|---|---|---|---|"
     )
     for state, count in left.most_common():
         print(f"| {state} | {count} | {resumed[state]} | {count} |")

@@ -32,7 +32,7 @@ _NETWORK_EVENTS = frozenset({"urllib.Request", "http.client.send", "socket.getad
 _EVENTS = _NETWORK_EVENTS | {"open", "os.listdir", "os.scandir"}
 # Code is covered by the fingerprint, and which of it gets loaded depends on what ran before.
 _CODE_PATH = re.compile(r"/__pycache__(/|$)|\.(dist|egg)-info/|\.nb[ic]$")
-_PACKAGE = Path(__file__).parents[1]
+_PACKAGE = str(Path(__file__).parents[1])
 LIBRARY_FOLDERS = tuple(
     {
         f"{spelling}{os.sep}"

@@ -16,11 +16,12 @@ from mmdata.datasets.streaming import StreamingDataset
 from mmdata.errors import DataError
 from mmdata.io.rows.rows import FetchedRow, Rows
 from mmdata.store.fingerprint import fingerprint
-from mmdata.store.inputs import Inputs, watching
+from mmdata.store.inputs import Inputs, Watcher, watching
 from mmdata.store.shards import ShardWriter
 from mmdata.store.tasks import Job, Outcome, Part, items_of
 
 _N_PROBES = 8
+_LARGE_BYTES = 1 << 20
 # What a task aims to write and to read. It sets a worker's memory, and the work that a kill can lose.
 _TASK_BYTES = 48 << 20
 _TASK_INPUT_BYTES = 256 << 20
@@ -35,6 +36,7 @@ class Plan(NamedTuple):
     rows_per_task: int
     bytes_per_row: int
     bytes_per_task: int
+    shard_bytes: int
 
 
 class Source:
@@ -67,11 +69,21 @@ class Source:
         """Whether its rows are known only by reading them, and so are not in its fingerprint."""
         return self._fetched is not None
 
-    def probe_part(self) -> Part:
-        if self._fetched is None:
-            return range(0, self.n_rows or 0, math.ceil((self.n_rows or 1) / _N_PROBES))
-        first = list(islice(self._fetched, _N_PROBES))
-        self._fetched = chain(first, self._fetched)
+    def spaced_rows(self) -> Part:
+        if self._fetched is not None:
+            return self._peek(self._fetched, _N_PROBES)
+        return range(0, self.n_rows or 0, math.ceil((self.n_rows or 1) / _N_PROBES))
+
+    def neighbouring_rows(self) -> Part:
+        """Few enough that building them twice costs little of the whole."""
+        if self._fetched is not None:
+            return self._peek(self._fetched, 4 * _N_PROBES)
+        n_rows = self.n_rows or 0
+        return range(min(n_rows, max(2 * _N_PROBES, n_rows // 16), 256))
+
+    def _peek(self, fetched: Iterator[FetchedRow], count: int) -> list[FetchedRow]:
+        first = _next_rows(fetched, count)
+        self._fetched = chain(first, fetched)
         return first
 
     def parts(self, plan: Plan) -> Iterator[tuple[str, Part]]:
@@ -125,27 +137,50 @@ def _bytes_in(cell: object) -> int:
 
 
 def make_plan(job: Job, source: Source) -> tuple[Plan, Inputs]:
-    """Builds a few samples. The first also pays for what all of them share, so the others set the rate."""
-    part, shard = source.probe_part(), ShardWriter()
-    written, read = [0], [0]
+    """Builds a few samples, to learn what a row adds to a shard and what all rows of a shard share."""
+    with watching(job.store, job.data_files) as watcher:
+        rates = _probe(job, source.spaced_rows(), watcher, min(job.shard_bytes, _TASK_BYTES))
+    if rates.written >= _LARGE_BYTES:
+        # Large media are often named by many rows, which tasks of a few rows would each store again.
+        with watching(job.store, job.data_files) as second:
+            rates = _probe(job, source.neighbouring_rows(), second, job.shard_bytes)
+        watcher.inputs.files |= second.inputs.files
+    # Else a mesh that fills a shard by itself would be stored once for each row that names it.
+    is_crowded = rates.shared >= max(_LARGE_BYTES, job.shard_bytes // 2)
+    shard_bytes = job.shard_bytes + rates.shared * is_crowded
+    room = min(_TASK_BYTES + rates.shared, (shard_bytes - rates.shared) * 4 // 5)
+    rows = min(_MAX_ROWS, room // max(rates.written, 1), _TASK_INPUT_BYTES // max(rates.read, 1))
+    return Plan(max(rows, 1), rates.written, rates.shared, shard_bytes), watcher.inputs
+
+
+class _Rates(NamedTuple):
+    """The bytes that a row writes and reads, and those that a shard takes besides."""
+
+    written: int
+    read: int
+    shared: int
+
+
+def _probe(job: Job, part: Part, watcher: Watcher, max_bytes: int) -> _Rates:
+    shard, written, read = ShardWriter(), [0], [0]
     # What goes wrong in a row is for its task to report, in the order of the rows.
-    with watching(job.store, job.data_files) as watcher, warnings.catch_warnings(), suppress(Exception):
-        warnings.simplefilter("ignore")
+    with warnings.catch_warnings(action="ignore"), suppress(Exception):
         for _, item in items_of(job, part, Outcome(), watcher) if part else ():
             shard.add(item)
             written.append(shard.n_bytes)
             read.append(_size_of_files(watcher.inputs))
-            if len(shard) > 1 and shard.n_bytes >= min(job.shard_bytes, _TASK_BYTES):
+            if written[-1] - written[1] >= max_bytes:
                 break
-    per_row = _rate(written)
-    shared = max(written[-1] - per_row * len(shard), 0)
-    room = min(_TASK_BYTES + shared, job.shard_bytes * 0.8 - shared)
-    rows = min(_MAX_ROWS, room // max(per_row, 1), _TASK_INPUT_BYTES // max(_rate(read), 1))
-    return Plan(max(int(rows), 1), per_row, shared), watcher.inputs
+    return _Rates(_rate(written), _rate(read), max(written[-1] - _rate(written) * len(shard), 0))
 
 
 def _rate(totals: list[int]) -> int:
-    return (totals[-1] - totals[1]) // (len(totals) - 2) if len(totals) > 2 else totals[-1]
+    """The first rows also pay for what later ones share, so the later ones set the rate."""
+    n_rows = len(totals) - 1
+    if n_rows < 2:
+        return totals[-1]
+    n_first = n_rows // 2 if n_rows > _N_PROBES else 1
+    return (totals[-1] - totals[n_first]) // (n_rows - n_first)
 
 
 def _size_of_files(inputs: Inputs) -> int:

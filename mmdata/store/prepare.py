@@ -43,7 +43,8 @@ def prepare(
             many workers that has, if it is more than 32.
         executor: Runs the tasks instead, on machines that see `path` and the data under the same names.
         images: "tiles" stores the processor's output, and "encoded" the file's bytes. "auto" chooses by size.
-        shard_bytes: A shard ends with the sample that takes it to this size, or sooner.
+        shard_bytes: A shard ends with the sample that takes it to this size, or sooner. Media that all
+            its rows share do not count if they would take half of it.
     """
     num_workers = whole_number("num_workers", num_workers)
     shard_bytes = whole_number("shard_bytes", shard_bytes, least=1)

@@ -1,5 +1,6 @@
 """One run of `prepare`: decide what is left to do, have it done, and commit the manifest."""
 
+import dataclasses
 import json
 import warnings
 from collections.abc import Callable
@@ -106,7 +107,7 @@ class Run:
     def _results(
         self, tasks: Tasks, advance: Callable[[int], None], n_workers: int, executor: Executor | None
     ) -> Results:
-        job, _, _ = self._planned
+        job = dataclasses.replace(self._planned[0], shard_bytes=self._ledger.plan.shard_bytes)
         if executor is None and n_workers <= 1:
             return run_here(job, tasks, advance)
         if not self._source.is_splittable:

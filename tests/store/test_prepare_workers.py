@@ -8,6 +8,7 @@ from pathlib import Path
 
 import datasets
 import pytest
+import torch
 from torch.utils.data import ChainDataset
 
 from mmdata import (
@@ -171,6 +172,21 @@ def test_shards_are_bounded_when_the_estimate_is_far_off(tmp_path):
         sum(file.stat().st_size for file in shard.rglob("values.memmap")) for shard in shard_folders(tmp_path)
     ]
     assert max(sizes) < 5000 + 1100
+
+
+@pytest.mark.parametrize(("n_distinct", "shard_mib"), [(1, 1), (7, 256)])
+def test_large_media_that_many_rows_share_are_stored_once(tmp_path, n_distinct, shard_mib):
+    media = [torch.full((2 << 20,), number, dtype=torch.uint8) for number in range(n_distinct)]
+    samples = [{"row": row, "data": media[row % n_distinct]} for row in range(60)]
+    stored = prepare(samples, tmp_path, shard_bytes=shard_mib << 20)
+    assert [sample["data"][-1] for sample in stored] == [row % n_distinct for row in range(60)]
+    assert sum(file.stat().st_size for file in tmp_path.rglob("*.memmap")) >> 21 == n_distinct
+
+
+def test_workers_that_are_not_forked_get_the_dataset_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(multiprocessing, "get_start_method", lambda **_: "spawn")
+    dataset = multimodal_instruct_dataset(bytes_transform, source=rows(300))
+    assert_same(list(prepare(dataset, tmp_path, num_workers=2)), list(dataset))
 
 
 @pytest.mark.parametrize(
