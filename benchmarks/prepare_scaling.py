@@ -1,6 +1,6 @@
 """How `prepare` and a store scale: opening many samples, two workers against one, and memory against rows.
 
-python benchmarks/prepare_scaling.py [--open-samples 1000000] [--rows 300] [--repeats 3]
+python benchmarks/prepare_scaling.py [--open-samples 1000000] [--rows 200] [--repeats 2]
 """
 
 import argparse
@@ -107,10 +107,10 @@ def seconds_by_workers(folder, count, repeats):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--open-samples", type=int, default=1_000_000)
-    parser.add_argument("--rows", type=int, default=300, help="Memory is also measured at ten times as many.")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--rows", type=int, default=200, help="Memory is also measured at ten times as many.")
+    parser.add_argument("--repeats", type=int, default=2)
     options = parser.parse_args()
-    n_open, n_rows, n_timed = options.open_samples, options.rows, 3 * options.rows
+    n_open, n_rows, n_timed = options.open_samples, options.rows, 5 * options.rows
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_rows(folder, 10 * n_rows)

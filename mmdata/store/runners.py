@@ -13,7 +13,7 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future
 from contextlib import suppress
 from itertools import islice
 
-import cloudpickle
+import cloudpickle  # type: ignore[import-untyped]
 
 from mmdata.errors import DataError, StoreError
 from mmdata.store.tasks import Built, Job, Part, build, size_of
