@@ -1,5 +1,6 @@
 """Samples to a batch."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any, Literal
@@ -145,7 +146,7 @@ class Collator:
         per_token = all(t.shape[:1] == (len(samples[index]["tokens"]),) for index, t in present.items())
         if per_token:
             shape[0] = max(len(sample["tokens"]) for sample in samples)
-        stacked = torch.zeros(len(samples), *shape, dtype=dtype)
+        stacked = _zeros([len(samples), *shape], dtype)
         for index, tensor in present.items():
             place = [slice(size) for size in tensor.shape]
             if per_token and self.padding_side == "left":
@@ -179,10 +180,17 @@ def _concatenate(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
     """The other axes are padded with zeros, as for images that were split into unequal numbers of tiles."""
     shape = [max(sizes) for sizes in zip(*(tensor.shape[1:] for tensor in tensors), strict=True)]
     dtype = reduce(torch.promote_types, (tensor.dtype for tensor in tensors))
-    joined = tensors[0].new_zeros(sum(map(len, tensors)), *shape, dtype=dtype)
+    joined = _zeros([sum(map(len, tensors)), *shape], dtype)
     for place, tensor in zip(joined.split(list(map(len, tensors))), tensors, strict=True):
         place[tuple(map(slice, tensor.shape))] = tensor
     return joined
+
+
+def _zeros(shape: list[int], dtype: torch.dtype) -> torch.Tensor:
+    """NumPy asks for huge pages and torch does not. Page faults are most of the cost of stacking tiles."""
+    if not (n_bytes := math.prod(shape) * dtype.itemsize):
+        return torch.zeros(shape, dtype=dtype)
+    return torch.from_numpy(np.zeros(n_bytes, np.uint8)).view(dtype).view(shape)
 
 
 def _as_tensor(value: object) -> torch.Tensor | None:
