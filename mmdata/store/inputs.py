@@ -40,6 +40,8 @@ LIBRARY_FOLDERS = tuple(
             sysconfig.get_path("stdlib"),
             *site.getsitepackages(),
             site.getusersitepackages(),
+            # Environments that are layered on others, and Debian's.
+            *(entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))),
             _PACKAGE,
         )
         for spelling in (folder, os.path.realpath(folder))

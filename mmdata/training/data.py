@@ -9,6 +9,7 @@ from mmdata.store.dataset import PreparedDataset
 from mmdata.store.prepare import prepare
 from mmdata.training.components import COMPONENT, instantiate
 from mmdata.training.config import Config
+from mmdata.training.packs import unpacked
 
 
 def build_transform(config: Config) -> Any:
@@ -20,7 +21,7 @@ def prepare_store(
     config: Config, transform: Any, *, n_workers: int = 0, executor: Executor | None = None
 ) -> PreparedDataset:
     assert config.store is not None
-    dataset = instantiate(config.dataset, transform)
+    dataset = instantiate(unpacked(config.dataset), transform)
     return prepare(
         dataset, config.store, num_workers=n_workers, executor=executor, images=config.store_images
     )

@@ -18,6 +18,7 @@ from mmdata.training.evaluation import Evaluator, Prediction, exact_match
 from mmdata.training.language_model import load_language_model
 from mmdata.training.mesh_encoder import MeshEncoder
 from mmdata.training.model import MeshLanguageModel
+from mmdata.training.packs import pack_as_configured, unpacked
 from mmdata.training.run_folder import write_json, write_predictions, writing_run
 from mmdata.training.trainer import MeshTrainer, training_arguments
 
@@ -38,11 +39,12 @@ def train(config: Config) -> Result:
     evaluator = None
     if config.eval_dataset is not None:
         evaluator = Evaluator(
-            instantiate(config.eval_dataset, transform), arguments, fields, config.max_new_tokens
+            instantiate(unpacked(config.eval_dataset), transform), arguments, fields, config.max_new_tokens
         )
-    dataset = (
-        instantiate(config.dataset, transform) if config.store is None else prepare_store(config, transform)
-    )
+    if config.store is None:
+        dataset = instantiate(unpacked(config.dataset), transform)
+    else:
+        dataset = prepare_store(config, transform)
     if not isinstance(dataset, Sized) or not len(dataset):
         raise DataError("the dataset must have samples, and not be streaming unless the config names a store")
 
@@ -51,8 +53,8 @@ def train(config: Config) -> Result:
     trainer = MeshTrainer(
         model,
         args=arguments,
-        train_dataset=dataset,
-        data_collator=Collator(transform, mesh_fields=fields),
+        train_dataset=pack_as_configured(dataset, config.dataset, transform),
+        data_collator=Collator(transform, mesh_fields=fields, model=config.model),
         mesh_learning_rate=config.mesh_encoder.learning_rate if config.mesh_encoder else None,
     )
     result = Result(config.output_dir / "final")

@@ -8,7 +8,7 @@ import pytest
 import torch.distributed
 from torch.utils.data import DataLoader, IterableDataset
 
-from mmdata import DataError, multimodal_instruct_dataset, prepare
+from mmdata import DataError, multimodal_instruct_dataset
 from mmdata.transforms import SampleCells
 from tests.samples import BLUE, RED, bytes_transform, strip, write_jsonl
 
@@ -82,14 +82,12 @@ def test_stream_filters_skips_and_draws_as_the_indexed_dataset_does():
     assert (answers(indexed), [error.row for error in streamed.skipped]) == ([0, 2, 6], [4])
 
 
-def test_mistakes_with_streams_are_named(tmp_path):
+def test_mistakes_with_streams_are_named():
     iterable = datasets.Dataset.from_list(ROWS).to_iterable_dataset()
     with pytest.raises(DataError, match="pass streaming=True"):
         build(iterable)
     with pytest.raises(DataError, match="Did you mean 'output'"):
         build(iterable.map(dict), streaming=True, column_map={"output": "outptu"})
-    with pytest.raises(DataError, match="without streaming=True"):
-        prepare(build(iterable, streaming=True), tmp_path / "store")
 
 
 @pytest.mark.parametrize("streaming", [False, True])

@@ -49,3 +49,5 @@ def test_recipe_trains_on_packs_with_the_loss_of_the_samples(config_file, store)
     plain = run(config_file, *common).metrics["train_loss"]
     packed = run(config_file, *common, "dataset.packed=true", "transform.max_seq_len=80")
     assert packed.metrics["train_loss"] == pytest.approx(plain, rel=1e-4)
+    if not store:
+        assert len(mmdata.PreparedDataset(config_file.parent / "store")) == 5

@@ -69,6 +69,19 @@ def test_store_accumulation_and_checkpointing_change_no_loss(config_file):
         assert run(config_file, fast, *overrides).metrics["train_loss"] == pytest.approx(plain, rel=1e-4)
 
 
+@pytest.mark.parametrize("store", [[], ["store=null"]])
+def test_random_transform_draws_anew_each_epoch(config_file, store):
+    def losses(seed):
+        sampler = f"{{_component_: mmdata.transforms.SampleCells, n: 3, seed: {seed}}}"
+        frozen = ["training.learning_rate=0", "mesh_encoder.learning_rate=0", "dataset.split='train[:1]'"]
+        logged = ["training.logging_steps=1", "training.save_strategy=steps", "training.save_steps=2"]
+        run(config_file, f"dataset.mesh_transform={sampler}", *frozen, *logged, *store)
+        state = json.loads((config_file.parent / "run" / "checkpoint-2" / "trainer_state.json").read_text())
+        return {entry["loss"] for entry in state["log_history"]}
+
+    assert (len(losses(seed=0)), len(losses(seed="null"))) == (1, 2)
+
+
 def test_mesh_encoder_has_its_own_rate(config_file):
     def weights(rate):
         folder = run(config_file, f"mesh_encoder.learning_rate={rate}", "training.max_steps=1").folder
@@ -166,8 +179,7 @@ def test_real_files_go_through_builder_store_and_training(corpus, config_file):
     sample_cells = "dataset.mesh_transform={_component_: mmdata.transforms.SampleCells, n: 200}"
     overrides = [f"dataset.source={corpus / 'mixed.jsonl'}", sample_cells, "mesh_encoder.fields=[]"]
     config = load_config(config_file, [*overrides, "training.max_steps=9"])
-    with pytest.warns(UserWarning, match="keeps one draw"):
-        assert math.isfinite(train(config).metrics["train_loss"])
+    assert math.isfinite(train(config).metrics["train_loss"])
     built = list(instantiate(config.dataset, mmdata.HuggingFaceTransform(config.model, mesh_tokens=2)))
     assert len(built) == 36
     assert max(mesh.n_cells for sample in built for mesh in sample["meshes"]) == 200
