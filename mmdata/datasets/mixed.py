@@ -17,7 +17,7 @@ from torch.utils.data import Dataset, IterableDataset
 from mmdata.datasets.epoch import pass_epoch, whole_number
 from mmdata.datasets.order import Purpose, permutation
 from mmdata.datasets.sample import Sample, checked_index
-from mmdata.datasets.sizes import sample_sizes
+from mmdata.datasets.sizes import checked_length, sample_sizes
 from mmdata.errors import DataError
 from mmdata.messages.message import Message
 
@@ -47,7 +47,7 @@ class MixedDataset(Dataset[Sample]):
     ) -> None:
         self.datasets = list(datasets)
         self._lengths = _checked_lengths(self.datasets)
-        shares = _shares(list(weights), len(self.datasets))
+        shares = _shares(weights, len(self.datasets))
         if num_samples is None:
             num_samples = _covering_total(self._lengths, shares)
         self.counts = _apportion(whole_number("num_samples", num_samples, least=1), shares)
@@ -125,12 +125,16 @@ def _checked_lengths(datasets: Sequence[Any]) -> list[int]:
     for part, dataset in enumerate(datasets):
         if isinstance(dataset, IterableDataset):
             raise DataError(f"dataset {part} is a stream, which has no length: prepare it first")
-        if not len(dataset):
+        if not checked_length(dataset):
             raise DataError(f"dataset {part} is empty, so it cannot fill its share")
     return [len(dataset) for dataset in datasets]
 
 
-def _shares(weights: Sequence[float], n_datasets: int) -> list[Fraction]:
+def _shares(given: Iterable[float], n_datasets: int) -> list[Fraction]:
+    listed = given.tolist() if isinstance(given, torch.Tensor) else given
+    if not isinstance(listed, Iterable):
+        raise DataError(f"weights must be a list with a number for each dataset, not {given!r}")
+    weights = list(listed)
     if len(weights) != n_datasets:
         raise DataError(f"there are {n_datasets} datasets, but {len(weights)} weights")
     if not all(isinstance(weight, Real) and 0 < float(weight) < math.inf for weight in weights):

@@ -12,7 +12,7 @@ from torch.utils.data import IterableDataset, Sampler
 from mmdata.datasets.epoch import pass_epoch, whole_number
 from mmdata.datasets.identity import digest, probe_digest
 from mmdata.datasets.order import Purpose, grouped_order, permutation
-from mmdata.datasets.sizes import SIZE_NAMES, sample_sizes
+from mmdata.datasets.sizes import SIZE_NAMES, checked_length, sample_sizes
 from mmdata.errors import DataError, suggest
 
 
@@ -53,7 +53,7 @@ class ResumableSampler(Sampler[int]):
             raise DataError("group_by_length reorders the samples, so it needs shuffle=True")
         self.dataset = dataset
         self.rank, self.num_replicas = _rank_and_count(rank, num_replicas)
-        self._n_samples = len(dataset)
+        self._n_samples = checked_length(dataset)
         if self._n_samples < (self.num_replicas if drop_last else 1):
             raise DataError(f"a dataset of {self._n_samples} samples leaves no step to take")
         self._seed = whole_number("seed", seed)

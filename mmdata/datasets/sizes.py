@@ -1,6 +1,7 @@
 """How large each sample is, for plans that are made before any sample is read."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sized
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,16 @@ SIZE_NAMES = ("tokens", "images", "mesh_points")
 PACKED_SAMPLES = "packed_samples"
 
 
+def checked_length(dataset: object) -> int:
+    """The number of samples. A path or a single sample has a length too, and must not pass for a dataset."""
+    if isinstance(dataset, str | bytes | os.PathLike):
+        raise DataError(f"{dataset!r:.80} is not a dataset: open a store with PreparedDataset(path)")
+    is_sample = isinstance(dataset, Mapping) and 0 not in dataset
+    if is_sample or not isinstance(dataset, Sized) or not hasattr(dataset, "__getitem__"):
+        raise DataError(f"a dataset with a length and indices is needed, not a {type(dataset).__name__}")
+    return len(dataset)
+
+
 def sample_sizes(dataset: Any) -> dict[str, torch.Tensor]:
     """The "tokens", "images" and "mesh_points" of each sample, as int64.
 
@@ -23,18 +34,21 @@ def sample_sizes(dataset: Any) -> dict[str, torch.Tensor]:
     """
     if isinstance(dataset, IterableDataset):
         raise DataError("the sizes of a stream's samples are not known: prepare it first")
+    n_samples = checked_length(dataset)
     if isinstance(dataset, Subset) and (whole := _known_sizes(dataset.dataset)) is not None:
         return {name: sizes[torch.as_tensor(dataset.indices).long()] for name, sizes in whole.items()}
     if (known := _known_sizes(dataset)) is not None:
         return known
-    table = np.empty((len(SIZE_NAMES), len(dataset)), dtype=np.int64)
-    for index in with_progress(range(len(dataset)), "Measuring samples"):
+    table = np.empty((len(SIZE_NAMES), n_samples), dtype=np.int64)
+    for index in with_progress(range(n_samples), "Measuring samples"):
         table[:, index] = list(size_of(dataset[index]).values())
     return dict(zip(SIZE_NAMES, torch.from_numpy(table), strict=True))
 
 
 def size_of(sample: Mapping[str, Any]) -> dict[str, int]:
     """A pack counts as the sum of its samples, and a preference pair as the sum of its sides."""
+    if not isinstance(sample, Mapping):
+        raise DataError(f"a sample must be a dict, not a {type(sample).__name__}")
     if PACKED_SAMPLES in sample:
         sizes = [size_of(each) for each in sample[PACKED_SAMPLES]]
     elif "chosen_input_ids" in sample:
