@@ -1,7 +1,6 @@
 """Several samples in one sequence."""
 
 from collections.abc import Mapping, Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -57,7 +56,7 @@ class PackedDataset(Dataset[Sample]):
         refuse_splitting(split_across_pack)
         if getattr(ds, "packed", False):
             raise DataError("the dataset is packed already")
-        if not isinstance(headroom, Real) or not 0 <= float(headroom) < 1:
+        if not isinstance(headroom, float | int | np.floating) or not 0 <= headroom < 1:
             raise DataError(f"headroom must be at least 0 and below 1, not {headroom!r}")
         self.ds = ds
         self.max_seq_len = whole_number("max_seq_len", max_seq_len, least=1)

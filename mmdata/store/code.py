@@ -124,9 +124,15 @@ def _used_values(function: FunctionType) -> Iterator[Any]:
                     raise OpaqueError(f"{function.__qualname__} calls {step.argval}")
     if "import_module" in names:
         raise OpaqueError(f"{function.__qualname__} calls import_module")
-    if names & {"environ", "getenv"}:
+    if reads_environment(function):
         texts = [each for code in codes for each in code.co_consts if isinstance(each, str)]
         yield [os.environ.get(text) for text in texts]
+
+
+def reads_environment(function: FunctionType) -> bool:
+    if _is_library_file(function.__code__.co_filename):
+        return False
+    return any({"environ", "getenv"}.intersection(code.co_names) for code in _with_nested(function.__code__))
 
 
 def _imported(name: str, members: Any, function: FunctionType, names: set[str]) -> Iterator[Any]:

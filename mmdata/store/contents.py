@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch.utils.data
 
 from mmdata.datasets.concat import ConcatDataset
+from mmdata.datasets.epoch import HasEpoch
 from mmdata.datasets.preference import PreferenceDataset
 from mmdata.datasets.sft import MessageDataset, SFTDataset
 from mmdata.datasets.streaming import StreamingDataset
@@ -85,6 +86,19 @@ def plan_contents(dataset: Any, images: str = "auto") -> Contents:
     return Contents(planner.settings, description, tuple(planner.parts))
 
 
+def without_epochs(dataset: Any) -> Any:
+    """A copy that is at epoch 0 wherever the epoch cannot shape what is stored."""
+
+    def rewound(leaf: Any) -> Any:
+        if _message_dataset(leaf) is not None or type(_source_of(leaf)) is TextCompletionDataset:
+            leaf = copy.copy(leaf)
+            # A counter of its own, since the copy shares the original's.
+            HasEpoch.__init__(leaf)
+        return leaf
+
+    return _map_leaves(dataset, rewound)
+
+
 class _Planner:
     def __init__(self, images: str) -> None:
         self.settings: dict[str, Any] = {"images": images, "image_processors": [], "mesh_transforms": []}
@@ -152,9 +166,9 @@ class _Planner:
         return next(number for number, known in enumerate(self._transforms) if known is transform)
 
     def _repeats(self, leaf: Any, source: MessageDataset) -> bool:
-        """Whether the first sample is the same twice. A user's transform may draw without saying so."""
+        """Whether the first samples are the same twice. A user's transform may draw without saying so."""
         builders = [_sample_builder(source, self.parts[-1], self.settings) for _ in range(2)]
-        first, second = (_probe(leaf, builder, until=lambda: True) for builder in builders)
+        first, second = (_probe(leaf, builder, until=lambda: False) for builder in builders)
         return first == second
 
     def _freeze(self, reason: str) -> None:
@@ -176,8 +190,9 @@ def _image_sentence(choice: str, seen: tuple[bool, int] | None) -> str:
     )
 
 
-def _probe(leaf: Any, builder: SampleBuilder, until: Callable[[], bool]) -> bytes | None:
-    """Build the first samples, and give a hash of the last. Faults are left for the real pass to report."""
+def _probe(leaf: Any, builder: SampleBuilder, until: Callable[[], bool]) -> list[bytes]:
+    """Build the first samples, and give their hashes. Faults are left for the real pass to report."""
+    hashes = []
     dataset = _built_by(leaf, builder)
     if isinstance(dataset, StreamingDataset):
         dataset.split_by_rank = False
@@ -186,9 +201,10 @@ def _probe(leaf: Any, builder: SampleBuilder, until: Callable[[], bool]) -> byte
         samples = (dataset[index] for index in range(len(dataset)))
     with warnings.catch_warnings(action="ignore"), suppress(DataError, StoreError):
         for sample in itertools.islice(samples, _PROBED_ROWS):
+            hashes.append(digest(sample))
             if until():
-                return digest(sample)
-    return None
+                break
+    return hashes
 
 
 def _sample_builder(source: MessageDataset, part: _Part, settings: dict[str, Any]) -> SampleBuilder:
@@ -232,13 +248,24 @@ def _message_dataset(leaf: Any) -> MessageDataset | None:
     return None
 
 
-def _has_random_transform(dataset: Any) -> bool:
+def _has_random_transform(dataset: Any, outer: tuple[Any, ...] = ()) -> bool:
+    if any(dataset is each for each in outer):
+        return False
+    outer = (*outer, dataset)
     dataset = _source_of(dataset)
     if getattr(dataset, "random", None) is True or is_random(getattr(dataset, "mesh_transform", None)):
         return True
-    held = [getattr(dataset, name, None) for name in ("dataset", "ds", "datasets")]
-    inner = [each for value in held for each in (value if isinstance(value, list | tuple) else [value])]
-    return any(_has_random_transform(each) for each in inner if each is not None and each is not dataset)
+    return any(_has_random_transform(inner, outer) for inner in _held_datasets(dataset))
+
+
+def _held_datasets(wrapper: Any) -> Iterator[Any]:
+    """Under any name. Under the usual ones, also those that are not of torch's class."""
+    usual = {name: getattr(wrapper, name, None) for name in ("dataset", "ds", "datasets")}
+    for name, value in (getattr(wrapper, "__dict__", {}) | usual).items():
+        several = list(value.values()) if isinstance(value, dict) else value
+        for each in several if isinstance(several, list | tuple) else [value]:
+            if each is not None and (name in usual or isinstance(each, torch.utils.data.Dataset)):
+                yield each
 
 
 def _has_user_code(source: MessageDataset) -> bool:

@@ -50,7 +50,7 @@ class PreparedDataset(HasEpoch, Dataset[Sample]):
         if pixels not in ("float", "uint8"):
             raise DataError(f"pixels must be 'float' or 'uint8', not {pixels!r}")
         super().__init__()
-        self.path = Path(path).absolute()
+        self.path = Path(path).expanduser().absolute()
         self._lease = hold(self.path)
         self._mesh_transform = mesh_transform
         self._pixels = pixels

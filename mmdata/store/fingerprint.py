@@ -63,6 +63,7 @@ def fingerprint(value: object) -> Fingerprint:
     walk = _Walk()
     try:
         walk.add([code.installation(), torch.get_default_dtype(), value])
+        walk.add_environment()
     # A user's object may raise anything when it is asked for its state.
     except Exception as error:
         where = f"{walk.owners[-1]}: " if walk.owners else ""
@@ -79,6 +80,9 @@ class _Walk:
         self.owners: list[str] = []
         self.data_files: list[str] = []
         self.file_digests: list[str] = []
+        self._reads_environment = False
+        self._variables: set[str] = set()
+        self._environment = dict(os.environ)
         # With the object itself, so that its id is not used again.
         self._numbers: dict[int, tuple[int, object]] = {}
 
@@ -86,6 +90,8 @@ class _Walk:
         kind = type(value)
         if kind is str:
             self._write("str", value.encode(errors="surrogatepass"))
+            if self.owners and value in self._environment:
+                self._variables.add(value)
             if value.endswith(_NATIVELY_READ):
                 self.file_digests.append(digest_of(value))
                 self._write("file", self.file_digests[-1].encode())
@@ -107,6 +113,11 @@ class _Walk:
             self._numbers[id(value)] = len(self._numbers), value
             self._add_object(value)
 
+    def add_environment(self) -> None:
+        """A variable's name may be any text that a user's code holds, as in `os.environ[self.key]`."""
+        if self._reads_environment:
+            self.add([(name, self._environment[name]) for name in sorted(self._variables)])
+
     def _write(self, tag: str, data: Any) -> None:
         self.digest.update(f"{tag} {len(data)}:".encode())
         self.digest.update(data)
@@ -127,6 +138,7 @@ class _Walk:
         if is_users := not code.is_library(owner.__module__):
             self.modules.add(str(owner.__module__))
             self.owners.append(owner.__qualname__)
+            self._reads_environment |= isinstance(value, types.FunctionType) and code.reads_environment(value)
         self._add_items("object", [_parts(value)])
         if is_users:
             self.owners.pop()

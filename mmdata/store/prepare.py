@@ -52,7 +52,7 @@ def prepare(
         raise DataError(
             "executor must be a concurrent.futures.Executor, such as a Dask client's get_executor()"
         )
-    source, store = Source(dataset), Path(path).resolve()
+    source, store = Source(dataset), Path(path).expanduser().resolve()
     with _explaining_full_disk(store), one_thread(), work_area(store) as area:
         run = Run(dataset, source, images, shard_bytes, area)
         run.finish(run.build(num_workers, executor))

@@ -3,16 +3,17 @@
 import dataclasses
 import json
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import closing
 from functools import cached_property
 from itertools import chain
 from typing import Any
 
+from mmdata.errors import DataError
 from mmdata.progress import progress, say
-from mmdata.store.contents import plan_contents
-from mmdata.store.fingerprint import fingerprint
+from mmdata.store.contents import plan_contents, without_epochs
+from mmdata.store.fingerprint import Fingerprint, fingerprint
 from mmdata.store.inputs import Inputs, watching
 from mmdata.store.ledger import Choices, Ledger
 from mmdata.store.manifest import MANIFEST, Manifest
@@ -27,8 +28,7 @@ class Run:
     def __init__(self, dataset: Any, source: Source, images: str, shard_bytes: int, area: WorkArea) -> None:
         self._dataset, self._source, self._area = dataset, source, area
         self._images, self._shard_bytes = images, shard_bytes
-        self._described = [source.dataset, images, shard_bytes]
-        self._recipe = fingerprint(self._described)
+        self._recipe = self._fingerprint()
         self._ledger = Ledger(area)
         self._n_built = 0
         if self._recipe.obstacle:
@@ -42,6 +42,9 @@ class Run:
             self._start_over(reason)
         for message in self._ledger.choices.warnings:
             _warn(message)
+
+    def _fingerprint(self) -> Fingerprint:
+        return fingerprint([without_epochs(self._source.dataset), self._images, self._shard_bytes])
 
     def _why_stale(self) -> str | None:
         if reason := self._ledger.why_stale(self._recipe.digest):
@@ -120,6 +123,8 @@ class Run:
 
     def finish(self, outcomes: dict[str, Outcome]) -> None:
         shards = [entry for outcome in outcomes.values() for entry in outcome.shards]
+        if not shards and isinstance(self._dataset, Iterator):
+            raise DataError("the iterator gave no samples. If it is used up, make a new one")
         recipe = self._ledger.recipe
         digest = recipe and fingerprint([recipe, [entry.name for entry in shards]]).digest
         is_new = self._area.commit_manifest(Manifest(shards, self._ledger.choices.settings, digest))
@@ -145,7 +150,7 @@ class Run:
     def _accept_used_state(self) -> None:
         """A transform may fill caches as it works. It is then still the one that made this store."""
         if self._recipe.digest and "_planned" in vars(self):
-            after = fingerprint(self._described)
+            after = self._fingerprint()
             if after.digest and after.file_digests == self._recipe.file_digests:
                 self._ledger.add_alias(after.digest)
 

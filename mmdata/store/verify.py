@@ -11,7 +11,7 @@ from mmdata.store.shards import check_shard
 
 def verify(path: str | os.PathLike[str]) -> None:
     """Read the whole store at `path`, and raise a StoreError that names every damaged or missing shard."""
-    store = Path(path).absolute()
+    store = Path(path).expanduser().absolute()
     lease = hold(store)
     entries = dict.fromkeys(lease.manifest.shards)
     checked = (damage_of(store, entry) for entry in with_progress(entries, "Checking shards"))

@@ -1,5 +1,6 @@
 """Every change that `prepare` makes to a store's folder. Each is one rename, made under the store's lock."""
 
+import errno
 import fcntl
 import json
 import os
@@ -212,8 +213,7 @@ def _check_is_ours(store: Path) -> None:
 @contextmanager
 def _locked(file: Path) -> Iterator[None]:
     while True:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with file.open("ab") as stream:
+        with _open_lock(file) as stream:
             _held_locks.add(stream)
             try:
                 _wait_for_lock(stream, file)
@@ -223,6 +223,16 @@ def _locked(file: Path) -> Iterator[None]:
                     return
             finally:
                 _held_locks.discard(stream)
+
+
+def _open_lock(file: Path) -> IO[bytes]:
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        return file.open("ab")
+    except OSError as error:
+        if error.errno not in (errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.EROFS):
+            raise
+        raise StoreError(f"cannot write a store here ({error.strerror})", file=file.parents[1]) from error
 
 
 def _wait_for_lock(stream: IO[bytes], file: Path) -> None:
