@@ -23,7 +23,7 @@ def sample_hash(tensors: Iterable[Tensor]) -> int:
 
 
 def full_hash(tensors: Iterable[Tensor]) -> int:
-    return _hash(rows for tensor in tensors for rows in tensor.split(_CHUNK_ROWS))
+    return _hash(rows for tensor in tensors for rows in torch.atleast_1d(tensor).split(_CHUNK_ROWS))
 
 
 def _sample(tensor: Tensor) -> list[Tensor]:
@@ -37,5 +37,5 @@ def _hash(chunks: Iterable[Tensor]) -> int:
     for chunk in chunks:
         if chunk.numel():
             packed = torch.empty(chunk.shape, dtype=chunk.dtype, device="cpu").copy_(chunk.detach())
-            digest.update(packed.view(torch.uint8).numpy().data)
+            digest.update(packed.view(-1).view(torch.uint8).numpy().data)
     return int.from_bytes(digest.digest(), "big", signed=True)

@@ -94,7 +94,9 @@ def local_cluster(folder, **options):
         threads_per_worker=1,
         memory_limit=None,
         local_directory=folder,
-        dashboard_address=None,
+        # Without its dashboard, the scheduler still serves health checks, by default on a fixed port.
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
         **options,
     ) as cluster:
         yield cluster.scheduler_address
