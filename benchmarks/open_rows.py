@@ -2,10 +2,11 @@
 
     python benchmarks/open_rows.py
 
-Memory is the peak of Python's and NumPy's allocations, taken in a pass of its own since tracing is slow.
+The process's peak includes the libraries. The index is the peak of what opening allocates, for each row.
 """
 
 import json
+import resource
 import tempfile
 import time
 import tracemalloc
@@ -29,7 +30,8 @@ def open_and_read(file: Path, n_rows: int) -> float:
 
 
 def main() -> None:
-    print("| rows | file, MiB | seconds | peak memory, MiB |\n|---:|---:|---:|---:|")
+    print("| rows | file, MiB | seconds | peak of the process, MiB | index, bytes a row |")
+    print("|---:|---:|---:|---:|---:|")
     figures = []
     with tempfile.TemporaryDirectory() as folder:
         for n_rows in (100_000, 1_000_000):
@@ -39,13 +41,15 @@ def main() -> None:
                     json.dumps({"input": "word " * 40, "output": n}) + "\n" for n in range(n_rows)
                 )
             seconds = min(open_and_read(file, n_rows) for _ in range(3))
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10
             tracemalloc.start()
             open_and_read(file, n_rows)
-            peak = tracemalloc.get_traced_memory()[1] / 2**20
+            index = tracemalloc.get_traced_memory()[1] / n_rows
             tracemalloc.stop()
             figures.append((seconds, peak))
-            print(f"| {n_rows:,} | {file.stat().st_size / 2**20:.0f} | {seconds:.2f} | {peak:.1f} |")
-    print(f"| ratio | | {figures[1][0] / figures[0][0]:.1f} | {figures[1][1] / figures[0][1]:.1f} |")
+            size = file.stat().st_size / 2**20
+            print(f"| {n_rows:,} | {size:.0f} | {seconds:.2f} | {peak:.0f} | {index:.0f} |")
+    print(f"| ratio | | {figures[1][0] / figures[0][0]:.1f} | {figures[1][1] / figures[0][1]:.1f} | |")
 
 
 if __name__ == "__main__":

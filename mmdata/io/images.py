@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from mmdata.errors import DataError, located
 from mmdata.io.urls import is_url, read_url, url_name
@@ -48,7 +48,18 @@ def _decode(source: ImageSource) -> Image.Image:
             raise DataError(f"an image array must be uint8 or uint16, not {source.dtype}")
         return _upright_rgb(Image.fromarray(source))
     with Image.open(io.BytesIO(source) if isinstance(source, bytes) else Path(source)) as image:
+        image.load()
+        if is_upright_rgb(image) and not image.readonly:
+            # A plain image over the same pixels. Nobody else holds them, and a copy costs a fifth of a JPEG.
+            return image._new(image.im)
         return _upright_rgb(image)
+
+
+def is_upright_rgb(image: object) -> bool:
+    """Whether `load_image` would only copy it."""
+    if not isinstance(image, Image.Image) or image.mode != "RGB" or image.has_transparency_data:
+        return False
+    return bool(image.getexif().get(ExifTags.Base.Orientation, 1) == 1)
 
 
 def _upright_rgb(image: Image.Image) -> Image.Image:

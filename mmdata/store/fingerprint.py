@@ -10,7 +10,8 @@ import inspect
 import logging
 import os
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -92,9 +93,7 @@ class _Walk:
             self._write("str", value.encode(errors="surrogatepass"))
             if self.owners and value in self._environment:
                 self._variables.add(value)
-            if value.endswith(_NATIVELY_READ):
-                self.file_digests.append(digest_of(value))
-                self._write("file", self.file_digests[-1].encode())
+            self._add_named_files([value])
         elif kind in _PLAIN:
             self._write("plain", repr(value).encode())
         elif kind in (bytes, bytearray, memoryview):
@@ -118,13 +117,22 @@ class _Walk:
         if self._reads_environment:
             self.add([(name, self._environment[name]) for name in sorted(self._variables)])
 
+    def _add_named_files(self, values: Sequence[Any]) -> None:
+        for path in [value for value in values if type(value) is str and value.endswith(_NATIVELY_READ)]:
+            self.file_digests.append(digest_of(path))
+            self._write("file", self.file_digests[-1].encode())
+
     def _write(self, tag: str, data: Any) -> None:
         self.digest.update(f"{tag} {len(data)}:".encode())
         self.digest.update(data)
 
     def _add_items(self, tag: str, items: list[Any] | tuple[Any, ...]) -> None:
-        if _PLAIN.issuperset(map(type, items)):
+        # A tokenizer's vocabulary and pairs of merges are most of a walk, unless each is written at once.
+        is_table = {list, tuple}.issuperset(map(type, items))
+        cells = list(chain.from_iterable(items)) if is_table else items
+        if (_PLAIN | {str}).issuperset(map(type, cells)):
             self._write(f"plain {tag}", repr(items).encode())
+            self._add_named_files(cells)
             return
         self._write(tag, str(len(items)).encode())
         for item in items:

@@ -8,7 +8,7 @@ from typing import Any
 from transformers import AutoProcessor, PreTrainedTokenizerBase
 
 from mmdata.errors import DataError, suggest
-from mmdata.io.images import load_image
+from mmdata.io.images import is_upright_rgb, load_image
 from mmdata.messages.message import Message, meshes_of
 from mmdata.transforms.chat_format import ChatFormat
 from mmdata.transforms.chat_template import ChatTemplate
@@ -96,7 +96,8 @@ class HuggingFaceTransform:
             messages.pop()
         if not messages:
             raise DataError("the conversation has no messages" + " before its answer" * inference)
-        images = [load_image(image) for message in messages for image in message.get_media()]
+        given = [image for message in messages for image in message.get_media()]
+        images = [image if is_upright_rgb(image) else load_image(image) for image in given]
         image_texts, pixels = self._vision.of_images(images)
         chat = self._chat_tokens(messages, checked_tools(sample.get("tools")), image_texts, inference)
         length = self._prompt_length(chat) if inference else self._training_length(chat)

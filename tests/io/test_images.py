@@ -44,6 +44,16 @@ def test_modes_become_rgb(mode, colour, format, expected):
     assert pixels(load_image(saved(Image.new(mode, (1, 1), colour), format))) == [[expected]]
 
 
+@pytest.mark.parametrize("format", ["PNG", "BMP", "TIFF", "PPM"])
+def test_image_is_plain_and_editing_it_leaves_its_source_alone(tmp_path, format):
+    source = Image.new("RGB", (1, 1), "red")
+    source.save(tmp_path / "a", format)
+    for each in (tmp_path / "a", source):
+        image = load_image(each)
+        image.putpixel((0, 0), (1, 2, 3))
+        assert (type(image), pixels(load_image(each))) == (Image.Image, [[[255, 0, 0]]])
+
+
 def test_transparent_palette_entry_is_white():
     image = Image.fromarray(np.array([[0, 1]], dtype=np.uint8))
     image.putpalette([9, 9, 9, 0, 200, 0])
