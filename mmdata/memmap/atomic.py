@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mmdata.errors import StoreError
 from mmdata.memmap.files import folder_identity
-from mmdata.memmap.staging import Staging, clear_dead_attempts, staging_beside
+from mmdata.memmap.staging import Staging, clear_dead_attempts, rename_if_vacant, staging_beside
 
 _renameat2 = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)
 _AT_FDCWD = -100
@@ -72,7 +72,7 @@ def _check_existing(target: Path, is_ours: Callable[[Path], bool]) -> None:
 def _commit(staging: Staging, is_ours: Callable[[Path], bool]) -> None:
     while True:
         _check_replaceable(staging.target, is_ours)
-        if _rename_if_vacant(staging.folder, staging.target):
+        if rename_if_vacant(staging.folder, staging.target):
             return
         # Where there is no exchange, another save may take the target away, or fill the gap, at any step.
         with suppress(FileNotFoundError):
@@ -80,16 +80,6 @@ def _commit(staging: Staging, is_ours: Callable[[Path], bool]) -> None:
                 return
             shutil.rmtree(staging.set_aside, ignore_errors=True)
             staging.target.rename(staging.set_aside)
-
-
-def _rename_if_vacant(source: Path, target: Path) -> bool:
-    try:
-        source.rename(target)
-    except OSError as error:
-        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
-            raise
-        return False
-    return True
 
 
 def _exchange(first: Path, second: Path) -> bool:

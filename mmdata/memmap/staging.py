@@ -1,5 +1,6 @@
 """The hidden siblings that a folder has while it is being replaced."""
 
+import errno
 import fcntl
 import hashlib
 import os
@@ -28,7 +29,8 @@ class Staging:
     def clear(self) -> None:
         """Remove the attempt's files, first putting back an earlier folder that it left set aside."""
         if self.set_aside.exists() and not self.target.exists():
-            self.set_aside.rename(self.target)
+            # Another save may fill the gap first, and then its folder is the one to keep.
+            rename_if_vacant(self.set_aside, self.target)
         shutil.rmtree(self.folder, ignore_errors=True)
         if self.set_aside.exists():
             # Renamed first, so that a half-deleted folder is never put back.
@@ -37,6 +39,16 @@ class Staging:
         # NFS cannot delete files that are still mapped. The lock file then stays, and a later save retries.
         if not self.folder.exists():
             self.lock_file.unlink(missing_ok=True)
+
+
+def rename_if_vacant(source: Path, target: Path) -> bool:
+    try:
+        source.rename(target)
+    except OSError as error:
+        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+            raise
+        return False
+    return True
 
 
 @contextmanager

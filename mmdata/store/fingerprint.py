@@ -91,9 +91,7 @@ class _Walk:
         kind = type(value)
         if kind is str:
             self._write("str", value.encode(errors="surrogatepass"))
-            if self.owners and value in self._environment:
-                self._variables.add(value)
-            self._add_named_files([value])
+            self._follow_names([value])
         elif kind in _PLAIN:
             self._write("plain", repr(value).encode())
         elif kind in (bytes, bytearray, memoryview):
@@ -117,8 +115,12 @@ class _Walk:
         if self._reads_environment:
             self.add([(name, self._environment[name]) for name in sorted(self._variables)])
 
-    def _add_named_files(self, values: Sequence[Any]) -> None:
-        for path in [value for value in values if type(value) is str and value.endswith(_NATIVELY_READ)]:
+    def _follow_names(self, values: Sequence[Any]) -> None:
+        """A text may name an environment variable or a file."""
+        texts = [value for value in values if type(value) is str]
+        if self.owners:
+            self._variables |= self._environment.keys() & texts
+        for path in [text for text in texts if text.endswith(_NATIVELY_READ)]:
             self.file_digests.append(digest_of(path))
             self._write("file", self.file_digests[-1].encode())
 
@@ -132,7 +134,7 @@ class _Walk:
         cells = list(chain.from_iterable(items)) if is_table else items
         if (_PLAIN | {str}).issuperset(map(type, cells)):
             self._write(f"plain {tag}", repr(items).encode())
-            self._add_named_files(cells)
+            self._follow_names(cells)
             return
         self._write(tag, str(len(items)).encode())
         for item in items:

@@ -13,6 +13,7 @@ from tensordict import NonTensorData, TensorDict
 from mmdata import DataError, Mesh, StoreError, load_memmap, save_memmap
 from mmdata.memmap import atomic
 from mmdata.memmap.atomic import replace_folder
+from mmdata.memmap.staging import Staging
 from tests.memmap.trees import described, snapshot, triangle
 
 
@@ -65,10 +66,10 @@ def test_a_failed_block_leaves_the_old_folder_and_nothing_else(target):
 
 
 def test_a_failed_swap_puts_the_old_folder_back(target, monkeypatch):
-    rename = atomic._rename_if_vacant
+    rename = atomic.rename_if_vacant
     monkeypatch.setattr(atomic, "_renameat2", None)
     monkeypatch.setattr(
-        atomic, "_rename_if_vacant", lambda *paths: rename(*paths) if target.exists() else fail()
+        atomic, "rename_if_vacant", lambda *paths: rename(*paths) if target.exists() else fail()
     )
     with pytest.raises(RuntimeError, match="failed"):
         write(target, "new")
@@ -235,3 +236,18 @@ def test_a_folder_that_tensordict_wrote_is_not_ours(tmp_path):
     TensorDict({"x": torch.ones(1)}).memmap(tmp_path)
     with pytest.raises(StoreError, match="not written here by mmdata"):
         save_memmap(triangle(), tmp_path)
+
+
+def test_a_folder_set_aside_yields_to_one_that_another_save_just_put_in_place(tmp_path, monkeypatch):
+    staging = Staging(tmp_path / "out", tmp_path / ".attempt.lock")
+    (staging.set_aside / "earlier").mkdir(parents=True)
+    rename = os.rename
+
+    def lose_the_race(source, target):
+        if target == staging.target:
+            (staging.target / "newer").mkdir(parents=True)
+        rename(source, target)
+
+    monkeypatch.setattr(os, "rename", lose_the_race)
+    staging.clear()
+    assert [path.name for path in tmp_path.rglob("*")] == ["out", "newer"]
