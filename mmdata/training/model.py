@@ -1,12 +1,9 @@
 """A language model that reads images and meshes."""
 
-import json
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from mmdata.errors import DataError
@@ -88,13 +85,6 @@ class MeshLanguageModel(nn.Module):
     def activation_checkpointing_enable(self, **settings: Any) -> None:
         """Called by Trainer. On the whole model, it would make the frozen vision tower compute gradients."""
         self.language_model.get_decoder().activation_checkpointing_enable(**settings)
-
-    def save(self, folder: Path) -> None:
-        """Write the adapter (or, without LoRA, the whole model) and the mesh encoder."""
-        self.language_model.save_pretrained(folder)
-        if self.mesh_encoder is not None:
-            settings = {"settings": json.dumps(self.mesh_encoder.settings)}
-            save_file(self.mesh_encoder.state_dict(), folder / "mesh_encoder.safetensors", metadata=settings)
 
 
 def _place(embeddings: Tensor, where: Tensor | None, rows: Tensor, medium: str) -> Tensor:

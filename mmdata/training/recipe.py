@@ -1,26 +1,22 @@
 """Fine-tuning from a config: build, store, train, evaluate, save."""
 
 import logging
-from collections.abc import Sequence, Sized
+from collections.abc import Sized
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-from transformers import TrainingArguments, set_seed
 
 from mmdata.datasets.collator import Collator
-from mmdata.datasets.mesh_batch import point_field
-from mmdata.errors import DataError, located
+from mmdata.errors import DataError
+from mmdata.training.assembly import build_model
 from mmdata.training.components import instantiate
 from mmdata.training.config import Config
 from mmdata.training.data import build_transform, prepare_store
 from mmdata.training.evaluation import Evaluator, Prediction, exact_match
-from mmdata.training.language_model import load_language_model
-from mmdata.training.mesh_encoder import MeshEncoder
 from mmdata.training.model import MeshLanguageModel
 from mmdata.training.packs import pack_as_configured, unpacked
 from mmdata.training.run_folder import write_json, write_predictions, writing_run
 from mmdata.training.trainer import MeshTrainer, training_arguments
+from mmdata.training.weights import save_weights
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +45,7 @@ def train(config: Config) -> Result:
         raise DataError("the dataset must have samples, and not be streaming unless the config names a store")
 
     logger.info("Loading %s on %s", config.model, arguments.device)
-    model = _build_model(config, arguments, transform, dataset)
+    model = build_model(config, arguments, transform, dataset)
     trainer = MeshTrainer(
         model,
         args=arguments,
@@ -64,7 +60,7 @@ def train(config: Config) -> Result:
             result.metrics["exact_match_before"] = exact_match(evaluator.predict(model, "Answering batches"))
         logger.info("Training")
         result.metrics["train_loss"] = trainer.train().training_loss
-        model.save(folder)
+        save_weights(model, folder)
     # An earlier run's results must not pass for those of the new weights.
     for name in ("metrics.json", "predictions.jsonl"):
         (config.output_dir / name).unlink(missing_ok=True)
@@ -73,32 +69,6 @@ def train(config: Config) -> Result:
         write_predictions(config.output_dir / "predictions.jsonl", result.predictions)
     write_json(config.output_dir / "metrics.json", result.metrics)
     return result
-
-
-def _build_model(
-    config: Config, arguments: TrainingArguments, transform: Any, dataset: Any
-) -> MeshLanguageModel:
-    set_seed(arguments.seed)
-    language_model = load_language_model(config.model, config.lora, bf16=arguments.bf16)
-    encoder = None
-    if config.mesh_encoder is not None and hasattr(transform, "mesh_tokens"):
-        encoder = MeshEncoder(
-            field_width=_field_width(dataset, config.mesh_encoder.fields),
-            width=config.mesh_encoder.width,
-            n_tokens=transform.mesh_tokens,
-            hidden_size=language_model.get_input_embeddings().embedding_dim,
-        )
-    return MeshLanguageModel(language_model, encoder, cache_image_features=config.cache_image_features)
-
-
-def _field_width(dataset: Any, fields: Sequence[str]) -> int:
-    if not fields:
-        return 0
-    for index in range(len(dataset)):
-        for mesh in dataset[index]["meshes"]:
-            with located(row=index):
-                return sum(point_field(mesh, name).shape[1] for name in fields)
-    raise DataError(f"mesh_encoder.fields names {list(fields)}, but no sample has a mesh")
 
 
 def _evaluate(evaluator: Evaluator, model: MeshLanguageModel, result: Result) -> None:

@@ -9,6 +9,7 @@ from transformers import Trainer, TrainingArguments
 
 from mmdata.errors import DataError
 from mmdata.training.model import MeshLanguageModel
+from mmdata.training.weights import save_weights
 
 
 def training_arguments(settings: Mapping[str, Any]) -> TrainingArguments:
@@ -58,4 +59,4 @@ class MeshTrainer(Trainer):
         return optimizer
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
-        self._mesh_model.save(Path(output_dir or str(self.args.output_dir)))
+        save_weights(self._mesh_model, Path(output_dir or str(self.args.output_dir)))

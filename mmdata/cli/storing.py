@@ -1,0 +1,58 @@
+"""The commands that write and check stored data."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mmdata.cli.common import Overrides, say
+
+_FILES_SHOWN = 5
+
+
+def prepare(
+    config: Annotated[Path, typer.Argument(help="A YAML config with the keys model, dataset and store.")],
+    overrides: Overrides = None,
+    workers: Annotated[int, typer.Option(metavar="N", min=0, help="Build on this many processes.")] = 0,
+    dask: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Build on the Dask cluster with this scheduler.")
+    ] = None,
+) -> None:
+    """Build a config's samples into its store, unless that is up to date."""
+    from mmdata.training.config import load_config
+    from mmdata.training.data import prepare_config
+
+    loaded = load_config(config, overrides or (), to_train=False)
+    stored = prepare_config(loaded, n_workers=workers, dask_address=dask)
+    say(f"{stored.path} holds {len(stored)} samples")
+
+
+def verify(store: Annotated[Path, typer.Argument(help="The folder of a store.")]) -> None:
+    """Check every checksum of a store, and name what is damaged."""
+    from mmdata.store.verify import verify as verify_store
+
+    verify_store(store)
+    say(f"{store} is whole")
+
+
+def convert(
+    source: Annotated[
+        Path, typer.Argument(metavar="IN", help="A mesh file, a saved mesh, or a folder of them.")
+    ],
+    target: Annotated[Path, typer.Argument(metavar="OUT", help="The folder to write.")],
+    reorder: Annotated[
+        bool, typer.Option("--reorder", help="Renumber cells and points, so that a block is cheap to read.")
+    ] = False,
+    keep_ids: Annotated[
+        bool, typer.Option("--keep-ids", help="With --reorder, keep the old numbers as 'original_id'.")
+    ] = False,
+) -> None:
+    """Turn mesh files into folders that rows can name and that open without being read."""
+    from mmdata.io import convert as conversion
+
+    written, passed_over = conversion.convert(source, target, reorder=reorder, keep_ids=keep_ids)
+    say(f"Wrote {len(written)} {'mesh' if len(written) == 1 else 'meshes'} to {target}")
+    if passed_over:
+        names = [str(path.relative_to(source)) for path in passed_over[:_FILES_SHOWN]]
+        more = ", ..." if len(passed_over) > _FILES_SHOWN else ""
+        say(f"Passed over {len(passed_over)} as hidden or not a mesh: {', '.join(names)}{more}")

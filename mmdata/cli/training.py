@@ -1,0 +1,53 @@
+"""The commands that train."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mmdata.cli.common import Overrides, require_train_extra, say
+
+if TYPE_CHECKING:
+    from mmdata.training.recipe import Result
+
+_ANSWERS_SHOWN = 6
+
+
+def train(
+    config: Annotated[Path, typer.Argument(help="A YAML config.")], overrides: Overrides = None
+) -> None:
+    """Fine-tune a model as a config says."""
+    require_train_extra()
+    _train(config, overrides)
+
+
+def demo(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    overrides: Overrides = None,
+    data_only: Annotated[bool, typer.Option("--data-only", help="Stop after the data and config.")] = False,
+) -> None:
+    """Write a small dataset of pictures and meshes, fine-tune SmolVLM on it, and score its answers."""
+    if not data_only:
+        require_train_extra()
+    say(f"Writing the demo's data to {folder}")
+    from mmdata.training.demo_data import write_demo_data
+
+    config = write_demo_data(folder)
+    say(f"The config is {config}")
+    if not data_only:
+        metrics = _train(config, overrides).metrics
+        (folder / "metrics.json").write_text(json.dumps(metrics, indent=2) + "\n", encoding="utf-8")
+
+
+def _train(config: Path, overrides: list[str] | None) -> "Result":
+    from mmdata.training import recipe
+    from mmdata.training.config import load_config
+
+    result = recipe.train(load_config(config, overrides or ()))
+    for each in result.predictions[:_ANSWERS_SHOWN]:
+        say(f"{each.question!r}: answered {each.generated!r}, expected {each.expected!r}")
+    for name, value in result.metrics.items():
+        say(f"{name}: {value:.3f}")
+    say(f"The trained weights are in {result.folder}")
+    return result
