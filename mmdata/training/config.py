@@ -1,7 +1,8 @@
 """A fine-tuning config, read from YAML and checked before a model loads."""
 
+import copy
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -29,11 +30,16 @@ _UNSUPPORTED_TRAINING_KEYS = (
 )
 
 
+_DEFAULT_ENCODER = "mmdata.MeshEncoder"
+_ENCODER_KEYS = ("fields", "learning_rate")
+
+
 @dataclass
 class MeshEncoderConfig:
     fields: list[str] = field(default_factory=list)
-    width: int = 256
     learning_rate: float = 2e-3
+    # The section's other keys. In YAML they stand beside the two above.
+    component: dict[str, Any] = field(default_factory=lambda: {COMPONENT: _DEFAULT_ENCODER})
 
 
 @dataclass
@@ -47,27 +53,44 @@ class Config:
     store_images: str = "auto"
     mesh_encoder: MeshEncoderConfig | None = field(default_factory=MeshEncoderConfig)
     lora: dict[str, Any] | None = field(default_factory=dict)
-    cache_image_features: bool = False
+    freeze: list[str] = field(default_factory=list)
+    init_from: str | None = None
+    cache_image_features: bool = True
     max_new_tokens: int = 64
 
     @property
     def output_dir(self) -> Path:
         return Path(self.training["output_dir"])
 
+    def to_dict(self) -> dict[str, Any]:
+        """The config as its YAML would spell it."""
+        values = dataclasses.asdict(self)
+        if encoder := values["mesh_encoder"]:
+            values["mesh_encoder"] = encoder.pop("component") | encoder
+        return values
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> "Config":
+        """Read `to_dict`'s form. No component is imported."""
+        values = copy.deepcopy(dict(values))
+        check_keys(values, [each.name for each in dataclasses.fields(cls)], "")
+        if (encoder := values.get("mesh_encoder")) is not None:
+            own = {key: encoder.pop(key) for key in _ENCODER_KEYS if key in encoder}
+            values["mesh_encoder"] = MeshEncoderConfig(
+                **own, component={COMPONENT: _DEFAULT_ENCODER} | encoder
+            )
+        return cls(**values)
+
 
 def load_config(file: Path, overrides: Sequence[str] = (), *, to_train: bool = True) -> Config:
     """Read a config, with `key.sub=value` overrides. In it, `${config_dir}` is the file's folder."""
     with located(file=file):
         try:
-            values = _read_values(file, overrides)
-            check_keys(values, [each.name for each in dataclasses.fields(Config)], "")
-            check_arguments(MeshEncoderConfig, values.get("mesh_encoder") or (), "mesh_encoder")
-            config = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(Config), values))
+            config = Config.from_dict(_read_values(file, overrides))
         except OSError as error:
             raise DataError(f"cannot read the config: {error.strerror}") from None
         except (yaml.YAMLError, OmegaConfBaseException) as error:
             raise DataError(f"the config is not valid: {error}") from None
-        assert isinstance(config, Config)
         _check_data_sections(config)
         if to_train:
             _check_training_sections(config)
@@ -111,9 +134,7 @@ def _check_training_sections(config: Config) -> None:
     for key in _UNSUPPORTED_TRAINING_KEYS:
         if config.training.get(key) not in (None, False, "no"):
             raise DataError(f"training.{key} is not supported")
-    if config.max_new_tokens < 1 or (config.mesh_encoder and config.mesh_encoder.width < 1):
-        raise DataError("max_new_tokens and mesh_encoder.width must be at least 1")
+    if config.max_new_tokens < 1:
+        raise DataError("max_new_tokens must be at least 1")
     if not isinstance(config.training.get("output_dir"), str):
         raise DataError("training.output_dir is missing, or is no path: it says where the trained weights go")
-    if config.cache_image_features and config.lora is None:
-        raise DataError("cache_image_features needs a frozen vision tower, and without lora it is trained")
