@@ -1,0 +1,112 @@
+"""Writes the bodies of api.md and commands.md from the code, as Sphinx reads them."""
+
+import inspect
+import re
+from pathlib import Path
+
+import typer
+
+import mmdata
+from mmdata.cli.main import app as command_line
+
+# The folder of mmdata/ that a public name comes from gives its section.
+SECTIONS = {
+    "builders": "Builders",
+    "datasets": "Datasets and batches",
+    "messages": "Messages",
+    "transforms": "Message and model transforms",
+    "mesh": "Meshes",
+    "mesh transforms": "Mesh transforms",
+    "io": "Reading files",
+    "store": "The store",
+    "memmap": "Tensor trees",
+    "training": "Training",
+    "errors": "Errors",
+}
+
+
+def api_markdown():
+    names = {section: [] for section in SECTIONS}
+    stub = Path(mmdata.__file__).with_suffix(".pyi").read_text()
+    for folder, name in re.findall(r"^from \.(\w+)\S* import [(\s]*\w+ as (\w+)", stub, re.MULTILINE):
+        names[folder].append(_entry(mmdata, name))
+    names["mesh transforms"] = [_entry(mmdata.transforms, name) for name in mmdata.transforms.__all__]
+    return "".join(
+        f"\n## {SECTIONS[section]}\n\n```{{eval-rst}}\n{''.join(entries)}```\n"
+        for section, entries in names.items()
+    )
+
+
+def public_members(cls):
+    """The methods and properties that mmdata gives a class, its own or inherited, other than overrides."""
+    ours = [base for base in cls.__mro__ if base.__module__.startswith("mmdata.")]
+    theirs = {name for base in cls.__mro__ if base not in ours for name in vars(base)}
+    names = dict.fromkeys(name for base in ours for name in vars(base) if name not in theirs)
+    return [
+        name
+        for name in names
+        if not name.startswith("_")
+        and (inspect.isroutine(member := getattr(cls, name)) or isinstance(member, property))
+    ]
+
+
+def _entry(module, name):
+    value, full_name = getattr(module, name), f"{module.__name__}.{name}"
+    if inspect.isclass(value):
+        members = public_members(value)
+        options = f"   :members: {', '.join(members)}\n" if members else ""
+        return f".. autoclass:: {full_name}\n{options}\n"
+    if inspect.isfunction(value):
+        return f".. autofunction:: {full_name}\n\n"
+    return f".. py:data:: {full_name}\n   :value: {value!r}\n\n   {DATA[name]}\n\n"
+
+
+# Values have no docstrings.
+DATA = {
+    "CROSS_ENTROPY_IGNORE_IDX": "The label of a token that has no loss.",
+    "Role": "Who speaks in a message. `ipython` is a tool.",
+}
+
+
+def commands_markdown():
+    group = typer.main.get_command(command_line)
+    return "".join(_command(name, command) for name, command in group.commands.items())
+
+
+def _command(name, command):
+    usage = " ".join(_usage(parameter) for parameter in command.params)
+    rows = "".join(f"| `{_label(each)}` | {_meaning(each)} |\n" for each in command.params)
+    return (
+        f"\n## {name}\n\n```text\nmmdata {name} {usage}\n```\n\n{inspect.cleandoc(command.help)}\n\n"
+        f"| argument | meaning |\n|---|---|\n{rows}"
+    )
+
+
+def _label(parameter):
+    value = parameter.metavar or parameter.name.upper()
+    if parameter.param_type_name == "argument":
+        return value
+    flags = " / ".join([*parameter.opts, *parameter.secondary_opts])
+    return flags if parameter.is_flag else f"{flags} {value}"
+
+
+def _usage(parameter):
+    repeats = "..." if parameter.multiple or parameter.nargs == -1 else ""
+    return (_label(parameter) if parameter.required else f"[{_label(parameter)}]") + repeats
+
+
+def _meaning(parameter):
+    has_default = parameter.default is not None and parameter.default is not False
+    meaning = parameter.help + (f" Default: `{parameter.default}`." if has_default else "")
+    return meaning.replace("|", "\\|")
+
+
+def append_generated(app, page, source):
+    if generate := {"api": api_markdown, "commands": commands_markdown}.get(page):
+        source[0] += generate()
+        app.env.note_reread()
+
+
+def setup(app):
+    app.connect("source-read", append_generated)
+    return {"parallel_read_safe": True}
