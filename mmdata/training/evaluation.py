@@ -1,113 +1,190 @@
-"""Generating answers for held-out rows."""
+"""Scoring a model on held-out rows, as they are and with their images or meshes shuffled."""
 
-from collections.abc import Sequence
+import copy
+import logging
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from transformers import TrainingArguments
 
 from mmdata.datasets.collator import Collator
-from mmdata.datasets.sft import SFTDataset
-from mmdata.errors import DataError, located
-from mmdata.messages.message import Message, map_meshes, meshes_of
+from mmdata.datasets.sample import finish_sample
+from mmdata.errors import located
+from mmdata.messages.masks import IGNORE_INDEX
+from mmdata.messages.message import meshes_of
 from mmdata.progress import with_progress
+from mmdata.training.evaluation_results import Evaluation, Prediction
+from mmdata.training.generation import Answerer
+from mmdata.training.held_out import HeldOutRow, Medium, rows_of
 from mmdata.training.model import MeshLanguageModel
+from mmdata.training.scores import is_exact_match, is_vqa_match
+from mmdata.training.shuffling import Place, Shuffle
+
+logger = logging.getLogger(__name__)
+
+_PLURALS = {"image": "images", "mesh": "meshes"}
+Donors = Mapping[int, Mapping[int, Place]]
 
 
 @dataclass
-class Prediction:
-    question: str
-    expected: str
-    generated: str
+class _Outcome:
+    """Of one batch. `loss` is summed over its trained tokens."""
 
-
-def exact_match(predictions: Sequence[Prediction]) -> float:
-    return sum(each.generated.strip() == each.expected.strip() for each in predictions) / len(predictions)
-
-
-def _question_and_answer(messages: Sequence[Message]) -> tuple[str, str]:
-    """An answer is several messages where prose leads into a tool call."""
-    last = max(at for at, message in enumerate(messages) if message.role != "assistant")
-    return messages[last].text_content, "".join(message.text_content for message in messages[last + 1 :])
+    answers: dict[int, str]
+    loss: float
+    n_trained: int
 
 
 class Evaluator:
-    """Answers the last question of each conversation greedily. Making one reads and checks every row."""
+    """Answers the last question of each conversation. Making one reads and checks every row.
+
+    Attributes:
+        notes: What a reader of the scores must know, such as rows that could not be shuffled.
+    """
 
     def __init__(
         self,
-        dataset: SFTDataset,
+        dataset: Any,
         arguments: TrainingArguments,
         mesh_fields: Sequence[str],
         max_new_tokens: int,
+        *,
+        limit: int | None = None,
+        num_beams: int = 1,
     ) -> None:
-        if not isinstance(dataset, SFTDataset) or not len(dataset):
-            raise DataError("eval_dataset must be an SFTDataset with at least one sample")
-        self._dataset = dataset
-        self._transform: Any = dataset.model_transform
-        if not hasattr(self._transform, "tokenizer"):
-            raise DataError("eval_dataset needs a HuggingFaceTransform, to make prompts and decode answers")
+        self._rows = rows_of(dataset, limit)
+        transform = self._rows[0][0].model_transform
+        self._max_seq_len = getattr(transform, "max_seq_len", None)
+        self._transform = _without_length_limit(transform)
+        self._answerer = Answerer(self._transform, mesh_fields)
+        self._collator = Collator(self._transform, mesh_fields=mesh_fields)
         self._arguments = arguments
-        self._collator = Collator(self._transform, mesh_fields=mesh_fields, padding_side="left")
-        self._max_new_tokens = max_new_tokens
-        self._stop_ids: set[int] = set()
-        self.rows_with_meshes: list[int] = []
-        for index in with_progress(range(len(dataset)), "Checking held-out rows"):
-            self._inspect(index)
+        self._settings = {"max_new_tokens": max_new_tokens, "num_beams": num_beams, "bf16": arguments.bf16}
+        self._texts: list[tuple[str, str]] = []
+        self._donors: dict[str, Donors] = {}
+        self.notes: list[str] = []
+        self._check_rows(mesh_fields)
+        for note in self.notes:
+            warnings.warn(note, stacklevel=2)
 
-    def _inspect(self, index: int) -> None:
-        sample = self._dataset[index]
-        with located(row=index):
-            self._collator([sample])
-        if sample["meshes"]:
-            self.rows_with_meshes.append(index)
-        # A base model's generation config may not list the token that its chat template ends a turn with.
-        trained = [
-            token for token, masked in zip(sample["tokens"], sample["mask"], strict=True) if not masked
-        ]
-        self._stop_ids.update(set(trained[-1:]) & self._transform.tokenizer.added_tokens_decoder.keys())
+    def evaluate(self, model: MeshLanguageModel, *, shuffles: bool = True) -> Evaluation:
+        """Exact match, VQA accuracy and loss. With `shuffles`, again for each medium that the rows have."""
+        batches = list(self._batches())
+        plain = [self._run(model, rows, {}) for rows in with_progress(batches, "Answering batches")]
+        answers = _answers(plain)
+        predictions = [Prediction(row, *texts, answers[row]) for row, texts in enumerate(self._texts)]
+        metrics = self._metrics(plain)
+        for plural, donors in self._donors.items() if shuffles else ():
+            logger.info("Answering them again, with the %s of other rows", plural)
+            outcomes = [
+                self._run(model, rows, donors) if rows[0] in donors else unchanged
+                for rows, unchanged in zip(with_progress(batches, "Answering batches"), plain, strict=True)
+            ]
+            metrics |= {f"{name}_{plural}_shuffled": value for name, value in self._metrics(outcomes).items()}
+            answers = _answers(outcomes)
+            for row in donors:
+                setattr(predictions[row], f"{plural}_shuffled", answers[row])
+        return Evaluation(metrics, predictions)
 
-    def predict(
-        self, model: MeshLanguageModel, description: str, *, shuffle_meshes: bool = False
-    ) -> list[Prediction]:
-        """With `shuffle_meshes`, each row gets the meshes of another: a model that reads them does worse."""
-        order = np.random.default_rng(self._arguments.seed).permutation(self.rows_with_meshes).tolist()
-        donors = dict(zip(order, order[1:] + order[:1], strict=True)) if shuffle_meshes else {}
-        indices, size = range(len(self._dataset)), self._arguments.per_device_eval_batch_size
-        predictions = []
-        for start in with_progress(indices[::size], description):
-            chats = [self._conversation(index, donors.get(index)) for index in indices[start : start + size]]
-            for chat, answer in zip(chats, self._answer(model, chats), strict=True):
-                predictions.append(Prediction(*_question_and_answer(chat["messages"]), answer))
-        return predictions
+    def _check_rows(self, mesh_fields: Sequence[str]) -> None:
+        shuffles = {kind: Shuffle() for kind in _PLURALS}
+        lengths, answer_lengths = [], []
+        for index in with_progress(range(len(self._rows)), "Checking held-out rows"):
+            with located(row=index):
+                row = self._row(index)
+                sample = self._sample(row.conversation({}))
+                self._collator([sample])
+                for position, medium in enumerate(row.media):
+                    form = medium.parts[0]["type"]
+                    shuffles[medium.kind].add((index, position), form, medium.digests(mesh_fields))
+            self._texts.append(row.question_and_answer())
+            lengths.append(len(sample["tokens"]))
+            answer = self._transform.tokenizer.encode(self._texts[-1][1].strip(), add_special_tokens=False)
+            answer_lengths.append(len(answer))
+        self._note_excess(lengths, "max_seq_len", self._max_seq_len, "rows are", "They are scored uncut")
+        limit = self._settings["max_new_tokens"]
+        self._note_excess(answer_lengths, "max_new_tokens", limit, "answers are", "Raise it to match them")
+        for kind, shuffle in shuffles.items():
+            self._plan(_PLURALS[kind], shuffle)
 
-    def _conversation(self, index: int, donor: int | None) -> dict[str, Any]:
-        """The row up to its last answer, with the donor's meshes."""
-        chat = self._dataset.conversation(index)
-        answers = [at for at, message in enumerate(chat["messages"]) if message.role == "assistant"]
-        if not answers:
-            raise DataError("a held-out row needs an answer to compare with", row=index)
-        messages = chat["messages"][: answers[-1] + 1]
-        if donor is not None:
-            others = meshes_of(self._dataset.messages(donor))
-            messages = map_meshes(messages, lambda _, position: others[position % len(others)])
-        return {**chat, "messages": messages}
-
-    def _answer(self, model: MeshLanguageModel, chats: Sequence[dict[str, Any]]) -> list[str]:
-        device = self._arguments.device
-        batch = self._collator([self._transform(chat, inference=True) for chat in chats])
-        batch = {key: value.to(device) for key, value in batch.items() if isinstance(value, torch.Tensor)}
-        usual_stops = np.atleast_1d(model.language_model.generation_config.eos_token_id or []).tolist()
-        with torch.autocast(device.type, torch.bfloat16, enabled=self._arguments.bf16):
-            tokens = model.eval().generate(
-                batch,
-                max_new_tokens=self._max_new_tokens,
-                do_sample=False,
-                eos_token_id=sorted({*self._stop_ids, *usual_stops}) or None,
-                pad_token_id=self._collator.pad_id,
+    def _note_excess(self, lengths: list[int], name: str, limit: int | None, what: str, advice: str) -> None:
+        if limit is not None and (count := sum(length > limit for length in lengths)):
+            self.notes.append(
+                f"{count} of {len(lengths)} held-out {what} longer than {name}={limit}, "
+                f"with up to {max(lengths)} tokens. {advice}"
             )
-        return [
-            text.strip() for text in self._transform.tokenizer.batch_decode(tokens, skip_special_tokens=True)
-        ]
+
+    def _plan(self, plural: str, shuffle: Shuffle) -> None:
+        donors = shuffle.donors(self._arguments.seed)
+        if donors:
+            self._donors[plural] = donors
+        if n_kept := shuffle.n_rows - len(donors):
+            outcome = "They keep their own" if donors else f"There are no scores with {plural} shuffled"
+            self.notes.append(
+                f"the {plural} of {n_kept} of {len(self._rows)} held-out rows cannot be shuffled, "
+                f"since no other row has different ones. {outcome}"
+            )
+
+    def _batches(self) -> Iterator[list[int]]:
+        """A shuffle changes all rows of a batch or none, so it need not run the batches that it leaves."""
+        groups = defaultdict(list)
+        for row in range(len(self._rows)):
+            groups[tuple(row in donors for donors in self._donors.values())].append(row)
+        size = self._arguments.per_device_eval_batch_size
+        for rows in groups.values():
+            yield from (rows[start : start + size] for start in range(0, len(rows), size))
+
+    def _row(self, index: int) -> HeldOutRow:
+        return HeldOutRow(*self._rows[index])
+
+    def _conversation(self, index: int, donors: Donors) -> dict[str, Any]:
+        others: dict[int, Medium] = {
+            position: self._row(row).media[at] for position, (row, at) in donors.get(index, {}).items()
+        }
+        return self._row(index).conversation(others)
+
+    def _sample(self, chat: dict[str, Any]) -> dict[str, Any]:
+        return finish_sample(self._transform(chat), meshes_of(chat["messages"]))
+
+    def _run(self, model: MeshLanguageModel, rows: Sequence[int], donors: Donors) -> _Outcome:
+        chats = [self._conversation(row, donors) for row in rows]
+        answers = self._answerer(model, chats, **self._settings)
+        return _Outcome(dict(zip(rows, answers, strict=True)), *self._summed_loss(model, chats))
+
+    @torch.no_grad()
+    def _summed_loss(self, model: MeshLanguageModel, chats: Sequence[dict[str, Any]]) -> tuple[float, int]:
+        device = model.language_model.get_input_embeddings().weight.device
+        batch = self._collator([self._sample(chat) for chat in chats])
+        n_trained = int((batch["labels"][:, 1:] != IGNORE_INDEX).sum())
+        batch = {key: value.to(device) for key, value in batch.items() if torch.is_tensor(value)}
+        was_training = model.training
+        try:
+            with torch.autocast(device.type, torch.bfloat16, enabled=self._arguments.bf16):
+                return float(model.eval()(**batch)["loss"]) * n_trained, n_trained
+        finally:
+            model.train(was_training)
+
+    def _metrics(self, outcomes: Sequence[_Outcome]) -> dict[str, float]:
+        pairs = [(answer, self._texts[row][1]) for row, answer in _answers(outcomes).items()]
+        return {
+            "exact_match": sum(is_exact_match(*pair) for pair in pairs) / len(pairs),
+            "vqa_accuracy": sum(is_vqa_match(*pair) for pair in pairs) / len(pairs),
+            "loss": sum(each.loss for each in outcomes) / sum(each.n_trained for each in outcomes),
+        }
+
+
+def _answers(outcomes: Sequence[_Outcome]) -> dict[int, str]:
+    return {row: answer for each in outcomes for row, answer in each.answers.items()}
+
+
+def _without_length_limit(transform: Any) -> Any:
+    """Another row's media may take more tokens. Cutting then would change what the scores are means of."""
+    if getattr(transform, "max_seq_len", None) is None:
+        return transform
+    unlimited = copy.copy(transform)
+    unlimited.max_seq_len = None
+    return unlimited

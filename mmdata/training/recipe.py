@@ -11,10 +11,10 @@ from mmdata.training.assembly import build_model
 from mmdata.training.components import instantiate
 from mmdata.training.config import Config
 from mmdata.training.data import build_transform, prepare_store
-from mmdata.training.evaluation import Evaluator, Prediction, exact_match
-from mmdata.training.model import MeshLanguageModel
+from mmdata.training.evaluation import Evaluator
+from mmdata.training.evaluation_results import Evaluation, Prediction
 from mmdata.training.packs import pack_as_configured, unpacked
-from mmdata.training.run_folder import write_json, write_predictions, writing_run
+from mmdata.training.run_folder import writing_run
 from mmdata.training.trainer import MeshTrainer, training_arguments
 from mmdata.training.weights import save_weights
 
@@ -57,7 +57,7 @@ def train(config: Config) -> Result:
     with writing_run(config) as folder:
         if evaluator:
             logger.info("Answering the held-out rows before training")
-            result.metrics["exact_match_before"] = exact_match(evaluator.predict(model, "Answering batches"))
+            result.metrics["exact_match_before"] = evaluator.evaluate(model, shuffles=False).metrics["exact_match"]
         logger.info("Training")
         result.metrics["train_loss"] = trainer.train().training_loss
         save_weights(model, folder)
@@ -65,17 +65,8 @@ def train(config: Config) -> Result:
     for name in ("metrics.json", "predictions.jsonl"):
         (config.output_dir / name).unlink(missing_ok=True)
     if evaluator:
-        _evaluate(evaluator, model, result)
-        write_predictions(config.output_dir / "predictions.jsonl", result.predictions)
-    write_json(config.output_dir / "metrics.json", result.metrics)
+        evaluation = evaluator.evaluate(model)
+        result.metrics |= evaluation.metrics
+        result.predictions = evaluation.predictions
+    Evaluation(result.metrics, result.predictions).write(config.output_dir)
     return result
-
-
-def _evaluate(evaluator: Evaluator, model: MeshLanguageModel, result: Result) -> None:
-    logger.info("Answering the held-out rows")
-    result.predictions = evaluator.predict(model, "Answering batches")
-    result.metrics["exact_match"] = exact_match(result.predictions)
-    if len(evaluator.rows_with_meshes) > 1:
-        logger.info("Answering them again, each with the mesh of another row")
-        shuffled = evaluator.predict(model, "Answering batches", shuffle_meshes=True)
-        result.metrics["exact_match_meshes_shuffled"] = exact_match(shuffled)

@@ -2,14 +2,13 @@
 
 import dataclasses
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from mmdata.memmap.atomic import replace_folder
 from mmdata.training.config import Config
-from mmdata.training.evaluation import Prediction
 
 _RUN_FILE = "run.json"
 _FORMAT = "mmdata-run"
@@ -54,7 +53,3 @@ def _is_run(folder: Path) -> bool:
 
 def write_json(file: Path, values: Mapping[str, Any]) -> None:
     file.write_text(json.dumps(values, indent=2) + "\n", encoding="utf-8")
-
-
-def write_predictions(file: Path, predictions: Sequence[Prediction]) -> None:
-    file.write_text("".join(json.dumps(vars(each)) + "\n" for each in predictions), encoding="utf-8")

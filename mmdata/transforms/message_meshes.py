@@ -14,10 +14,20 @@ def transform_meshes(
     """Copies of the messages, with each mesh replaced by the mesh, text or images that it turns into."""
     if transform is None:
         return list(messages)
+    copies = [copy.copy(message) for message in messages]
+    for message, groups in zip(copies, transformed_parts(messages, transform, key), strict=True):
+        message.content = [part for parts in groups for part in parts]
+    return copies
+
+
+def transformed_parts(
+    messages: Sequence[Message], transform: MeshTransform | None, key: tuple[int, ...]
+) -> list[list[list[Part]]]:
+    """For each part of each message, the parts that it turns into."""
     positions = itertools.count()
 
     def transformed(part: Part) -> list[Part]:
-        if part["type"] != "mesh":
+        if transform is None or part["type"] != "mesh":
             return [part]
         result = apply_transform(transform, part["content"], (*key, next(positions)))
         if isinstance(result, list):
@@ -26,7 +36,4 @@ def transform_meshes(
             {"type": "text", "content": result} if isinstance(result, str) else {**part, "content": result}
         ]
 
-    copies = [copy.copy(message) for message in messages]
-    for message in copies:
-        message.content = [new for part in message.content for new in transformed(part)]
-    return copies
+    return [[transformed(part) for part in message.content] for message in messages]

@@ -1,0 +1,143 @@
+"""Held-out conversations, with each image and mesh in a place where another row's can be put."""
+
+import copy
+from collections.abc import Mapping, Sequence, Sized
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import xxhash
+from torch.utils.data import IterableDataset, Subset
+
+from mmdata.datasets.concat import ConcatDataset
+from mmdata.datasets.mesh_batch import collate_meshes
+from mmdata.datasets.mixed import MixedDataset
+from mmdata.datasets.packed import PackedDataset
+from mmdata.datasets.row_dataset import RandomKey
+from mmdata.datasets.sft import SFTDataset
+from mmdata.errors import DataError
+from mmdata.mesh.any_mesh import parts_of
+from mmdata.mesh.fingerprint import full_hash
+from mmdata.messages.message import Message, Part, validate_messages
+from mmdata.transforms.compose import is_random
+from mmdata.transforms.message_meshes import transformed_parts
+
+# A mesh that is sampled at random may be huge, so this many of its rows stand for it.
+_PROBED_ROWS = 4096
+
+
+@dataclass
+class Medium:
+    """An image or mesh of a row. `parts` is what the model gets: of a mesh, that may be views or text."""
+
+    source: Part
+    parts: list[Part]
+    is_random: bool
+
+    @property
+    def kind(self) -> str:
+        return str(self.source["type"])
+
+    def digests(self, mesh_fields: Sequence[str]) -> list[int]:
+        """Media that share one are the same. Two random samples of one mesh differ in their parts alone."""
+        seen = hash(tuple(_digest(part, mesh_fields) for part in self.parts))
+        return [seen, _probe(self.source["content"])] if self.is_random else [seen]
+
+
+class HeldOutRow:
+    """A conversation up to its last answer. `media` are those of the turns that the model does not write."""
+
+    def __init__(self, dataset: Any, index: int) -> None:
+        self._conversation, mesh_transform, key = _untransformed(dataset, index)
+        messages = self._conversation["messages"]
+        answers = [at for at, message in enumerate(messages) if message.role == "assistant"]
+        if not answers:
+            raise DataError("a held-out row needs an answer to compare with")
+        self._messages: list[Message] = messages[: answers[-1] + 1]
+        self._parts = transformed_parts(self._messages, mesh_transform, key)
+        self._places = [
+            (turn, at)
+            for turn, message in enumerate(self._messages)
+            for at, part in enumerate(message.content)
+            if part["type"] != "text" and message.role != "assistant"
+        ]
+        self.media = []
+        for turn, at in self._places:
+            source = self._messages[turn].content[at]
+            varies = source["type"] == "mesh" and is_random(mesh_transform)
+            self.media.append(Medium(source, self._parts[turn][at], varies))
+
+    def conversation(self, replacements: Mapping[int, Medium]) -> dict[str, Any]:
+        """What the model transform takes, with other media at some positions of `media`."""
+        replaced = {self._places[position]: medium.parts for position, medium in replacements.items()}
+        messages = [copy.copy(message) for message in self._messages]
+        for turn, message in enumerate(messages):
+            groups = [replaced.get((turn, at), parts) for at, parts in enumerate(self._parts[turn])]
+            message.content = [part for parts in groups for part in parts]
+        return {**self._conversation, "messages": messages}
+
+    def question_and_answer(self) -> tuple[str, str]:
+        """An answer is several messages where prose leads into a tool call."""
+        last = max(at for at, message in enumerate(self._messages) if message.role != "assistant")
+        answer = self.conversation({})["messages"][last + 1 :]
+        return self._messages[last].text_content, "".join(message.text_content for message in answer)
+
+
+def rows_of(dataset: Any, limit: int | None = None) -> list[tuple[Any, int]]:
+    """For each of the first samples, the dataset that holds its conversation, and its index there."""
+    if isinstance(dataset, IterableDataset) or not isinstance(dataset, Sized):
+        raise DataError("held-out rows must have a length: build eval_dataset without streaming")
+    rows = _rows_of(dataset)[:limit]
+    if not rows:
+        raise DataError("eval_dataset has no samples")
+    return rows
+
+
+def _rows_of(dataset: Any) -> list[tuple[Any, int]]:
+    if isinstance(dataset, PackedDataset):
+        return _rows_of(dataset.ds)
+    if isinstance(dataset, ConcatDataset | torch.utils.data.ConcatDataset):
+        return [row for part in dataset.datasets for row in _rows_of(part)]
+    if isinstance(dataset, Subset):
+        rows = _rows_of(dataset.dataset)
+        return [rows[index] for index in dataset.indices]
+    if isinstance(dataset, MixedDataset):
+        parts = {id(part): _rows_of(part) for part in dataset.datasets}
+        return [parts[id(part)][index] for part, index in map(dataset._find, range(len(dataset)))]
+    if not hasattr(dataset, "messages") or not hasattr(dataset, "model_transform"):
+        raise DataError(
+            f"held-out rows must be conversations with one answer, and a {type(dataset).__name__} has none. "
+            "Use an instruct or chat dataset as eval_dataset, and not its store"
+        )
+    return [(dataset, index) for index in range(len(dataset))]
+
+
+def _untransformed(dataset: Any, index: int) -> tuple[dict[str, Any], Any, RandomKey]:
+    """The conversation before its mesh transform, since afterwards a view is one more image."""
+    if not isinstance(dataset, SFTDataset):
+        validate_messages(messages := list(dataset.messages(index)))
+        return {"messages": messages}, None, (0, 0, index)
+    plain = copy.copy(dataset)
+    plain.mesh_transform = None
+    if "messages" not in (conversation := plain.conversation(index)):
+        raise DataError("the message transform gave no 'messages'")
+    # Always the first epoch's draws, so that scores compare.
+    return conversation, dataset.mesh_transform, (dataset.seed, 0, int(dataset._numbers[index]))
+
+
+def _digest(part: Part, mesh_fields: Sequence[str]) -> int:
+    content = part["content"]
+    if part["type"] == "mesh":
+        return full_hash(collate_meshes([[content]], mesh_fields).values())
+    if part["type"] == "text":
+        return xxhash.xxh3_64_intdigest(content.encode())
+    return hash((content.size, xxhash.xxh3_64_intdigest(content.convert("RGB").tobytes())))
+
+
+def _probe(mesh: Any) -> int:
+    tensors = []
+    for part in parts_of(mesh):
+        groups = (part.point_data, part.cell_data, part.global_data)
+        fields = [leaf for group in groups for leaf in group.values(include_nested=True, leaves_only=True)]
+        tensors += [torch.atleast_1d(t) for t in (part.points, part.cells, *fields) if torch.is_tensor(t)]
+    return full_hash(tensor[:: len(tensor) // _PROBED_ROWS + 1] for tensor in tensors)

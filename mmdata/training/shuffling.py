@@ -1,0 +1,51 @@
+"""Choosing, for each image or mesh of the held-out rows, one that really differs."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+
+# A row, and a position among its media.
+Place = tuple[int, int]
+
+
+class Shuffle:
+    """The images, or the meshes, of all rows. Equal ones are known by the first place that holds them."""
+
+    def __init__(self) -> None:
+        self._first: dict[tuple[str, int], Place] = {}
+        self._distinct: dict[str, list[Place]] = defaultdict(list)
+        self._of_row: dict[int, list[tuple[int, str, Place]]] = defaultdict(list)
+
+    def add(self, place: Place, form: str, digests: Iterable[int]) -> None:
+        """Media change places within a `form`, so that a mesh drawn as views stays views."""
+        keys = [(form, digest) for digest in digests]
+        first = next((self._first[key] for key in keys if key in self._first), place)
+        for key in keys:
+            self._first.setdefault(key, first)
+        if first == place:
+            self._distinct[form].append(place)
+        self._of_row[place[0]].append((place[1], form, first))
+
+    @property
+    def n_rows(self) -> int:
+        """How many rows have such media."""
+        return len(self._of_row)
+
+    def donors(self, seed: int) -> dict[int, dict[int, Place]]:
+        """By row and position, where to take another medium from. Rows that nothing can change are left out.
+
+        It is a draw and no permutation, which would hand rows that share an image that same image.
+        """
+        rng = np.random.default_rng(seed)
+        donors: dict[int, dict[int, Place]] = defaultdict(dict)
+        for row, media in self._of_row.items():
+            for position, form, first in media:
+                choices = self._distinct[form]
+                own = {other for _, other_form, other in media if other_form == form}
+                avoided = own if len(own) < len(choices) else {first}
+                if len(choices) > 1:
+                    while (donor := choices[rng.integers(len(choices))]) in avoided:
+                        pass
+                    donors[row][position] = donor
+        return dict(donors)
