@@ -15,21 +15,19 @@ from mmdata.errors import DataError, located, suggest
 from mmdata.io.rows.text import read_text
 from mmdata.store.contents import IMAGE_CHOICES
 from mmdata.training.components import COMPONENT, check_arguments, check_components, check_keys
+from mmdata.training.value_types import check_value
 from mmdata.transforms.huggingface import HuggingFaceTransform
 
 # TrainingArguments that would be ignored, or fail late, with this model and these checkpoints.
 _UNSUPPORTED_TRAINING_KEYS = (
     "deepspeed",
-    "eval_strategy",
-    "fsdp",
     "label_smoothing_factor",
     "load_best_model_at_end",
     "push_to_hub",
     "remove_unused_columns",
-    "resume_from_checkpoint",
 )
 
-
+FREEZABLE = ("language_model", "vision_tower", "connector", "mesh_encoder")
 _DEFAULT_ENCODER = "mmdata.MeshEncoder"
 _ENCODER_KEYS = ("fields", "learning_rate")
 
@@ -73,13 +71,28 @@ class Config:
     def from_dict(cls, values: Mapping[str, Any]) -> "Config":
         """Read `to_dict`'s form. No component is imported."""
         values = copy.deepcopy(dict(values))
-        check_keys(values, [each.name for each in dataclasses.fields(cls)], "")
+        _check_fields(cls, values, "")
+        for name in values.get("freeze", ()):
+            if name not in FREEZABLE:
+                raise DataError(f"freeze names the unknown part {name!r}. {suggest(name, FREEZABLE)}")
         if (encoder := values.get("mesh_encoder")) is not None:
             own = {key: encoder.pop(key) for key in _ENCODER_KEYS if key in encoder}
+            _check_fields(MeshEncoderConfig, own, "mesh_encoder")
             values["mesh_encoder"] = MeshEncoderConfig(
                 **own, component={COMPONENT: _DEFAULT_ENCODER} | encoder
             )
         return cls(**values)
+
+
+def _check_fields(section: Any, values: Mapping[str, Any], where: str) -> None:
+    fields = {each.name: each for each in dataclasses.fields(section)}
+    check_keys(values, fields, where)
+    for name, each in fields.items():
+        if name in values:
+            kind = dict | None if name == "mesh_encoder" else each.type
+            check_value(values[name], kind, f"{where}.{name}".lstrip("."))
+        elif each.default is each.default_factory is dataclasses.MISSING:
+            raise DataError(f"the config lacks the key {name!r}")
 
 
 def load_config(file: Path, overrides: Sequence[str] = (), *, to_train: bool = True) -> Config:
@@ -129,6 +142,8 @@ def _check_training_sections(config: Config) -> None:
     from peft import LoraConfig
     from transformers import TrainingArguments
 
+    if config.mesh_encoder is not None:
+        check_components(config.mesh_encoder.component, "mesh_encoder")
     check_arguments(LoraConfig, config.lora or (), "lora")
     check_arguments(TrainingArguments, config.training, "training")
     for key in _UNSUPPORTED_TRAINING_KEYS:
