@@ -1,39 +1,140 @@
 """The model that a config describes."""
 
+import inspect
+import logging
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+from torch import nn
 from transformers import TrainingArguments, set_seed
 
 from mmdata.datasets.mesh_batch import point_field
 from mmdata.errors import DataError, located
+from mmdata.training.components import COMPONENT, instantiate
 from mmdata.training.config import Config
-from mmdata.training.language_model import load_language_model
-from mmdata.training.mesh_encoder import MeshEncoder
+from mmdata.training.freezing import check_freezable, part_of, trains
+from mmdata.training.language_model import load_language_model, read_model_config
 from mmdata.training.model import MeshLanguageModel
+from mmdata.training.run_folder import FINAL_FOLDER, SavedRun, read_run
+from mmdata.training.weights import check_base, encoder_digest, load_adapter, load_encoder
+
+logger = logging.getLogger(__name__)
 
 
 def build_model(
     config: Config, arguments: TrainingArguments, transform: Any, dataset: Any
 ) -> MeshLanguageModel:
+    check_freezable(config.freeze)
+    earlier = _earlier_run(config)
     set_seed(arguments.seed)
-    language_model = load_language_model(config.model, config.lora, bf16=arguments.bf16)
+    name = str(earlier.own_model) if earlier and earlier.own_model else config.model
+    language_model = load_language_model(name, config.lora, bf16=arguments.bf16, frozen=config.freeze)
     encoder = None
     if config.mesh_encoder is not None and hasattr(transform, "mesh_tokens"):
-        encoder = MeshEncoder(
-            field_width=_field_width(dataset, config.mesh_encoder.fields),
-            width=config.mesh_encoder.width,
-            n_tokens=transform.mesh_tokens,
-            hidden_size=language_model.get_input_embeddings().embedding_dim,
-        )
+        width = _field_width(dataset, config.mesh_encoder.fields, trains_alone=not trains(language_model))
+        encoder = build_encoder(config.mesh_encoder.component, width, transform.mesh_tokens, language_model)
+        if "mesh_encoder" in config.freeze:
+            encoder.requires_grad_(False)
+    inherited = _start_from(earlier, language_model, encoder) if earlier else set()
+    _check_what_trains(config, language_model, encoder, inherited)
     return MeshLanguageModel(language_model, encoder, cache_image_features=config.cache_image_features)
 
 
-def _field_width(dataset: Any, fields: Sequence[str]) -> int:
-    if not fields:
+def build_encoder(component: dict[str, Any], field_width: int, n_tokens: int, language_model: Any) -> Any:
+    hidden_size = language_model.get_input_embeddings().embedding_dim
+    sizes = {"field_width": field_width, "n_tokens": n_tokens, "hidden_size": hidden_size}
+    for key in sizes.keys() & component.keys():
+        raise DataError(f"mesh_encoder.{key} cannot be set: it follows from the data, transform and model")
+    encoder: Any = instantiate(component | sizes)
+    if not isinstance(encoder, nn.Module):
+        raise DataError(f"{component[COMPONENT]} must give a torch.nn.Module, not a {type(encoder).__name__}")
+    _check_output_shape(encoder, component[COMPONENT], **sizes)
+    # For save_weights, which records them.
+    vars(encoder).update(field_width=field_width, untrained_digest=encoder_digest(encoder.state_dict()))
+    return encoder
+
+
+@torch.no_grad()
+def _check_output_shape(
+    encoder: nn.Module, name: str, field_width: int, n_tokens: int, hidden_size: int
+) -> None:
+    # Enough points for an encoder that groups neighbours.
+    size = 2048
+    points = torch.randn(2 * size, 3, generator=torch.Generator().manual_seed(0))
+    inputs = (points, nn.functional.normalize(points), torch.zeros(2 * size, field_width))
+    try:
+        inspect.signature(encoder.forward).bind(*inputs, None)
+    except TypeError:
+        raise DataError(f"{name}.forward must take points, normals, fields and offsets") from None
+    output = encoder.eval()(*inputs, torch.tensor([0, size, 2 * size]))
+    encoder.train()
+    shape = list(output.shape) if torch.is_tensor(output) else f"a {type(output).__name__}"
+    if shape != [2, n_tokens, hidden_size]:
+        wanted = f"[n_meshes, n_tokens, hidden_size] = {[2, n_tokens, hidden_size]}"
+        raise DataError(f"for two meshes, the encoder {name} must give {wanted}, and it gave {shape}")
+
+
+def _field_width(dataset: Any, fields: Sequence[str], *, trains_alone: bool) -> int:
+    if not fields and not trains_alone:
         return 0
     for index in range(len(dataset)):
         for mesh in dataset[index]["meshes"]:
             with located(row=index):
                 return sum(point_field(mesh, name).shape[1] for name in fields)
-    raise DataError(f"mesh_encoder.fields names {list(fields)}, but no sample has a mesh")
+    need = f"mesh_encoder.fields names {list(fields)}" if fields else "only the mesh encoder would train"
+    raise DataError(f"{need}, but no sample has a mesh")
+
+
+def _earlier_run(config: Config) -> SavedRun | None:
+    """The run that `init_from` names, with the checks that need no weights."""
+    if config.init_from is None:
+        return None
+    earlier = read_run(config.init_from)
+    with located(file=earlier.folder):
+        if earlier.folder.resolve() == (config.output_dir / FINAL_FOLDER).resolve():
+            raise DataError("init_from names the run that this one would replace: change training.output_dir")
+        if earlier.contents.language_model == "adapter" and config.lora is None:
+            raise DataError("init_from has a LoRA adapter, so the config needs the same lora section")
+        if earlier.own_model and _outline(str(earlier.own_model)) != _outline(config.model):
+            raise DataError(f"init_from was trained from {earlier.config.model!r}, unlike {config.model!r}")
+        before, now = earlier.config.mesh_encoder, config.mesh_encoder
+        if before and now and earlier.contents.field_width is not None and before.fields != now.fields:
+            raise DataError(f"init_from has mesh_encoder.fields={before.fields}, not {now.fields}")
+    return earlier
+
+
+def _outline(model: str) -> tuple[str, int, int]:
+    config = read_model_config(model)
+    return config.model_type, config.get_text_config().vocab_size, config.get_text_config().hidden_size
+
+
+def _start_from(earlier: SavedRun, language_model: Any, encoder: nn.Module | None) -> set[str]:
+    """Load what the earlier run has, and say which of "adapter" and "mesh_encoder" that was."""
+    inherited = set()
+    if earlier.contents.language_model != "whole":
+        check_base(language_model, earlier.folder)
+    if earlier.contents.language_model == "adapter":
+        load_adapter(language_model, earlier.folder)
+        inherited.add("adapter")
+    if earlier.contents.mesh_encoder_trained:
+        load_encoder(encoder, earlier.folder)
+        inherited.add("mesh_encoder")
+    return inherited
+
+
+def _check_what_trains(
+    config: Config, language_model: Any, encoder: nn.Module | None, inherited: set[str]
+) -> None:
+    if not trains(language_model) and not trains(encoder):
+        raise DataError(f"nothing would train, with freeze={config.freeze}")
+    if config.lora is not None and not trains(language_model) and "adapter" not in inherited:
+        raise DataError("freeze covers all of a new LoRA adapter: to train without one, set lora: null")
+    if encoder is not None and "mesh_encoder" in config.freeze and "mesh_encoder" not in inherited:
+        raise DataError(
+            "a frozen mesh encoder would keep its random weights: name a run that trained it in init_from, "
+            "or set mesh_encoder: null"
+        )
+    parts = sorted({part_of(name) for name, each in language_model.named_parameters() if each.requires_grad})
+    parts = [f"{part} (LoRA)" if config.lora is not None else part for part in parts]
+    logger.info("These parts train: %s", ", ".join(parts + ["mesh_encoder"] * trains(encoder)))

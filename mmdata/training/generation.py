@@ -45,7 +45,9 @@ class Answerer:
         if settings.get("num_return_sequences", 1) != 1 or settings.get("return_dict_in_generate"):
             raise DataError("each question gets one text as its answer: for more, call model.generate")
         device = model.language_model.get_input_embeddings().weight.device
-        batch = {key: value.to(device) for key, value in self.prompts(chats).items() if torch.is_tensor(value)}
+        batch = {
+            key: value.to(device) for key, value in self.prompts(chats).items() if torch.is_tensor(value)
+        }
         usual = model.language_model.generation_config.eos_token_id
         stops = {*self._ends_of_turn, *_as_ids(settings.pop("eos_token_id", usual))}
         defaults = {"do_sample": False, "num_beams": 1, "pad_token_id": self._collator.pad_id}

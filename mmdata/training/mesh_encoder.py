@@ -3,21 +3,29 @@
 import torch
 from torch import Tensor, nn
 
+from mmdata.errors import DataError
+
 # Position, normal, distance from the origin, and position along the normal.
 _GEOMETRY_FEATURES = 8
 
 
 class MeshEncoder(nn.Module):
-    """Meshes of any size, point order or batch company give `n_tokens` embeddings of `hidden_size` each."""
+    """The default mesh encoder: a PointNet over each point's position, normal and chosen fields.
 
-    def __init__(self, *, field_width: int, width: int, n_tokens: int, hidden_size: int) -> None:
+    Neither the order of a mesh's points nor the other meshes of its batch change its embeddings. An encoder
+    of your own takes the first three arguments too, and has the same `forward`.
+
+    Args:
+        field_width: How many numbers the chosen fields have at each point.
+        n_tokens: How many embeddings stand for a mesh.
+        hidden_size: The size of the language model's embeddings.
+        width: The size of the encoder's own layers.
+    """
+
+    def __init__(self, *, field_width: int, n_tokens: int, hidden_size: int, width: int = 256) -> None:
         super().__init__()
-        self.settings = {
-            "field_width": field_width,
-            "width": width,
-            "n_tokens": n_tokens,
-            "hidden_size": hidden_size,
-        }
+        if not isinstance(width, int) or width < 4:
+            raise DataError(f"a MeshEncoder's width must be an integer of at least 4, not {width!r}")
         self.per_point = nn.Sequential(
             nn.Linear(_GEOMETRY_FEATURES + field_width, width // 2),
             nn.LayerNorm(width // 2),
@@ -34,6 +42,11 @@ class MeshEncoder(nn.Module):
         )
 
     def forward(self, points: Tensor, normals: Tensor, fields: Tensor, offsets: Tensor) -> Tensor:
+        """Embeddings of shape `[n_meshes, n_tokens, hidden_size]`.
+
+        `points`, `normals` and `fields` have a row for each point of the batch. Those of mesh `i` run from
+        `offsets[i]` to `offsets[i + 1]`.
+        """
         # These two do not change when a mesh turns, which the network would take long to work out itself.
         unturned = (points.norm(dim=1, keepdim=True), (points * normals).sum(dim=1, keepdim=True))
         # asinh leaves small values alone, and keeps a pressure in pascals from drowning the rest.

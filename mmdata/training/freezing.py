@@ -1,0 +1,34 @@
+"""The parts of a model that a config can keep from training."""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from torch import nn
+
+from mmdata.errors import DataError, suggest
+
+FREEZABLE = ("language_model", "vision_tower", "connector", "mesh_encoder")
+_PART_OF_MODULE = {"vision_model": "vision_tower", "connector": "connector"}
+
+
+def check_freezable(parts: Iterable[str]) -> None:
+    for part in parts:
+        if part not in FREEZABLE:
+            raise DataError(f"freeze: there is no part {part!r}. {suggest(part, FREEZABLE)}")
+
+
+def freeze(model: nn.Module, parts: Collection[str]) -> None:
+    """Freeze these parts of a pretrained model, with any LoRA layers in them."""
+    for name, parameter in model.named_parameters():
+        if part_of(name) in parts:
+            parameter.requires_grad_(False)
+
+
+def part_of(parameter_name: str) -> str:
+    """Within a pretrained model, the language model is all but the vision tower and the connector."""
+    parts = (_PART_OF_MODULE[word] for word in parameter_name.split(".") if word in _PART_OF_MODULE)
+    return next(parts, "language_model")
+
+
+def trains(module: Any) -> bool:
+    return module is not None and any(parameter.requires_grad for parameter in module.parameters())
