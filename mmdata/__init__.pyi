@@ -66,6 +66,7 @@ from .store.dataset import PreparedDataset as PreparedDataset
 from .store.prepare import prepare as prepare
 from .store.verify import verify as verify
 from .training.mesh_encoder import MeshEncoder as MeshEncoder
+from .training.model import MeshLanguageModel as MeshLanguageModel
 from .transforms.alpaca import AlpacaToMessages as AlpacaToMessages
 from .transforms.chosen_rejected import ChosenRejectedToMessages as ChosenRejectedToMessages
 from .transforms.conversations import OpenAIToMessages as OpenAIToMessages
