@@ -53,6 +53,22 @@ def test_json_cells_keep_their_types_and_spelling(tmp_path):
     assert list(map(text_of, values)) == [cell.strip('"') for cell in cells]
 
 
+@pytest.mark.parametrize(
+    ("layout", "options"),
+    [("{0}\n{1}", {}), ("[{0}, {1}]", {}), ('{{"data": [{0}, {1}]}}', {"field": "data"})],
+)
+@pytest.mark.parametrize("bad", [0, 1])
+def test_integer_too_long_for_python_is_a_bad_row(tmp_path, layout, options, bad):
+    texts = [f'{{"a": {"9" * (5000 if row == bad else 1)}}}' for row in range(2)]
+    (tmp_path / "a.json").write_text(layout.format(*texts))
+    with pytest.raises(DataError, match=rf"row {bad}, .*a\.json.*over 4300 digits"):
+        read(tmp_path / "a.json", **options)
+    with open_rows(tmp_path / "a.json", allow_bad_rows=True, **options).reading(1 - bad) as row:
+        assert row == {"a": 9}
+    with pytest.raises(DataError, match="over 4300 digits"):
+        text_of(10**5000)
+
+
 def test_rows_inside_a_json_field(tmp_path):
     (tmp_path / "a.json").write_text(json.dumps({"about": {"data": 1}, "data": ROWS}, indent=1))
     assert read(tmp_path / "a.json", field="data") == ROWS

@@ -15,6 +15,7 @@ from typing import Any, Self
 import xxhash
 
 from mmdata.errors import DataError, located, suggest
+from mmdata.io.rows.row import too_many_digits
 from mmdata.io.rows.text import read_text
 
 _TOO_DEEP = "the JSON is nested too deeply for Python's recursion limit (sys.setrecursionlimit)"
@@ -49,7 +50,8 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 _ROW_DECODER = json.JSONDecoder(parse_float=_parse_float, object_pairs_hook=_without_repeats, strict=False)
-_SKIPPING_DECODER = json.JSONDecoder(strict=False)
+# It leaves integers as text, so that one too long for Python is found in its row.
+_SKIPPING_DECODER = json.JSONDecoder(parse_int=str, strict=False)
 
 
 def _parse_row(text: str) -> dict[str, Any]:
@@ -60,6 +62,10 @@ def _parse_row(text: str) -> dict[str, Any]:
         raise DataError(f"not valid JSON ({error.msg}) near {near!r}") from None
     except RecursionError:
         raise DataError(_TOO_DEEP) from None
+    except DataError:
+        raise
+    except ValueError:
+        raise too_many_digits() from None
     if not isinstance(row, dict):
         raise DataError(f"a row must be a JSON object, not {text.strip()!r:.80}")
     return row

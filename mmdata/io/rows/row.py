@@ -3,6 +3,7 @@
 import json
 import math
 import numbers
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -14,6 +15,8 @@ class Row(dict[str, Any]):
     """The cells of a row. It remembers its data file, since media paths start beside that."""
 
     file: Path | None = None
+    # Its number in that file, as errors give it.
+    index: int | None = None
 
 
 class PaddedStruct(dict[str, Any]):
@@ -85,6 +88,11 @@ def cell_of(row: Mapping[str, Any], name: str) -> Any:
     return None if is_null(value) else value
 
 
+def too_many_digits() -> DataError:
+    """Python refuses to convert between such an integer and its text, which would take quadratic time."""
+    return DataError(f"an integer has over {sys.get_int_max_str_digits()} digits: give it as text, in quotes")
+
+
 def text_of(value: object) -> str:
     """A cell as the text that was typed: the answer 4 is "4"."""
     if isinstance(value, str):
@@ -94,5 +102,8 @@ def text_of(value: object) -> str:
     if is_null(value):
         raise DataError("the cell is missing or null")
     if isinstance(value, numbers.Number):
-        return str(value)
+        try:
+            return str(value)
+        except ValueError:
+            raise too_many_digits() from None
     raise DataError(f"expected text, but the cell holds a {type(value).__name__}: {value!r:.80}")
