@@ -2,27 +2,25 @@
 
 import math
 import warnings
-from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from functools import cached_property
-from itertools import accumulate
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import Dataset, IterableDataset
+from torch.utils.data import IterableDataset
 
-from mmdata.datasets.epoch import pass_epoch, whole_number
+from mmdata.datasets.epoch import whole_number
+from mmdata.datasets.joined import JoinedDataset
 from mmdata.datasets.order import Purpose, permutation
-from mmdata.datasets.sample import Sample, checked_index
 from mmdata.datasets.sizes import checked_length, sample_sizes
 from mmdata.errors import DataError
-from mmdata.messages.message import Message
+from mmdata.reprs import counted, listed
 
 
-class MixedDataset(Dataset[Sample]):
+class MixedDataset(JoinedDataset):
     """Several datasets in exact proportions. They lie one after another, so shuffle with a sampler.
 
     An index names the same sample in every epoch, which lets a mix be packed and grouped by length.
@@ -45,14 +43,14 @@ class MixedDataset(Dataset[Sample]):
         num_samples: int | None = None,
         seed: int = 0,
     ) -> None:
-        self.datasets = list(datasets)
-        self._lengths = _checked_lengths(self.datasets)
-        shares = _shares(weights, len(self.datasets))
+        datasets = list(datasets)
+        self._lengths = _checked_lengths(datasets)
+        shares = _shares(weights, len(datasets))
         if num_samples is None:
             num_samples = _covering_total(self._lengths, shares)
         self.counts = _apportion(whole_number("num_samples", num_samples, least=1), shares)
         self.seed = whole_number("seed", seed)
-        self._starts = [0, *accumulate(self.counts)]
+        super().__init__(datasets, self.counts)
         for part, (count, length) in enumerate(zip(self.counts, self._lengths, strict=True)):
             if count < length:
                 warnings.warn(
@@ -72,16 +70,6 @@ class MixedDataset(Dataset[Sample]):
         parts = [(sample_sizes(dataset), self._indices(part)) for part, dataset in enumerate(self.datasets)]
         return {name: torch.cat([sizes[name][indices] for sizes, indices in parts]) for name in parts[0][0]}
 
-    def set_epoch(self, epoch: int) -> None:
-        """Pass the epoch on to each dataset that takes one."""
-        for dataset in self.datasets:
-            pass_epoch(dataset, epoch)
-
-    def messages(self, index: int) -> list[Message]:
-        """The conversation of this sample, if its dataset has conversations."""
-        dataset, inner = self._find(index)
-        return list(dataset.messages(inner))
-
     @cached_property
     def _extras(self) -> list[np.ndarray]:
         """For each dataset, the samples that follow its whole copies."""
@@ -94,29 +82,17 @@ class MixedDataset(Dataset[Sample]):
         copies = torch.arange(self._lengths[part]).repeat(self.counts[part] // self._lengths[part])
         return torch.cat([copies, torch.from_numpy(self._extras[part])])
 
-    def _find(self, index: int) -> tuple[Any, int]:
-        index = checked_index(index, len(self))
-        part = bisect_right(self._starts, index) - 1
-        copy, inner = divmod(index - self._starts[part], self._lengths[part])
-        if copy == self.counts[part] // self._lengths[part]:
-            inner = int(self._extras[part][inner])
-        return self.datasets[part], inner
-
-    def __len__(self) -> int:
-        return self._starts[-1]
-
-    def __getitem__(self, index: int) -> Sample:
-        dataset, inner = self._find(index)
-        sample: Sample = dataset[inner]
-        return sample
+    def _index_in(self, part: int, position: int) -> int:
+        copy, inner = divmod(position, self._lengths[part])
+        return int(self._extras[part][inner]) if copy == self.counts[part] // self._lengths[part] else inner
 
     def __getstate__(self) -> dict[str, Any]:
         # These grow with the data, and a worker can make them again.
         return {name: value for name, value in vars(self).items() if name not in ("sizes", "_extras")}
 
     def __repr__(self) -> str:
-        parts = (f"{count} from {length}" for count, length in zip(self.counts, self._lengths, strict=True))
-        return f"MixedDataset({len(self)} samples: {', '.join(parts)})"
+        parts = listed(map("{:,} from {:,}".format, self.counts, self._lengths))
+        return f"MixedDataset({counted(len(self), 'sample')}: {parts})"
 
 
 def _checked_lengths(datasets: Sequence[Any]) -> list[int]:
@@ -131,10 +107,10 @@ def _checked_lengths(datasets: Sequence[Any]) -> list[int]:
 
 
 def _shares(given: Iterable[float], n_datasets: int) -> list[Fraction]:
-    listed = given.tolist() if isinstance(given, torch.Tensor) else given
-    if not isinstance(listed, Iterable):
+    values = given.tolist() if isinstance(given, torch.Tensor) else given
+    if not isinstance(values, Iterable):
         raise DataError(f"weights must be a list with a number for each dataset, not {given!r}")
-    weights = list(listed)
+    weights = list(values)
     if len(weights) != n_datasets:
         raise DataError(f"there are {n_datasets} datasets, but {len(weights)} weights")
     if not all(isinstance(weight, Real) and 0 < float(weight) < math.inf for weight in weights):

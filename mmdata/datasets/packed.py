@@ -13,6 +13,7 @@ from mmdata.datasets.sample import Sample, checked_index
 from mmdata.datasets.sizes import PACKED_SAMPLES, sample_sizes, size_of
 from mmdata.errors import DataError
 from mmdata.messages.masks import IGNORE_INDEX
+from mmdata.reprs import counted
 
 _ARGUMENTS = {"tokens": "max_seq_len", "images": "max_images", "mesh_points": "max_mesh_points"}
 
@@ -33,9 +34,6 @@ class PackedDataset(Dataset[Sample]):
         padding_idx: The token that fills a pack. `Collator` pads with its transform's instead.
         max_packs: Use only as many of the first samples as fit in this many packs.
         split_across_pack: Must be False.
-
-    Attributes:
-        sizes: The "tokens", "images" and "mesh_points" of each pack when it was planned, without padding.
     """
 
     # torchtune's recipes ask a dataset for this.
@@ -79,6 +77,7 @@ class PackedDataset(Dataset[Sample]):
 
     @property
     def sizes(self) -> dict[str, torch.Tensor]:
+        """The "tokens", "images" and "mesh_points" of each pack when it was planned, without padding."""
         return {name: torch.tensor(totals) for name, totals in self._totals.items()}
 
     @property
@@ -106,8 +105,8 @@ class PackedDataset(Dataset[Sample]):
         return join_samples(samples, self.max_seq_len, self.padding_idx)
 
     def __repr__(self) -> str:
-        packs = f"{len(self)} packs of {self.max_seq_len} tokens"
-        return f"PackedDataset({len(self._plan.indices)} samples in {packs}, {self.fill:.1%} full)"
+        samples, packs = counted(len(self._plan.indices), "sample"), counted(len(self), "pack")
+        return f"PackedDataset({samples} in {packs} of {self.max_seq_len} tokens, {self.fill:.1%} full)"
 
     def _check_each_fits(self, sizes: Mapping[str, np.ndarray]) -> None:
         if len(sizes["tokens"]):

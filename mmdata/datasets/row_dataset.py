@@ -13,9 +13,10 @@ from mmdata.datasets.sample import Sample, checked_index
 from mmdata.datasets.skips import Skips
 from mmdata.datasets.streaming import StreamingDataset
 from mmdata.errors import DataError, located
-from mmdata.io.rows.rows import Rows
+from mmdata.io.rows.rows import Rows, origin
 from mmdata.io.rows.source import open_rows
 from mmdata.progress import with_progress
+from mmdata.reprs import counted
 
 
 class RowDataset(HasEpoch, Dataset[Sample]):
@@ -107,5 +108,5 @@ class RowDataset(HasEpoch, Dataset[Sample]):
         return sample
 
     def __repr__(self) -> str:
-        skipped = f", {len(self.skipped)} skipped" if self.skipped else ""
-        return f"{type(self).__name__}({len(self)} samples{skipped})"
+        skipped = f", {len(self.skipped):,} skipped" if self.skipped else ""
+        return f"{type(self).__name__}({counted(len(self), 'sample')}{origin(self._rows)}{skipped})"

@@ -13,7 +13,8 @@ from mmdata.datasets.epoch import HasEpoch
 from mmdata.datasets.sample import RandomKey, RowFilter, Sample
 from mmdata.datasets.skips import Skips
 from mmdata.errors import DataError
-from mmdata.io.rows.rows import Rows, StreamedRows
+from mmdata.io.rows.rows import Rows, StreamedRows, origin
+from mmdata.reprs import counted
 
 
 class StreamingDataset(HasEpoch, IterableDataset[Sample]):
@@ -78,3 +79,7 @@ class StreamingDataset(HasEpoch, IterableDataset[Sample]):
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker has no process group to ask.
         return {**vars(self), "_inherited_rank": None if self._part_skips else self._rank()}
+
+    def __repr__(self) -> str:
+        rows = counted(len(self._rows.numbers), "row") if isinstance(self._rows, Rows) else "uncounted rows"
+        return f"StreamingDataset({rows}{origin(self._rows)})"

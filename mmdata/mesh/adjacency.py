@@ -51,6 +51,7 @@ class Adjacency(Structure):
         return self.indices[self._span(*self.offsets[row : row + 2].tolist())]
 
     def tolist(self) -> list[list[int]]:
+        """The neighbours of each point or cell, as Python lists."""
         indices = self.indices.tolist()
         return [indices[self._span(start, stop)] for start, stop in pairwise(self.offsets.tolist())]
 

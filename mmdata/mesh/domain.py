@@ -7,6 +7,7 @@ import torch
 from tensordict import TensorDict
 
 from mmdata.errors import DataError
+from mmdata.mesh import display
 from mmdata.mesh.equality import identical
 from mmdata.mesh.fields import move_fields, unchecked_fields
 from mmdata.mesh.inputs import as_fields
@@ -20,8 +21,8 @@ class DomainMesh(Saveable):
     """An interior mesh, named boundary meshes and global data. Each part has its own points and fields.
 
     >>> rod = Mesh([[0.0], [1.0]], [[0, 1]])
-    >>> DomainMesh(rod, {"inlet": rod.slice_points(0), "wall": rod.slice_points([])}, {"mach": 0.3})
-    DomainMesh(interior=Mesh(n_points=2, n_cells=1), boundaries=['inlet', 'wall'], global_data=['mach'])
+    >>> DomainMesh(rod, {"inlet": rod.slice_points(0)}, {"mach": 0.3})
+    DomainMesh(interior=Mesh(2 points in 1D, 1 segment), boundaries=['inlet'], global_data={'mach': float32})
     """
 
     __slots__ = _MEMBERS
@@ -68,6 +69,7 @@ class DomainMesh(Saveable):
         return type(self)(**self._members() | members)
 
     def to(self, device: torch.device | str | int) -> Self:
+        """The domain with every part and its global data on that device."""
         return self._mapped(lambda part: part.to(device), move_fields(self.global_data, torch.device(device)))
 
     def _to_tree(self) -> TensorDict:
@@ -88,9 +90,10 @@ class DomainMesh(Saveable):
         return isinstance(other, DomainMesh) and identical(self._members(), other._members())
 
     def __repr__(self) -> str:
-        shown = [f"interior={self.interior!r}"]
-        shown += [f"{name}={keys}" for name in _MEMBERS[1:] if (keys := list(getattr(self, name).keys()))]
-        return f"{type(self).__name__}({', '.join(shown)})"
+        return display.domain_line(self)
+
+    def _repr_html_(self) -> str:
+        return display.notebook_html(self)
 
 
 AnyMesh: TypeAlias = Mesh | DomainMesh

@@ -6,7 +6,7 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from mmdata.mesh import cache, crop, reorder, slicing
+from mmdata.mesh import cache, crop, display, reorder, slicing
 from mmdata.mesh.adjacency import Adjacency
 from mmdata.mesh.bvh import BVH
 from mmdata.mesh.equality import identical
@@ -89,14 +89,17 @@ class Mesh(Saveable):
 
     @property
     def n_points(self) -> int:
+        """The number of points, whether or not a cell uses them."""
         return self.points.shape[0]
 
     @property
     def n_cells(self) -> int:
+        """The number of cells, which is 0 for a cloud."""
         return self.cells.shape[0]
 
     @property
     def device(self) -> torch.device:
+        """Where the points and cells are."""
         return self.points.device
 
     def replace(self, **parts: Any) -> Self:
@@ -152,6 +155,7 @@ class Mesh(Saveable):
         return cache.get(self, cache.BOXES)
 
     def to(self, device: torch.device | str | int) -> Self:
+        """The mesh with its tensors and cached structures on that device."""
         device = torch.device(device)
         fields = (move_fields(data, device) for data in (self.point_data, self.cell_data, self.global_data))
         mesh = self._unchecked(self.points.to(device), self.cells.to(device), *fields)
@@ -202,6 +206,7 @@ class Mesh(Saveable):
         return identical(self._parts(), other._parts())
 
     def __repr__(self) -> str:
-        shown = [f"n_points={self.n_points}", f"n_cells={self.n_cells}"]
-        shown += [f"{name}={keys}" for name in _PARTS[2:] if (keys := list(getattr(self, name).keys()))]
-        return f"{type(self).__name__}({', '.join(shown)})"
+        return display.mesh_line(self)
+
+    def _repr_html_(self) -> str:
+        return display.notebook_html(self)

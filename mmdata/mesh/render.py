@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from PIL import Image
 
 from mmdata.errors import DataError
 from mmdata.mesh.any_mesh import map_parts, parts_of
@@ -26,6 +27,30 @@ FRAMES = {
 _FILL = 0.94
 # In pixels. A boundary that lies on the interior's surface is drawn over it.
 _BOUNDARY_LIFT = 0.25
+# Off the axes, where a box would be a plain square; from above and below in turn.
+_FIRST_AZIMUTH = 35
+_ELEVATIONS = (25, -20)
+# Each pixel is the mean of this many samples each way, which smooths edges.
+_SAMPLES = 2
+
+
+def angles_around(n_views: int) -> list[tuple[float, float]]:
+    return [(_FIRST_AZIMUTH + 360 * view / n_views, _ELEVATIONS[view % 2]) for view in range(n_views)]
+
+
+def pictures(
+    mesh: AnyMesh,
+    angles: Sequence[Sequence[float]],
+    up: str,
+    size: int,
+    background: Sequence[int],
+    field: str | None = None,
+    value_range: Sequence[float] | None = None,
+) -> list[Image.Image]:
+    """A smoothed picture from each azimuth and elevation."""
+    cameras = [camera(azimuth, elevation, up) for azimuth, elevation in angles]
+    arrays = render(mesh, cameras, size * _SAMPLES, background, field, value_range)
+    return [Image.fromarray(array).reduce(_SAMPLES) for array in arrays]
 
 
 def camera(azimuth: float, elevation: float, up: str) -> Array:

@@ -20,6 +20,7 @@ class Structure(Saveable):
         return {name: getattr(self, name) for name in self.__match_args__}
 
     def to(self, device: torch.device | str | int) -> Self:
+        """The same, with its tensors on that device."""
         return type(self)(*(tensor.to(device) for tensor in self._tensors().values()))
 
     def _to_tree(self) -> TensorDict:

@@ -6,7 +6,9 @@ from typing import Any, Literal, Self, get_args, overload
 from PIL.Image import Image
 
 from mmdata.errors import DataError, suggest
+from mmdata.mesh.any_mesh import parts_of
 from mmdata.mesh.domain import AnyMesh
+from mmdata.reprs import counted, listed, quoted
 
 Role = Literal["system", "user", "assistant", "ipython"]
 Role.__doc__ = "Who speaks in a message: the system, the user, the assistant, or a tool (ipython)."
@@ -67,18 +69,30 @@ class Message:
 
     @property
     def contains_media(self) -> bool:
+        """Whether any part is an image or a mesh."""
         return any(part["type"] != "text" for part in self.content)
 
     @property
     def text_content(self) -> str:
+        """The text parts, joined with nothing between them."""
         return "".join(part["content"] for part in self.content if part["type"] == "text")
 
     def __eq__(self, other: object) -> bool:
         return vars(self) == vars(other) if isinstance(other, Message) else NotImplemented
 
     def __repr__(self) -> str:
-        parts = [repr(p["content"]) if p["type"] == "text" else f"<{p['type']}>" for p in self.content]
-        return f"Message(role={self.role!r}, content=[{', '.join(parts)}], masked={self.masked})"
+        content = listed(map(_shown, self.content))
+        flags = ", ipython=True" * bool(self.ipython) + ", eot=False" * (not self.eot)
+        return f"Message(role={self.role!r}, content=[{content}], masked={self.masked}{flags})"
+
+
+def _shown(part: Part) -> str:
+    content = part["content"]
+    if isinstance(content, Image):
+        return f"<image: {content.width}x{content.height}>"
+    if isinstance(content, AnyMesh):
+        return f"<mesh: {counted(sum(each.n_points for each in parts_of(content)), 'point')}>"
+    return quoted(content, 200) if part["type"] == "text" else f"<{part['type']}>"
 
 
 def _as_parts(content: object) -> list[Part]:

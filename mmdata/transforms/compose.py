@@ -35,6 +35,7 @@ class Compose:
 
     @property
     def random(self) -> bool:
+        """Whether any step draws anew for each row and epoch."""
         return any(map(is_random, self.transforms))
 
     def __call__(self, mesh: AnyMesh, rng: np.random.Generator | None = None) -> Any:

@@ -49,7 +49,7 @@ class Crop:
 
 @dataclass(frozen=True)
 class Reorder:
-    """`mesh.reorder`: sort cells along a space-filling curve, so that a block of cells is a region."""
+    """As `mesh.reorder`, sort cells along a space-filling curve, so that a block of cells is a region."""
 
     keep_ids: bool = False
 

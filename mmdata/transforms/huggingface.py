@@ -78,6 +78,7 @@ class HuggingFaceTransform:
         return first + self._tokenize.encode_plain(text) + last
 
     def decode(self, token_ids: Sequence[int], skip_special_tokens: bool = True) -> str:
+        """The text of these token ids. Take the -100s out of labels first."""
         return str(self.tokenizer.decode(token_ids, skip_special_tokens=skip_special_tokens))
 
     def tokenize_messages(self, messages: Sequence[Message]) -> tuple[list[int], list[bool]]:

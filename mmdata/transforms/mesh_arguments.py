@@ -22,6 +22,7 @@ class Seedable:
 
     @property
     def random(self) -> bool:
+        """Whether it draws anew for each row and epoch, as it does without a `seed`."""
         return self.seed is None
 
     def _generator(self, rng: np.random.Generator | None) -> np.random.Generator:

@@ -18,8 +18,11 @@ class Transform(Protocol):
 class BaseTokenizer(Protocol):
     """Turns plain text into tokens and back. A text completion dataset passes `add_bos` and `add_eos`."""
 
-    def encode(self, text: str, **kwargs: Any) -> list[int]: ...
-    def decode(self, token_ids: list[int], **kwargs: Any) -> str: ...
+    def encode(self, text: str, **kwargs: Any) -> list[int]:
+        """The token ids of a text."""
+
+    def decode(self, token_ids: list[int], **kwargs: Any) -> str:
+        """The text of these token ids."""
 
 
 class ModelTokenizer(Protocol):
@@ -28,7 +31,8 @@ class ModelTokenizer(Protocol):
     special_tokens: dict[str, int]
     max_seq_len: int | None
 
-    def tokenize_messages(self, messages: list[Message], **kwargs: Any) -> tuple[list[int], list[bool]]: ...
+    def tokenize_messages(self, messages: list[Message], **kwargs: Any) -> tuple[list[int], list[bool]]:
+        """The tokens of a conversation, and a mask of the same length."""
 
 
 RowTransform: TypeAlias = Callable[[Any], Mapping[str, Any]]

@@ -7,14 +7,8 @@ from dataclasses import dataclass
 from PIL import Image
 
 from mmdata.mesh.domain import AnyMesh
-from mmdata.mesh.render import FRAMES, camera, render
+from mmdata.mesh.render import FRAMES, angles_around, pictures
 from mmdata.transforms.mesh_arguments import as_numbers, as_range, misfit, require_integer
-
-# Off the axes, where a box would be a plain square; from above and below in turn.
-_FIRST_AZIMUTH = 35
-_ELEVATIONS = (25, -20)
-# Each pixel is the mean of this many samples each way, which smooths edges.
-_SAMPLES = 2
 
 
 @dataclass(frozen=True)
@@ -61,13 +55,5 @@ class RenderViews:
         object.__setattr__(self, "background", tuple(map(int, channels)))
 
     def __call__(self, mesh: AnyMesh) -> list[Image.Image]:
-        cameras = [camera(azimuth, elevation, self.up) for azimuth, elevation in self._angles()]
-        arrays = render(mesh, cameras, self.size * _SAMPLES, self.background, self.field, self.value_range)
-        return [Image.fromarray(array).reduce(_SAMPLES) for array in arrays]
-
-    def _angles(self) -> Sequence[Sequence[float]]:
-        if isinstance(self.views, Sequence):
-            return self.views
-        return [
-            (_FIRST_AZIMUTH + 360 * view / self.views, _ELEVATIONS[view % 2]) for view in range(self.views)
-        ]
+        angles = self.views if isinstance(self.views, Sequence) else angles_around(self.views)
+        return pictures(mesh, angles, self.up, self.size, self.background, self.field, self.value_range)

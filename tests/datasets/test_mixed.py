@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.data import ChainDataset
 
-from mmdata import DataError, MixedDataset, ResumableSampler
+from mmdata import ConcatDataset, DataError, MixedDataset, ResumableSampler, instruct_dataset, prepare
 from tests.datasets.order_support import Numbers, random_meshes
+from tests.samples import bytes_transform
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -98,6 +99,15 @@ def test_pickle_does_not_grow_with_the_data():
     pickled = pickle.dumps(mix)
     assert len(pickled) < 1000
     assert numbers(pickle.loads(pickled)) == numbers(mix)
+
+
+@pytest.mark.parametrize("join", [ConcatDataset, lambda parts: MixedDataset(parts, [1, 1])])
+def test_messages_come_from_rows_and_not_from_a_store(join, tmp_path):
+    rows = instruct_dataset(bytes_transform, source=[{"input": "q", "output": "a"}])
+    joined = join([rows, prepare(rows, tmp_path / "store")])
+    assert [message.text_content for message in joined.messages(0)] == ["q", "a"]
+    with pytest.raises(DataError, match="sample 1 is from a PreparedDataset, which has no messages"):
+        joined.messages(1)
 
 
 def test_mix_is_packed_if_all_its_datasets_are():

@@ -151,7 +151,8 @@ def test_any_difference_makes_meshes_unequal(left, right):
 
 
 def test_repr_is_one_short_line():
-    assert repr(triangle(cell_data={"part": [7]})) == "Mesh(n_points=3, n_cells=1, cell_data=['part'])"
+    shown = "Mesh(3 points in 3D, 1 triangle, cell_data={'part': int64})"
+    assert repr(triangle(cell_data={"part": [7]})) == shown
 
 
 def test_a_deep_copy_shares_nothing():

@@ -15,7 +15,8 @@ def test_parts_are_given_by_kind():
     message = Message("user", [{"type": kind, "content": content} for kind, content in parts])
     assert (message.text_content, message.get_media(), message.get_media("mesh")) == ("ab", [image], [mesh])
     assert message.contains_media
-    assert repr(message) == "Message(role='user', content=['a', <image>, <mesh>, 'b'], masked=False)"
+    content = "['a', <image: 1x1>, <mesh: 3 points>, 'b']"
+    assert repr(message) == f"Message(role='user', content={content}, masked=False)"
 
 
 def test_from_dict_keeps_flags_and_wraps_text():

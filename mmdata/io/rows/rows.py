@@ -14,6 +14,7 @@ import numpy as np
 
 from mmdata.errors import DataError, located
 from mmdata.io.rows.row import Row, Table
+from mmdata.reprs import counted, quoted
 
 if TYPE_CHECKING:
     from mmdata.io.rows.hub import Stream
@@ -32,7 +33,7 @@ def _reading(
     try:
         with located(row=index, file=file):
             row = Row(read())
-            row.file = file
+            row.file, row.index = file, index
             yield row
     except DataError as error:
         if part is not None and error.file != str(file):
@@ -122,3 +123,11 @@ class StreamedRows:
         for shard in self._shards[group::n_groups]:
             for index, row in islice(enumerate(self._stream.read(shard)), turn, None, n_readers // n_groups):
                 yield FetchedRow(shard, index, row)
+
+
+def origin(rows: Rows | StreamedRows) -> str:
+    """For a repr, such as " from 'train.jsonl'". It is empty for rows that are in no file."""
+    if not isinstance(rows, Rows) or not (files := rows.files):
+        return ""
+    others = f" and {counted(len(files) - 1, 'other file')}" if len(files) > 1 else ""
+    return f" from {quoted(files[0].name)}{others}"

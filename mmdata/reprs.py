@@ -1,0 +1,21 @@
+"""Pieces of a repr. They stay short however large the value, and spell out control characters."""
+
+from collections.abc import Iterable
+from itertools import islice
+
+
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def quoted(text: str, most: int = 60) -> str:
+    """The repr of a text. A long one loses its middle, since a path is told by its end."""
+    if len(text) <= most:
+        return repr(str(text))
+    return f"{text[: most // 2]!r}...{text[-most // 2 :]!r}"
+
+
+def listed(items: Iterable[str], most: int = 8) -> str:
+    """The first few items. No more than one other is made."""
+    first = list(islice(items, most + 1))
+    return ", ".join(first[:most] + ["..."] * (len(first) > most))
