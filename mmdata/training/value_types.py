@@ -27,9 +27,9 @@ _LISTS = (list, tuple, set, frozenset, abc.Sequence, abc.Collection, abc.Iterabl
 _MAPPINGS = (dict, abc.Mapping, abc.MutableMapping)
 
 
-def check_value(value: Any, annotation: Any, where: str) -> None:
+def check_value(value: Any, annotation: Any, where: str, *, may_be_component: bool = True) -> None:
     """Refuse a value of the wrong type. What a `_component_` gives is unknown until it is called."""
-    if isinstance(value, dict) and COMPONENT in value:
+    if may_be_component and isinstance(value, dict) and COMPONENT in value:
         return
     kinds = alternatives(annotation)
     if value == "None" and types.NoneType in kinds:

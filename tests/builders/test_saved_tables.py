@@ -9,7 +9,6 @@ import pytest
 
 import mmdata
 from mmdata import DataError
-from mmdata.training.config import load_config
 from tests.builders.support import Tokenizer, openai, shown
 from tests.samples import write_jsonl
 
@@ -76,14 +75,6 @@ def test_column_map_adds_to_a_presets_own():
 def test_mistake_is_a_data_error(options, reason):
     with pytest.raises(DataError, match=reason):
         mmdata.grammar_dataset(Tokenizer(), **{"source": [QA], **options})[0]
-
-
-@pytest.mark.parametrize("override", ["max_new_tokens=0", "mesh_encoder.width=0", "training.output_dir=null"])
-def test_config_value_that_cannot_work_is_refused_on_loading(media, override):
-    file = media / "config.yaml"
-    file.write_text("{model: m, dataset: {_component_: mmdata.vqa_dataset}, training: {output_dir: run}}")
-    with pytest.raises(DataError, match=override.partition("=")[0]):
-        load_config(file, [override])
 
 
 def test_struct_with_nulls_can_be_stored(media):

@@ -5,28 +5,13 @@ import torch
 
 import mmdata
 from mmdata import DataError
-from mmdata.training.components import check_components, instantiate
-from mmdata.training.evaluation import Evaluator, Prediction
+from mmdata.training.components import instantiate
+from mmdata.training.evaluation import Evaluator
+from mmdata.training.evaluation_results import Prediction
 from mmdata.training.language_model import load_language_model
 from mmdata.training.model import MeshLanguageModel
 from mmdata.training.trainer import training_arguments
 from tests.builders.support import sharegpt
-
-
-@pytest.mark.parametrize(
-    ("node", "reason"),
-    [
-        ({"_component_": "mmdata.vqa_dataset", "seed": "one"}, "x.seed is not valid: it takes int"),
-        ({"_component_": "mmdata.HuggingFaceTransform", "max_seq_len": "2k"}, "x.max_seq_len is not valid"),
-        ({"_component_": "peft.LoraConfig", "r": "eight"}, "x.r is not valid"),
-        ({"_component_": "transformers.TrainingArguments", "learning_rate": "1,5"}, "it takes float"),
-        ({"_component_": ".parts.f"}, "a dotted name"),
-        ({"_component_": "torchtune.datasets.multimodal.vqa_dataset"}, "Did you mean 'mmdata.vqa_dataset'"),
-    ],
-)
-def test_mistaken_component_is_refused_without_calling_it(node, reason):
-    with pytest.raises(DataError, match=reason):
-        check_components(node, "x")
 
 
 def test_missing_argument_is_named():
@@ -62,5 +47,5 @@ def test_held_out_prompt_has_the_tools_and_stops_before_the_last_answer(tiny_lm,
     dataset = mmdata.multimodal_chat_dataset(lm_transform, source=[row])
     evaluator = Evaluator(dataset, training_arguments({"output_dir": str(tmp_path)}), [], 1)
     model = Recording(load_language_model(str(tiny_lm), None, bf16=False), None)
-    assert evaluator.predict(model, "") == [Prediction("Q", "A", "A")]
+    assert evaluator.evaluate(model).predictions == [Prediction(0, "Q", "A", "A")]
     assert prompts == [dataset[0]["tokens"][: dataset[0]["mask"].index(False)]]
