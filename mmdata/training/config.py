@@ -11,10 +11,10 @@ from mmdata.errors import DataError, located, suggest
 from mmdata.store.contents import IMAGE_CHOICES
 from mmdata.training.components import COMPONENT, check_complete, check_components, check_keys
 from mmdata.training.config_text import read_values
-from mmdata.training.freezing import check_freezable
 from mmdata.training.library_sections import check_lora, checked_training
 from mmdata.training.value_types import check_value
 
+FREEZABLE = ("language_model", "vision_tower", "connector", "mesh_encoder")
 _DEFAULT_TRANSFORM = "mmdata.HuggingFaceTransform"
 _DEFAULT_ENCODER = "mmdata.MeshEncoder"
 _ENCODER_KEYS = ("fields", "learning_rate")
@@ -99,7 +99,9 @@ def _check_fields(section: Any, values: Mapping[str, Any], where: str) -> None:
 
 
 def _check_choices(config: Config) -> None:
-    check_freezable(config.freeze)
+    for name in config.freeze:
+        if name not in FREEZABLE:
+            raise DataError(f"freeze names the unknown part {name!r}. {suggest(name, FREEZABLE)}")
     if config.store_images not in IMAGE_CHOICES:
         raise DataError(f"unknown store_images. {suggest(config.store_images, IMAGE_CHOICES)}")
     if config.max_new_tokens < 1:

@@ -1,6 +1,7 @@
 """A config's YAML and the overrides of the command line, as plain values."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,28 +16,64 @@ from mmdata.training.value_types import COMPONENT
 _FOLDER_KEY = "config_dir"
 # With these, null and {} mean opposite things, and a section whose lines are commented out reads as null.
 _NEVER_BLANK = ("lora", "mesh_encoder")
+_PASTING_SLIPS = {
+    r"```": "is a Markdown fence: delete it",
+    r" *\t": "is indented with a tab: use spaces",
+    r" *(-|\w+:)?\xa0": "has a no-break space, as text from a web page may: type a plain one",
+}
 
 
 def read_values(file: Path, overrides: Sequence[str]) -> dict[str, Any]:
     try:
         tree = _parse(read_text(file))
-        tree[_FOLDER_KEY] = str(file.absolute().parent).replace("${", r"\${")
-        for override in overrides:
-            _apply(tree, override)
-        values: Any = OmegaConf.to_container(tree, resolve=True, throw_on_missing=True)
     except OSError as error:
         raise DataError(f"cannot read the config: {error.strerror}") from None
+    tree[_FOLDER_KEY] = _escaped(str(file.absolute().parent))
+    return {key: value for key, value in _resolved(tree, overrides).items() if key != _FOLDER_KEY}
+
+
+def overridden(values: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    """Apply overrides to values that are already resolved, in which a `${` is plain text."""
+    return _resolved(OmegaConf.create(_escaped(dict(values))), overrides)
+
+
+def _escaped(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _escaped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_escaped(item) for item in value]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+
+
+def _resolved(tree: DictConfig, overrides: Sequence[str]) -> dict[str, Any]:
+    for override in overrides:
+        _apply(tree, override)
+    try:
+        values: Any = OmegaConf.to_container(tree, resolve=True, throw_on_missing=True)
     except MissingMandatoryValue as error:
         raise DataError(f"the config needs a value: pass {error.full_key}=VALUE, or edit it") from None
     except OmegaConfBaseException as error:
-        raise DataError(f"{error.full_key or 'the config'} is not valid: {_first_line(error)}") from None
-    except yaml.YAMLError as error:
-        raise DataError(f"the config is not valid YAML: {_yaml_problem(error)}") from None
-    return {key: value for key, value in values.items() if key != _FOLDER_KEY}
+        raise _invalid(error) from None
+    return dict(values)
+
+
+def _invalid(error: OmegaConfBaseException) -> DataError:
+    return DataError(f"{error.full_key or 'the config'} is not valid: {_first_line(error)}")
 
 
 def _parse(text: str) -> DictConfig:
-    root = yaml.compose(text, yaml.SafeLoader)
+    try:
+        _check_outline(yaml.compose(text, yaml.SafeLoader))
+        tree = OmegaConf.create(text)
+    except yaml.YAMLError as error:
+        raise DataError(f"the config is not valid YAML: {_yaml_problem(error, text)}") from None
+    except OmegaConfBaseException as error:
+        raise _invalid(error) from None
+    assert isinstance(tree, DictConfig)
+    return tree
+
+
+def _check_outline(root: yaml.Node | None) -> None:
     if not isinstance(root, yaml.MappingNode):
         raise DataError("a config must be a mapping with the keys 'model', 'dataset' and 'training'")
     for key, value in root.value:
@@ -44,9 +81,6 @@ def _parse(text: str) -> DictConfig:
             raise DataError(f"{_FOLDER_KEY} is the config's folder, and cannot be set")
         if key.value in _NEVER_BLANK and value.value == "":
             raise DataError(f"{key.value} is blank: write {{}} for its defaults, or null to do without it")
-    tree = OmegaConf.create(text)
-    assert isinstance(tree, DictConfig)
-    return tree
 
 
 def _apply(tree: DictConfig, override: str) -> None:
@@ -111,8 +145,13 @@ def _first_line(error: Exception) -> str:
     return str(error).partition("\n")[0]
 
 
-def _yaml_problem(error: yaml.YAMLError) -> str:
-    if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
+def _yaml_problem(error: yaml.YAMLError, text: str) -> str:
+    if not isinstance(error, yaml.MarkedYAMLError) or (mark := error.problem_mark) is None:
         return _first_line(error)
-    mark = error.problem_mark
+    # The parser stumbles on or after the line at fault.
+    lines = list(enumerate(text.splitlines()[: mark.line + 1], start=1))
+    for pattern, cause in _PASTING_SLIPS.items():
+        for number, line in lines:
+            if re.match(pattern, line):
+                return f"line {number} {cause}"
     return f"line {mark.line + 1}, column {mark.column + 1}: {error.problem}"

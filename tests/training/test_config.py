@@ -13,6 +13,7 @@ import mmdata
 from mmdata import DataError
 from mmdata.training.components import check_components, instantiate
 from mmdata.training.config import Config, MeshEncoderConfig, load_config
+from mmdata.training.config_text import overridden
 
 ROOT = Path(__file__).parents[2]
 CONFIG = """\
@@ -166,8 +167,12 @@ def test_mistake_is_refused_on_loading(file, override, reason, in_file):
     [
         (CONFIG + "model: other", "line 13, column 1: found duplicate key model"),
         (CONFIG + "  output_dir: other", "line 13, column 3: found duplicate key output_dir"),
-        (CONFIG + "\tseed: 1", "line 13"),
+        (CONFIG + "\tseed: 1", "line 13 is indented with a tab"),
+        (CONFIG.replace("model: ", "model:\xa0"), "line 1 has a no-break space"),
+        (f"```yaml\n{CONFIG}```", "line 1 is a Markdown fence"),
+        (CONFIG + "  seed: '1'", "training.seed is not valid: it takes a whole number"),
         (CONFIG + "lora:\n  # r: 8", "lora is blank"),
+        (CONFIG + "store: ${open", "store is not valid"),
         (CONFIG + "config_dir: /", "cannot be set"),
         (CONFIG + "store: !!python/name:os.getcwd", "not valid YAML"),
         (CONFIG + "---\nmodel: other", "line 13"),
@@ -244,6 +249,13 @@ def test_config_dir_is_the_folder_whatever_its_name(tmp_path):
     (folder := tmp_path / "${odd} name").mkdir()
     (folder / "config.yaml").write_text(CONFIG)
     assert load_config(folder / "config.yaml").dataset["source"] == f"{folder}/rows.jsonl"
+
+
+@pytest.mark.parametrize("text", ["${oc.env:HOME}", r"C:\${a}", r"\\${", "a\\b $ {"])
+def test_stored_text_stays_text_under_overrides(text):
+    values = {"dataset": {"prompts": [text]}}
+    changed = overridden(values, ["eval_dataset=${dataset}", "eval_dataset.split=test"])
+    assert changed == {**values, "eval_dataset": {"prompts": [text], "split": "test"}}
 
 
 def test_config_survives_its_dict(file):
