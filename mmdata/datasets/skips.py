@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from mmdata.errors import DataError
+from mmdata.io.rows.source import bad_rows_are_tolerated
 
 
 class Skips:
     def __init__(self, *, allowed: bool) -> None:
-        self._allowed = allowed
+        self._allowed = allowed or bad_rows_are_tolerated.get()
         self._n_rows = 0
         self.errors: list[DataError] = []
 

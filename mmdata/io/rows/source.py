@@ -2,7 +2,9 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,19 @@ from mmdata.errors import DataError
 from mmdata.io.rows.files import local_files, open_file, pick_split
 from mmdata.io.rows.row import ListTable
 from mmdata.io.rows.rows import Rows, StreamedRows
+
+# A builder may be the user's own, and then has no argument that could say this.
+bad_rows_are_tolerated = ContextVar("bad rows are tolerated", default=False)
+
+
+@contextmanager
+def tolerating_bad_rows() -> Iterator[None]:
+    """Datasets that are made inside open in spite of bad rows, so that all of those can be listed."""
+    token = bad_rows_are_tolerated.set(True)
+    try:
+        yield
+    finally:
+        bad_rows_are_tolerated.reset(token)
 
 
 def open_rows(
@@ -27,6 +42,7 @@ def open_rows(
     Only what `datasets` has to fetch is really streamed. Local files are indexed, which lets readers share
     them without reading each other's rows.
     """
+    allow_bad_rows = allow_bad_rows or bad_rows_are_tolerated.get()
     split = str(split)
     name = re.split(r"[\[+]", split)[0]
     options = {key: value for key, value in options.items() if value is not None}

@@ -1,0 +1,1 @@
+"""What `mmdata inspect` finds in datasets, and how it shows that."""

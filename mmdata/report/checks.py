@@ -1,0 +1,93 @@
+"""What a store, the collator and the model will ask of a sample, asked now."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mmdata.datasets.collator import Collator
+from mmdata.datasets.mesh_batch import point_field
+from mmdata.datasets.preference import one_side
+from mmdata.datasets.sample import Sample
+from mmdata.errors import DataError
+from mmdata.mesh.any_mesh import parts_of
+from mmdata.messages.message import Message
+from mmdata.store.records import digest
+from mmdata.transforms.chat_turns import checked_tools
+from mmdata.transforms.chosen_rejected import SIDES
+
+_KNOWN_LISTS = ("tokens", "mask", "labels")
+
+
+class NoTokenizer:
+    """Stands in for the model transform, and refuses what any tokenizer would. Its token means nothing."""
+
+    max_seq_len = None
+
+    def __call__(self, sample: Mapping[str, Any]) -> dict[str, Any]:
+        messages: Sequence[Message] = sample["messages"]
+        checked_tools(sample.get("tools"))
+        if all(message.masked for message in messages):
+            raise DataError("every message is masked, so there is nothing to train on")
+        return {"tokens": self.encode("".join(message.text_content for message in messages)), "mask": [False]}
+
+    def encode(self, text: str, **_: Any) -> list[int]:
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            half = text[error.start]
+            raise DataError(
+                f"the text holds half of a surrogate pair, {half!r}, such as a cut emoji"
+            ) from None
+        return [0]
+
+
+@dataclass(frozen=True)
+class Demands:
+    """What a config asks of a split's samples, beyond that they can be built and batched."""
+
+    mesh_fields: Sequence[str] = ()
+    has_mesh_encoder: bool = True
+    is_stored: bool = False
+    pack_length: int | None = None
+    is_held_out: bool = False
+
+
+def sides_of(sample: Sample) -> dict[str, Sample]:
+    if "chosen_input_ids" in sample:
+        return {side: one_side(sample, side) for side in SIDES}
+    if "tokens" not in sample or "labels" not in sample:
+        raise DataError(f"a sample needs 'tokens' and 'labels', and has {list(sample)}")
+    return {"": sample}
+
+
+class Checks:
+    """`transform` is the one that made the samples, or None if that is not known."""
+
+    def __init__(self, transform: Any) -> None:
+        self._collator = None if transform is None else Collator(transform)
+        # Of the first mesh, which the encoder is sized by. The held-out split must agree with it too.
+        self._field_widths: dict[str, int] = {}
+
+    def of_meshes(self, sample: Sample, demands: Demands) -> None:
+        meshes = sample.get("meshes", ())
+        if meshes and not demands.has_mesh_encoder:
+            raise DataError("the row has a mesh, but the config turns mesh_encoder off")
+        for mesh in meshes:
+            if not all(part.points.float().isfinite().all() for part in parts_of(mesh)):
+                raise DataError("the mesh has coordinates that are NaN or too large for float32")
+            for name in demands.mesh_fields:
+                width = point_field(mesh, name).shape[1]
+                if width != (first := self._field_widths.setdefault(name, width)):
+                    raise DataError(
+                        f"the point field {name!r} has {width} columns, and {first} in the first mesh"
+                    )
+
+    def of_whole(self, sample: Sample, demands: Demands) -> None:
+        if demands.pack_length is not None and len(sample["tokens"]) > demands.pack_length:
+            raise DataError(
+                f"the sample has {len(sample['tokens'])} tokens, and a pack {demands.pack_length}"
+            )
+        if self._collator is not None:
+            self._collator([sample])
+        if demands.is_stored:
+            digest({key: value for key, value in sample.items() if key not in _KNOWN_LISTS})

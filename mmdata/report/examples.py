@@ -1,0 +1,120 @@
+"""A few samples to show: one of each kind, and others from all over the split."""
+
+import base64
+import io
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+
+from mmdata.datasets.sample import Sample
+from mmdata.errors import DataError
+from mmdata.mesh.domain import AnyMesh
+from mmdata.report.findings import Example, Picture
+from mmdata.report.media import Facts
+from mmdata.report.spans import Decode, spans_of_messages, spans_of_tokens
+from mmdata.report.tally import count_cut, count_trained
+from mmdata.report.watching import Visit
+from mmdata.transforms.rendering import RenderViews
+
+_PICTURE_SIZE = 256
+_MOST_PICTURES = 8
+# Drawing reads all of a mesh into memory.
+_MOST_DRAWN_POINTS = 2_000_000
+
+
+class Examples:
+    def __init__(
+        self, count: int, n_rows: int | None, *, has_tokens: bool, decode: Decode | None, with_pictures: bool
+    ) -> None:
+        self._count = count
+        self._step = max((n_rows or 0) // max(count, 1), 1)
+        self._has_tokens = has_tokens
+        self._decode = decode
+        self._with_pictures = with_pictures
+        self._of_kinds: dict[object, tuple[int, Example]] = {}
+        self._spaced: list[tuple[int, Example]] = []
+
+    def offer(
+        self, position: int, visit: Visit, sides: dict[str, Sample], changed: list[tuple[Any, Facts]]
+    ) -> None:
+        """`changed` has the meshes that a mesh transform made."""
+        kinds = {facts.kind for _, facts in visit.media}
+        kind = (*sorted(kinds), *(("pixel_values" in s, count_cut(s) > 0) for s in sides.values()))
+        n_kept = len(self._of_kinds) + len(self._spaced)
+        if kind not in self._of_kinds and len(self._of_kinds) < self._count:
+            self._of_kinds[kind] = position, self._example(visit, sides, changed)
+        elif n_kept < self._count and position >= n_kept * self._step:
+            self._spaced.append((position, self._example(visit, sides, changed)))
+
+    def result(self) -> list[Example]:
+        chosen = [*self._of_kinds.values(), *self._spaced][: self._count]
+        return [example for _, example in sorted(chosen, key=lambda each: each[0])]
+
+    def _example(self, visit: Visit, sides: dict[str, Sample], changed: list[tuple[Any, Facts]]) -> Example:
+        if self._has_tokens:
+            texts = {side: spans_of_tokens(sample, self._decode) for side, sample in sides.items()}
+            summary = "; ".join(f"{side} {_summary(sample)}".lstrip() for side, sample in sides.items())
+        else:
+            texts = dict(zip(sides, map(spans_of_messages, visit.given), strict=False))
+            summary = ""
+        shown = list(_captioned_media(visit, sides, changed))
+        pictures = [
+            Picture(caption, _data_url(medium) if self._with_pictures else None)
+            for caption, medium in shown[:_MOST_PICTURES]
+        ]
+        if len(shown) > _MOST_PICTURES:
+            pictures.append(Picture(f"and {len(shown) - _MOST_PICTURES} more", None))
+        return Example(*visit.place, summary, texts, pictures)
+
+
+def _summary(sample: Sample) -> str:
+    cut = f", {count_cut(sample):,} more cut off" if count_cut(sample) else ""
+    return f"{len(sample['tokens']):,} tokens, {count_trained(sample):,} trained{cut}"
+
+
+def _captioned_media(
+    visit: Visit, sides: dict[str, Sample], changed: list[tuple[Any, Facts]]
+) -> Iterator[tuple[str, Any]]:
+    for medium, facts in visit.media:
+        yield _captioned(Path(facts.file).name if facts.file else facts.kind, medium, facts)
+    for mesh, facts in changed:
+        yield _captioned("after the mesh transform", mesh, facts)
+    read = {id(medium) for medium, _ in visit.media}
+    for message in visit.given[0] if visit.given else ():
+        yield from (("view of a mesh", view) for view in message.get_media() if id(view) not in read)
+    pixels = next(iter(sides.values())).get("pixel_values")
+    if not visit.read and isinstance(pixels, torch.Tensor) and pixels.ndim > 2 and pixels.shape[-3] == 3:
+        yield from (("image tile", tile) for tile in pixels.reshape(-1, *pixels.shape[-3:]))
+
+
+def _captioned(name: str, medium: Any, facts: Facts) -> tuple[str, Any]:
+    if facts.kind == "image":
+        return "{}: {} x {}".format(name, *facts.size), medium
+    n_points, n_cells = facts.size
+    caption = f"{name}: {n_points:,} points" + f", {n_cells:,} cells" * bool(n_cells)
+    return caption, medium if n_points <= _MOST_DRAWN_POINTS else None
+
+
+def _data_url(medium: Any) -> str | None:
+    if (image := _as_image(medium)) is None:
+        return None
+    image.thumbnail((_PICTURE_SIZE, _PICTURE_SIZE))
+    image.save(file := io.BytesIO(), "JPEG", quality=88)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def _as_image(medium: Any) -> Image.Image | None:
+    if isinstance(medium, Image.Image):
+        return medium.convert("RGB")
+    if isinstance(medium, torch.Tensor):
+        # The processor's normalising is not known here, so the tile's own range is stretched.
+        values = medium.float().permute(1, 2, 0)
+        levels = (values - values.min()) / (values.max() - values.min()).clamp(min=1e-6) * 255
+        return Image.fromarray(levels.to(torch.uint8).contiguous().numpy())
+    try:
+        return RenderViews(1, _PICTURE_SIZE)(medium)[0] if isinstance(medium, AnyMesh) else None
+    except DataError:  # A mesh transform may take what the renderer does not.
+        return None

@@ -1,0 +1,218 @@
+"""Which builder and column map fit a file's rows, going by the names of its columns and what they hold."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from PIL import Image
+
+from mmdata.errors import DataError
+from mmdata.io.meshes.formats import FORMATS, recognise
+from mmdata.io.rows.row import is_null
+from mmdata.io.rows.rows import Rows
+from mmdata.progress import with_progress
+from mmdata.transforms.columns import parsed
+
+# The usual names of each part, the likeliest first.
+_NAMES = {
+    "instruction": ("instruction",),
+    "context": ("input", "context"),
+    "input": (
+        "input",
+        "question",
+        "instruction",
+        "prompt",
+        "query",
+        "problem",
+        "user",
+        "human",
+        "inputs",
+        "q",
+    ),
+    "output": (
+        *("output", "answer", "response", "completion", "target", "solution", "assistant", "reply"),
+        *("caption", "outputs", "a", "label"),
+    ),
+    "chosen": ("chosen", "chosenresponse", "responsechosen", "preferred", "accepted", "responsej"),
+    "rejected": ("rejected", "rejectedresponse", "responserejected", "dispreferred", "responsek"),
+    "system": ("system", "systemprompt"),
+    "tools": ("tools",),
+    "text": ("text", "content", "document", "article", "page"),
+    "image": ("image", "images", "picture", "pictures", "photo", "img", "imagepath", "imageurl"),
+    "mesh": ("mesh", "meshes", "geometry", "pointcloud", "meshpath"),
+}
+_ID_NAME = re.compile(r"(?i)(.*[\W_])?(id|idx|index|uuid)")
+_SUFFIX = re.compile(r"\.(\w{2,5})(?:[?#]\S*)?\s*$")
+_IMAGE_SUFFIXES = ("png", "jpg", "jpeg", "webp", "gif", "bmp", "tif", "tiff", "avif", "ppm", "jfif")
+_CELLS_LOOKED_AT = 200
+
+
+@dataclass
+class Layout:
+    """`arguments` are the builder's, other than its source and `column_map`."""
+
+    name: str
+    builder: str
+    column_map: dict[str, str | None]
+    arguments: dict[str, Any] = field(default_factory=dict)
+    may_have_images: bool = False
+    may_have_meshes: bool = False
+    is_guess: bool = False
+
+
+def recognise_layout(rows: Rows) -> Layout | None:
+    kinds, part_types = _kinds_of_columns(rows)
+    columns = _Columns(kinds)
+    media = {kind: columns.holding(kind) or columns.named(kind) for kind in ("image", "mesh")}
+    layout = _preference(columns) or _chat(columns) or _instruct(columns, any(media.values()))
+    if layout is None:
+        if any(media.values()) or (text := columns.named("text") or columns.only_text()) is None:
+            return None
+        return Layout("plain text", "text_completion_dataset", {}, {"column": text})
+    layout.column_map |= {kind: column for kind, column in media.items() if column is not None}
+    layout.may_have_images = media["image"] is not None or any("image" in each for each in part_types)
+    layout.may_have_meshes = media["mesh"] is not None or bool(part_types & {"mesh", "mesh_url", "point"})
+    return layout
+
+
+def field_of_rows(rows: Rows) -> str | None:
+    """The key that holds the rows, where a JSON file is one object around them."""
+    if len(rows.numbers) != 1:
+        return None
+    with suppress(DataError), rows.reading(0) as row:
+        lists = [
+            key for key, cell in row.items() if isinstance(cell, list) and _kind(cell, set()) == "records"
+        ]
+        return lists[0] if len(lists) == 1 else None
+    return None
+
+
+class _Columns:
+    """Hands out each column once."""
+
+    def __init__(self, kinds: dict[str, str]) -> None:
+        self.kinds = kinds
+        self._free = list(kinds)
+
+    def find(self, part: str) -> str | None:
+        folded = [(re.sub(r"[\W_]", "", column).casefold(), column) for column in self._free]
+        return next((column for name in _NAMES[part] for each, column in folded if each == name), None)
+
+    def named(self, part: str) -> str | None:
+        return self._take(self.find(part))
+
+    def holding(self, *kinds: str) -> str | None:
+        found = [column for column in self._free if self.kinds[column] in kinds]
+        usual = self.find(kinds[0]) if kinds[0] in _NAMES else None
+        return self._take(usual if usual in found else next(iter(found), None))
+
+    def texts(self) -> list[str]:
+        return [each for each in self._free if self.kinds[each] == "text" and not _ID_NAME.fullmatch(each)]
+
+    def only_text(self) -> str | None:
+        return self._take(self.texts()[0]) if len(self.texts()) == 1 else None
+
+    def _take(self, column: str | None) -> str | None:
+        if column is not None:
+            self._free.remove(column)
+        return column
+
+
+def _preference(columns: _Columns) -> Layout | None:
+    if columns.find("chosen") is None or columns.find("rejected") is None:
+        return None
+    sides = {side: columns.named(side) for side in ("chosen", "rejected")}
+    prompt = columns.holding("sharegpt", "openai") or columns.named("input")
+    return Layout("preference pairs", "preference_dataset", sides | _chat_extras(columns, prompt=prompt))
+
+
+def _chat(columns: _Columns) -> Layout | None:
+    if (column := columns.holding("sharegpt", "openai")) is None:
+        return None
+    style = columns.kinds[column]
+    name = "ShareGPT conversations" if style == "sharegpt" else "OpenAI messages"
+    arguments = {"conversation_column": column, "conversation_style": style}
+    return Layout(name, "chat_dataset", _chat_extras(columns), arguments)
+
+
+def _chat_extras(columns: _Columns, **others: str | None) -> dict[str, str | None]:
+    found = others | {part: columns.named(part) for part in ("system", "tools")}
+    return {part: column for part, column in found.items() if column is not None}
+
+
+def _instruct(columns: _Columns, has_media: bool) -> Layout | None:
+    if all(columns.find(part) for part in ("instruction", "context", "output")):
+        parts = {"instruction": "instruction", "input": "context", "output": "output"}
+        column_map = {key: columns.named(part) for key, part in parts.items()}
+        return Layout(
+            "Alpaca columns", "alpaca_dataset", column_map, {"masking_strategy": "train_on_assistant"}
+        )
+    if columns.find("text") and not (columns.find("input") or columns.find("output") or has_media):
+        return None
+    column_map = {part: columns.named(part) for part in ("input", "output")}
+    missing = [part for part, column in column_map.items() if column is None]
+    if missing and len(columns.texts()) != len(missing):
+        return None
+    column_map |= dict(zip(missing, columns.texts(), strict=False))
+    return Layout("instruct columns", "multimodal_instruct_dataset", column_map, is_guess=bool(missing))
+
+
+def _kinds_of_columns(rows: Rows) -> tuple[dict[str, str], set[str]]:
+    """What most of each column's first values are, and the types of the parts in any turns among them."""
+    seen: dict[str, Counter[str]] = {column: Counter() for column in rows.column_names}
+    part_types: set[str] = set()
+    for position in with_progress(range(len(rows.numbers)), "Looking at the columns"):
+        if position >= _CELLS_LOOKED_AT and all(seen.values()):
+            break
+        with suppress(DataError), rows.reading(int(rows.numbers[position])) as row:
+            for column, cell in row.items():
+                if seen[column].total() < _CELLS_LOOKED_AT and (kind := _kind(cell, part_types)):
+                    seen[column][kind] += 1
+    return {
+        column: max(kinds, key=kinds.__getitem__, default="empty") for column, kinds in seen.items()
+    }, part_types
+
+
+def _kind(cell: Any, part_types: set[str]) -> str | None:
+    if isinstance(cell, str) and cell.lstrip().startswith("["):
+        with suppress(DataError):
+            cell = parsed(cell, "the list")
+    if isinstance(cell, list | tuple):
+        if cell and isinstance(cell[0], Mapping) and (style := _style_of(cell[0])):
+            part_types.update(_part_types(cell))
+            return style
+        kind = _kind(cell[0], part_types) if cell else None
+        return {"text": "other", "record": "records"}.get(kind or "", kind)
+    if isinstance(cell, Mapping):
+        if cell.keys() & {"bytes", "path"}:
+            return _kind(cell.get("path") or cell.get("bytes"), part_types)
+        return "record"
+    if isinstance(cell, bytes):
+        return "mesh" if recognise(cell) else "image"
+    if isinstance(cell, str):
+        return _kind_of_text(cell) if cell.strip() else None
+    return None if is_null(cell) else "image" if isinstance(cell, Image.Image) else "other"
+
+
+def _kind_of_text(text: str) -> str:
+    if text.startswith("data:image/"):
+        return "image"
+    # A question may end in a file's name too, and has more words.
+    is_name = len(text.split()) <= 3 or "/" in text or "\\" in text
+    suffix = match[1].lower() if is_name and "\n" not in text and (match := _SUFFIX.search(text)) else None
+    return "image" if suffix in _IMAGE_SUFFIXES else "mesh" if suffix in FORMATS else "text"
+
+
+def _style_of(turn: Mapping[str, Any]) -> str | None:
+    return "sharegpt" if turn.get("from") else "openai" if turn.get("role") else None
+
+
+def _part_types(turns: Iterable[Any]) -> Iterable[str]:
+    for turn in (each for each in turns if isinstance(each, Mapping)):
+        content = turn.get("content") or turn.get("value")
+        parts = content if isinstance(content, list) else [content]
+        yield from (str(part.get("type")) for part in parts if isinstance(part, Mapping))
+        yield from ["image"] if turn.get("images") else ()

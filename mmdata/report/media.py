@@ -1,0 +1,123 @@
+"""What is counted of an image or a mesh, worked out once for each file."""
+
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+import xxhash
+from PIL.Image import Image
+
+from mmdata.io.images import ImageSource
+from mmdata.io.recent import Recent
+from mmdata.io.urls import url_name
+from mmdata.mesh.any_mesh import parts_of
+from mmdata.mesh.domain import AnyMesh
+from mmdata.mesh.named_fields import Field, fields_of
+from mmdata.report.findings import FieldRange
+from mmdata.store.row_media import RowMedia
+
+T = TypeVar("T")
+
+_DECODED_BYTES = 64 << 20
+_FACTS_BYTES = 64 << 20
+# A mesh may be larger than memory.
+_CHUNK_ROWS = 1 << 18
+
+
+@dataclass(frozen=True)
+class Facts:
+    """`size` is an image's width and height, or a mesh's points and cells. `digest` is of decoded values."""
+
+    kind: str
+    digest: int
+    size: tuple[int, int]
+    fields: dict[str, FieldRange] = field(default_factory=dict)
+    file: str | None = None
+
+
+class MediaCache:
+    def __init__(self) -> None:
+        self.decoded = Recent(_DECODED_BYTES)
+        self.facts = Recent(_FACTS_BYTES)
+
+
+class WatchedMedia(RowMedia):
+    """Loads one row's media, and remembers the file that each came from."""
+
+    def __init__(self, cache: MediaCache) -> None:
+        super().__init__(cache.decoded)
+        self._facts = cache.facts
+        self._loaded: list[tuple[Any, Facts]] = []
+
+    def image(self, source: ImageSource) -> Image:
+        return self._noted(super().image(source), source)
+
+    def mesh(self, source: object, file_type: str | None) -> AnyMesh:
+        return self._noted(super().mesh(source, file_type), source)
+
+    def _noted(self, medium: T, source: object) -> T:
+        if isinstance(source, Path):
+            key = (isinstance(medium, Image), source)
+            facts = self._facts.get(key, lambda: facts_of(medium), lambda _: 0)
+            self._loaded.append((medium, replace(facts, file=os.fspath(source))))
+        elif isinstance(source, str):
+            self._loaded.append((medium, replace(facts_of(medium), file=url_name(source))))
+        return medium
+
+    def facts(self, medium: Any) -> Facts:
+        return next((facts for known, facts in self._loaded if known is medium), None) or facts_of(medium)
+
+
+def facts_of(medium: Any) -> Facts:
+    if isinstance(medium, AnyMesh):
+        return _mesh_facts(medium)
+    if not isinstance(medium, Image):  # A message transform of the user's may hand on arrays.
+        values = np.ascontiguousarray(medium)
+        return Facts("image", xxhash.xxh3_64_intdigest(values.tobytes()), (0, 0))
+    digest = xxhash.xxh3_64(repr((medium.mode, medium.size)).encode())
+    digest.update(medium.tobytes())
+    return Facts("image", digest.intdigest(), medium.size)
+
+
+def _mesh_facts(mesh: AnyMesh) -> Facts:
+    parts, digest = parts_of(mesh), xxhash.xxh3_64()
+    geometry = [Field(name, getattr(part, name)) for part in parts for name in ("points", "cells")]
+    ranges: dict[str, FieldRange] = {}
+    for name, value in [*geometry, *sorted(fields_of(mesh), key=lambda each: each.name)]:
+        digest.update(ascii(name).encode())
+        for values in _as_doubles(value):
+            digest.update(values.data)
+            if name != "cells":
+                _widen(ranges.setdefault(name, FieldRange(meshes=1)), values)
+    size = (sum(part.n_points for part in parts), sum(part.n_cells for part in parts))
+    return Facts("mesh", digest.intdigest(), size, ranges)
+
+
+def _as_doubles(value: object) -> Iterator[np.ndarray]:
+    """One type for all, so that a copy of a mesh in another format has the same digest."""
+    if not isinstance(value, torch.Tensor) or value.is_nested or value.layout != torch.strided:
+        return
+    rows = torch.view_as_real(value.resolve_conj()) if value.is_complex() else torch.atleast_1d(value)
+    for start in range(0, len(rows) if rows.numel() else 0, _CHUNK_ROWS):
+        yield rows[start : start + _CHUNK_ROWS].double().numpy(force=True).ravel()
+
+
+def _widen(known: FieldRange, values: np.ndarray) -> None:
+    lowest, highest = float(values.min()), float(values.max())
+    if math.isfinite(lowest) and math.isfinite(highest):
+        include(known, lowest, highest)
+        return
+    known.non_finite = 1
+    if len(finite := values[np.isfinite(values)]):
+        _widen(known, finite)
+
+
+def include(known: FieldRange, lowest: float | None, highest: float | None) -> None:
+    if lowest is not None and highest is not None:
+        known.min = lowest if known.min is None else min(known.min, lowest)
+        known.max = highest if known.max is None else max(known.max, highest)
