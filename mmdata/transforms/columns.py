@@ -25,6 +25,7 @@ _EXPECTED_ELSEWHERE = {
     **MEDIA_COLUMNS,
     "system": ("system", "system_prompt"),
     "history": ("history",),
+    "chat_template_kwargs": ("chat_template_kwargs",),
     "video": ("video", "videos"),
     "audio": ("audio", "audios"),
 }

@@ -100,6 +100,7 @@ def test_reasoning_beside_the_answer_is_reported():
         (mmdata.multimodal_chat_dataset, {"conversations": sharegpt("Q", "A")}, "system"),
         (mmdata.multimodal_chat_dataset, {"conversations": sharegpt("<video>", "A")}, "videos"),
         (mmdata.alpaca_dataset, {"instruction": "Q", "output": "A"}, "history"),
+        (mmdata.multimodal_chat_dataset, {"conversations": sharegpt("Q", "A")}, "chat_template_kwargs"),
         (mmdata.preference_dataset, {"question": "Q", "chosen": "A", "rejected": "B"}, "system"),
     ],
 )
