@@ -80,7 +80,7 @@ def test_readme_example_makes_a_batch():
     assert (batch["mesh_cells"].tolist(), batch["mesh_token_mask"].sum()) == ([[0, 1, 2]], 16)
 
 
-@pytest.mark.filterwarnings("ignore:skipped 1 of 2 rows")
+@pytest.mark.filterwarnings("ignore:skipped 1 of")
 @each_page(filter(has_examples, PAGES[1:]))
 def test_examples_pass_their_own_assertions(page, request):
     python = [block.text for block in BLOCKS[page] if block.kind == "python"]

@@ -10,12 +10,15 @@ class ByteTokenizer:
     """Writes each message as its role's token, its content, and an end token."""
 
     pad_id = SPECIAL_TOKENS["pad"]
+    mesh_tokens = 1
 
     def __call__(self, sample):
         pieces = [piece for message in sample["messages"] for piece in self._pieces(message)]
+        tokens = [token for run, _ in pieces for token in run]
         return {
-            "tokens": [token for tokens, _ in pieces for token in tokens],
-            "mask": [masked for tokens, masked in pieces for _ in tokens],
+            "tokens": tokens,
+            "mask": [masked for run, masked in pieces for _ in run],
+            "mesh_starts": [place for place, token in enumerate(tokens) if token == SPECIAL_TOKENS["mesh"]],
         }
 
     def _pieces(self, message):

@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 import torch
 
-from mmdata import Mesh
-
 
 @dataclass(frozen=True)
 class Jitter:
@@ -17,4 +15,4 @@ class Jitter:
 
     def __call__(self, mesh, rng):
         noise = torch.from_numpy(rng.normal(0, self.sigma, mesh.points.shape)).to(mesh.points)
-        return Mesh(mesh.points + noise, mesh.cells, mesh.point_data, mesh.cell_data, mesh.global_data)
+        return mesh.replace(points=mesh.points + noise)

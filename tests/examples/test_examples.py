@@ -26,7 +26,11 @@ def test_builder_gives_tokens_labels_and_the_scan(rows_file):
 def test_tokenizer_trains_neither_media_nor_the_end_of_an_open_turn():
     parts = [{"type": "mesh", "content": strip(1)}, {"type": "text", "content": "é"}]
     output = ByteTokenizer()({"messages": [Message("assistant", parts, eot=False)]})
-    assert output == {"tokens": [ASSISTANT, MESH, 195, 169], "mask": [True, True, False, False]}
+    assert output == {
+        "tokens": [ASSISTANT, MESH, 195, 169],
+        "mask": [True, True, False, False],
+        "mesh_starts": [1],
+    }
 
 
 def test_jitter_adds_the_generators_noise_and_keeps_the_rest():
