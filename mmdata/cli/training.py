@@ -1,12 +1,15 @@
 """The commands that train."""
 
 import json
+import logging
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from mmdata.cli.common import Overrides, require_train_extra, say
+from mmdata.errors import DataError
 
 if TYPE_CHECKING:
     from mmdata.training.recipe import Result
@@ -28,6 +31,8 @@ def demo(
     data_only: Annotated[bool, typer.Option("--data-only", help="Stop after the data and config.")] = False,
 ) -> None:
     """Write a small dataset of pictures and meshes, fine-tune SmolVLM on it, and score its answers."""
+    if os.environ.get("WORLD_SIZE", "1") != "1":
+        raise DataError("run the demo alone with --data-only, and then give its config to train")
     if not data_only:
         require_train_extra()
     say(f"Writing the demo's data to {folder}")
@@ -43,11 +48,21 @@ def demo(
 def _train(config: Path, overrides: list[str] | None) -> "Result":
     from mmdata.training import recipe
     from mmdata.training.config import load_config
+    from mmdata.training.ranks import leave_process_group
 
+    is_main = os.environ.get("RANK", "0") == "0"
+    if not is_main:
+        logging.getLogger("mmdata").setLevel(logging.WARNING)
     result = recipe.train(load_config(config, overrides or ()))
+    leave_process_group()
+    if is_main:
+        _show(result)
+    return result
+
+
+def _show(result: "Result") -> None:
     for each in result.predictions[:_ANSWERS_SHOWN]:
         say(f"{each.question!r}: answered {each.generated!r}, expected {each.expected!r}")
     for name, value in result.metrics.items():
         say(f"{name}: {value:.3f}")
     say(f"The trained weights are in {result.folder}")
-    return result

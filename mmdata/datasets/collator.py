@@ -49,7 +49,10 @@ class Collator:
             raise DataError(f"padding_side must be 'left' or 'right', not {padding_side!r}")
         self.pad_id: int = getattr(model_transform, "pad_id", None) or 0
         self.mesh_tokens: int | None = getattr(model_transform, "mesh_tokens", None)
-        self.concatenated_keys: Sequence[str] = getattr(model_transform, "concatenated_keys", ())
+        self.concatenated_keys: Sequence[str] = (
+            *getattr(model_transform, "concatenated_keys", ()),
+            "image_features",
+        )
         self.mesh_fields = [mesh_fields] if isinstance(mesh_fields, str) else list(mesh_fields)
         self.padding_side = padding_side
         self._model = PackedModel(model, model_transform)

@@ -46,11 +46,15 @@ class _Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Contents:
-    """`settings` is the JSON that a reader needs, and `description` says in words how media are stored."""
+    """`settings` is the JSON that a reader needs, and `description` says in words how media are stored.
+
+    `frozen_draws` has the reasons, if any, why the store keeps one draw of what would change each epoch.
+    """
 
     settings: dict[str, Any]
     description: str
     parts: tuple[_Part, ...]
+    frozen_draws: tuple[str, ...]
 
     def builder(self, dataset: Any) -> Any:
         """A dataset of the same kind as the one that was planned, whose items go to `ShardWriter.add`."""
@@ -83,7 +87,7 @@ def plan_contents(dataset: Any, images: str = "auto") -> Contents:
     planner = _Planner(images)
     _map_leaves(dataset, planner.add)
     description = " ".join(dict.fromkeys(planner.sentences)) or "Samples are stored as they are built."
-    return Contents(planner.settings, description, tuple(planner.parts))
+    return Contents(planner.settings, description, tuple(planner.parts), tuple(planner.frozen_draws))
 
 
 def without_epochs(dataset: Any) -> Any:
@@ -104,6 +108,7 @@ class _Planner:
         self.settings: dict[str, Any] = {"images": images, "image_processors": [], "mesh_transforms": []}
         self.parts: list[_Part] = []
         self.sentences: list[str] = []
+        self.frozen_draws: list[str] = []
         self._transforms: list[Any] = []
 
     def add(self, leaf: Any) -> Any:
@@ -173,6 +178,7 @@ class _Planner:
 
     def _freeze(self, reason: str) -> None:
         warnings.warn(f"{reason}, {_FROZEN}. {_ADVICE}", stacklevel=1)
+        self.frozen_draws.append(reason)
         self.sentences.append("A random transform is stored as one draw.")
 
 

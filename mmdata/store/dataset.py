@@ -4,7 +4,7 @@ import os
 import threading
 import weakref
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal
@@ -72,9 +72,11 @@ class PreparedDataset(HasEpoch, Dataset[Sample]):
         return self._starts[-1]
 
     def __getitem__(self, index: int) -> Sample:
-        index = checked_index(index, len(self))
+        return self._read(checked_index(index, len(self)))
+
+    def _read(self, index: int, wanted: Callable[[Any], bool] | None = None) -> Sample:
         number = bisect_right(self._starts, index) - 1
-        return self._shard(number).read(index - self._starts[number], self._restore)
+        return self._shard(number).read(index - self._starts[number], self._restore, wanted)
 
     def _restore(self, kind: str, parts: Any, decoder: Decoder) -> Any:
         return self._restorer.restore(kind, parts, decoder, epoch=self.epoch)

@@ -21,6 +21,7 @@ from mmdata.errors import StoreError
 
 MANIFEST = "manifest.json"
 SHARDS = "shards"
+FEATURES = "features"
 WORK = ".prepare"
 REPLACED = f"{WORK}/replaced"
 SHARD_NAME = re.compile(r"[0-9a-f]{32}")

@@ -1,7 +1,7 @@
 """A run of samples, saved as one tensor tree."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -102,10 +102,16 @@ class Shard:
         if len(self._records) != n_samples:
             raise StoreError(f"the shard has {len(self._records)} samples, not {n_samples}", file=folder)
 
-    def read(self, position: int, restore: Restore = _refuse_kind) -> dict[str, Any]:
+    def read(
+        self, position: int, restore: Restore = _refuse_kind, wanted: Callable[[Any], bool] | None = None
+    ) -> dict[str, Any]:
+        """With `wanted`, the sample's other keys are not decoded."""
         decode = Decoder(self._columns, restore, partial(_map_columns, self._folder))
         try:
-            sample: dict[str, Any] = decode(json.loads(self._records.array(position).tobytes()))
+            record = json.loads(self._records.array(position).tobytes())
+            if wanted is not None:
+                record = {"dict": [item for item in record["dict"] if wanted(item[0])]}
+            sample: dict[str, Any] = decode(record)
         except StepError as carrier:
             raise carrier.error from None
         except StoreError:

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from mmdata.errors import DataError, StoreError
 from mmdata.progress import with_progress
-from mmdata.store.manifest import SHARDS, ShardEntry, hold
+from mmdata.store.features import saved_parts
+from mmdata.store.manifest import FEATURES, SHARDS, ShardEntry, hold
 from mmdata.store.shards import check_shard
 
 
@@ -21,10 +22,23 @@ def verify(path: str | os.PathLike[str]) -> None:
             + "\n".join(map(str, damage)),
             file=damage[0].file if len(damage) == 1 else store,
         )
+    parts = [part for entry in entries for part in saved_parts(store, entry)]
+    checked = (
+        _damage_in(*part) for part in (with_progress(parts, "Checking image features") if parts else ())
+    )
+    if damage := [error for error in checked if error is not None]:
+        raise StoreError(
+            "stored image features are damaged. Delete this folder: training makes them again\n"
+            + "\n".join(map(str, damage)),
+            file=store / FEATURES,
+        )
 
 
 def damage_of(store: Path, entry: ShardEntry) -> StoreError | None:
-    folder = store / SHARDS / entry.name
+    return _damage_in(store / SHARDS / entry.name, entry)
+
+
+def _damage_in(folder: Path, entry: ShardEntry) -> StoreError | None:
     if not folder.is_dir():
         return StoreError("the shard is missing", file=folder)
     try:

@@ -15,6 +15,7 @@ from mmdata.errors import StoreError
 from mmdata.memmap.manifest import added_paths
 from mmdata.progress import say
 from mmdata.store.manifest import (
+    FEATURES,
     MANIFEST,
     REPLACED,
     SHARD_NAME,
@@ -120,6 +121,9 @@ class WorkArea:
         for folder in self.store.glob(f"{SHARDS}/*"):
             if folder.name not in used and SHARD_NAME.fullmatch(folder.name) and not _has_users_files(folder):
                 self._discard(folder)
+        for folder in self.store.glob(f"{FEATURES}/*"):
+            if folder.name not in used and SHARD_NAME.fullmatch(folder.name):
+                self._discard(folder)
 
     def _held_shards(self) -> Iterator[str]:
         for file in self.store.glob(f"{REPLACED}/*.json"):
@@ -198,10 +202,11 @@ def _check_is_ours(store: Path) -> None:
         raise StoreError("exists and is not a folder. Remove it, or choose another path", file=store)
     paths = sorted(store.iterdir())
     is_marked = (store / WORK / "lock").exists() or is_manifest(store / MANIFEST)
-    ours = (WORK, MANIFEST, SHARDS) if is_marked else (WORK,)
+    ours = (WORK, MANIFEST, SHARDS, FEATURES) if is_marked else (WORK,)
     # NFS gives such a name to a file that is deleted while open.
     others = [path for path in paths if path.name not in ours and not path.name.startswith(".nfs")]
-    others += [path for path in store.glob(f"{SHARDS}/*") if not SHARD_NAME.fullmatch(path.name)]
+    for name in (SHARDS, FEATURES):
+        others += [path for path in store.glob(f"{name}/*") if not SHARD_NAME.fullmatch(path.name)]
     if others:
         raise StoreError(
             f"holds {str(others[0].relative_to(store))!r}, which mmdata did not write, "

@@ -1,4 +1,4 @@
-"""A config's transform and store. `train` and `prepare` both come here, so one reuses the other's store."""
+"""A config's transform, and the store that `mmdata prepare` makes of its dataset."""
 
 from concurrent.futures import Executor
 from typing import Any
@@ -17,7 +17,7 @@ def build_transform(config: Config) -> Any:
     return instantiate(config.transform if COMPONENT in config.transform else default | config.transform)
 
 
-def prepare_store(
+def _prepare(
     config: Config, transform: Any, *, n_workers: int = 0, executor: Executor | None = None
 ) -> PreparedDataset:
     assert config.store is not None
@@ -31,7 +31,7 @@ def prepare_config(config: Config, *, n_workers: int = 0, dask_address: str | No
     if config.store is None:
         raise DataError("the config names no store: add the key 'store', or pass store=PATH")
     if dask_address is None:
-        return prepare_store(config, build_transform(config), n_workers=n_workers)
+        return _prepare(config, build_transform(config), n_workers=n_workers)
     with dask_executor(dask_address) as (executor, n_threads):
         n_workers = n_workers or n_threads
-        return prepare_store(config, build_transform(config), n_workers=n_workers, executor=executor)
+        return _prepare(config, build_transform(config), n_workers=n_workers, executor=executor)

@@ -1,6 +1,6 @@
 """A language model that reads images and meshes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -8,45 +8,67 @@ from torch import Tensor, nn
 
 from mmdata.errors import DataError
 from mmdata.messages.masks import IGNORE_INDEX
-from mmdata.training.image_features import ImageFeatures
-from mmdata.training.mesh_encoder import MeshEncoder
+from mmdata.training.image_features import TileCache, real_tiles, tower_modules, tower_trains
 
 
 class MeshLanguageModel(nn.Module):
-    """Takes `Collator`'s batches, and puts image and mesh embeddings in the places of their placeholders."""
+    """Takes `Collator`'s batches, and puts image and mesh embeddings in the places of their placeholders.
 
-    # Tells Trainer to pass the count of trained tokens, so that the loss is a mean over accumulated batches.
+    A call gives `{"loss": ...}`, the mean over the trained tokens.
+
+    Args:
+        language_model: A text-only or SmolVLM model of transformers, with or without a peft adapter.
+        mesh_encoder: A `MeshEncoder`, or a module that is called like one. None refuses meshes.
+        cache_image_features: Outside training, let a tile that comes again skip a frozen vision tower.
+    """
+
+    # These tell Trainer to count the trained tokens of a whole step, and to leave out each row's first.
     accepts_loss_kwargs = True
+    loss_type = "ForCausalLM"
 
     def __init__(
-        self, language_model: Any, mesh_encoder: MeshEncoder | None, *, cache_image_features: bool = False
+        self, language_model: Any, mesh_encoder: nn.Module | None, *, cache_image_features: bool = False
     ) -> None:
         super().__init__()
         self.language_model = language_model
         self.mesh_encoder = mesh_encoder
-        self._image_features = ImageFeatures(cache=cache_image_features)
+        self._tower = list(tower_modules(language_model).values())
+        self._tile_cache = TileCache(language_model) if cache_image_features else None
+        # FSDP's units. A rank whose batch has no image would never join the gathering of a tower's layer.
+        layers = {type(module).__name__ for module in language_model.get_decoder().modules()}
+        self._no_split_modules = sorted(layers.intersection(language_model._no_split_modules or ()))
 
     def forward(
         self, labels: Tensor, num_items_in_batch: Tensor | None = None, **batch: Any
     ) -> dict[str, Tensor]:
         targets = labels[:, 1:]
-        is_trained = targets != IGNORE_INDEX
-        # Logits are a large share of a small model's step, so only those that some label needs are made.
-        positions = is_trained.any(dim=0).nonzero().squeeze(1)
-        logits = self.language_model(
-            inputs_embeds=self._embed(batch),
-            # A batch of packs has positions in place of a mask: they are what keeps its samples apart.
-            **{key: batch[key] for key in ("attention_mask", "position_ids") if key in batch},
-            logits_to_keep=positions,
-            use_cache=False,
-        ).logits
-        if logits.shape[1] != len(positions):  # The model ignored the request.
-            logits = logits[:, positions]
+        places = (targets != IGNORE_INDEX).nonzero(as_tuple=True)
         total = nn.functional.cross_entropy(
-            logits.flatten(0, 1).float(), targets[:, positions].flatten(), reduction="sum"
+            self._logits(batch, places).float(), targets[places], reduction="sum"
         )
-        n_trained = is_trained.sum() if num_items_in_batch is None else num_items_in_batch
-        return {"loss": total / n_trained.clamp(min=1)}
+        # Ranks must all have gradients for the same weights, whatever media their batches hold.
+        total = total + sum(weights.flatten()[:0].sum() for weights in self._idle_weights(batch))
+        n_trained = len(places[0]) if num_items_in_batch is None else num_items_in_batch
+        return {"loss": total / torch.as_tensor(n_trained).clamp(min=1)}
+
+    def _logits(self, batch: Mapping[str, Any], places: tuple[Tensor, ...]) -> Tensor:
+        """Only at `places`. The model's own forward still runs, since some scale or cap their logits."""
+        head = self.language_model.get_output_embeddings()
+        with head.register_forward_pre_hook(lambda _, inputs: inputs[0][places][None]):
+            logits: Tensor = self.language_model(
+                inputs_embeds=self._embed(batch),
+                # A batch of packs has positions in place of a mask: they are what keeps its samples apart.
+                **{key: batch[key] for key in ("attention_mask", "position_ids") if key in batch},
+                use_cache=False,
+            ).logits
+        # A model that reads its head's weights without calling it gives logits for all places.
+        return logits[places] if logits.shape[:2] == batch["input_ids"].shape else logits[0]
+
+    def _idle_weights(self, batch: Mapping[str, Any]) -> Iterator[Tensor]:
+        idle = [] if "pixel_values" in batch else list(self._tower)
+        if self.mesh_encoder is not None and "mesh_points" not in batch:
+            idle.append(self.mesh_encoder)
+        return (weights for module in idle for weights in module.parameters() if weights.requires_grad)
 
     @torch.no_grad()
     def generate(self, batch: Mapping[str, Any], **settings: Any) -> Tensor:
@@ -62,18 +84,28 @@ class MeshLanguageModel(nn.Module):
     def _embed(self, batch: Mapping[str, Any]) -> Tensor:
         embeddings: Tensor = self.language_model.get_input_embeddings()(batch["input_ids"])
         is_image = batch["input_ids"] == getattr(self.language_model.config, "image_token_id", -1)
-        if "pixel_values" in batch or is_image.any():
+        if "pixel_values" in batch or "image_features" in batch or is_image.any():
             embeddings = _place(embeddings, is_image, self._embed_images(batch), "image")
         if "mesh_points" in batch:
             embeddings = _place(embeddings, batch.get("mesh_token_mask"), self._embed_meshes(batch), "mesh")
         return embeddings
 
     def _embed_images(self, batch: Mapping[str, Any]) -> Tensor:
-        if "pixel_values" not in batch:
+        if "image_features" in batch:
+            features: Tensor = batch["image_features"]
+            return features
+        if (pixels := batch.get("pixel_values")) is None:
             raise DataError("the batch has image tokens, but the model transform gave no 'pixel_values'")
-        return self._image_features(
-            self.language_model, batch["pixel_values"], batch.get("pixel_attention_mask")
-        )
+        if not self._tower:
+            raise DataError(
+                "the batch has images, but the model is neither text-only nor of SmolVLM's family"
+            )
+        if pixels.dtype == torch.uint8:
+            raise DataError("the batch has uint8 pixels: finish it with the store's normalize(batch)")
+        mask = batch.get("pixel_attention_mask")
+        if self._tile_cache is None or self.training or tower_trains(self.language_model):
+            return torch.cat(self.language_model.get_image_features(pixels, mask).pooler_output)
+        return torch.cat(self._tile_cache(real_tiles(pixels, mask), pixels.device)).to(pixels.device)
 
     def _embed_meshes(self, batch: Mapping[str, Any]) -> Tensor:
         if self.mesh_encoder is None:
@@ -82,9 +114,19 @@ class MeshLanguageModel(nn.Module):
         embeddings: Tensor = self.mesh_encoder(*inputs)
         return embeddings.flatten(0, 1)
 
+    def train(self, mode: bool = True) -> "MeshLanguageModel":
+        """A frozen tower has no dropout, so that it gives what its stored features hold."""
+        super().train(mode)
+        for module in self._tower:
+            if not any(weights.requires_grad for weights in module.parameters()):
+                module.eval()
+        return self
+
     def activation_checkpointing_enable(self, **settings: Any) -> None:
-        """Called by Trainer. On the whole model, it would make the frozen vision tower compute gradients."""
-        self.language_model.get_decoder().activation_checkpointing_enable(**settings)
+        """Called by Trainer. On the whole model, it would make a frozen vision tower compute gradients."""
+        whole = tower_trains(self.language_model)
+        part = self.language_model if whole else self.language_model.get_decoder()
+        part.activation_checkpointing_enable(**settings)
 
 
 def _place(embeddings: Tensor, where: Tensor | None, rows: Tensor, medium: str) -> Tensor:

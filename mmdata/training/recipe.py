@@ -1,22 +1,30 @@
 """Fine-tuning from a config: build, store, train, evaluate, save."""
 
 import logging
-from collections.abc import Sized
-from dataclasses import dataclass, field
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+from transformers import TrainingArguments
 
 from mmdata.datasets.collator import Collator
 from mmdata.errors import DataError
+from mmdata.training.arguments import training_arguments
 from mmdata.training.assembly import build_model
+from mmdata.training.batches import TrainingLoader
+from mmdata.training.checkpoints import check_resumable, find_checkpoint, run_identity
 from mmdata.training.components import instantiate
 from mmdata.training.config import Config
-from mmdata.training.data import build_transform, prepare_store
+from mmdata.training.data import build_transform
 from mmdata.training.evaluation import Evaluator
-from mmdata.training.evaluation_results import Evaluation, Prediction
+from mmdata.training.evaluation_results import METRICS_FILE, PREDICTIONS_FILE, Evaluation, Prediction
+from mmdata.training.feeding import Feed
 from mmdata.training.packs import pack_as_configured, unpacked
+from mmdata.training.ranks import Ranks
 from mmdata.training.run_folder import writing_run
-from mmdata.training.trainer import MeshTrainer, training_arguments
-from mmdata.training.weights import save_weights
+from mmdata.training.trainer import MeshTrainer
+from mmdata.training.weights import load_weights
 
 logger = logging.getLogger(__name__)
 
@@ -24,49 +32,95 @@ logger = logging.getLogger(__name__)
 @dataclass
 class Result:
     folder: Path
-    metrics: dict[str, float] = field(default_factory=dict)
-    predictions: list[Prediction] = field(default_factory=list)
+    metrics: dict[str, float]
+    predictions: list[Prediction]
+    log: list[dict[str, float]]
 
 
 def train(config: Config) -> Result:
+    """Under torchrun, every rank calls it and gets the same result."""
     arguments = training_arguments(config.training)
-    fields = config.mesh_encoder.fields if config.mesh_encoder else []
+    ranks = Ranks()
+    checkpoint = ranks.on_main(lambda: find_checkpoint(arguments))
     transform = build_transform(config)
-    evaluator = None
-    if config.eval_dataset is not None:
-        evaluator = Evaluator(
-            instantiate(unpacked(config.eval_dataset), transform), arguments, fields, config.max_new_tokens
-        )
-    if config.store is None:
-        dataset = instantiate(unpacked(config.dataset), transform)
-    else:
-        dataset = prepare_store(config, transform)
-    if not isinstance(dataset, Sized) or not len(dataset):
-        raise DataError("the dataset must have samples, and not be streaming unless the config names a store")
-
-    logger.info("Loading %s on %s", config.model, arguments.device)
-    model = build_model(config, arguments, transform, dataset)
-    trainer = MeshTrainer(
-        model,
-        args=arguments,
-        train_dataset=pack_as_configured(dataset, config.dataset, transform),
-        data_collator=Collator(transform, mesh_fields=fields, model=config.model),
-        mesh_learning_rate=config.mesh_encoder.learning_rate if config.mesh_encoder else None,
+    evaluator = _build_evaluator(config, transform, arguments)
+    if evaluator is not None:
+        arguments.eval_on_start = config.training.get("eval_on_start", True) and checkpoint is None
+    feed = Feed(config, transform, arguments, ranks)
+    with ExitStack() as stack:
+        # Entered first, so that a folder which cannot be replaced is found before the training.
+        folder = ranks.on_main(lambda: stack.enter_context(writing_run(config, transform, feed.built)))
+        trainer = _build_trainer(config, transform, arguments, ranks, feed, evaluator, checkpoint)
+        logger.info("Training" if checkpoint is None else f"Resuming from {checkpoint}")
+        trainer.train(checkpoint and str(checkpoint))
+        trainer.save_weights(folder)
+        ranks.on_main(lambda: _commit(stack, trainer, config.output_dir))
+    evaluation = _results(trainer, has_held_out=evaluator is not None)
+    ranks.on_main(lambda: evaluation.write(config.output_dir))
+    return Result(
+        config.output_dir / "final", evaluation.metrics, evaluation.predictions, trainer.state.log_history
     )
-    result = Result(config.output_dir / "final")
-    with writing_run(config) as folder:
-        if evaluator:
-            logger.info("Answering the held-out rows before training")
-            result.metrics["exact_match_before"] = evaluator.evaluate(model, shuffles=False).metrics["exact_match"]
-        logger.info("Training")
-        result.metrics["train_loss"] = trainer.train().training_loss
-        save_weights(model, folder)
+
+
+def _mesh_fields(config: Config) -> list[str]:
+    return config.mesh_encoder.fields if config.mesh_encoder else []
+
+
+def _build_evaluator(config: Config, transform: Any, arguments: TrainingArguments) -> Evaluator | None:
+    if config.eval_dataset is None:
+        if arguments.eval_strategy != "no" or arguments.eval_on_start:
+            raise DataError("evaluation during the run needs an eval_dataset")
+        return None
+    held_out = instantiate(unpacked(config.eval_dataset), transform)
+    return Evaluator(held_out, arguments, _mesh_fields(config), config.max_new_tokens)
+
+
+def _build_trainer(
+    config: Config,
+    transform: Any,
+    arguments: TrainingArguments,
+    ranks: Ranks,
+    feed: Feed,
+    evaluator: Evaluator | None,
+    checkpoint: Path | None,
+) -> MeshTrainer:
+    logger.info("Loading %s on %s", config.model, arguments.device)
+    model = build_model(config, arguments, transform, feed.samples)
+    if checkpoint is not None:
+        load_weights(model, checkpoint)
+    feed.fit_to(model.language_model)
+    collator = Collator(transform, mesh_fields=_mesh_fields(config), model=config.model)
+    loader = TrainingLoader(pack_as_configured(feed.samples, config.dataset, transform), collator, arguments)
+    identity = run_identity(config, arguments, loader.batches)
+    if checkpoint is not None:
+        check_resumable(checkpoint, identity, has_fixed_tokens=not feed.is_augmented)
+    return MeshTrainer(
+        model,
+        arguments,
+        loader,
+        ranks=ranks,
+        evaluator=evaluator,
+        mesh_learning_rate=config.mesh_encoder.learning_rate if config.mesh_encoder else None,
+        normalize=feed.normalize,
+        writing_run=lambda name: writing_run(config, transform, feed.built, name=name),
+        identity=identity,
+    )
+
+
+def _commit(writing: ExitStack, trainer: MeshTrainer, output_dir: Path) -> None:
     # An earlier run's results must not pass for those of the new weights.
-    for name in ("metrics.json", "predictions.jsonl"):
-        (config.output_dir / name).unlink(missing_ok=True)
-    if evaluator:
-        evaluation = evaluator.evaluate(model)
-        result.metrics |= evaluation.metrics
-        result.predictions = evaluation.predictions
-    Evaluation(result.metrics, result.predictions).write(config.output_dir)
-    return result
+    for name in (METRICS_FILE, PREDICTIONS_FILE):
+        (output_dir / name).unlink(missing_ok=True)
+    writing.close()
+    trainer.save_state()
+
+
+def _results(trainer: MeshTrainer, *, has_held_out: bool) -> Evaluation:
+    at_start = [entry for entry in trainer.state.log_history if entry["step"] == 0 and "eval_loss" in entry]
+    metrics = {"exact_match_before": at_start[0]["eval_exact_match"]} if at_start else {}
+    metrics["train_loss"] = trainer.mean_loss()
+    if not has_held_out:
+        return Evaluation(metrics, [])
+    logger.info("Answering the held-out rows")
+    evaluation = trainer.score(shuffles=True)
+    return Evaluation(metrics | evaluation.metrics, evaluation.predictions)

@@ -1,51 +1,70 @@
-"""transformers' Trainer, fitted to a model with a mesh encoder."""
+"""transformers' Trainer, fitted to a model with a mesh encoder and to ranks that hold different media."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import Trainer, TrainingArguments
+from accelerate.utils import save_fsdp_optimizer
+from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers.trainer_utils import rotate_checkpoints
 
-from mmdata.errors import DataError
+from mmdata.messages.masks import IGNORE_INDEX
+from mmdata.training.batches import N_TOKENS, TrainingLoader
+from mmdata.training.checkpoints import checkpoint_name, write_resume_file
+from mmdata.training.evaluation import Evaluator
+from mmdata.training.evaluation_results import Evaluation
 from mmdata.training.model import MeshLanguageModel
+from mmdata.training.ranks import Ranks
+from mmdata.training.sharding import gathered_state, reshard, shard_on_cpus_too
+from mmdata.training.throughput import Throughput
 from mmdata.training.weights import save_weights
 
-
-def training_arguments(settings: Mapping[str, Any]) -> TrainingArguments:
-    """The config's `training` section, over defaults: CUDA with bf16 if there is one, else the CPU."""
-    cuda = torch.cuda.is_available() and not settings.get("use_cpu")
-    defaults = {
-        "use_cpu": not cuda,
-        "bf16": cuda and torch.cuda.is_bf16_supported(including_emulation=False) and not settings.get("fp16"),
-        "dataloader_pin_memory": cuda,
-        "remove_unused_columns": False,
-        "logging_nan_inf_filter": False,
-        "logging_steps": 10,
-        "save_strategy": "no",
-        "report_to": "none",
-    }
-    try:
-        arguments = TrainingArguments(**{**defaults, **settings})
-    except (ValueError, TypeError) as error:
-        raise DataError(f"the config's training section is not valid: {error}") from error
-    for key in ("per_device_train_batch_size", "per_device_eval_batch_size", "gradient_accumulation_steps"):
-        if getattr(arguments, key) < 1:
-            raise DataError(f"training.{key} must be at least 1")
-    if arguments.world_size > 1:
-        raise DataError("training on several processes is not supported")
-    # With several GPUs in view, Trainer would split each tensor along its first axis, cutting up meshes.
-    arguments._n_gpu = min(arguments.n_gpu, 1)
-    return arguments
+Batch = dict[str, Any]
 
 
 class MeshTrainer(Trainer):
+    """The loop is Trainer's. Give it a model that already has the weights of the checkpoint to resume.
+
+    Args:
+        normalize: Finishes a batch once it is on the device.
+        writing_run: Gives a folder that takes this name in the output_dir once it is whole.
+        identity: What each checkpoint records of the run.
+    """
+
     def __init__(
-        self, model: MeshLanguageModel, *, mesh_learning_rate: float | None, **arguments: Any
+        self,
+        model: MeshLanguageModel,
+        arguments: TrainingArguments,
+        loader: TrainingLoader,
+        *,
+        ranks: Ranks,
+        evaluator: Evaluator | None,
+        mesh_learning_rate: float | None,
+        normalize: Callable[[Batch], Batch],
+        writing_run: Callable[[str], AbstractContextManager[Path]],
+        identity: dict[str, Any],
     ) -> None:
-        super().__init__(model, **arguments)
         self._mesh_model = model
+        self._loader = loader
+        self._ranks = ranks
+        self._evaluator = evaluator
         self._mesh_learning_rate = mesh_learning_rate
+        self._normalize = normalize
+        self._writing_run = writing_run
+        self._identity = identity
+        self._throughput = Throughput()
+        held_out: Any = evaluator
+        super().__init__(model, arguments, train_dataset=loader.dataset, eval_dataset=held_out)
+        self.add_callback(_LogEveryLoss(self._throughput))
+
+    def create_accelerator_and_postprocess(self) -> None:
+        super().create_accelerator_and_postprocess()
+        shard_on_cpus_too(self.accelerator, self.args)
+        self.is_fsdp_enabled = self.accelerator.is_fsdp2
 
     def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:
         """The mesh encoder starts from nothing, so it gets a rate of its own."""
@@ -56,7 +75,129 @@ class MeshTrainer(Trainer):
                 moved = [parameter for parameter in group["params"] if parameter in of_encoder]
                 group["params"] = [parameter for parameter in group["params"] if parameter not in of_encoder]
                 optimizer.add_param_group({**group, "params": moved, "lr": self._mesh_learning_rate})
+        # torch cannot restore a sharded optimizer that has an empty group.
+        optimizer.param_groups[:] = [group for group in optimizer.param_groups if group["params"]]
         return optimizer
 
-    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
-        save_weights(self._mesh_model, Path(output_dir or str(self.args.output_dir)))
+    def get_train_dataloader(self) -> TrainingLoader:
+        return self._loader
+
+    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> TrainingLoader:
+        self._loader.skip_next = num_batches
+        return self._loader
+
+    def get_batch_samples(
+        self, epoch_iterator: Iterator[Batch], num_batches: int, device: torch.device
+    ) -> tuple[list[Batch], Any]:
+        with self._throughput.waiting():
+            batches = list(islice(epoch_iterator, num_batches))
+        for batch in batches:
+            trained = int((batch["labels"][:, 1:] != IGNORE_INDEX).sum())
+            self._throughput.count(trained=trained, real=batch.pop(N_TOKENS), places=batch["labels"].numel())
+        return batches, self._get_num_items_in_batch(batches, device)
+
+    def _prepare_inputs(self, inputs: Batch) -> Batch:
+        device = self.args.device
+        return self._normalize(
+            {key: v.to(device, non_blocking=True) if torch.is_tensor(v) else v for key, v in inputs.items()}
+        )
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        if "loss" in logs:
+            logs |= self._throughput.report(self._ranks)
+        if "train_loss" in logs:
+            logs["train_loss"] = self.mean_loss()
+        super().log(logs, start_time)
+
+    def mean_loss(self) -> float:
+        """Over all steps, also those before a resume."""
+        entries = [entry for entry in self.state.log_history if "loss" in entry]
+        steps = [0, *(entry["step"] for entry in entries)]
+        total = sum(
+            entry["loss"] * (entry["step"] - last) for entry, last in zip(entries, steps, strict=False)
+        )
+        return total / steps[-1] if entries else math.nan
+
+    def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
+        with self._throughput.paused():
+            metrics = {f"eval_{name}": value for name, value in self.score(shuffles=False).metrics.items()}
+        self.log(metrics)
+        self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
+        return metrics
+
+    def score(self, *, shuffles: bool) -> Evaluation:
+        """A sharded model runs only with all ranks, so then each answers every row."""
+        evaluator = self._evaluator
+        assert evaluator is not None
+        if not self.is_fsdp_enabled:
+            return self._ranks.on_main(lambda: evaluator.evaluate(self._mesh_model, shuffles=shuffles))
+        evaluation = evaluator.evaluate(self._mesh_model, shuffles=shuffles)
+        reshard(self._mesh_model)
+        return evaluation
+
+    def save_weights(self, folder: Path) -> None:
+        state = gathered_state(self._mesh_model)
+        self._ranks.on_main(lambda: save_weights(self._mesh_model, folder, state))
+
+    def _save_checkpoint(self, model: Any, trial: Any) -> None:
+        """Trainer would write in place, and a kill would leave half a checkpoint as the newest."""
+        output_dir = Path(str(self.args.output_dir))
+        if self.state.best_global_step:
+            best = output_dir / checkpoint_name(self.state.best_global_step)
+            self.state.best_model_checkpoint = str(best)
+        with self._throughput.paused(), ExitStack() as stack:
+            writing = self._writing_run(checkpoint_name(self.state.global_step))
+            folder = self._ranks.on_main(lambda: stack.enter_context(writing))
+            self.save_weights(folder)
+            self._ranks.on_each(lambda: self._save_progress(folder))
+            self._ranks.on_main(stack.close)
+            if self._ranks.is_main:
+                limit = self.args.save_total_limit
+                rotate_checkpoints(str(output_dir), limit, self.state.best_model_checkpoint, use_mtime=True)
+
+    def _save_progress(self, folder: Path) -> None:
+        if self._ranks.is_main:
+            self.state.save_to_json(str(folder / "trainer_state.json"))
+        if self.args.save_only_model:
+            return
+        self._save_optimizer_and_scheduler(str(folder))
+        self._save_scaler(str(folder))
+        self._save_rng_state(str(folder))
+        if self._ranks.is_main:
+            steps_an_epoch = math.ceil(len(self._loader) / self.args.gradient_accumulation_steps)
+            write_resume_file(folder, self._identity, self.state.global_step, steps_an_epoch)
+
+    def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
+        if not self.is_fsdp_enabled:
+            super()._save_optimizer_and_scheduler(output_dir)
+            return
+        # Trainer would also pickle a second copy of the weights.
+        plugin = self.accelerator.state.fsdp_plugin
+        save_fsdp_optimizer(plugin, self.accelerator, self.optimizer, self._mesh_model, output_dir)
+        if self._ranks.is_main and self.lr_scheduler is not None:
+            torch.save(self.lr_scheduler.state_dict(), Path(output_dir) / "scheduler.pt")
+
+    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
+        """The model came with its weights, which are loaded before it is sharded."""
+
+    def _run_epoch(self, *arguments: Any, **named: Any) -> None:
+        # Resumed at its last step, Trainer would take one more.
+        if self.state.global_step < self.state.max_steps:
+            super()._run_epoch(*arguments, **named)
+
+
+class _LogEveryLoss(TrainerCallback):
+    """Logs at each checkpoint and at the end, so that no step's loss is lost in a resume or left out."""
+
+    def __init__(self, throughput: Throughput) -> None:
+        self._throughput = throughput
+
+    def on_train_begin(self, *_: Any, **__: Any) -> None:
+        self._throughput.restart()
+
+    def on_step_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
+    ) -> None:
+        control.should_log |= control.should_save or control.should_training_stop
+
+    on_epoch_end = on_step_end

@@ -10,7 +10,7 @@ from mmdata.training.evaluation import Evaluator
 from mmdata.training.evaluation_results import Prediction
 from mmdata.training.language_model import load_language_model
 from mmdata.training.model import MeshLanguageModel
-from mmdata.training.trainer import training_arguments
+from mmdata.training.arguments import training_arguments
 from tests.builders.support import sharegpt
 
 

@@ -1,11 +1,15 @@
 import pytest
 import torch
+import transformers
 
 from mmdata import Collator, DataError, multimodal_instruct_dataset
 from mmdata.training.language_model import load_language_model
 from mmdata.training.mesh_encoder import MeshEncoder
 from mmdata.training.model import MeshLanguageModel
 from tests.samples import COLUMN_MAP, strip
+
+SIZES = {"vocab_size": 50, "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+SIZES |= {"num_attention_heads": 2, "num_key_value_heads": 2}
 
 
 @pytest.fixture
@@ -42,14 +46,15 @@ def test_encoder_ignores_point_order_and_batch_company(collate):
 
 @pytest.mark.parametrize("cache", [False, True])
 def test_loss_without_meshes_is_the_stock_models(tiny_vlm, samples, collate, cache):
-    model, batch = build(tiny_vlm, cache_image_features=cache), collate([samples[1], samples[3], samples[1]])
+    model = build(tiny_vlm, cache_image_features=cache).eval()
+    batch = collate([samples[1], samples[3], samples[1]])
     torch.testing.assert_close(model(**batch)["loss"], model.language_model(**batch).loss)
 
 
 def test_cached_tiles_skip_the_tower_and_change_no_gradient(tiny_vlm, samples, collate):
     gradients, tiles_seen = [], []
     for cache in (False, True):
-        model, seen = build(tiny_vlm, cache_image_features=cache), []
+        model, seen = build(tiny_vlm, cache_image_features=cache).eval(), []
         tower = model.language_model.get_base_model().model.connector
         tower.register_forward_hook(lambda _, inputs, output, seen=seen: seen.append(len(output)))
         for _ in range(2):
@@ -58,6 +63,37 @@ def test_cached_tiles_skip_the_tower_and_change_no_gradient(tiny_vlm, samples, c
         tiles_seen.append(sum(seen))
     assert tiles_seen == [8, 2]
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        transformers.LlamaConfig(**SIZES),
+        transformers.Gemma2Config(**SIZES, head_dim=8, final_logit_softcapping=0.05),
+        transformers.GraniteConfig(**SIZES, logits_scaling=0.1),
+        transformers.GPT2Config(vocab_size=50, n_embd=16, n_layer=1, n_head=2),
+    ],
+    ids=lambda config: config.model_type,
+)
+def test_logits_for_labels_alone_give_the_stock_loss_and_gradients(config):
+    torch.manual_seed(0)
+    stock = transformers.AutoModelForCausalLM.from_config(config).eval()
+    tokens = torch.randint(50, (3, 9))
+    batch = {"input_ids": tokens, "labels": tokens.masked_fill(torch.rand(3, 9) < 0.6, -100)}
+    n_logits = []
+    stock.get_output_embeddings().register_forward_hook(
+        lambda *call: n_logits.append(call[2].shape[:2].numel())
+    )
+    losses = [model(**batch)["loss"] for model in (stock, MeshLanguageModel(stock, None))]
+    torch.testing.assert_close(*([loss, *torch.autograd.grad(loss, stock.parameters())] for loss in losses))
+    assert n_logits == [27, (batch["labels"][:, 1:] != -100).sum()]
+
+
+def test_every_trained_weight_has_a_gradient_whatever_the_media(tiny_vlm, samples, collate):
+    model = MeshLanguageModel(load_language_model(str(tiny_vlm), None, bf16=False), encoder())
+    model(**collate([samples[3]]))["loss"].backward()
+    assert [name for name, weights in model.named_parameters() if weights.grad is None] == []
+    assert not any(weights.grad.any() for weights in model.mesh_encoder.parameters())
 
 
 def test_loss_of_a_mixed_batch_is_the_mean_over_its_tokens(tiny_vlm, samples, collate):
@@ -93,6 +129,8 @@ def test_media_that_would_be_ignored_is_an_error(tiny_vlm, samples, collate):
     for key, reason in [("pixel_values", "no 'pixel_values'"), ("mesh_token_mask", "0 mesh placeholders")]:
         with pytest.raises(DataError, match=reason):
             model(**{name: value for name, value in batch.items() if name != key})
+    with pytest.raises(DataError, match="uint8 pixels"):
+        model(**batch | {"pixel_values": batch["pixel_values"].byte()})
     for model.mesh_encoder, reason in [(encoder(n_tokens=4), "3 mesh placeholders for 4"), (None, "off")]:
         with pytest.raises(DataError, match=reason):
             model(**batch)

@@ -6,18 +6,17 @@ from mmdata import Collator, DataError, PackedDataset, prepare
 from mmdata.training.components import instantiate
 from mmdata.training.packs import pack_as_configured, unpacked
 from tests.samples import COLUMN_MAP, assert_same
+from tests.training.support import run
 from tests.training.test_model import build
-from tests.training.test_recipe import config_file, run  # noqa: F401
 
 
-@pytest.mark.parametrize("cache", [False, True])
-def test_packs_give_the_loss_and_gradients_of_their_samples(tiny_vlm, vlm_transform, rows_file, cache):
+def test_packs_give_the_loss_and_gradients_of_their_samples(tiny_vlm, vlm_transform, rows_file):
     samples = mmdata.multimodal_instruct_dataset(
         vlm_transform, source=rows_file, column_map=COLUMN_MAP, train_on_input=True
     )
     packs = PackedDataset(samples, max_seq_len=80)
     assert 1 < len(packs) < len(samples)
-    model, results = build(tiny_vlm, cache_image_features=cache), []
+    model, results = build(tiny_vlm), []
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     for items in (samples, packs):
         loss = model(**Collator(vlm_transform, mesh_fields=["heat"])(list(items)))["loss"]
@@ -43,7 +42,7 @@ def test_packing_the_store_gives_the_packs_that_the_section_builds(lm_transform,
 
 
 @pytest.mark.parametrize("store", [[], ["store=null"]])
-def test_recipe_trains_on_packs_with_the_loss_of_the_samples(config_file, store):  # noqa: F811
+def test_recipe_trains_on_packs_with_the_loss_of_the_samples(config_file, store):
     # Every step takes all five samples, or all their packs.
     common = ["training.learning_rate=1e-2", "training.per_device_train_batch_size=5", *store]
     plain = run(config_file, *common).metrics["train_loss"]

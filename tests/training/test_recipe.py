@@ -3,45 +3,21 @@ import math
 
 import pytest
 import torch
-import yaml
 from peft import PeftModel
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 import mmdata
 from mmdata import DataError, StoreError
+from mmdata.training.arguments import training_arguments
 from mmdata.training.components import instantiate
 from mmdata.training.config import load_config
-from mmdata.training.evaluation import Evaluator, Prediction, exact_match
+from mmdata.training.ranks import Ranks
 from mmdata.training.recipe import train
-from mmdata.training.trainer import training_arguments
-from tests.samples import COLUMN_MAP, assert_same, strip, write_jsonl
+from mmdata.training.throughput import Throughput
+from tests.samples import assert_same, write_jsonl
 from tests.tiny_models import SMOLVLM
-
-
-@pytest.fixture
-def config_file(rows_file, tiny_vlm):
-    config = {
-        "model": str(tiny_vlm),
-        "transform": {"mesh_tokens": 2},
-        "dataset": {
-            "_component_": "mmdata.multimodal_instruct_dataset",
-            "source": "${config_dir}/rows.jsonl",
-            "column_map": COLUMN_MAP,
-            "mesh_transform": {"_component_": "mmdata.transforms.Normalize"},
-        },
-        "store": "${config_dir}/store",
-        "mesh_encoder": {"fields": ["heat"], "width": 32},
-        "max_new_tokens": 4,
-        "training": {"output_dir": "${config_dir}/run", "max_steps": 2, "per_device_train_batch_size": 4},
-    }
-    file = rows_file.parent / "config.yaml"
-    file.write_text(yaml.safe_dump(config))
-    return file
-
-
-def run(config_file, *overrides):
-    return train(load_config(config_file, overrides))
+from tests.training.support import LOGGED, logged, run
 
 
 def test_text_model_learns_answers_that_only_the_mesh_gives(config_file, tiny_lm):
@@ -74,10 +50,9 @@ def test_random_transform_draws_anew_each_epoch(config_file, store):
     def losses(seed):
         sampler = f"{{_component_: mmdata.transforms.SampleCells, n: 3, seed: {seed}}}"
         frozen = ["training.learning_rate=0", "mesh_encoder.learning_rate=0", "dataset.split='train[:1]'"]
-        logged = ["training.logging_steps=1", "training.save_strategy=steps", "training.save_steps=2"]
-        run(config_file, f"dataset.mesh_transform={sampler}", *frozen, *logged, *store)
-        state = json.loads((config_file.parent / "run" / "checkpoint-2" / "trainer_state.json").read_text())
-        return {entry["loss"] for entry in state["log_history"]}
+        return set(
+            logged(run(config_file, f"dataset.mesh_transform={sampler}", *LOGGED, *frozen, *store).log)
+        )
 
     assert (len(losses(seed=0)), len(losses(seed="null"))) == (1, 2)
 
@@ -112,56 +87,59 @@ def test_device_is_cuda_with_bf16_when_there_is_one(tmp_path):
     )
 
 
+def test_held_out_rows_are_scored_during_the_run_and_change_no_loss(config_file):
+    common = [*LOGGED, "training.max_steps=4", "lora.lora_dropout=0.5"]
+    result = run(config_file, *common, "eval_dataset=${dataset}", "training.eval_steps=2")
+    assert [entry["step"] for entry in result.log if "eval_loss" in entry] == [0, 2, 4]
+    before, _, after = logged(result.log, "eval_loss")
+    assert before > after == pytest.approx(result.metrics["loss"])
+    assert logged(result.log) == logged(run(config_file, *common).log)
+
+
+def test_log_has_the_rate_the_padding_and_the_wait(config_file):
+    result = run(config_file, *LOGGED, "training.per_device_train_batch_size=5")
+    lengths = mmdata.PreparedDataset(config_file.parent / "store").lengths.tolist()
+    assert logged(result.log, "padding_share") == pytest.approx([1 - sum(lengths) / (5 * max(lengths))] * 2)
+    assert [rate > 0 for rate in logged(result.log, "trained_tokens_per_second")] == [True, True]
+    assert [0 < share < 1 for share in logged(result.log, "data_wait_share")] == [True, True]
+    saved = json.loads((config_file.parent / "run" / "trainer_state.json").read_text())
+    assert saved["log_history"] == result.log
+
+
+def test_rates_leave_out_evaluation_and_checkpoints():
+    meter = Throughput(clock=iter([0, 1, 3, 4, 104, 108, 108]).__next__)
+    with meter.waiting():
+        meter.count(trained=40, real=90, places=120)
+    with meter.paused():
+        pass
+    assert meter.report(Ranks()) == {
+        "trained_tokens_per_second": 5,
+        "padding_share": 0.25,
+        "data_wait_share": 0.25,
+    }
+
+
+@pytest.mark.parametrize(
+    ("overrides", "reason"),
+    [
+        (["training.eval_steps=1"], "needs an eval_dataset"),
+        (["training.use_liger_kernel=true"], "use_liger_kernel=True is not supported"),
+        (["training.train_sampling_strategy=batch_rebalance"], "must be one of"),
+        (["training.accelerator_config={split_batches: true}"], "split_batches is not supported"),
+        (["training.fsdp=true", "training.fsdp_config={version: 1}"], "version=1 is not supported"),
+        (["training.fsdp=true", "training.fsdp_config={cpu_ofload: true}"], "cpu_ofload"),
+        (["training.dataloader_drop_last=true", "training.per_device_train_batch_size=6"], "leaves no step"),
+    ],
+)
+def test_settings_that_would_be_ignored_are_refused(config_file, overrides, reason):
+    with pytest.raises(DataError, match=reason):
+        run(config_file, *overrides)
+
+
 def test_run_does_not_replace_users_files(config_file):
     (run(config_file).folder / "notes.txt").write_text("mine")
     with pytest.raises(StoreError, match="not replaced"):
         run(config_file)
-
-
-def test_shuffling_gives_every_row_another_rows_mesh(lm_transform, tmp_path):
-    class Counting(Evaluator):
-        def _answer(self, model, chats):
-            meshes = [chat["messages"][0].get_media("mesh") for chat in chats]
-            return [str(each[0].n_cells) if each else "none" for each in meshes]
-
-    rows = [{"input": "q", "output": str(n), "mesh": strip(n)} for n in range(1, 12)]
-    dataset = mmdata.vqa_dataset(lm_transform, source=[*rows, {"input": "q", "output": "none"}])
-    evaluator = Counting(dataset, training_arguments({"output_dir": str(tmp_path)}), [], 1)
-    shuffled = evaluator.predict(None, "", shuffle_meshes=True)
-    assert exact_match(evaluator.predict(None, "")) == 1
-    assert [each for each in shuffled if each.generated == each.expected] == [Prediction("q", "none", "none")]
-    assert sorted(each.generated for each in shuffled) == sorted(each.expected for each in shuffled)
-
-
-@pytest.mark.parametrize(
-    ("override", "reason"),
-    [
-        ("modle=x", "'modle'. Did you mean 'model'"),
-        ("training.learning_rat=1", "'training.learning_rat'. Did you mean 'learning_rate'"),
-        ("lora.rank=1", "'lora.rank'"),
-        ("mesh_encoder.field=[a]", "Did you mean 'fields'"),
-        ("mesh_encoder.width=wide", "not valid"),
-        ("transform.mesh_token=1", "Did you mean 'mesh_tokens'"),
-        ("dataset._component_=mmdata.vqa_datset", "Did you mean 'vqa_dataset'"),
-        ("dataset._component_=no_such_module.f", "cannot import"),
-        ("dataset.mesh_transform.n=3", "'dataset.mesh_transform.n'"),
-        ("training.resume_from_checkpoint=x", "not supported"),
-        ("store=${nowhere}", "nowhere"),
-        ("store", "key.sub=value"),
-    ],
-)
-def test_config_mistakes_are_refused_on_loading(config_file, override, reason):
-    with pytest.raises(DataError, match=reason) as caught:
-        load_config(config_file, [override])
-    assert caught.value.file == str(config_file)
-
-
-def test_component_resolves_from_the_working_directory(tmp_path, monkeypatch):
-    (tmp_path / "my_parts").mkdir()
-    (tmp_path / "my_parts" / "maths.py").write_text("def add(a, b):\n    return a + b\n")
-    monkeypatch.chdir(tmp_path)
-    add = {"_component_": "my_parts.maths.add"}
-    assert instantiate({**add, "b": {**add, "a": 1, "b": 2}}, 10) == 13
 
 
 def test_real_model_learns_in_a_few_steps(config_file):
@@ -169,9 +147,7 @@ def test_real_model_learns_in_a_few_steps(config_file):
     settings = f"{{do_image_splitting: false, size: {tile}, max_image_size: {tile}, image_seq_len: 4}}"
     overrides = [f"model={SMOLVLM}", f"transform.processor_kwargs={settings}", "dataset.split='train[:2]'"]
     overrides += ["training.learning_rate=1e-3", "training.logging_steps=1", "training.max_steps=4"]
-    run(config_file, *overrides, "training.save_strategy=steps", "training.save_steps=4")
-    state = json.loads((config_file.parent / "run" / "checkpoint-4" / "trainer_state.json").read_text())
-    losses = [entry["loss"] for entry in state["log_history"]]
+    losses = logged(run(config_file, *overrides).log)
     assert losses[-1] < losses[0] / 2
 
 

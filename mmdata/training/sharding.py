@@ -1,0 +1,33 @@
+"""What FSDP needs beyond what Trainer and accelerate do."""
+
+from typing import Any
+
+from accelerate import Accelerator, DistributedType, FullyShardedDataParallelPlugin
+from torch import nn
+from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
+from torch.distributed.fsdp import FSDPModule
+from transformers import TrainingArguments
+
+
+def shard_on_cpus_too(accelerator: Accelerator, arguments: TrainingArguments) -> None:
+    """accelerate would run DDP there without a word, though torch can shard over gloo."""
+    if arguments.fsdp and accelerator.distributed_type == DistributedType.MULTI_CPU:
+        plugin = FullyShardedDataParallelPlugin(**arguments.fsdp_plugin_args)
+        if accelerator.mixed_precision != "no":
+            plugin.set_mixed_precision(accelerator.mixed_precision)
+        accelerator.state.fsdp_plugin = plugin
+        accelerator.state.distributed_type = DistributedType.FSDP
+
+
+def reshard(model: nn.Module) -> None:
+    """A forward pass with no backward one leaves whole copies in place of the optimizer's parameters."""
+    for module in model.modules():
+        if isinstance(module, FSDPModule):
+            module.reshard()
+
+
+def gathered_state(model: nn.Module) -> dict[str, Any] | None:
+    """On the first rank, the whole weights of a sharded model. Every rank must call it."""
+    if not isinstance(model, FSDPModule):
+        return None
+    return get_model_state_dict(model, options=StateDictOptions(full_state_dict=True, cpu_offload=True))

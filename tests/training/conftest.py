@@ -1,0 +1,25 @@
+import pytest
+import yaml
+
+from tests.samples import COLUMN_MAP
+
+
+@pytest.fixture
+def config_file(rows_file, tiny_vlm):
+    config = {
+        "model": str(tiny_vlm),
+        "transform": {"mesh_tokens": 2},
+        "dataset": {
+            "_component_": "mmdata.multimodal_instruct_dataset",
+            "source": "${config_dir}/rows.jsonl",
+            "column_map": COLUMN_MAP,
+            "mesh_transform": {"_component_": "mmdata.transforms.Normalize"},
+        },
+        "store": "${config_dir}/store",
+        "mesh_encoder": {"fields": ["heat"], "width": 32},
+        "max_new_tokens": 4,
+        "training": {"output_dir": "${config_dir}/run", "max_steps": 2, "per_device_train_batch_size": 4},
+    }
+    file = rows_file.parent / "config.yaml"
+    file.write_text(yaml.safe_dump(config))
+    return file

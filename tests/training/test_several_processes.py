@@ -1,0 +1,91 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from mmdata.training import demo_data
+from tests.training.support import LOGGED, logged, run
+from tests.training.test_resuming import weights_of
+
+ROOT = Path(__file__).parents[2]
+# The five rows differ in their media, and leave the second rank nothing in an epoch's last step.
+MIXED = (*LOGGED, "training.max_steps=4", "training.per_device_train_batch_size=1", "training.save_steps=2")
+WHOLE = ("lora=null", "training.learning_rate=1e-3")
+SCORED = ("eval_dataset=${dataset}", "training.eval_steps=2")
+FSDP = "training.fsdp=true"
+
+
+def torchrun(*arguments):
+    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *loopback, *arguments]
+    interface = "lo0" if sys.platform == "darwin" else "lo"
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": interface, "CUDA_VISIBLE_DEVICES": ""}
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(command, cwd=ROOT, env=environment, **options) as process:
+        try:
+            output = process.communicate(timeout=400)[0]
+        finally:
+            # On this signal torchrun stops its ranks too.
+            process.send_signal(signal.SIGTERM)
+    assert process.returncode == 0, output[-6000:]
+    return output
+
+
+def test_ranks_with_different_media_repeat_one_rank(config_file, tmp_path):
+    def resuming(name):
+        return f"training.resume_from_checkpoint={tmp_path / name / 'checkpoint-2'}"
+
+    plan = {
+        "ddp": SCORED,
+        "ddp-resumed": (*SCORED, resuming("ddp")),
+        "ddp-whole": (*WHOLE, "training.activation_checkpointing=true"),
+        "fsdp": (*SCORED, FSDP),
+        "fsdp-whole": (*WHOLE, FSDP, "training.fsdp_config={activation_checkpointing: true}"),
+        "fsdp-whole-resumed": (*WHOLE, FSDP, resuming("fsdp-whole")),
+        "bad-rows": ("dataset.mesh_dir=nowhere",),
+    }
+    plan = {
+        name: [str(config_file), *MIXED, *own, f"training.output_dir={tmp_path / name}"]
+        for name, own in plan.items()
+    }
+    (tmp_path / "plan.json").write_text(json.dumps(plan))
+    torchrun("-m", "tests.training.two_ranks", tmp_path / "plan.json")
+    first, second = (json.loads((tmp_path / f"rank-{rank}.json").read_text()) for rank in range(2))
+
+    assert first.pop("bad-rows")["error"] == second["bad-rows"]["error"]
+    assert "long.ply" in second["bad-rows"]["error"]
+    alone = {}
+    for name, settings in {"lora": SCORED, "whole": WHOLE, "rejoined": (*SCORED, resuming("ddp"))}.items():
+        one_rank = ["training.per_device_train_batch_size=2", "training.use_cpu=true"]
+        alone[name] = run(config_file, *MIXED, *settings, *one_rank, f"training.output_dir={tmp_path / name}")
+    assert logged(alone["rejoined"].log) == pytest.approx(logged(alone["lora"].log), rel=1e-4)
+    for name, report in first.items():
+        expected = alone["whole" if "whole" in name else "lora"]
+        assert (report["prepares"], second[name]["prepares"]) == (1, 0)
+        assert report["media"] != second[name]["media"]
+        assert report["is_sharded"] == ("fsdp" in name)
+        for key in ("loss", "grad_norm", "eval_loss"):
+            assert logged(report["log"], key) == pytest.approx(logged(expected.log, key), rel=1e-3), (
+                name,
+                key,
+            )
+        assert report["metrics"] == second[name]["metrics"] == pytest.approx(expected.metrics, rel=1e-3)
+        torch.testing.assert_close(
+            weights_of(tmp_path / name / "final"), weights_of(expected.folder), atol=1e-3, rtol=0
+        )
+
+
+def test_command_on_two_ranks_repeats_one_on_the_demos_config(tiny_vlm, tmp_path, monkeypatch):
+    monkeypatch.setattr(demo_data, "_SPLITS", {"train": (27, 4), "test": (4, 4)})
+    config = demo_data.write_demo_data(tmp_path / "demo")
+    small = [*LOGGED, f"model={tiny_vlm}", "transform.processor_kwargs=null", "training.use_cpu=true"]
+    output = torchrun("-m", "mmdata", "train", config, *small, "training.per_device_train_batch_size=4")
+    assert output.count("The trained weights are in") == 1
+    log = json.loads((tmp_path / "demo" / "run" / "trainer_state.json").read_text())["log_history"]
+    assert len(logged(log)) == 4
+    assert logged(log) == pytest.approx(logged(run(config, *small).log), rel=1e-4)
