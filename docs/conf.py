@@ -22,10 +22,10 @@ myst_heading_anchors = 4
 # Flags such as --html, and quoted answers, must stay as typed.
 smartquotes = False
 
-default_role = "literal"
+# In a docstring, a public name in backticks becomes a link.
+default_role = "py:obj"
 autodoc_member_order = "bysource"
 autodoc_typehints = "signature"
-autodoc_preserve_defaults = True
 python_use_unqualified_type_names = True
 python_maximum_signature_line_length = 90
 toc_object_entries_show_parents = "hide"

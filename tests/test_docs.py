@@ -1,3 +1,4 @@
+import inspect
 import logging
 import re
 import sys
@@ -10,6 +11,8 @@ import pytest
 import typer
 import yaml
 
+import mmdata
+from docs._extensions.generated_pages import public_members
 from mmdata.cli import main as cli
 from mmdata.training.components import check_components
 from mmdata.training.config import Config
@@ -149,6 +152,17 @@ def test_files_shown_from_the_repository_are_shown_as_they_are():
     }
     assert "builders/inspections.py" in shown
     assert shown == {name: (ROOT / name).read_text() for name in shown}
+
+
+def test_every_method_on_the_api_page_has_a_docstring():
+    values = [getattr(package, name) for package in (mmdata, mmdata.transforms) for name in package.__all__]
+    members = {
+        f"{cls.__name__}.{name}": inspect.getdoc(getattr(cls, name))
+        for cls in filter(inspect.isclass, values)
+        for name in public_members(cls)
+    }
+    assert {"Mesh.save", "Mesh.n_points", "HuggingFaceTransform.__call__"} <= members.keys()
+    assert [name for name, text in members.items() if not text] == []
 
 
 def test_links_lead_to_files():

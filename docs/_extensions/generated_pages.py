@@ -23,17 +23,20 @@ SECTIONS = {
     "training": "Training",
     "errors": "Errors",
 }
+# These lead their sections, since other docstrings refer to them.
+FIRST = ("multimodal_instruct_dataset", "multimodal_chat_dataset", "SFTDataset", "Message", "Mesh", "prepare")
 
 
 def api_markdown():
-    names = {section: [] for section in SECTIONS}
+    entries = {section: [] for section in SECTIONS}
     stub = Path(mmdata.__file__).with_suffix(".pyi").read_text()
-    for folder, name in re.findall(r"^from \.(\w+)\S* import [(\s]*\w+ as (\w+)", stub, re.MULTILINE):
-        names[folder].append(_entry(mmdata, name))
-    names["mesh transforms"] = [_entry(mmdata.transforms, name) for name in mmdata.transforms.__all__]
+    imports = re.findall(r"^from \.(\w+)\S* import [(\s]*\w+ as (\w+)", stub, re.MULTILINE)
+    for folder, name in sorted(imports, key=lambda each: (*FIRST, each[1]).index(each[1])):
+        entries[folder].append(_entry(mmdata, name))
+    entries["mesh transforms"] = [_entry(mmdata.transforms, name) for name in mmdata.transforms.__all__]
     return "".join(
-        f"\n## {SECTIONS[section]}\n\n```{{eval-rst}}\n{''.join(entries)}```\n"
-        for section, entries in names.items()
+        f"\n## {title}\n\n```{{eval-rst}}\n{''.join(entries[section])}```\n"
+        for section, title in SECTIONS.items()
     )
 
 
@@ -41,12 +44,12 @@ def public_members(cls):
     """The methods and properties that mmdata gives a class, its own or inherited, other than overrides."""
     ours = [base for base in cls.__mro__ if base.__module__.startswith("mmdata.")]
     theirs = {name for base in cls.__mro__ if base not in ours for name in vars(base)}
-    names = dict.fromkeys(name for base in ours for name in vars(base) if name not in theirs)
+    members = {name: member for base in ours[::-1] for name, member in vars(base).items()}
     return [
         name
-        for name in names
-        if not name.startswith("_")
-        and (inspect.isroutine(member := getattr(cls, name)) or isinstance(member, property))
+        for name, member in members.items()
+        if (inspect.isroutine(member) or isinstance(member, property))
+        and (member.__doc__ if name == "__call__" else not name.startswith("_") and name not in theirs)
     ]
 
 
@@ -55,6 +58,7 @@ def _entry(module, name):
     if inspect.isclass(value):
         members = public_members(value)
         options = f"   :members: {', '.join(members)}\n" if members else ""
+        options += "   :special-members: __call__\n" * ("__call__" in members)
         return f".. autoclass:: {full_name}\n{options}\n"
     if inspect.isfunction(value):
         return f".. autofunction:: {full_name}\n\n"
@@ -74,7 +78,8 @@ def commands_markdown():
 
 
 def _command(name, command):
-    usage = " ".join(_usage(parameter) for parameter in command.params)
+    arguments = [each for each in command.params if each.param_type_name == "argument"]
+    usage = " ".join([*map(_usage, arguments), *["[OPTIONS]"] * (len(arguments) < len(command.params))])
     rows = "".join(f"| `{_label(each)}` | {_meaning(each)} |\n" for each in command.params)
     return (
         f"\n## {name}\n\n```text\nmmdata {name} {usage}\n```\n\n{inspect.cleandoc(command.help)}\n\n"
