@@ -1,6 +1,6 @@
 """One turn of a conversation."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self, get_args, overload
 
 from PIL.Image import Image
@@ -131,17 +131,3 @@ def validate_messages(messages: Sequence[Message]) -> None:
 
 def meshes_of(messages: Sequence[Message]) -> list[AnyMesh]:
     return [part["content"] for message in messages for part in message.content if part["type"] == "mesh"]
-
-
-def map_meshes(messages: Sequence[Message], replace: Callable[[AnyMesh, int], AnyMesh]) -> list[Message]:
-    """Copies of the messages, with `replace(mesh, position)` for each mesh of the conversation."""
-    positions = iter(range(len(meshes_of(messages))))
-
-    def mapped(part: Part) -> Part:
-        if part["type"] != "mesh":
-            return part
-        return {**part, "content": replace(part["content"], next(positions))}
-
-    return [
-        Message(m.role, [mapped(part) for part in m.content], m.masked, m.ipython, m.eot) for m in messages
-    ]
