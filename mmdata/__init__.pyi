@@ -37,6 +37,7 @@ from .datasets.text_completion import TextCompletionDataset as TextCompletionDat
 from .datasets.tiled_images import (
     padded_collate_tiled_images_and_mask as padded_collate_tiled_images_and_mask,
 )
+from .datasets.trl_dataset import TRLDataset as TRLDataset
 from .errors import DataError as DataError
 from .errors import StoreError as StoreError
 from .io.images import load_image as load_image
@@ -67,6 +68,9 @@ from .store.prepare import prepare as prepare
 from .store.verify import verify as verify
 from .training.mesh_encoder import MeshEncoder as MeshEncoder
 from .training.model import MeshLanguageModel as MeshLanguageModel
+from .training.run import Run as Run
+from .training.run import load_run as load_run
+from .training.trl_model import TRLMeshModel as TRLMeshModel
 from .transforms.alpaca import AlpacaToMessages as AlpacaToMessages
 from .transforms.chosen_rejected import ChosenRejectedToMessages as ChosenRejectedToMessages
 from .transforms.conversations import OpenAIToMessages as OpenAIToMessages

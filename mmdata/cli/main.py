@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from mmdata.cli import inspecting, storing, training
+from mmdata.cli import asking, evaluating, inspecting, storing, training
 from mmdata.cli.common import say
 from mmdata.errors import DataError, StoreError
 
@@ -22,6 +22,8 @@ app.command()(storing.prepare)
 app.command()(storing.verify)
 app.command()(storing.convert)
 app.command()(training.train)
+app.command("eval")(evaluating.evaluate)
+app.command()(asking.ask)
 
 
 def main() -> None:

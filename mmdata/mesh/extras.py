@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from mmdata.errors import DataError
 
-_MODULES = {"vtk": ("pyvista", "vtkmodules"), "gmsh": ("meshio",)}
+_MODULES = {"vtk": ("pyvista", "vtkmodules"), "gmsh": ("meshio",), "train": ("accelerate", "peft")}
 
 
 def require_extra(extra: str) -> None:

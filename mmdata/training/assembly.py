@@ -13,10 +13,12 @@ from mmdata.datasets.mesh_batch import point_field
 from mmdata.errors import DataError, located
 from mmdata.training.components import COMPONENT, instantiate
 from mmdata.training.config import Config
-from mmdata.training.freezing import check_freezable, part_of, trains
+from mmdata.training.freezing import part_of, trains
 from mmdata.training.language_model import load_language_model, read_model_config
+from mmdata.training.mesh_encoder import MeshEncoder
 from mmdata.training.model import MeshLanguageModel
-from mmdata.training.run_folder import FINAL_FOLDER, SavedRun, read_run
+from mmdata.training.run_folder import SavedRun, read_run
+from mmdata.training.trust import refuse_code_in_model
 from mmdata.training.weights import check_base, encoder_digest, load_adapter, load_encoder
 
 logger = logging.getLogger(__name__)
@@ -25,7 +27,6 @@ logger = logging.getLogger(__name__)
 def build_model(
     config: Config, arguments: TrainingArguments, transform: Any, dataset: Any
 ) -> MeshLanguageModel:
-    check_freezable(config.freeze)
     earlier = _earlier_run(config)
     set_seed(arguments.seed)
     name = str(earlier.own_model) if earlier and earlier.own_model else config.model
@@ -91,12 +92,15 @@ def _earlier_run(config: Config) -> SavedRun | None:
     if config.init_from is None:
         return None
     earlier = read_run(config.init_from)
+    earlier.verify()
     with located(file=earlier.folder):
-        if earlier.folder.resolve() == (config.output_dir / FINAL_FOLDER).resolve():
+        if earlier.folder.resolve().parent == config.output_dir.resolve():
             raise DataError("init_from names the run that this one would replace: change training.output_dir")
         if earlier.contents.language_model == "adapter" and config.lora is None:
             raise DataError("init_from has a LoRA adapter, so the config needs the same lora section")
-        if earlier.own_model and _outline(str(earlier.own_model)) != _outline(config.model):
+        if own := earlier.own_model:
+            refuse_code_in_model(str(own), read_model_config(str(own)), earlier.folder)
+        if own and _outline(str(own)) != _outline(config.model):
             raise DataError(f"init_from was trained from {earlier.config.model!r}, unlike {config.model!r}")
         before, now = earlier.config.mesh_encoder, config.mesh_encoder
         if before and now and earlier.contents.field_width is not None and before.fields != now.fields:
@@ -130,7 +134,11 @@ def _check_what_trains(
         raise DataError(f"nothing would train, with freeze={config.freeze}")
     if config.lora is not None and not trains(language_model) and "adapter" not in inherited:
         raise DataError("freeze covers all of a new LoRA adapter: to train without one, set lora: null")
-    if encoder is not None and "mesh_encoder" in config.freeze and "mesh_encoder" not in inherited:
+    if (
+        isinstance(encoder, MeshEncoder)
+        and "mesh_encoder" in config.freeze
+        and "mesh_encoder" not in inherited
+    ):
         raise DataError(
             "a frozen mesh encoder would keep its random weights: name a run that trained it in init_from, "
             "or set mesh_encoder: null"

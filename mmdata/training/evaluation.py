@@ -6,10 +6,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
-
-import torch
-from transformers import TrainingArguments
+from typing import Any, Protocol
 
 from mmdata.datasets.collator import Collator
 from mmdata.datasets.sample import finish_sample
@@ -18,7 +15,7 @@ from mmdata.messages.masks import IGNORE_INDEX
 from mmdata.messages.message import meshes_of
 from mmdata.progress import with_progress
 from mmdata.training.evaluation_results import Evaluation, Prediction
-from mmdata.training.generation import Answerer
+from mmdata.training.generation import Answerer, evaluating
 from mmdata.training.held_out import HeldOutRow, Medium, rows_of
 from mmdata.training.model import MeshLanguageModel
 from mmdata.training.scores import is_exact_match, is_vqa_match
@@ -28,6 +25,14 @@ logger = logging.getLogger(__name__)
 
 _PLURALS = {"image": "images", "mesh": "meshes"}
 Donors = Mapping[int, Mapping[int, Place]]
+
+
+class Arguments(Protocol):
+    """What an evaluation reads of transformers' TrainingArguments."""
+
+    per_device_eval_batch_size: int
+    seed: int
+    bf16: bool
 
 
 @dataclass
@@ -49,7 +54,7 @@ class Evaluator:
     def __init__(
         self,
         dataset: Any,
-        arguments: TrainingArguments,
+        arguments: Arguments,
         mesh_fields: Sequence[str],
         max_new_tokens: int,
         *,
@@ -155,18 +160,11 @@ class Evaluator:
         answers = self._answerer(model, chats, **self._settings)
         return _Outcome(dict(zip(rows, answers, strict=True)), *self._summed_loss(model, chats))
 
-    @torch.no_grad()
     def _summed_loss(self, model: MeshLanguageModel, chats: Sequence[dict[str, Any]]) -> tuple[float, int]:
-        device = model.language_model.get_input_embeddings().weight.device
-        batch = self._collator([self._sample(chat) for chat in chats])
-        n_trained = int((batch["labels"][:, 1:] != IGNORE_INDEX).sum())
-        batch = {key: value.to(device) for key, value in batch.items() if torch.is_tensor(value)}
-        was_training = model.training
-        try:
-            with torch.autocast(device.type, torch.bfloat16, enabled=self._arguments.bf16):
-                return float(model.eval()(**batch)["loss"]) * n_trained, n_trained
-        finally:
-            model.train(was_training)
+        samples = [self._sample(chat) for chat in chats]
+        with evaluating(model, self._collator(samples), bf16=self._arguments.bf16) as batch:
+            n_trained = int((batch["labels"][:, 1:] != IGNORE_INDEX).sum())
+            return float(model(**batch)["loss"]) * n_trained, n_trained
 
     def _metrics(self, outcomes: Sequence[_Outcome]) -> dict[str, float]:
         pairs = [(answer, self._texts[row][1]) for row, answer in _answers(outcomes).items()]

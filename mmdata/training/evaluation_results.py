@@ -32,8 +32,10 @@ class Evaluation:
         lines = "".join(json.dumps(vars(each)) + "\n" for each in self.predictions)
         # JSON has no NaN, which is the loss of a run that diverged.
         metrics = {name: value if math.isfinite(value) else None for name, value in self.metrics.items()}
-        (folder / METRICS_FILE).unlink(missing_ok=True)
-        _write_whole(folder / PREDICTIONS_FILE, lines)
+        for name in (METRICS_FILE, PREDICTIONS_FILE):
+            (folder / name).unlink(missing_ok=True)
+        if lines:
+            _write_whole(folder / PREDICTIONS_FILE, lines)
         _write_whole(folder / METRICS_FILE, json.dumps(metrics, indent=2) + "\n")
 
 

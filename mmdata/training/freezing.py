@@ -1,20 +1,11 @@
 """The parts of a model that a config can keep from training."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Any
 
 from torch import nn
 
-from mmdata.errors import DataError, suggest
-
-FREEZABLE = ("language_model", "vision_tower", "connector", "mesh_encoder")
 _PART_OF_MODULE = {"vision_model": "vision_tower", "connector": "connector"}
-
-
-def check_freezable(parts: Iterable[str]) -> None:
-    for part in parts:
-        if part not in FREEZABLE:
-            raise DataError(f"freeze: there is no part {part!r}. {suggest(part, FREEZABLE)}")
 
 
 def freeze(model: nn.Module, parts: Collection[str]) -> None:

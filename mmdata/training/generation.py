@@ -1,14 +1,18 @@
 """From prompts to decoded answers."""
 
-from collections.abc import Collection, Mapping, Sequence
+import inspect
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import takewhile
 from typing import Any
 
 import numpy as np
 import torch
+from transformers import GenerationConfig, GenerationMixin
 
 from mmdata.datasets.collator import Collator
-from mmdata.errors import DataError
+from mmdata.datasets.mesh_batch import point_field
+from mmdata.errors import DataError, suggest
 from mmdata.messages.message import Message
 from mmdata.training.model import MeshLanguageModel
 
@@ -28,45 +32,62 @@ class Answerer:
         self._collator = Collator(transform, mesh_fields=mesh_fields, padding_side="left")
         self._ends_of_turn = _ends_of_turn(transform)
 
-    def prompts(self, chats: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-        """A batch, padded on the left. A chat holds "messages", of which a final answer is left out."""
-        return self._collator([self._transform(chat, inference=True) for chat in chats])
+    def prompt(self, chat: Mapping[str, Any]) -> dict[str, Any]:
+        """A chat holds "messages", of which a final answer is left out."""
+        sample: dict[str, Any] = self._transform(chat, inference=True)
+        for mesh in sample.get("meshes", ()):
+            for name in self._collator.mesh_fields:
+                point_field(mesh, name)  # Fails here, where the caller knows which prompt it is.
+        return sample
 
     def __call__(
+        self, model: MeshLanguageModel, chats: Sequence[Mapping[str, Any]], **settings: Any
+    ) -> list[str]:
+        return self.answer(model, [self.prompt(chat) for chat in chats], **settings)
+
+    def answer(
         self,
         model: MeshLanguageModel,
-        chats: Sequence[Mapping[str, Any]],
+        prompts: Sequence[Mapping[str, Any]],
         *,
-        max_new_tokens: int,
         bf16: bool = False,
         **settings: Any,
     ) -> list[str]:
         """Greedy, unless `settings` for transformers' `generate` say otherwise."""
-        if settings.get("num_return_sequences", 1) != 1 or settings.get("return_dict_in_generate"):
-            raise DataError("each question gets one text as its answer: for more, call model.generate")
-        device = model.language_model.get_input_embeddings().weight.device
-        batch = {
-            key: value.to(device) for key, value in self.prompts(chats).items() if torch.is_tensor(value)
-        }
+        _check_settings(settings)
         usual = model.language_model.generation_config.eos_token_id
         stops = {*self._ends_of_turn, *_as_ids(settings.pop("eos_token_id", usual))}
         defaults = {"do_sample": False, "num_beams": 1, "pad_token_id": self._collator.pad_id}
-        was_training = model.training
-        try:
-            with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
-                tokens = model.eval().generate(
-                    batch,
-                    max_new_tokens=max_new_tokens,
-                    eos_token_id=sorted(stops) or None,
-                    **defaults | settings,
-                )
-        finally:
-            model.train(was_training)
+        with evaluating(model, self._collator(prompts), bf16=bf16) as batch:
+            tokens = model.generate(batch, eos_token_id=sorted(stops) or None, **defaults | settings)
         return [self._decoded(row, stops) for row in tokens.tolist()]
 
     def _decoded(self, tokens: list[int], stops: Collection[int]) -> str:
         answer = list(takewhile(lambda token: token not in stops, tokens))
         return str(self._transform.tokenizer.decode(answer, skip_special_tokens=True)).strip()
+
+
+@contextmanager
+def evaluating(model: MeshLanguageModel, batch: Mapping[str, Any], *, bf16: bool) -> Iterator[dict[str, Any]]:
+    """Yield the batch's tensors on the model's device, with dropout and gradients off for the block."""
+    device, was_training = next(model.parameters()).device, model.training
+    try:
+        model.eval()
+        with torch.no_grad(), torch.autocast(device.type, torch.bfloat16, enabled=bf16):
+            yield {key: value.to(device) for key, value in batch.items() if torch.is_tensor(value)}
+    finally:
+        model.train(was_training)
+
+
+def _check_settings(settings: Mapping[str, Any]) -> None:
+    known = [*GenerationConfig().to_dict(), *inspect.signature(GenerationMixin.generate).parameters]
+    for name in settings.keys() - known:
+        raise DataError(f"unknown generation setting {name!r}. {suggest(name, known)}")
+    for name in ("max_new_tokens", "num_beams"):
+        if not isinstance(value := settings.get(name, 1), int) or value < 1:
+            raise DataError(f"{name} must be a whole number of at least 1, not {value!r}")
+    if settings.get("num_return_sequences", 1) != 1 or settings.get("return_dict_in_generate"):
+        raise DataError("each question gets one text as its answer: for more, call model.generate")
 
 
 def _as_ids(ids: int | Sequence[int] | None) -> list[int]:

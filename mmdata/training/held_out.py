@@ -48,7 +48,7 @@ class HeldOutRow:
     """A conversation up to its last answer. `media` are those of the turns that the model does not write."""
 
     def __init__(self, dataset: Any, index: int) -> None:
-        self._conversation, mesh_transform, key = _untransformed(dataset, index)
+        self._conversation, mesh_transform, key = _ingredients(dataset, index)
         messages = self._conversation["messages"]
         answers = [at for at, message in enumerate(messages) if message.role == "assistant"]
         if not answers:
@@ -112,14 +112,18 @@ def _rows_of(dataset: Any) -> list[tuple[Any, int]]:
     return [(dataset, index) for index in range(len(dataset))]
 
 
-def _untransformed(dataset: Any, index: int) -> tuple[dict[str, Any], Any, RandomKey]:
+def untransformed(dataset: SFTDataset, index: int) -> dict[str, Any]:
     """The conversation before its mesh transform, since afterwards a view is one more image."""
+    plain = copy.copy(dataset)
+    plain.mesh_transform = None
+    return plain.conversation(index)
+
+
+def _ingredients(dataset: Any, index: int) -> tuple[dict[str, Any], Any, RandomKey]:
     if not isinstance(dataset, SFTDataset):
         validate_messages(messages := list(dataset.messages(index)))
         return {"messages": messages}, None, (0, 0, index)
-    plain = copy.copy(dataset)
-    plain.mesh_transform = None
-    if "messages" not in (conversation := plain.conversation(index)):
+    if "messages" not in (conversation := untransformed(dataset, index)):
         raise DataError("the message transform gave no 'messages'")
     # Always the first epoch's draws, so that scores compare.
     return conversation, dataset.mesh_transform, (dataset.seed, 0, int(dataset._numbers[index]))

@@ -56,7 +56,7 @@ def read_model_config(name: str) -> Any:
 def load_pretrained(name: str, dtype: torch.dtype, *, is_saved_run: bool = False) -> Any:
     """A transformers model. Its `base_digest` tells it from other models of the same shape."""
     config = read_model_config(name)
-    loader = AutoModelForImageTextToText if hasattr(config, "vision_config") else AutoModelForCausalLM
+    loader: Any = AutoModelForImageTextToText if hasattr(config, "vision_config") else AutoModelForCausalLM
     options: dict[str, Any] = {"use_safetensors": True} if is_saved_run else {}
     try:
         model, report = loader.from_pretrained(

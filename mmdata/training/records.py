@@ -1,11 +1,15 @@
 """The small JSON files of a run."""
 
+import dataclasses
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, get_origin
 
 from mmdata.errors import StoreError
+from mmdata.training.value_types import alternatives
+
+Record = TypeVar("Record")
 
 
 def write_json(file: Path, values: Mapping[str, Any]) -> None:
@@ -24,9 +28,11 @@ def read_json(file: Path) -> dict[str, Any]:
     return values
 
 
-def checked_entries(values: Mapping[str, Any], kinds: Mapping[str, Any], file: Path) -> dict[str, Any]:
-    """The entries that `kinds` names, each of which must have its type."""
-    for key, kind in kinds.items():
-        if key not in values or not isinstance(values[key], kind):
-            raise StoreError(f"is damaged: its {key!r} is missing or of the wrong type", file=file)
-    return {key: values[key] for key in kinds}
+def as_record(kind: type[Record], values: Mapping[str, Any], file: Path) -> Record:
+    """A dataclass from the entries that its fields name, each of which must have its field's type."""
+    fields = dataclasses.fields(kind)  # type: ignore[arg-type]
+    for field in fields:
+        allowed = tuple(get_origin(each) or each for each in alternatives(field.type))
+        if field.name not in values or not isinstance(values[field.name], allowed):
+            raise StoreError(f"is damaged: its {field.name!r} is missing or of the wrong type", file=file)
+    return kind(**{field.name: values[field.name] for field in fields})

@@ -1,5 +1,7 @@
 """The folder that a run leaves: its weights, and all that is needed to use them. See docs/runs.md."""
 
+import dataclasses
+import hashlib
 import json
 import os
 import shutil
@@ -9,11 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import xxhash
+
 from mmdata.errors import DataError, StoreError
 from mmdata.memmap.atomic import replace_folder
 from mmdata.training.config import Config
 from mmdata.training.evaluation_results import METRICS_FILE, PREDICTIONS_FILE
-from mmdata.training.records import checked_entries, read_json, write_json
+from mmdata.training.preprocessing import Preprocessing, save_preprocessing
+from mmdata.training.records import as_record, read_json, write_json
 from mmdata.training.weights import Contents
 
 FINAL_FOLDER = "final"
@@ -22,10 +27,20 @@ RUN_FILE = "run.json"
 _BASE_FOLDER = "base"
 _FORMAT = "mmdata-run"
 _VERSION = 1
-_ENTRIES = {"files": list, "config": dict, "base_model": str | None, "preprocessing": dict}
 _SECRET_KEYS = ("token", "hub_token", "storage_options")
 _MODEL_FILES = ("config.json", "generation_config.json", "model*.safetensors", "model.safetensors.index.json")
+_WEIGHT_FILES = (*_MODEL_FILES, "adapter_*", "mesh_encoder.safetensors", "weights.json")
 _ADDED_LATER = (RUN_FILE, EVAL_FOLDER, f"{EVAL_FOLDER}/{METRICS_FILE}", f"{EVAL_FOLDER}/{PREDICTIONS_FILE}")
+
+
+@dataclass(frozen=True)
+class _Record:
+    base_model: str | None
+    preprocessing: dict[str, Any]
+    config: dict[str, Any]
+    # The files that loading needs, with their checksums. A checkpoint's others may be deleted.
+    needs: dict[str, str]
+    files: list[str]
 
 
 @dataclass(frozen=True)
@@ -36,7 +51,19 @@ class SavedRun:
     config: Config
     contents: Contents
     base_model: str | None
-    preprocessing: dict[str, Any]
+    preprocessing: Preprocessing
+    _needs: dict[str, str]
+
+    def verify(self) -> None:
+        for name, checksum in self._needs.items():
+            if _checksum(self.folder / name) != checksum:
+                raise StoreError(
+                    "is damaged or edited: it is not as training wrote it", file=self.folder / name
+                )
+
+    @property
+    def mesh_fields(self) -> list[str]:
+        return self.config.mesh_encoder.fields if self.config.mesh_encoder else []
 
     @property
     def own_model(self) -> Path | None:
@@ -47,7 +74,7 @@ class SavedRun:
 
 
 def read_run(path: str | os.PathLike[str]) -> SavedRun:
-    """`path` is a config's `output_dir`, or the `final` folder in it under any name."""
+    """`path` is a config's `output_dir`, or the `final` folder or a checkpoint in it, under any name."""
     given = Path(path).expanduser().absolute()
     folder = next((each for each in (given, given / FINAL_FOLDER) if (each / RUN_FILE).exists()), None)
     if folder is None:
@@ -64,38 +91,50 @@ def read_run(path: str | os.PathLike[str]) -> SavedRun:
     if (version := record.get("version")) != _VERSION:
         reason = f"has format version {version!r}, and this mmdata reads version {_VERSION}: upgrade mmdata"
         raise StoreError(reason, file=file)
-    entries = checked_entries(record, _ENTRIES, file)
-    if missing := [name for name in entries["files"] if not (folder / str(name)).exists()]:
-        raise StoreError(f"the run is incomplete: {missing[0]!r} is missing", file=folder)
+    entries = as_record(_Record, record, file)
+    for name in entries.needs:
+        if name.startswith("/") or ".." in name.split("/") or not (folder / name).is_file():
+            raise StoreError(f"the run is incomplete: {name!r} is missing", file=folder)
     try:
-        config = Config.from_dict(entries["config"])
-    except (DataError, TypeError, AttributeError) as error:
-        raise StoreError(f"is damaged: its config cannot be read: {error}", file=file) from None
-    return SavedRun(folder, config, Contents.read(folder), entries["base_model"], entries["preprocessing"])
+        config = Config.from_dict(entries.config)
+    except DataError as error:
+        raise StoreError(f"is damaged: {error}", file=file) from None
+    preprocessing = as_record(Preprocessing, entries.preprocessing, file)
+    return SavedRun(folder, config, Contents.read(folder), entries.base_model, preprocessing, entries.needs)
 
 
 @contextmanager
-def writing_run(config: Config, transform: Any = None, dataset: Any = None) -> Iterator[Path]:
-    """Yield a folder for `save_weights`. When the block ends, it replaces `output_dir/final` whole.
+def writing_run(config: Config, transform: Any, dataset: Any, name: str = FINAL_FOLDER) -> Iterator[Path]:
+    """Yield a folder for `save_weights`. When the block ends, it replaces `output_dir/name` whole.
 
-    `dataset` is what the config's dataset section built, not its store. Without it, it is built again.
+    `dataset` is what the config's dataset section built, not its store.
     """
-    with replace_folder(config.output_dir / FINAL_FOLDER, is_ours=_is_run) as folder:
-        preprocessing: dict[str, Any] = {}
-        inherited = read_run(config.init_from).own_model if config.init_from else None
-        yield folder
-        is_whole = Contents.read(folder).language_model == "whole"
-        if inherited and not is_whole:
+    with replace_folder(config.output_dir / name, is_ours=_is_run) as folder:
+        preprocessing = save_preprocessing(config, transform, dataset, folder)
+        processor_files = [file for file in folder.rglob("*") if file.is_file()]
+        if inherited := _inherited_model(config):
             _copy_model(inherited, folder / _BASE_FOLDER)
-        record = {
-            "format": _FORMAT,
-            "version": _VERSION,
-            "files": _files(folder),
-            "base_model": None if inherited or is_whole else _from_anywhere(config.model),
-            "preprocessing": preprocessing,
-            "config": _without_secrets(config.to_dict()),
-        }
-        write_json(folder / RUN_FILE, record)
+        yield folder
+        if is_whole := Contents.read(folder).language_model == "whole":
+            shutil.rmtree(folder / _BASE_FOLDER, ignore_errors=True)
+        needed = {*processor_files, *(file for pattern in _WEIGHT_FILES for file in folder.rglob(pattern))}
+        needs = {file.relative_to(folder).as_posix(): _checksum(file) for file in sorted(needed)}
+        base_model = None if inherited or is_whole else _from_anywhere(config.model)
+        record = _Record(base_model, vars(preprocessing), config.to_dict(), needs, _files(folder))
+        values = dataclasses.asdict(record)
+        # Only there, since a mesh's field may be called "token" too.
+        for holder, key in ((values, "config"), (values["preprocessing"], "transform")):
+            holder[key] = _without_secrets(holder[key])
+        write_json(folder / RUN_FILE, {"format": _FORMAT, "version": _VERSION, **values})
+
+
+def _inherited_model(config: Config) -> Path | None:
+    return None if config.init_from is None else read_run(config.init_from).own_model
+
+
+def _checksum(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, xxhash.xxh3_64).hexdigest()
 
 
 def _from_anywhere(model: str) -> str:
@@ -103,10 +142,13 @@ def _from_anywhere(model: str) -> str:
 
 
 def _copy_model(source: Path, target: Path) -> None:
-    """So that a second stage still loads when the first is gone."""
+    """So that a second stage still loads when the first is gone. Hard links take no more room."""
     target.mkdir()
     for file in (file for pattern in _MODEL_FILES for file in source.glob(pattern)):
-        shutil.copyfile(file, target / file.name)
+        try:
+            os.link(file.resolve(), target / file.name)
+        except OSError:
+            shutil.copyfile(file, target / file.name)
 
 
 def _without_secrets(node: Any) -> Any:

@@ -16,7 +16,7 @@ from mmdata.errors import StoreError, suggest
 from mmdata.training.freezing import trains
 from mmdata.training.language_model import load_pretrained, weights_digest
 from mmdata.training.model import MeshLanguageModel
-from mmdata.training.records import checked_entries, read_json, write_json
+from mmdata.training.records import as_record, read_json, write_json
 
 ADAPTER_CONFIG_FILE = "adapter_config.json"
 _ADAPTER_FILE = "adapter_model.safetensors"
@@ -39,8 +39,7 @@ class Contents:
     @classmethod
     def read(cls, folder: Path) -> "Contents":
         file = folder / _CONTENTS_FILE
-        kinds = {field.name: field.type for field in dataclasses.fields(cls)}
-        contents = cls(**checked_entries(read_json(file), kinds, file))
+        contents = as_record(cls, read_json(file), file)
         if contents.language_model not in _KINDS:
             raise StoreError(f"is damaged. {suggest(contents.language_model, _KINDS)}", file=file)
         return contents
@@ -70,7 +69,7 @@ def save_weights(
         }
         save_file(tensors, folder / _ENCODER_FILE)
         field_width = getattr(encoder, "field_width", 0)
-        is_trained = encoder_digest(tensors) != getattr(encoder, "untrained_digest", None)
+        is_trained = not tensors or encoder_digest(tensors) != getattr(encoder, "untrained_digest", None)
     contents = Contents(kind, model.language_model.base_digest, field_width, is_trained)
     write_json(folder / _CONTENTS_FILE, dataclasses.asdict(contents))
 

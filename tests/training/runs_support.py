@@ -1,5 +1,7 @@
 """Runs that are written as `mmdata train` writes them, with random changes in place of training."""
 
+import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import torch
@@ -11,6 +13,16 @@ from mmdata.training.data import build_transform
 from mmdata.training.run_folder import writing_run
 from mmdata.training.weights import save_weights
 from tests.samples import COLUMN_MAP
+
+FROZEN_RUN = Path(__file__).parents[1] / "formats" / "run-1"
+
+
+def save_smallest_model(folder):
+    """The frozen run's base model and tokenizer, which load far faster than a real vocabulary."""
+    shutil.copytree(FROZEN_RUN / "base", folder)
+    for name in ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"):
+        shutil.copy(FROZEN_RUN / name, folder)
+    return folder
 
 
 def section(rows_file, **keys):
@@ -48,7 +60,7 @@ def write_run(config, transform=None, change=disturb):
     """The model whose weights are now in the config's output_dir."""
     transform = transform or build_transform(config)
     model = change(assemble(config, transform))
-    with writing_run(config, transform) as folder:
+    with writing_run(config, transform, instantiate(config.dataset, transform)) as folder:
         save_weights(model, folder)
     return model.eval()
 

@@ -71,7 +71,6 @@ def test_what_is_not_frozen_trains_in_float32(config, vlm_transform, keys, parts
         ({**STAGE_ONE, "mesh_encoder": None}, "nothing would train"),
         ({"freeze": ["language_model"]}, "set lora: null"),
         ({"freeze": ["mesh_encoder"]}, "keep its random weights"),
-        ({"freeze": ["vision"]}, "Did you mean 'vision_tower'"),
         ({"mesh_encoder": {"n_tokens": 2}}, "mesh_encoder.n_tokens cannot be set"),
         ({"mesh_encoder": {"width": 0}}, "at least 4"),
         ({"mesh_encoder": {"_component_": f"{HERE}.MeanEncoder", "flat": True}}, r"it gave \[2, 96\]"),

@@ -1,0 +1,46 @@
+"""The command that asks a trained model."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mmdata.cli.common import require_train_extra, say
+
+RunFolder = Annotated[
+    Path, typer.Argument(metavar="RUN", help="A config's output_dir, or its final folder or a checkpoint.")
+]
+Beams = Annotated[int, typer.Option(min=1, help="More than 1 turns on beam search.")]
+BaseModel = Annotated[str | None, typer.Option(help="Where the pretrained model is, if it has moved.")]
+Device = Annotated[str | None, typer.Option(help="Such as cpu or cuda:1. By default a GPU if there is one.")]
+TrustCode = Annotated[
+    bool, typer.Option("--trust-code", help="Import code that the run names, even if it is not mmdata's.")
+]
+
+
+def ask(
+    run: RunFolder,
+    question: Annotated[str, typer.Argument(help="The text that follows the images and meshes.")],
+    image: Annotated[list[str] | None, typer.Option(help="An image file. Repeat it for more.")] = None,
+    mesh: Annotated[list[str] | None, typer.Option(help="A mesh file. Repeat it for more.")] = None,
+    system: Annotated[str | None, typer.Option(help="A system prompt in place of training's.")] = None,
+    max_new_tokens: Annotated[
+        int | None, typer.Option(min=1, help="The longest answer. By default the config's.")
+    ] = None,
+    num_beams: Beams = 1,
+    base_model: BaseModel = None,
+    device: Device = None,
+    trust_code: TrustCode = False,
+) -> None:
+    """Print a trained model's answer to a question about images and meshes."""
+    require_train_extra()
+    from mmdata.io.media import images_in_cell, meshes_in_cell
+    from mmdata.training.run import load_run
+
+    # Read first, so that a wrong path does not wait for the model.
+    images, meshes = images_in_cell(image, [Path.cwd()]), meshes_in_cell(mesh, [Path.cwd()])
+    loaded = load_run(run, base_model=base_model, device=device, trust_code=trust_code)
+    if system is not None:
+        loaded.system_prompt = system or None
+    length = {"max_new_tokens": max_new_tokens} if max_new_tokens else {}
+    say(loaded.ask(question, image=images, mesh=meshes, num_beams=num_beams, **length))
