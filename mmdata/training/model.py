@@ -53,10 +53,12 @@ class MeshLanguageModel(nn.Module):
 
     def _logits(self, batch: Mapping[str, Any], places: tuple[Tensor, ...]) -> Tensor:
         """Only at `places`. The model's own forward still runs, since some scale or cap their logits."""
+        # FSDP reduces a layer's gradients later if its input needs none, as on a rank without meshes.
+        embeddings = self._embed(batch).requires_grad_()
         head = self.language_model.get_output_embeddings()
         with head.register_forward_pre_hook(lambda _, inputs: inputs[0][places][None]):
             logits: Tensor = self.language_model(
-                inputs_embeds=self._embed(batch),
+                inputs_embeds=embeddings,
                 # A batch of packs has positions in place of a mask: they are what keeps its samples apart.
                 **{key: batch[key] for key in ("attention_mask", "position_ids") if key in batch},
                 use_cache=False,

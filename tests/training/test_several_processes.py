@@ -81,7 +81,7 @@ def test_ranks_with_different_media_repeat_one_rank(config_file, tmp_path):
 
 
 def test_command_on_two_ranks_repeats_one_on_the_demos_config(tiny_vlm, tmp_path, monkeypatch):
-    monkeypatch.setattr(demo_data, "_SPLITS", {"train": (27, 4), "test": (4, 4)})
+    monkeypatch.setattr(demo_data, "_SPLITS", {"train": (27, 4), "test": (8, 4)})
     config = demo_data.write_demo_data(tmp_path / "demo")
     small = [*LOGGED, f"model={tiny_vlm}", "transform.processor_kwargs=null", "training.use_cpu=true"]
     output = torchrun("-m", "mmdata", "train", config, *small, "training.per_device_train_batch_size=4")
