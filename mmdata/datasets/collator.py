@@ -34,7 +34,8 @@ class Collator:
         mesh_fields: The point fields to put side by side in "mesh_fields".
         padding_side: "left" for generation.
         model: The model, its config or its name, for packs: one that would mix their samples is refused.
-            By default it is the model that the transform's tokenizer was loaded from.
+            By default it is the model that the transform's tokenizer was loaded from. Given a stock model
+            itself, meshes are refused too, since it would pass over them.
     """
 
     def __init__(
@@ -56,6 +57,7 @@ class Collator:
         self.mesh_fields = [mesh_fields] if isinstance(mesh_fields, str) else list(mesh_fields)
         self.padding_side = padding_side
         self._model = PackedModel(model, model_transform)
+        self._refuses_meshes = _is_stock(model)
 
     def __call__(self, samples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         for sample in samples:
@@ -65,6 +67,11 @@ class Collator:
             if "tokens" not in sample:
                 hint = "With transformers' Trainer, set remove_unused_columns=False"
                 raise DataError(f"a sample has no 'tokens', only {list(sample)}. {hint}")
+            if self._refuses_meshes and sample.get("meshes"):
+                raise DataError(
+                    "a sample has meshes, which a stock model would pass over: wrap the model in "
+                    "MeshLanguageModel, or end the mesh_transform with RenderViews or MeshToText"
+                )
         if any(PACKED_SAMPLES in sample for sample in samples):
             return self._batch_packs([_as_pack(sample) for sample in samples])
         batch: dict[str, Any] = {
@@ -156,6 +163,13 @@ class Collator:
                 place[0] = slice(shape[0] - len(tensor), None)
             stacked[index][tuple(place)] = tensor
         return stacked
+
+
+def _is_stock(model: Any) -> bool:
+    """Whether it is one of transformers' own models, perhaps with a peft adapter or compiled."""
+    model = getattr(model, "_orig_mod", model)
+    model = model.get_base_model() if hasattr(model, "get_base_model") else model
+    return isinstance(model, torch.nn.Module) and type(model).__module__.startswith("transformers.")
 
 
 def _as_pack(item: Mapping[str, Any]) -> Mapping[str, Any]:

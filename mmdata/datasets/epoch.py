@@ -2,7 +2,10 @@
 
 import multiprocessing.context
 import multiprocessing.sharedctypes
-from ctypes import c_int64
+import os
+import warnings
+from collections.abc import Sequence
+from ctypes import Structure, c_double, c_int64
 from numbers import Integral
 from typing import Any
 
@@ -10,33 +13,71 @@ from torch.utils.data import ConcatDataset, Subset
 
 from mmdata.errors import DataError
 
+# Above 1, since a look at the first batch and a sampler's padding read some samples twice.
+_MOST_PASSES_AN_EPOCH = 1.5
 
-class _SharedInteger:
+
+class _Cell(Structure):
+    _fields_ = (("value", c_int64), ("passes", c_double))
+
+
+class _SharedEpoch:
     """Shared with child processes, and copied by any other pickle. Thousands of them take one descriptor."""
 
     def __init__(self, value: int = 0) -> None:
-        self.cell = multiprocessing.sharedctypes.RawValue(c_int64, value)
+        self.cell = multiprocessing.sharedctypes.RawValue(_Cell, value)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if multiprocessing.context.get_spawning_popen() is None:
-            return _SharedInteger, (self.cell.value,)
-        return _SharedInteger, (), {"cell": self.cell}
+            return _SharedEpoch, (self.cell.value,)
+        return _SharedEpoch, (), {"cell": self.cell}
 
 
-class HasEpoch:
+class WatchesEpoch:
+    """Warns when a loader goes through random samples again, and nobody has set the epoch in between."""
+
+    def __getitems__(self: Any, indices: Sequence[int]) -> list[Any]:
+        # Only a DataLoader calls this. Each rank reads its own share of a pass.
+        share = len(indices) * int(os.environ.get("WORLD_SIZE") or 1) / max(len(self), 1)
+        for part in _random_parts(self):
+            if part._epoch.cell.passes >= _MOST_PASSES_AN_EPOCH:
+                warnings.warn(
+                    f"the samples of epoch {part.epoch} are being read again, with the same random draws: "
+                    "call the dataset's set_epoch before each pass",
+                    stacklevel=1,
+                )
+            part._epoch.cell.passes += min(share, 1)
+        return [self[index] for index in indices]
+
+    def _parts(self) -> Sequence[object]:
+        """The datasets that this one reads from."""
+        return ()
+
+
+class HasEpoch(WatchesEpoch):
     """Keeps the epoch in shared memory, since a persistent worker's copy of a dataset is made only once."""
 
     def __init__(self) -> None:
-        self._epoch = _SharedInteger()
+        self._epoch = _SharedEpoch()
 
     @property
     def epoch(self) -> int:
-        """The epoch that `set_epoch` last set, and 0 before that."""
         return int(self._epoch.cell.value)
 
     def set_epoch(self, epoch: int) -> None:
         """Give random transforms fresh draws, also in workers that are running. Call it between passes."""
         self._epoch.cell.value = whole_number("epoch", epoch)
+        self._epoch.cell.passes = 0
+
+
+def _random_parts(dataset: object) -> set[HasEpoch]:
+    if isinstance(dataset, HasEpoch):
+        drawing = (dataset, getattr(dataset, "mesh_transform", None))
+        return {dataset} if any(getattr(each, "random", False) for each in drawing) else set()
+    if isinstance(dataset, Subset):
+        return _random_parts(dataset.dataset)
+    parts = dataset._parts() if isinstance(dataset, WatchesEpoch) else ()
+    return {found for part in parts for found in _random_parts(part)}
 
 
 def pass_epoch(dataset: object, epoch: int) -> None:

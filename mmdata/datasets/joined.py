@@ -7,13 +7,13 @@ from typing import Any
 
 from torch.utils.data import Dataset
 
-from mmdata.datasets.epoch import pass_epoch
+from mmdata.datasets.epoch import WatchesEpoch, pass_epoch
 from mmdata.datasets.sample import Sample, checked_index
 from mmdata.errors import DataError
 from mmdata.messages.message import Message
 
 
-class JoinedDataset(Dataset[Sample]):
+class JoinedDataset(WatchesEpoch, Dataset[Sample]):
     """A run of samples from each dataset in turn. `counts` are the lengths of the runs."""
 
     def __init__(self, datasets: list[Any], counts: Iterable[int]) -> None:
@@ -34,6 +34,9 @@ class JoinedDataset(Dataset[Sample]):
                 "packs, ask the dataset that they were made from"
             )
         return list(dataset.messages(inner))
+
+    def _parts(self) -> list[Any]:
+        return self.datasets
 
     def _index_in(self, part: int, position: int) -> int:
         """Which of its dataset's samples stands at this position of a run."""

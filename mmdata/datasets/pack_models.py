@@ -50,6 +50,8 @@ class PackedModel:
     def __init__(self, model: Any, model_transform: object) -> None:
         self._is_named = model is not None
         name = getattr(getattr(model_transform, "tokenizer", None), "name_or_path", None)
+        if not hasattr(model, "config"):
+            model = getattr(model, "language_model", model)
         source = getattr(model, "config", model) if self._is_named else str(name or "")
         if not isinstance(source, str | os.PathLike) and not hasattr(source, "model_type"):
             raise DataError(

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from mmdata.datasets.epoch import pass_epoch, whole_number
+from mmdata.datasets.epoch import WatchesEpoch, pass_epoch, whole_number
 from mmdata.datasets.pack_plan import plan_first_packs, plan_packs
 from mmdata.datasets.sample import Sample, checked_index
 from mmdata.datasets.sizes import PACKED_SAMPLES, sample_sizes, size_of
@@ -18,7 +18,7 @@ from mmdata.reprs import counted
 _ARGUMENTS = {"tokens": "max_seq_len", "images": "max_images", "mesh_points": "max_mesh_points"}
 
 
-class PackedDataset(Dataset[Sample]):
+class PackedDataset(WatchesEpoch, Dataset[Sample]):
     """Whole samples, gathered into packs of `max_seq_len` tokens. Only the plan is kept, not the samples.
 
     A pack has "tokens", "labels", "input_pos" and "seq_lens", padded to `max_seq_len`, the "meshes" of its
@@ -107,6 +107,9 @@ class PackedDataset(Dataset[Sample]):
     def __repr__(self) -> str:
         samples, packs = counted(len(self._plan.indices), "sample"), counted(len(self), "pack")
         return f"PackedDataset({samples} in {packs} of {self.max_seq_len} tokens, {self.fill:.1%} full)"
+
+    def _parts(self) -> list[Any]:
+        return [self.ds]
 
     def _check_each_fits(self, sizes: Mapping[str, np.ndarray]) -> None:
         if len(sizes["tokens"]):

@@ -118,7 +118,7 @@ def two_or_three_packs(samples):
 def test_vision_families_keep_samples_with_images_and_meshes_apart(family, attention):
     model, transform, samples = family
     model.set_attn_implementation(attention)
-    collate = pickle.loads(pickle.dumps(Collator(transform, model=model)))
+    collate = pickle.loads(pickle.dumps(Collator(transform, model=model.config)))
     assert_packs_equal_samples(model, collate, samples, two_or_three_packs(samples))
 
 
