@@ -11,18 +11,20 @@ from PIL import Image
 
 from mmdata.datasets.sample import Sample
 from mmdata.errors import DataError
+from mmdata.mesh.any_mesh import shared_dimensions
 from mmdata.mesh.domain import AnyMesh
 from mmdata.report.findings import Example, Picture
 from mmdata.report.media import Facts
 from mmdata.report.spans import Decode, spans_of_messages, spans_of_tokens
 from mmdata.report.tally import count_cut, count_trained
 from mmdata.report.watching import Visit
+from mmdata.reprs import counted
 from mmdata.transforms.rendering import RenderViews
 
 _PICTURE_SIZE = 256
 _MOST_PICTURES = 8
-# Drawing reads all of a mesh into memory.
-_MOST_DRAWN_POINTS = 2_000_000
+# Points and cells together, since drawing reads all of them into memory.
+_MOST_DRAWN = 3_000_000
 
 
 class Examples:
@@ -62,11 +64,11 @@ class Examples:
             summary = ""
         shown = list(_captioned_media(visit, sides, changed))
         pictures = [
-            Picture(caption, _data_url(medium) if self._with_pictures else None)
-            for caption, medium in shown[:_MOST_PICTURES]
+            Picture(name, size, _data_url(medium) if self._with_pictures else None)
+            for name, size, medium in shown[:_MOST_PICTURES]
         ]
         if len(shown) > _MOST_PICTURES:
-            pictures.append(Picture(f"and {len(shown) - _MOST_PICTURES} more", None))
+            pictures.append(Picture(f"and {len(shown) - _MOST_PICTURES} more", "", None))
         return Example(*visit.place, summary, texts, pictures)
 
 
@@ -77,25 +79,25 @@ def _summary(sample: Sample) -> str:
 
 def _captioned_media(
     visit: Visit, sides: dict[str, Sample], changed: list[tuple[Any, Facts]]
-) -> Iterator[tuple[str, Any]]:
+) -> Iterator[tuple[str, str, Any]]:
     for medium, facts in visit.media:
         yield _captioned(Path(facts.file).name if facts.file else facts.kind, medium, facts)
     for mesh, facts in changed:
-        yield _captioned("after the mesh transform", mesh, facts)
+        yield _captioned("transformed", mesh, facts)
     read = {id(medium) for medium, _ in visit.media}
     for message in visit.given[0] if visit.given else ():
-        yield from (("view of a mesh", view) for view in message.get_media() if id(view) not in read)
+        yield from (("view of a mesh", "", view) for view in message.get_media() if id(view) not in read)
     pixels = next(iter(sides.values())).get("pixel_values")
     if not visit.read and isinstance(pixels, torch.Tensor) and pixels.ndim > 2 and pixels.shape[-3] == 3:
-        yield from (("image tile", tile) for tile in pixels.reshape(-1, *pixels.shape[-3:]))
+        yield from (("image tile", "", tile) for tile in pixels.reshape(-1, *pixels.shape[-3:]))
 
 
-def _captioned(name: str, medium: Any, facts: Facts) -> tuple[str, Any]:
+def _captioned(name: str, medium: Any, facts: Facts) -> tuple[str, str, Any]:
     if facts.kind == "image":
-        return "{}: {} x {}".format(name, *facts.size), medium
+        return name, "{} x {}".format(*facts.size), medium
     n_points, n_cells = facts.size
-    caption = f"{name}: {n_points:,} points" + f", {n_cells:,} cells" * bool(n_cells)
-    return caption, medium if n_points <= _MOST_DRAWN_POINTS else None
+    size = counted(n_points, "point") + f", {counted(n_cells, 'cell')}" * bool(n_cells)
+    return name, size, medium if n_points + n_cells <= _MOST_DRAWN else None
 
 
 def _data_url(medium: Any) -> str | None:
@@ -114,7 +116,9 @@ def _as_image(medium: Any) -> Image.Image | None:
         values = medium.float().permute(1, 2, 0)
         levels = (values - values.min()) / (values.max() - values.min()).clamp(min=1e-6) * 255
         return Image.fromarray(levels.to(torch.uint8).contiguous().numpy())
+    if not isinstance(medium, AnyMesh):
+        return None
     try:
-        return RenderViews(1, _PICTURE_SIZE)(medium)[0] if isinstance(medium, AnyMesh) else None
+        return RenderViews([(0, 0)] if shared_dimensions(medium) < 3 else 1, _PICTURE_SIZE)(medium)[0]
     except DataError:  # A mesh transform may take what the renderer does not.
         return None

@@ -111,7 +111,8 @@ class Span:
 
 @dataclass
 class Picture:
-    caption: str
+    name: str
+    size: str
     data_url: str | None
 
 

@@ -98,8 +98,7 @@ class _Columns:
         self._free = list(kinds)
 
     def find(self, part: str) -> str | None:
-        folded = [(re.sub(r"[\W_]", "", column).casefold(), column) for column in self._free]
-        return next((column for name in _NAMES[part] for each, column in folded if each == name), None)
+        return next((each for name in _NAMES[part] for each in self._free if _folded(each) == name), None)
 
     def named(self, part: str) -> str | None:
         return self._take(self.find(part))
@@ -170,10 +169,20 @@ def _kinds_of_columns(rows: Rows) -> tuple[dict[str, str], set[str]]:
         with suppress(DataError), rows.reading(int(rows.numbers[position])) as row:
             for column, cell in row.items():
                 if seen[column].total() < _CELLS_LOOKED_AT and (kind := _kind(cell, part_types)):
-                    seen[column][kind] += 1
+                    seen[column]["text" if _is_a_sentence(column, cell, kind) else kind] += 1
     return {
         column: max(kinds, key=kinds.__getitem__, default="empty") for column, kinds in seen.items()
     }, part_types
+
+
+def _is_a_sentence(column: str, cell: object, kind: str) -> bool:
+    """A question or an answer may end in a file's name."""
+    has_words = isinstance(cell, str) and len(cell.split()) > 1
+    return kind in ("image", "mesh") and has_words and _folded(column) in _NAMES["input"] + _NAMES["output"]
+
+
+def _folded(column: str) -> str:
+    return re.sub(r"[\W_]", "", column).casefold()
 
 
 def _kind(cell: Any, part_types: set[str]) -> str | None:
@@ -200,7 +209,6 @@ def _kind(cell: Any, part_types: set[str]) -> str | None:
 def _kind_of_text(text: str) -> str:
     if text.startswith("data:image/"):
         return "image"
-    # A question may end in a file's name too, and has more words.
     is_name = len(text.split()) <= 3 or "/" in text or "\\" in text
     suffix = match[1].lower() if is_name and "\n" not in text and (match := _SUFFIX.search(text)) else None
     return "image" if suffix in _IMAGE_SUFFIXES else "mesh" if suffix in FORMATS else "text"

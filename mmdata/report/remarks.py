@@ -7,7 +7,7 @@ from mmdata.report.findings import Group, Remark
 _TURN = re.compile(r"^turn \d+: ")
 # A quotation may have been cut short, and an apostrophe opens none.
 _PARTICULARS = re.compile(r"""(?<!\w)(['"])(?:\\.|(?!\1).)*(?:\1|$)|(?<![\w-])\d+(?:[.,]\d+)*""")
-_START_OF_DETAILS = re.compile(r": |(?<!\.)\. | \(|, (?:not|nor|unlike) |\n")
+_START_OF_DETAILS = re.compile(r": |\. | \(|, (?:not|nor|unlike) |\n")
 
 
 class Remarks:
@@ -25,5 +25,5 @@ class Remarks:
 
 def cause_of(reason: str) -> str:
     """The first clause of an error, without the names and numbers that differ from row to row."""
-    general = _PARTICULARS.sub("...", _TURN.sub("", reason))
-    return _START_OF_DETAILS.split(general, maxsplit=1)[0]
+    general = _PARTICULARS.sub("\0", _TURN.sub("", reason))
+    return _START_OF_DETAILS.split(general, maxsplit=1)[0].replace("\0", "...")

@@ -121,12 +121,8 @@ def reporting_to(report: Report) -> Iterator[None]:
     """Warnings become notes, and what a user's code prints stays out of the report's own output."""
 
     def note(message: object, *_: Any, **__: Any) -> None:
-        text = str(message)
-        if (
-            not _SUPERSEDED_WARNINGS.match(text)
-            and text not in report.notes
-            and len(report.notes) < _MOST_NOTES
-        ):
+        text = str(message) if len(report.notes) < _MOST_NOTES else "further warnings are left out"
+        if not _SUPERSEDED_WARNINGS.match(str(message)) and text not in report.notes:
             report.notes.append(text)
 
     with warnings.catch_warnings(), redirect_stdout(sys.stderr):

@@ -11,7 +11,7 @@ from mmdata.messages.masks import IGNORE_INDEX
 from mmdata.report.findings import Bin, FieldRange, Images, Meshes, Packing, Spread, Tokens
 from mmdata.report.media import Facts, include
 
-_MOST_BINS = 24
+_N_BINS = 24
 
 
 def count_trained(sample: Sample) -> int:
@@ -58,12 +58,12 @@ class TokenTally:
 
 
 def _histogram(lengths: np.ndarray, spread: Spread) -> list[Bin]:
-    width = math.ceil((spread.max - spread.min + 1) / _MOST_BINS)
-    counts = np.bincount((lengths - spread.min) // width).tolist()
-    firsts = range(spread.min, spread.max + 1, width)
-    return [
-        Bin(first, min(first + width - 1, spread.max), n) for first, n in zip(firsts, counts, strict=True)
-    ]
+    """Bins of one whole width, with the lengths in their middle."""
+    span = spread.max - spread.min + 1
+    width = math.ceil(span / _N_BINS)
+    start = max(spread.min - (_N_BINS * width - span) // 2, 0)
+    counts = np.bincount((lengths - start) // width, minlength=_N_BINS).tolist()
+    return [Bin(start + at * width, start + (at + 1) * width - 1, count) for at, count in enumerate(counts)]
 
 
 class MediaTally:

@@ -55,7 +55,7 @@ def _split(split: Split) -> Iterator[StyledLine]:
 def _example(example: Example, width: int) -> Iterator[StyledLine]:
     yield f"  {wording.title_of(example)}" + f": {example.summary}" * bool(example.summary), "bold"
     for picture in example.media:
-        yield f"    media   | {picture.caption}", ""
+        yield f"    media   | {picture.name}" + f": {picture.size}" * bool(picture.size), ""
     for side, spans in example.texts.items():
         if side:
             yield f"    {side}", "bold"
@@ -83,7 +83,7 @@ def _group(group: Group, kind: str, style: str, most_lines: int | None) -> Itera
             rows = line.rows if most_lines is None else textwrap.shorten(line.rows, 80, placeholder=" ...")
             named = {"row" if rows.isdigit() else "rows": rows, "column": line.column, "file": line.file}
             place = ", ".join(f"{name} {value}" for name, value in named.items() if value)
-            if text := ": ".join(filter(None, (place, " ".join(line.reason.splitlines())))):
+            if text := ": ".join(filter(None, (place, line.reason))):
                 yield f"    {text}", ""
     if most_lines is not None and len(lines) > most_lines:
         yield "    and more: --json lists them all", ""

@@ -53,7 +53,7 @@ def parts_of_dataset(dataset: Any) -> list[Part]:
     """The datasets that a pack, join or mix holds, each once."""
     if isinstance(dataset, PackedDataset):
         return parts_of_dataset(dataset.ds)
-    joiners = ConcatDataset | MixedDataset | torch.utils.data.ConcatDataset | torch.utils.data.ChainDataset
+    joiners = (ConcatDataset, MixedDataset, torch.utils.data.ConcatDataset, torch.utils.data.ChainDataset)
     if isinstance(dataset, joiners):
         distinct = {id(each): each for each in dataset.datasets}
         return [part for each in distinct.values() for part in parts_of_dataset(each)]
@@ -122,7 +122,7 @@ class _Watcher:
         if not isinstance(output, Mapping):
             return output
         conversations = (output[key] for key in ("messages", *SIDES) if isinstance(output.get(key), list))
-        visit.read = [[each for each in turns if isinstance(each, Message)] for turns in conversations]
+        visit.read = [[_snapshot(m) for m in turns if isinstance(m, Message)] for turns in conversations]
         visit.tools = output.get("tools")
         parts = (part for turns in visit.read for message in turns for part in message.content)
         # The sides of a pair share their media.
@@ -135,3 +135,10 @@ class _Watcher:
     def _tokenize(self, tokenize: Callable[[dict[str, Any]], Sample], conversation: dict[str, Any]) -> Sample:
         self.visit.given.append(list(conversation.get("messages", ())))
         return tokenize(conversation)
+
+
+def _snapshot(message: Message) -> Message:
+    """A model transform may edit the messages that it is given."""
+    snapshot = copy.copy(message)
+    snapshot.content = [dict(part) for part in message.content]
+    return snapshot

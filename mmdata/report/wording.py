@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mmdata.report.findings import Example, FieldRange, Group, Meshes, Report, Split, Spread
+from mmdata.report.remarks import cause_of
+from mmdata.reprs import counted
 
 SPLIT_TITLES = {"dataset": "Training rows", "eval_dataset": "Held-out rows", "store": "Stored samples"}
 
@@ -20,20 +22,20 @@ class Line(NamedTuple):
     reason: str
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("sh") else "s")
-
-
 def verdict(report: Report) -> str:
     n_bad, n_checked = sum(each.bad for each in report.splits), sum(each.checked for each in report.splits)
     n_faults = sum(len(group.rows) for group in report.problems) - n_bad
     if not n_checked:
         return "No row could be checked."
-    text = f"{counted(n_bad, 'bad row') if n_bad else 'No bad rows'} among {n_checked:,}"
-    text += f", {counted(n_faults, 'other problem')}" * bool(n_faults)
-    text += f", {counted(len(report.warnings), 'warning')}" * bool(report.warnings)
-    text += "." + " That is only a part of the rows (--limit)." * report.is_partial
-    return text + " Tokens were not checked." * any(s.checked > s.bad and not s.tokens for s in report.splits)
+    sentences = [
+        f"{counted(n_bad, 'bad row') if n_bad else 'No bad rows'} among {n_checked:,}.",
+        "That is only a part of the rows (--limit)." * report.is_partial,
+        f"{counted(n_faults, 'problem')} with a whole file or dataset." * bool(n_faults),
+        f"{counted(len(report.warnings), 'warning')}." * bool(report.warnings),
+        "Tokens were not checked."
+        * any(each.checked > each.bad and not each.tokens for each in report.splits),
+    ]
+    return " ".join(filter(None, sentences))
 
 
 def figures(split: Split) -> Iterator[tuple[str, str]]:
@@ -103,13 +105,22 @@ def title_of(example: Example) -> str:
 def heading_of(group: Group) -> tuple[str, str]:
     """The cause, and how often it was met."""
     rows = {(each.split, each.data_file, each.row) for each in group.rows if each.row is not None}
-    return group.cause, counted(len(rows), "row") if rows else ""
+    return _title(group), counted(len(rows), "row") if rows else ""
+
+
+def _title(group: Group) -> str:
+    """The whole reason, if all rows have the same."""
+    reason = group.rows[0].reason
+    is_shared = cause_of(reason) == group.cause and all(each.reason == reason for each in group.rows)
+    return " ".join(reason.splitlines()) if is_shared else group.cause
 
 
 def lines_of(group: Group) -> list[Line]:
     alike: dict[tuple[str, str, str, str], list[int]] = {}
+    title = _title(group)
     for each in group.rows:
-        reason = "" if each.reason == group.cause else each.reason
+        reason = " ".join(each.reason.splitlines())
+        reason = "" if reason == title else reason
         column = "" if each.column is None else repr(each.column)
         where = short(each.data_file) or each.split or ""
         rows = alike.setdefault((where, column, short(each.file), reason), [])

@@ -1,0 +1,283 @@
+import json
+import shutil
+
+import pytest
+import torch
+from PIL import Image
+
+import mmdata
+from mmdata.report.remarks import cause_of
+from mmdata.training.config import load_config
+from mmdata.training.data import prepare_config
+from tests.report.support import pair
+from tests.samples import strip, write_jsonl, write_ply
+
+FILTER = {"_component_": "tests.report.support.wanted_rows"}
+
+
+def write_lines(path, lines):
+    path.write_text("".join((line if isinstance(line, str) else json.dumps(line)) + "\n" for line in lines))
+    return path
+
+
+@pytest.fixture
+def faulty(tmp_path):
+    (tmp_path / "cut.png").write_bytes(b"no picture")
+    Image.new("RGB", (4, 4)).save(tmp_path / "fine.png")
+    lines = [
+        pair("q0", image="fine.png"),
+        '{"input": "q1", "output": ',
+        pair("q2", image="lost.png"),
+        pair("q3", None),
+        "[4]",
+        pair("q5", image="gone.png"),
+        pair("q6", image="cut.png"),
+        pair("q7", "half \ud83d"),
+        "{nonsense}",
+        pair("q9"),
+    ]
+    return write_lines(tmp_path / "rows.jsonl", lines)
+
+
+def test_every_bad_row_is_listed_under_its_cause(inspect, faulty):
+    outcome = inspect(faulty, "--json")
+    assert outcome.status == 1
+    assert outcome.remarks("problems") == {
+        "not valid JSON": [(1, None, None), (8, None, None)],
+        "there is no such file": [(2, "image", "lost.png"), (5, "image", "gone.png")],
+        "the cell is missing or null": [(3, "output", None)],
+        "a row must be a JSON object": [(4, None, None)],
+        "this is not an image in a format that Pillow reads": [(6, "image", "cut.png")],
+        "the text holds half of a surrogate pair, ..., such as a cut emoji": [(7, None, None)],
+    }
+    assert {each["data_file"] for group in outcome.json["problems"] for each in group["rows"]} == {
+        str(faulty)
+    }
+    (split,) = outcome.json["splits"]
+    assert (split["rows"], split["checked"], split["bad"], split["images"]["count"]) == (10, 10, 8, 1)
+
+
+def test_the_terminal_names_row_column_and_file(inspect, faulty):
+    lines = inspect(faulty).out.splitlines()
+    start = lines.index("Problem: there is no such file (2 rows)")
+    assert lines[start + 1 : start + 4] == [
+        "  in rows.jsonl",
+        "    row 2, column 'image', file lost.png",
+        "    row 5, column 'image', file gone.png",
+    ]
+    assert lines[-1] == "8 bad rows among 10. Tokens were not checked. Rows count from 0."
+
+
+def test_the_bad_rows_are_those_that_a_builder_skips_and_the_rest_can_be_stored(
+    inspect, faulty, tiny_vlm, vlm_transform, tmp_path
+):
+    report = inspect(faulty, "--model", tiny_vlm, "--json").json
+    with pytest.warns(UserWarning, match="skipped"):
+        dataset = mmdata.instruct_dataset(vlm_transform, source=faulty, on_error="skip")
+    listed = sorted((each["row"], each["reason"]) for group in report["problems"] for each in group["rows"])
+    assert listed == [(error.row, error.reason) for error in dataset.skipped]
+    store = mmdata.prepare(dataset, tmp_path / "store")
+    assert (
+        mmdata.Collator(vlm_transform)(list(store))["attention_mask"].sum()
+        == report["splits"][0]["tokens"]["total"]
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"on_error": "skip"},
+        {"filter_fn": FILTER},
+        {"streaming": True},
+        {"streaming": True, "filter_fn": FILTER},
+    ],
+    ids=str,
+)
+def test_no_option_of_a_builder_hides_a_bad_row(inspect, write_config, tmp_path, options):
+    rows = write_lines(tmp_path / "rows.jsonl", [pair("q"), "{", pair("unwanted"), pair("q", ""), "}"])
+    outcome = inspect(write_config(rows, options), "--json")
+    assert outcome.status == 1
+    assert outcome.remarks("problems") == {
+        "not valid JSON": [(1, None, None), (4, None, None)],
+        "the cell is empty": [(3, "output", None)],
+    }
+    split = outcome.json["splits"][0]
+    assert split["rows"] == split["checked"] == (4 if "filter_fn" in options else 5)
+
+
+def test_builders_refuse_bad_lines_again_afterwards(inspect, faulty, lm_transform):
+    inspect(faulty)
+    with pytest.raises(mmdata.DataError, match=r"row 1, .*not valid JSON"):
+        mmdata.instruct_dataset(lm_transform, source=faulty)
+
+
+def test_rows_of_a_mix_are_named_in_their_own_files(inspect, write_config, tmp_path):
+    first = write_lines(tmp_path / "first.jsonl", [pair("a"), pair("b", image="lost.png")])
+    (second := tmp_path / "second.csv").write_text("input,output\nc,d\ne,f,surplus\ng,h\n")
+    options = {"_component_": "tests.report.support.mix_of", "other": str(second)}
+    report = inspect(write_config(first, options), "--json").json
+    places = [(each["data_file"], each["row"]) for group in report["problems"] for each in group["rows"]]
+    assert places == [(str(first), 1), (str(second), 1)]
+    assert report["splits"][0]["rows"] == 5
+
+
+def test_what_only_a_store_a_pack_or_user_code_would_refuse_is_found(inspect, write_config, tmp_path):
+    rows = write_jsonl(
+        tmp_path / "rows.jsonl", map(pair, ["fine", "crash", "unstorable", "x" * 20, "chatty"])
+    )
+    config = write_config(rows, {"packed": True}, store="store")
+    outcome = inspect(config, "transform.max_seq_len=16", "--json")
+    assert outcome.remarks("problems") == {
+        "KeyError was raised": [(1, None, None)],
+        "value[...] is a object, which cannot be stored": [(2, None, None)],
+        "the sample has ... tokens, and a pack ...": [(3, None, None)],
+    }
+    assert "a line from the user's code" in outcome.err
+    assert not (tmp_path / "store").exists()
+
+
+def test_what_only_the_collator_would_refuse_is_found_with_its_mesh(inspect, write_config, tmp_path):
+    points = torch.eye(3)
+    meshes = {
+        "fine": mmdata.Mesh(points, point_data={"heat": torch.ones(3)}),
+        "bare": mmdata.Mesh(points),
+        "wide": mmdata.Mesh(points, point_data={"heat": torch.ones(3, 2)}),
+        "nan": mmdata.Mesh(points, point_data={"heat": torch.tensor([1, torch.nan, 2])}),
+        "huge": mmdata.Mesh(points.double() * 1e60, point_data={"heat": torch.ones(3)}),
+    }
+    for name, mesh in meshes.items():
+        mesh.save(tmp_path / name)
+    rows = write_jsonl(tmp_path / "rows.jsonl", [pair("q", mesh=name) for name in meshes])
+    config = write_config(rows, mesh_encoder={"fields": ["heat"]})
+    found = [each for rows in inspect(config, "--json").remarks("problems").values() for each in rows]
+    assert found == [(1, "mesh", "bare"), (2, "mesh", "wide"), (3, "mesh", "nan"), (4, "mesh", "huge")]
+
+    outcome = inspect(config, "mesh_encoder.fields=[]", "--json")
+    assert outcome.remarks("warnings") == {"meshes with NaN or infinite values": [(3, "mesh", "nan")]}
+    assert outcome.json["splits"][0]["meshes"]["fields"]["point_data.heat"] == {
+        "meshes": 3, "min": 1, "max": 2, "non_finite": 1,
+    }  # fmt: skip
+    assert inspect(config, "mesh_encoder=null", "--json").json["splits"][0]["bad"] == 5
+
+
+def test_a_mesh_that_its_transform_refuses_is_named(inspect, write_config, tmp_path):
+    mmdata.Mesh(torch.tensor([[0.0, 0, 0], [torch.inf, 0, 0]])).save(tmp_path / "endless")
+    rows = write_jsonl(tmp_path / "rows.jsonl", [pair("q"), pair("q", mesh="endless")])
+    config = write_config(rows, {"mesh_transform": {"_component_": "mmdata.transforms.Normalize"}})
+    assert list(inspect(config, "--json").remarks("problems").values()) == [[(1, "mesh", "endless")]]
+
+
+def test_duplicates_and_leaks_are_found_by_content_and_only_warn(inspect, write_config, tmp_path):
+    picture = Image.effect_noise((8, 8), 50).convert("RGB")
+    picture.save(tmp_path / "a.png")
+    picture.save(tmp_path / "copy.bmp")
+    picture.rotate(90).save(tmp_path / "other.png")
+    write_ply(tmp_path / "a.ply", strip(2))
+    write_ply(tmp_path / "other.ply", strip(3))
+    mmdata.read_mesh(tmp_path / "a.ply").save(tmp_path / "converted")
+    train = [
+        pair("q", image="a.png", id=0),
+        pair("q", image="copy.bmp", id=1),
+        pair("q", mesh="a.ply"),
+        pair("text"),
+        pair("untrained"),
+    ]
+    test = [
+        pair("q", image="other.png", mesh="other.ply"),
+        pair("r", image="copy.bmp", mesh="converted"),
+        pair("text"),
+    ]
+    held_out = {
+        "_component_": "mmdata.instruct_dataset",
+        "source": str(write_jsonl(tmp_path / "test.jsonl", test)),
+    }
+    outcome = inspect(
+        write_config(write_jsonl(tmp_path / "train.jsonl", train), eval_dataset=held_out), "--json"
+    )
+    assert outcome.status == 0
+    assert outcome.remarks("warnings") == {
+        "duplicate rows": [(1, None, None)],
+        "samples without a trained token": [(4, None, None)],
+        "held-out images that are also trained on": [(1, None, "copy.bmp")],
+        "held-out meshes that are also trained on": [(1, None, "converted")],
+        "held-out rows that are also trained on": [(2, None, None)],
+    }
+    assert (
+        outcome.json["warnings"][3]["rows"][0]["reason"]
+        == "the same mesh as in training row 2 of train.jsonl"
+    )
+
+
+def test_equal_answers_of_a_pair_warn(inspect, tmp_path):
+    rows = [{"prompt": "q", "chosen": "a", "rejected": answer} for answer in "ba"]
+    outcome = inspect(write_jsonl(tmp_path / "pairs.jsonl", rows), "--json")
+    assert outcome.remarks("warnings") == {
+        "the chosen and the rejected answer are the same": [(1, None, None)]
+    }
+
+
+def test_a_limit_says_that_it_saw_only_a_part(inspect, faulty):
+    outcome = inspect(faulty, "--limit", 1, "--json")
+    assert (outcome.status, outcome.json["partial"]) == (0, True)
+    text = inspect(faulty, "--limit", 1).out
+    assert "the first 1 of 10" in text
+    assert "only a part of the rows" in text
+    assert not inspect(faulty, "--limit", 10, "--json").json["partial"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "reason"),
+    [
+        ("absent.jsonl", None, "there is no such data file, config or store"),
+        ("empty.jsonl", "", "there are no rows"),
+        ("broken.jsonl", "{a}\n{b}\n", "not valid JSON"),
+        ("list.json", '[{"input": "q"},\n oops]', "not valid JSON at line 2"),
+        ("notes.docx", "x", "unknown kind of data file"),
+        ("config.yaml", "model: m\ndatset: {}", "unknown config key 'datset'"),
+    ],
+)
+def test_a_source_that_cannot_be_read_is_a_problem_in_json_too(inspect, tmp_path, name, text, reason):
+    if text is not None:
+        (tmp_path / name).write_text(text)
+    outcome = inspect(name, "--json", "--html", "page.html")
+    (remark,) = outcome.json["problems"][0]["rows"]
+    assert (outcome.status, outcome.json["ok"]) == (1, False)
+    assert remark["reason"].startswith(reason)
+    assert remark["data_file"].endswith(name)
+    assert "No row could be checked." in (tmp_path / "page.html").read_text()
+
+
+def test_a_split_that_cannot_be_opened_does_not_stop_the_other(inspect, write_config, tmp_path):
+    rows = write_jsonl(tmp_path / "test.jsonl", [pair("q", "")])
+    config = write_config(
+        "lost.jsonl", eval_dataset={"_component_": "mmdata.instruct_dataset", "source": str(rows)}
+    )
+    assert list(inspect(config, "--json").remarks("problems")) == [
+        "there is no such data file or folder",
+        "the cell is empty",
+    ]
+
+
+def test_a_store_with_one_changed_token_is_a_problem(inspect, write_config, tmp_path):
+    rows = write_jsonl(tmp_path / "rows.jsonl", [pair("a question of some length")])
+    config = load_config(write_config(rows, store="store"), to_train=False)
+    prepare_config(config)
+    assert inspect("store").status == 0
+    values = next(tmp_path.glob("store/shards/*/columns/int32/values.memmap"))
+    values.write_bytes(b"b" + values.read_bytes()[1:])
+    assert list(inspect("store", "--json").remarks("problems")) == ["the shard is damaged"]
+    shutil.rmtree(tmp_path / "store" / "shards")
+    assert list(inspect("store", "--json").remarks("problems")) == ["the shard is missing"]
+
+
+@pytest.mark.parametrize(
+    ("reason", "cause"),
+    [
+        ("turn 3: unknown role \"it's. me\". Did you mean 'user'?", "unknown role ..."),
+        ("the model's processor refuses an image: 7 is too small", "the model's processor refuses an image"),
+        ("messages 1 and 2 are both from the user", "messages ... and ... are both from the user"),
+        ("a list must hold texts, unlike ['cut sho", "a list must hold texts"),
+    ],
+)
+def test_a_cause_leaves_out_the_particulars(reason, cause):
+    assert cause_of(reason) == cause
