@@ -26,8 +26,11 @@ class Answerer:
     """
 
     def __init__(self, transform: Any, mesh_fields: Sequence[str] = ()) -> None:
-        if not hasattr(transform, "tokenizer"):
-            raise DataError("making prompts and decoding answers needs a HuggingFaceTransform")
+        if not hasattr(transform, "tokenizer") or not _takes_inference(transform):
+            raise DataError(
+                "to make prompts and decode answers, the model transform needs a transformers `tokenizer` "
+                "and must take inference=True, as HuggingFaceTransform does"
+            )
         self._transform = transform
         self._collator = Collator(transform, mesh_fields=mesh_fields, padding_side="left")
         self._ends_of_turn = _ends_of_turn(transform)
@@ -88,6 +91,14 @@ def _check_settings(settings: Mapping[str, Any]) -> None:
             raise DataError(f"{name} must be a whole number of at least 1, not {value!r}")
     if settings.get("num_return_sequences", 1) != 1 or settings.get("return_dict_in_generate"):
         raise DataError("each question gets one text as its answer: for more, call model.generate")
+
+
+def _takes_inference(transform: Any) -> bool:
+    try:
+        inspect.signature(transform).bind({}, inference=True)
+    except TypeError:
+        return False
+    return True
 
 
 def _as_ids(ids: int | Sequence[int] | None) -> list[int]:

@@ -39,7 +39,8 @@ def save_preprocessing(config: Config, transform: Any, dataset: Any, folder: Pat
     configured = config.dataset.get("mesh_transform")
     parts = list(_parts(dataset))
     if not all(isinstance(part, SFTDataset) for part in parts):
-        return Preprocessing(arguments, config.dataset.get("new_system_prompt"), configured, True)
+        is_known = configured is not None or config.dataset[COMPONENT].startswith("mmdata.")
+        return Preprocessing(arguments, config.dataset.get("new_system_prompt"), configured, is_known)
     prompts = {_system_prompt(part) for part in parts}
     described = [_described(part.mesh_transform) or configured for part in parts if part.mesh_transform]
     is_known = all(each is not None and each == described[0] for each in described)

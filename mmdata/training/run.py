@@ -147,8 +147,8 @@ def load_run(
 
 def _unknown(mesh: object) -> NoReturn:
     raise DataError(
-        "the run could not record its mesh transform, since its datasets had several, or one of your own "
-        "that the config does not name. In Python, set the `mesh_transform` of what load_run returns"
+        "the run could not record its mesh transform, since its datasets had several, or a builder of your "
+        "own chose it. In Python, set the `mesh_transform` of what load_run returns"
     )
 
 
@@ -157,11 +157,10 @@ def _messages(prompt: Prompt) -> list[Message]:
         return [_question({"question": prompt} if isinstance(prompt, str) else prompt)]
     if not isinstance(prompt, Sequence) or not prompt or not all(isinstance(m, Message) for m in prompt):
         raise DataError(f"a prompt is a text, a dict or a list of Message, not {prompt!r:.80}")
-    if prompt[-1].role not in ("user", "ipython"):
-        raise DataError(
-            f"a prompt's last message must be the user's or a tool's, not the {prompt[-1].role}'s"
-        )
-    return list(prompt)
+    messages: list[Any] = list(prompt)
+    if (role := messages[-1].role) not in ("user", "ipython"):
+        raise DataError(f"a prompt's last message must be the user's or a tool's, not the {role}'s")
+    return messages
 
 
 def _question(prompt: Mapping[str, Any]) -> Message:

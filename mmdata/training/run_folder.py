@@ -78,11 +78,9 @@ def read_run(path: str | os.PathLike[str]) -> SavedRun:
     given = Path(path).expanduser().absolute()
     folder = next((each for each in (given, given / FINAL_FOLDER) if (each / RUN_FILE).exists()), None)
     if folder is None:
-        reason = (
-            f"there is no {RUN_FILE} or {FINAL_FOLDER}/{RUN_FILE} in it"
-            if given.is_dir()
-            else "no such folder"
-        )
+        reason = f"it has no {FINAL_FOLDER}/{RUN_FILE}" if given.is_dir() else "there is no such folder"
+        if inner := sorted(file.parent.name for file in given.glob(f"*/{RUN_FILE}")):
+            reason += f". Name one of the runs in it: {', '.join(inner)}"
         raise StoreError(f"is not a finished run: {reason}", file=given)
     file = folder / RUN_FILE
     record = read_json(file)
