@@ -1,0 +1,48 @@
+# Questions about the fields of huge simulation meshes, with LoRA on a text-only model.
+#   {"input": "Does the flow separate?", "output": "Yes, behind the mirror.", "mesh": "case-17.vtu"}
+# Convert the solver's files once, so that a mesh opens without being parsed:
+#   mmdata convert FOLDER data/simulations/meshes --reorder
+#   mmdata train recipes/simulation_fields_lora.yaml dataset.source=FILE eval_dataset.source=FILE
+model: HuggingFaceTB/SmolLM2-135M-Instruct
+transform: {max_seq_len: 1024, mesh_tokens: 32}
+
+dataset:
+  _component_: mmdata.multimodal_instruct_dataset
+  source: data/simulations/train.jsonl
+  mesh_dir: data/simulations/meshes
+  mesh_transform:
+    _component_: mmdata.transforms.Compose
+    transforms:
+      # First, so that the other fields are never read.
+      - {_component_: mmdata.transforms.SelectFields, fields: "${mesh_encoder.fields}"}
+      # Points from all over the mesh. With a seed they are drawn once, and training reads only the store.
+      - {_component_: mmdata.transforms.SamplePoints, n: 8192, seed: 0}
+      - _component_: mmdata.transforms.Normalize
+      # Put your own numbers here: mmdata.field_stats gives those of the training meshes.
+      - _component_: mmdata.transforms.StandardizeFields
+        stats:
+          pressure: {mean: 101325, std: 500}
+          velocity: {mean: [30, 0, 0], std: [10, 10, 10]}
+eval_dataset:
+  _component_: mmdata.multimodal_instruct_dataset
+  source: data/simulations/test.jsonl
+  mesh_dir: ${dataset.mesh_dir}
+  mesh_transform: ${dataset.mesh_transform}
+
+store: stores/simulation_fields
+# Fields of the points or of the cells.
+mesh_encoder: {fields: [pressure, velocity], learning_rate: 1.0e-3}
+lora: {r: 16, lora_alpha: 32}
+
+training:
+  output_dir: runs/simulation_fields_lora
+  num_train_epochs: 10
+  per_device_train_batch_size: 16
+  per_device_eval_batch_size: 16
+  learning_rate: 2.0e-4
+  lr_scheduler_type: cosine
+  warmup_steps: 0.03
+  eval_strategy: epoch
+  save_steps: 200
+  save_total_limit: 2
+  resume_from_checkpoint: true

@@ -1,0 +1,160 @@
+"""Each config in recipes/ trains for two steps, with tiny models and a few rows in the places that it names."""
+
+import contextlib
+import functools
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import torch
+from peft import PeftModel
+from transformers import AutoModelForImageTextToText
+
+import mmdata
+from mmdata.training import recipe
+from mmdata.training.config import Config, load_config
+from mmdata.training.data import build_transform, prepare_config
+from mmdata.training.freezing import part_of
+from tests.tiny_models import SMOLLM, SMOLVLM
+from tests.training import recipe_data
+
+ROOT = Path(__file__).parents[2]
+RECIPES = {file.stem: file for file in sorted((ROOT / "recipes").glob("*.yaml"))}
+# A random model never ends its answer.
+OVERRIDES = ["training.max_steps=2", "max_new_tokens=1"]
+TRAINS = {
+    "cauldron_full_fsdp": {"language_model", "connector"},
+    "mesh_image_lora": {"language_model lora", "mesh_encoder"},
+    "point_clouds_1_align": {"mesh_encoder"},
+    "point_clouds_2_lora": {"language_model lora", "mesh_encoder"},
+    "rendered_views_lora": {"language_model lora"},
+    "scienceqa_lora": {"language_model lora"},
+    "simulation_fields_lora": {"language_model lora", "mesh_encoder"},
+}
+
+pytestmark = pytest.mark.filterwarnings("ignore:FSDP needs several", "ignore:.*held-out")
+
+
+@dataclass
+class Trained:
+    config: Config
+    result: recipe.Result
+    before: dict
+    after: dict
+
+    @property
+    def store(self):
+        return mmdata.PreparedDataset(self.config.store)
+
+
+@pytest.fixture(scope="module")
+def workspace(tmp_path_factory, tiny_vlm, tiny_lm):
+    folder = tmp_path_factory.mktemp("recipes")
+    (folder / "HuggingFaceTB").mkdir()
+    for name, model in {
+        SMOLVLM: tiny_vlm,
+        "HuggingFaceTB/SmolVLM-Instruct": tiny_vlm,
+        SMOLLM: tiny_lm,
+    }.items():
+        (folder / name).symlink_to(model)
+    with contextlib.chdir(folder), mock.patch("datasets.config.HF_DATASETS_CACHE", folder / "cache"):
+        recipe_data.write_all()
+        yield folder
+
+
+@pytest.fixture(scope="module")
+def trained(workspace):
+    @functools.cache
+    def train(name):
+        config = load_config(RECIPES[name], OVERRIDES)
+        if config.init_from is not None:
+            train(Path(config.init_from).name)
+        before, weights, build_model = {}, {}, recipe.build_model
+
+        def watched(*arguments):
+            model = build_model(*arguments)
+            weights.update(model.named_parameters())
+            before.update({name: each.detach().clone() for name, each in weights.items()})
+            return model
+
+        with mock.patch.object(recipe, "build_model", watched):
+            return Trained(config, recipe.train(config), before, weights)
+
+    return train
+
+
+def kind_of(name):
+    return "mesh_encoder" if name.startswith("mesh_encoder") else part_of(name) + " lora" * ("lora_" in name)
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_recipe_trains_what_it_says_and_scores_it(trained, name):
+    run = trained(name)
+    assert {kind_of(key) for key, each in run.after.items() if not each.equal(run.before[key])} == TRAINS[
+        name
+    ]
+    assert math.isfinite(run.result.metrics["train_loss"] + run.result.metrics["loss"])
+    assert (run.config.output_dir / "checkpoint-2").is_dir()
+
+
+def test_recipes_keep_apart_and_are_all_in_the_manual():
+    configs = [load_config(file) for file in RECIPES.values()]
+    assert [config.output_dir.name for config in configs] == list(RECIPES)
+    assert len({config.store for config in configs}) == len(configs)
+    assert set(re.findall(r"recipes/(\w+)\.yaml", (ROOT / "docs" / "recipes.md").read_text())) == set(RECIPES)
+
+
+def test_scienceqa_trains_the_answer_line_alone(trained):
+    run = trained("scienceqa_lora")
+    labels = [label for label in run.store[0]["labels"] if label != -100]
+    assert build_transform(run.config).decode(labels).strip() == "Answer: A. red"
+
+
+def test_mesh_and_image_are_each_shuffled_and_the_store_draws_anew(trained):
+    run = trained("mesh_image_lora")
+    assert {"loss_images_shuffled", "loss_meshes_shuffled"} <= run.result.metrics.keys()
+    store = run.store
+    (first,) = store[0]["meshes"]
+    store.set_epoch(1)
+    assert (first.n_points, first == store[0]["meshes"][0]) == (2048, False)
+
+
+def test_commented_step_of_the_mesh_recipe_works(workspace):
+    text = RECIPES["mesh_image_lora"].read_text()
+    Path("noisy.yaml").write_text(text.replace("# - {_component_", "- {_component_"))
+    store = prepare_config(load_config(Path("noisy.yaml"), ["store=stores/noisy"]))
+    # The mesh itself is flat.
+    assert store[0]["meshes"][0].points[:, 2].std() == pytest.approx(0.005, rel=0.1)
+
+
+def test_second_stage_starts_from_the_aligned_encoder(trained):
+    first, second = trained("point_clouds_1_align"), trained("point_clouds_2_lora")
+    aligned = {key: each for key, each in first.after.items() if kind_of(key) == "mesh_encoder"}
+    torch.testing.assert_close({key: second.before[key] for key in aligned}, aligned, rtol=0, atol=0)
+    assert second.store[0]["meshes"][0].point_data["colors"].shape == (1024, 3)
+
+
+def test_views_take_the_place_of_the_mesh_in_a_plain_adapter(trained):
+    run = trained("rendered_views_lora")
+    assert (run.store[0]["meshes"], len(run.store[0]["pixel_values"])) == ([], 4)
+    adapted = PeftModel.from_pretrained(
+        AutoModelForImageTextToText.from_pretrained(SMOLVLM), run.result.folder
+    )
+    assert all(each.any() for key, each in adapted.named_parameters() if "lora_B" in key)
+
+
+def test_simulation_store_holds_only_scaled_samples_of_the_chosen_fields(trained):
+    (cloud,) = trained("simulation_fields_lora").store[1]["meshes"]
+    expected = {"pressure": torch.full((8192,), 2.0), "velocity": torch.tensor([[1, 0, 0.5]] * 8192)}
+    torch.testing.assert_close(cloud.point_data.to_dict(), expected, check_dtype=False)
+
+
+def test_mesh_recipe_takes_real_files(corpus, workspace):
+    overrides = [f"dataset.source={corpus / 'mixed.jsonl'}", "store=stores/real"]
+    store = prepare_config(load_config(RECIPES["mesh_image_lora"], overrides))
+    clouds = [mesh.points for sample in store for mesh in sample["meshes"]]
+    assert (len(store), {len(points) for points in clouds}) == (36, {2048})
+    assert all(0.5 < points.norm(dim=1).max() < 1.001 for points in clouds)
