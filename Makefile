@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs
+.PHONY: demo test gpu-check lint docs
 
 demo: $(VENV)/installed-train
 	$(BIN)/mmdata demo demo
 
 test: $(VENV)/installed-dev
 	$(BIN)/pytest
+
+gpu-check: $(VENV)/installed-dev
+	$(BIN)/pytest -m gpu -rs
+	$(BIN)/python benchmarks/data_wait.py
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -28,8 +28,9 @@ class RankBatches:
     """
 
     def __init__(self, dataset: Any, arguments: TrainingArguments) -> None:
-        self._size = arguments.per_device_train_batch_size
-        self._rank, self._n_ranks = arguments.process_index, arguments.world_size
+        self._size: int = arguments.per_device_train_batch_size
+        self._rank: int = arguments.process_index
+        self._n_ranks: int = arguments.world_size
         self.global_size = self._size * self._n_ranks * arguments.gradient_accumulation_steps
         self.sampler = ResumableSampler(
             dataset,

@@ -37,9 +37,6 @@ mesh_encoder:
 
 lora: {r: 8, lora_alpha: 16, target_modules: [q_proj, v_proj]}
 
-# Rows share pictures, and the frozen vision tower need see each only once.
-cache_image_features: true
-
 training:
   output_dir: ${config_dir}/run
   num_train_epochs: 1

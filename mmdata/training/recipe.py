@@ -52,7 +52,7 @@ def train(config: Config) -> Result:
         folder = ranks.on_main(lambda: stack.enter_context(writing_run(config, transform, feed.built)))
         trainer = _build_trainer(config, transform, arguments, ranks, feed, evaluator, checkpoint)
         logger.info("Training" if checkpoint is None else f"Resuming from {checkpoint}")
-        trainer.train(checkpoint and str(checkpoint))
+        trainer.train(None if checkpoint is None else str(checkpoint))
         trainer.save_weights(folder)
         ranks.on_main(lambda: _commit(stack, trainer, config.output_dir))
     evaluation = _results(trainer, has_held_out=evaluator is not None)

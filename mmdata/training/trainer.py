@@ -183,7 +183,7 @@ class MeshTrainer(Trainer):
     def _run_epoch(self, *arguments: Any, **named: Any) -> None:
         # Resumed at its last step, Trainer would take one more.
         if self.state.global_step < self.state.max_steps:
-            super()._run_epoch(*arguments, **named)
+            super()._run_epoch(*arguments, **named)  # type: ignore[no-untyped-call]
 
 
 class _LogEveryLoss(TrainerCallback):

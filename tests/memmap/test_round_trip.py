@@ -71,7 +71,7 @@ def test_a_tensor_comes_back_plain_with_its_values(tmp_path, tensor):
     assert not loaded.requires_grad
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@pytest.mark.gpu
 def test_a_tree_on_another_device_comes_back_on_the_cpu(tmp_path):
     tree = TensorDict({"x": torch.arange(6).view(2, 3).T, "s": "text"}, device="cuda")
     assert described(round_trip(tree, tmp_path)) == described(tree.cpu())

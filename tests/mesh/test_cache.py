@@ -127,7 +127,7 @@ def test_to_leaves_a_stale_structure_behind():
     assert_right(mesh.to("cpu"))
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_structures_follow_a_mesh_to_a_gpu():
     mesh, box = with_structures(sheet(40)), ([3, 3, 0], [9, 9, 0])
     moved = mesh.to("cuda")

@@ -13,7 +13,6 @@ from mmdata.mesh.slicing import choose_engine, compact, slice_cells, slice_point
 from mmdata.mesh.torch_engine import TorchEngine
 from tests.mesh.slicing_support import ENGINES, mesh_with_fields
 
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 each_algorithm = pytest.mark.parametrize("algorithm", ["torch-table", "torch-search"])
 each_selection = pytest.mark.parametrize(
     ("selection", "waits"),
@@ -90,7 +89,7 @@ def test_gradients_reach_the_kept_rows():
     assert load.grad.tolist() == [0, 1]
 
 
-@needs_cuda
+@pytest.mark.gpu
 @each_algorithm
 @each_selection
 def test_cuda_gives_the_same_mesh_with_the_same_waits(mesh, algorithm, selection, waits):
@@ -108,7 +107,7 @@ def test_cuda_gives_the_same_mesh_with_the_same_waits(mesh, algorithm, selection
     assert compact(result, ENGINES[algorithm]).to("cpu") == mesh.slice_points(selection).compact()
 
 
-@needs_cuda
+@pytest.mark.gpu
 def test_cuda_reports_indices_out_of_range_without_a_device_assert(mesh):
     with pytest.raises(DataError, match="index 50 is out of range"):
         mesh.to("cuda").slice_points([50])

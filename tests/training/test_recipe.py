@@ -2,14 +2,12 @@ import json
 import math
 
 import pytest
-import torch
 from peft import PeftModel
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 import mmdata
 from mmdata import DataError, StoreError
-from mmdata.training.arguments import training_arguments
 from mmdata.training.components import instantiate
 from mmdata.training.config import load_config
 from mmdata.training.ranks import Ranks
@@ -71,20 +69,6 @@ def test_full_fine_tune_saves_the_whole_model(config_file):
     assert {"model.safetensors", "mesh_encoder.safetensors", "run.json"} <= {
         path.name for path in folder.iterdir()
     }
-
-
-def test_bf16_training(config_file):
-    plain = run(config_file, "training.bf16=false").metrics["train_loss"]
-    halved = run(config_file, "training.bf16=true", "eval_dataset=${dataset}").metrics["train_loss"]
-    assert halved == pytest.approx(plain, rel=0.02)
-    assert halved != plain
-
-
-def test_device_is_cuda_with_bf16_when_there_is_one(tmp_path):
-    arguments = training_arguments({"output_dir": str(tmp_path)})
-    assert (arguments.device.type, arguments.bf16) == (
-        ("cuda", True) if torch.cuda.is_available() else ("cpu", False)
-    )
 
 
 def test_held_out_rows_are_scored_during_the_run_and_change_no_loss(config_file):

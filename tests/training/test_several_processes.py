@@ -15,16 +15,18 @@ from tests.training.test_resuming import weights_of
 ROOT = Path(__file__).parents[2]
 # The five rows differ in their media, and leave the second rank nothing in an epoch's last step.
 MIXED = (*LOGGED, "training.max_steps=4", "training.per_device_train_batch_size=1", "training.save_steps=2")
+MIXED += ("training.bf16=false",)
 WHOLE = ("lora=null", "training.learning_rate=1e-3")
 SCORED = ("eval_dataset=${dataset}", "training.eval_steps=2")
 FSDP = "training.fsdp=true"
 
 
-def torchrun(*arguments):
+def torchrun(*arguments, on_gpus=False):
     loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *loopback, *arguments]
     interface = "lo0" if sys.platform == "darwin" else "lo"
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": interface, "CUDA_VISIBLE_DEVICES": ""}
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": interface}
+    environment |= {} if on_gpus else {"CUDA_VISIBLE_DEVICES": ""}
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen(command, cwd=ROOT, env=environment, **options) as process:
         try:
@@ -36,7 +38,11 @@ def torchrun(*arguments):
     return output
 
 
-def test_ranks_with_different_media_repeat_one_rank(config_file, tmp_path):
+@pytest.mark.parametrize("on_gpus", [False, pytest.param(True, marks=pytest.mark.gpu)])
+def test_ranks_with_different_media_repeat_one_rank(config_file, tmp_path, on_gpus):
+    if on_gpus and torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+
     def resuming(name):
         return f"training.resume_from_checkpoint={tmp_path / name / 'checkpoint-2'}"
 
@@ -54,14 +60,14 @@ def test_ranks_with_different_media_repeat_one_rank(config_file, tmp_path):
         for name, own in plan.items()
     }
     (tmp_path / "plan.json").write_text(json.dumps(plan))
-    torchrun("-m", "tests.training.two_ranks", tmp_path / "plan.json")
+    torchrun("-m", "tests.training.two_ranks", tmp_path / "plan.json", on_gpus=on_gpus)
     first, second = (json.loads((tmp_path / f"rank-{rank}.json").read_text()) for rank in range(2))
 
     assert first.pop("bad-rows")["error"] == second["bad-rows"]["error"]
     assert "long.ply" in second["bad-rows"]["error"]
     alone = {}
     for name, settings in {"lora": SCORED, "whole": WHOLE, "rejoined": (*SCORED, resuming("ddp"))}.items():
-        one_rank = ["training.per_device_train_batch_size=2", "training.use_cpu=true"]
+        one_rank = ["training.per_device_train_batch_size=2", f"training.use_cpu={not on_gpus}"]
         alone[name] = run(config_file, *MIXED, *settings, *one_rank, f"training.output_dir={tmp_path / name}")
     assert logged(alone["rejoined"].log) == pytest.approx(logged(alone["lora"].log), rel=1e-4)
     for name, report in first.items():
