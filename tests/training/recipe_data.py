@@ -1,4 +1,4 @@
-"""Small stand-ins for what the shipped recipes name. A folder of the same name passes for a Hub repository."""
+"""Stand-ins for the shipped recipes' data. A folder of the same name passes for a Hub repository."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Each config in recipes/ trains for two steps, with tiny models and a few rows in the places that it names."""
+"""Each config in recipes/ trains for two steps, on tiny models and a few rows in the places it names."""
 
 import contextlib
 import functools
