@@ -86,7 +86,9 @@ def read_run(path: str | os.PathLike[str]) -> SavedRun:
     record = read_json(file)
     if record.get("format") != _FORMAT:
         raise StoreError("was not written by mmdata train", file=file)
-    if (version := record.get("version")) != _VERSION:
+    if type(version := record.get("version")) is not int:
+        raise StoreError(f"is damaged: its version is {version!r:.40}, not a whole number", file=file)
+    if version != _VERSION:
         reason = f"has format version {version!r}, and this mmdata reads version {_VERSION}: upgrade mmdata"
         raise StoreError(reason, file=file)
     entries = as_record(_Record, record, file)

@@ -179,6 +179,7 @@ def test_each_damaged_or_missing_file_is_a_store_error(small):
     ("key", "value", "reason"),
     [
         ("version", 2, "format version 2, .* upgrade mmdata"),
+        ("version", "1", "not a whole number"),
         ("format", "other", "not written by mmdata train"),
         ("needs", [], "'needs' is missing or of the wrong type"),
         ("preprocessing/system_prompt", 3, "'system_prompt' is missing or of the wrong type"),
