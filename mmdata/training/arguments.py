@@ -17,6 +17,7 @@ _FIXED = {
     "auto_find_batch_size": False,
     "average_tokens_across_devices": True,
     "dataloader_in_order": True,
+    "enable_jit_checkpoint": False,
     "ignore_data_skip": False,
     "neftune_noise_alpha": None,
     "parallelism_config": None,

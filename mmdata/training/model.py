@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from mmdata.errors import DataError
 from mmdata.messages.masks import IGNORE_INDEX
 from mmdata.training.image_features import TileCache, real_tiles, tower_modules, tower_trains
+from mmdata.training.tied_weights import copy_tied_weights
 
 
 class MeshLanguageModel(nn.Module):
@@ -34,6 +35,7 @@ class MeshLanguageModel(nn.Module):
         self.mesh_encoder = mesh_encoder
         self._tower = list(tower_modules(language_model).values())
         self._tile_cache = TileCache(language_model) if cache_image_features else None
+        self.register_state_dict_post_hook(copy_tied_weights)
         # FSDP's units. A rank whose batch has no image would never join the gathering of a tower's layer.
         layers = {type(module).__name__ for module in language_model.get_decoder().modules()}
         self._no_split_modules = sorted(layers.intersection(language_model._no_split_modules or ()))

@@ -22,7 +22,7 @@ from mmdata.training.evaluation_results import METRICS_FILE, PREDICTIONS_FILE, E
 from mmdata.training.feeding import Feed
 from mmdata.training.packs import pack_as_configured, unpacked
 from mmdata.training.ranks import Ranks
-from mmdata.training.run_folder import writing_run
+from mmdata.training.run_folder import read_run, writing_run
 from mmdata.training.trainer import MeshTrainer
 from mmdata.training.weights import load_weights
 
@@ -87,6 +87,7 @@ def _build_trainer(
     logger.info("Loading %s on %s", config.model, arguments.device)
     model = build_model(config, arguments, transform, feed.samples)
     if checkpoint is not None:
+        ranks.on_main(lambda: read_run(checkpoint).verify())
         load_weights(model, checkpoint)
     feed.fit_to(model.language_model)
     collator = Collator(transform, mesh_fields=_mesh_fields(config), model=config.model)
