@@ -7,12 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mmdata.errors import DataError, StoreError
+
 
 class Place(NamedTuple):
     """A row, counted from 0 in its data file. Where there is no file, `row` is the sample's index."""
 
     row: int | None
     data_file: str | None
+
+    @classmethod
+    def of(cls, error: DataError | StoreError) -> "Place":
+        """Where an error names a row and a column, its file may be an image or a mesh."""
+        return cls(error.row, error.file if error.row is None or error.column is None else None)
 
 
 @dataclass(slots=True)
@@ -25,6 +32,12 @@ class Remark:
     reason: str
     column: str | None = None
     file: str | None = None
+
+    @classmethod
+    def of(cls, error: DataError | StoreError, split: str | None, place: Place | None = None) -> "Remark":
+        place = place or Place.of(error)
+        reason = error.reason.removesuffix(f" (the row is in {place.data_file!r})")
+        return cls(split, *place, reason, error.column, None if error.file == place.data_file else error.file)
 
 
 @dataclass

@@ -75,8 +75,8 @@ def spans_of_messages(messages: Sequence[Message]) -> list[Span]:
     spans = []
     for message in messages:
         text = "".join(p["content"] if p["type"] == "text" else f"<{p['type']}>" for p in message.content)
-        words = [f" {word}" for word in text.split(" ")]
-        spans.append(Span(not message.masked, [f"{message.role}:"] * (len(messages) > 1) + _shortened(words)))
+        first, *others = (f"{message.role}: {text}" if len(messages) > 1 else text).split(" ")
+        spans.append(Span(not message.masked, _shortened([first, *(f" {word}" for word in others)])))
     return spans
 
 

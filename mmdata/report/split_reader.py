@@ -56,12 +56,10 @@ class SplitReader:
         else:
             self._add_good_row(visit, sides)
 
-    def add_bad_row(self, error: DataError | StoreError, place: Place) -> None:
-        file = None if error.file == place.data_file else error.file
-        reason = error.reason.removesuffix(f" (the row is in {place.data_file!r})")
+    def add_bad_row(self, error: DataError | StoreError, place: Place | None = None) -> None:
         self._split.checked += 1
         self._split.bad += 1
-        self._ledger.problems.add(Remark(self._split.name, *place, reason, error.column, file))
+        self._ledger.problems.add(Remark.of(error, self._split.name, place))
 
     def _add_error(self, raised: Any, visit: Visit) -> None:
         is_ours = isinstance(raised, DataError | StoreError)
@@ -71,8 +69,7 @@ class SplitReader:
             error.column = error.column or visit.mesh_column
             if len(files) == 1 and error.file in (None, visit.place.data_file):
                 error.file = files[0]
-        is_unreadable = not visit.was_read and isinstance(error, DataError) and error.row is not None
-        self.add_bad_row(error, Place(error.row, error.file) if is_unreadable else visit.place)
+        self.add_bad_row(error, visit.place)
 
     def _add_good_row(self, visit: Visit, sides: dict[str, Sample]) -> None:
         self._has_pairs |= len(sides) > 1
@@ -104,6 +101,10 @@ class SplitReader:
             )
         if not all(map(count_trained, sides.values())):
             cause = "samples without a trained token"
+            yield cause, Remark(name, *visit.place, cause)
+        messages = (message for conversation in visit.read for message in conversation)
+        if not all(message.contains_media or message.text_content.strip() for message in messages):
+            cause = "rows with an empty message"
             yield cause, Remark(name, *visit.place, cause)
         for _, facts in visit.media:
             if names := [name for name, values in facts.fields.items() if values.non_finite]:

@@ -17,7 +17,7 @@ from mmdata.io.rows.source import tolerating_bad_rows
 from mmdata.progress import progress
 from mmdata.report.checks import Checks, Demands, NoTokenizer
 from mmdata.report.examples import Examples
-from mmdata.report.findings import Place, Remark, Report, Split
+from mmdata.report.findings import Remark, Report, Split
 from mmdata.report.media import MediaCache
 from mmdata.report.spans import decoder_of
 from mmdata.report.split_reader import Ledger, SplitReader
@@ -66,10 +66,14 @@ class Survey:
                 self._read(dataset, split, demands)
         except (DataError, StoreError) as error:
             self.add_fault(name, error)
+            if error.row is not None:
+                self._report.notes.append(
+                    f"the builder of {name} reads rows itself, and stopped at the first bad one"
+                )
 
     def add_fault(self, split: str, error: DataError | StoreError) -> None:
         """One of a whole file or dataset, which may keep its rows from being read."""
-        self._ledger.problems.add(Remark(split, error.row, error.file, error.reason, error.column))
+        self._ledger.problems.add(Remark.of(error, split))
 
     def finish(self) -> None:
         self._report.problems = self._ledger.problems.groups()
@@ -95,7 +99,7 @@ class Survey:
         # A dataset with a filter has met these already.
         left_out = [error for part in parts if isinstance(part, RowDataset) for error in part.skipped]
         for error in left_out:
-            reader.add_bad_row(error, Place(error.row, error.file))
+            reader.add_bad_row(error)
         split.rows = _total([*counts, len(left_out)])
         if not split.checked:
             raise DataError("there are no rows, or the filter keeps none")

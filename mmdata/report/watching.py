@@ -17,6 +17,7 @@ from mmdata.datasets.sft import MessageDataset
 from mmdata.datasets.sizes import checked_length
 from mmdata.datasets.streaming import StreamingDataset
 from mmdata.datasets.text_completion import TextCompletionDataset
+from mmdata.errors import DataError
 from mmdata.io.media import loading_with
 from mmdata.io.rows.row import Row
 from mmdata.io.rows.rows import Reading, Rows
@@ -76,6 +77,10 @@ def visits(part: Part, cache: MediaCache) -> Iterator[Visit]:
                 visit.sample = build()
         except Exception as error:  # A transform of the user's may raise anything at a row it did not expect.
             visit.error = error
+            if not visit.was_read and isinstance(error, DataError) and error.row is not None:
+                # Until a row is read, the only file that can be at fault is its data file.
+                is_ours = isinstance(part, RowDataset | StreamingDataset)
+                visit.place = Place(error.row, error.file) if is_ours else Place.of(error)
         if visit.sample is not None or visit.error is not None:
             yield visit
 

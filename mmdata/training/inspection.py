@@ -39,8 +39,7 @@ def inspect_source(source: Path, overrides: Sequence[str], model: str | None, sc
             else:
                 _inspect_file(report, source, overrides, model, scope)
     except DataError as error:
-        remark = Remark(None, error.row, error.file, error.reason, error.column)
-        report.problems.append(Group(cause_of(error.reason), [remark]))
+        report.problems.append(Group(cause_of(error.reason), [Remark.of(error, None)]))
     return report
 
 

@@ -34,5 +34,9 @@ def mix_of(transform, *, source, other):
     return mmdata.MixedDataset(parts, [10, 1])
 
 
+def packs_of(transform, *, source):
+    return mmdata.PackedDataset(mmdata.instruct_dataset(transform, source=source), max_seq_len=16)
+
+
 def pair(question, answer="a", **others):
     return {"input": question, "output": answer, **others}

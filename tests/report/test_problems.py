@@ -57,6 +57,15 @@ def test_every_bad_row_is_listed_under_its_cause(inspect, faulty):
     assert (split["rows"], split["checked"], split["bad"], split["images"]["count"]) == (10, 10, 8, 1)
 
 
+def test_damaged_bytes_spoil_only_their_own_line(inspect, tmp_path):
+    line = '{"input": "é", "output": "%d"}\n'.encode()
+    lines = [line % 0, (line % 1).replace(b"\xa9", b""), line % 2, b"\xff\xfe\n", line % 4]
+    (tmp_path / "rows.jsonl").write_bytes(b"".join(lines))
+    outcome = inspect("rows.jsonl", "--json")
+    assert outcome.remarks("problems") == {"not valid UTF-8": [(1, None, None), (3, None, None)]}
+    assert [each["row"] for each in outcome.json["splits"][0]["examples"]] == [0, 2, 4]
+
+
 def test_the_terminal_names_row_column_and_file(inspect, faulty):
     lines = inspect(faulty).out.splitlines()
     start = lines.index("Problem: there is no such file (2 rows)")
@@ -119,6 +128,13 @@ def test_rows_of_a_mix_are_named_in_their_own_files(inspect, write_config, tmp_p
     places = [(each["data_file"], each["row"]) for group in report["problems"] for each in group["rows"]]
     assert places == [(str(first), 1), (str(second), 1)]
     assert report["splits"][0]["rows"] == 5
+
+
+def test_a_builder_that_reads_rows_itself_still_names_its_first_bad_one(inspect, write_config, tmp_path):
+    rows = write_jsonl(tmp_path / "rows.jsonl", [pair("q"), pair("q", image="lost.png")])
+    outcome = inspect(write_config(rows, {"_component_": "tests.report.support.packs_of"}), "--json")
+    assert outcome.remarks("problems") == {"there is no such file": [(1, "image", "lost.png")]}
+    assert "stopped at the first bad one" in outcome.json["notes"][0]
 
 
 def test_what_only_a_store_a_pack_or_user_code_would_refuse_is_found(inspect, write_config, tmp_path):
@@ -214,6 +230,14 @@ def test_equal_answers_of_a_pair_warn(inspect, tmp_path):
     assert outcome.remarks("warnings") == {
         "the chosen and the rejected answer are the same": [(1, None, None)]
     }
+
+
+def test_an_empty_message_warns(inspect, tmp_path):
+    rows = [
+        {"messages": [{"role": "user", "content": "q"}, {"role": "assistant", "content": a}]} for a in "a "
+    ]
+    outcome = inspect(write_jsonl(tmp_path / "chats.jsonl", rows), "--json")
+    assert outcome.remarks("warnings") == {"rows with an empty message": [(1, None, None)]}
 
 
 def test_a_limit_says_that_it_saw_only_a_part(inspect, faulty):

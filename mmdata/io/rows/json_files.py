@@ -54,9 +54,14 @@ _ROW_DECODER = json.JSONDecoder(parse_float=_parse_float, object_pairs_hook=_wit
 _SKIPPING_DECODER = json.JSONDecoder(parse_int=str, strict=False)
 
 
-def _parse_row(text: str) -> dict[str, Any]:
+def _parse_row(line: str | bytes) -> dict[str, Any]:
     try:
+        text = line if isinstance(line, str) else line.decode()
         row = _ROW_DECODER.decode(text)
+    except UnicodeDecodeError as error:
+        raise DataError(
+            f"not valid UTF-8 (byte {error.start}): save the file as UTF-8, or pass encoding="
+        ) from None
     except json.JSONDecodeError as error:
         near = text[max(error.pos - 20, 0) : error.pos + 20]
         raise DataError(f"not valid JSON ({error.msg}) near {near!r}") from None
@@ -88,15 +93,22 @@ class JsonTable:
         self._file = file
         self._stamp = _stamp(file)
         self._text: str | None = None
-        if encoding is None and field is None and _is_utf8_json_lines(file):
-            rows = _lines_on_disk(file)
-        else:
-            self._text = read_text(file, encoding)
-            rows = ((a, b, self._text[a:b]) for a, b in _row_spans(self._text, field))
+        is_json_lines = encoding is None and field is None and _starts_with_a_row(file)
+        if not (is_json_lines and _is_utf8(file)):
+            try:
+                self._text = read_text(file, encoding)
+            except DataError:
+                # Damaged bytes spoil only their own line.
+                if not (is_json_lines and allow_bad_rows):
+                    raise
+        text = self._text
+        rows = (
+            _lines_on_disk(file) if text is None else ((a, b, text[a:b]) for a, b in _row_spans(text, field))
+        )
         self._starts, self._stops = array("q"), array("q")
         self.column_names = self._index(rows, allow_bad_rows)
 
-    def _index(self, rows: Iterable[tuple[int, int, str]], allow_bad_rows: bool) -> list[str]:
+    def _index(self, rows: Iterable[tuple[int, int, str | bytes]], allow_bad_rows: bool) -> list[str]:
         columns: dict[str, Any] = {}
         for start, stop, text in rows:
             try:
@@ -134,7 +146,7 @@ class JsonTable:
         self._check_unchanged()
         with self._file.open("rb", buffering=0) as stream:
             stream.seek(start)
-            return _parse_row(stream.read(stop - start).decode())
+            return _parse_row(stream.read(stop - start))
 
 
 def _stamp(file: Path) -> tuple[int, int] | None:
@@ -145,32 +157,29 @@ def _stamp(file: Path) -> tuple[int, int] | None:
     return status.st_size, status.st_mtime_ns
 
 
-def _is_object(text: str) -> bool:
+def _starts_with_a_row(file: Path) -> bool:
+    _, _, first = next(_lines_on_disk(file), (0, 0, b""))
     try:
-        return isinstance(_SKIPPING_DECODER.decode(text), dict)
+        return isinstance(_SKIPPING_DECODER.decode(first.decode()), dict)
     except (ValueError, RecursionError):
         return False
 
 
-def _is_utf8_json_lines(file: Path) -> bool:
-    lines = _lines_on_disk(file)
+def _is_utf8(file: Path) -> bool:
     try:
-        first = next(lines, None)
-        if first is None or not _is_object(first[2]):
-            return False
-        for _ in lines:  # Decodes the rest.
-            pass
+        for _, _, line in _lines_on_disk(file):
+            line.decode()
     except UnicodeDecodeError:
         return False
     return True
 
 
-def _lines_on_disk(file: Path) -> Iterator[tuple[int, int, str]]:
+def _lines_on_disk(file: Path) -> Iterator[tuple[int, int, bytes]]:
     with file.open("rb") as stream:
         start = stream.seek(3 if stream.read(3) == codecs.BOM_UTF8 else 0)
         for line in stream:
             if not line.isspace():
-                yield start, start + len(line), line.decode()
+                yield start, start + len(line), line
             start += len(line)
 
 
