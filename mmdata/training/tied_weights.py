@@ -5,9 +5,14 @@ from typing import Any
 from torch import nn
 
 
+def second_names(module: nn.Module) -> set[str]:
+    """Those of tied weights, less the first name of each."""
+    names = {name for name, _ in module.named_parameters(remove_duplicate=False)}
+    return names - {name for name, _ in module.named_parameters()}
+
+
 def copy_tied_weights(module: nn.Module, state: dict[str, Any], prefix: str, _metadata: object) -> None:
     """A state dict hook. A stock Trainer saves a model that is not its own with no regard for tying."""
-    firsts = dict(module.named_parameters())
-    for name, _ in module.named_parameters(remove_duplicate=False):
-        if name not in firsts and prefix + name in state:
+    for name in second_names(module):
+        if prefix + name in state:
             state[prefix + name] = state[prefix + name].clone()

@@ -17,6 +17,7 @@ from mmdata.training.freezing import trains
 from mmdata.training.language_model import load_pretrained, weights_digest
 from mmdata.training.model import MeshLanguageModel
 from mmdata.training.records import as_record, read_json, write_json
+from mmdata.training.tied_weights import second_names
 
 ADAPTER_CONFIG_FILE = "adapter_config.json"
 _ADAPTER_FILE = "adapter_model.safetensors"
@@ -58,7 +59,9 @@ def save_weights(
     if kind != "frozen":
         # LoRA leaves the pretrained embeddings as they are, and peft would ask the Hub whether it did.
         options = {"save_embedding_layers": False} if kind == "adapter" else {}
-        model.language_model.save_pretrained(folder, state_dict=_within(state, "language_model."), **options)
+        tied = second_names(model.language_model) if kind == "whole" else ()
+        own = {name: each for name, each in _within(state, "language_model.").items() if name not in tied}
+        model.language_model.save_pretrained(folder, state_dict=own, **options)
         (folder / "README.md").unlink(missing_ok=True)  # peft's blank model card
     field_width, is_trained = None, False
     if encoder is not None:

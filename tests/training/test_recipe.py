@@ -71,6 +71,11 @@ def test_full_fine_tune_saves_the_whole_model(config_file):
     }
 
 
+def test_tied_weights_are_saved_once(config_file, tiny_lm):
+    folder = run(config_file, "lora=null", f"model={tiny_lm}", "dataset.column_map.image=null").folder
+    assert load_file(folder / "model.safetensors").keys() == load_file(tiny_lm / "model.safetensors").keys()
+
+
 def test_held_out_rows_are_scored_during_the_run_and_change_no_loss(config_file):
     common = [*LOGGED, "training.max_steps=4", "lora.lora_dropout=0.5"]
     result = run(config_file, *common, "eval_dataset=${dataset}", "training.eval_steps=2")
