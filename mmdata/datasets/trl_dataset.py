@@ -24,7 +24,7 @@ class TRLDataset(datasets.Dataset):  # type: ignore[misc]
         super().__init__(pa.table({"sample": pa.nulls(len(dataset))}))
         # TRL refuses to tokenize, mask or cut a dataset with a transform. Copies of the table keep it too.
         self.set_transform(_refuse_copy)
-        self.dataset = dataset
+        self.dataset: Any = dataset
 
     def set_epoch(self, epoch: int) -> None:
         """Pass the epoch on to the dataset."""

@@ -88,7 +88,8 @@ def _further_keywords(function: Callable[..., Any], where: str) -> dict[str, Any
 def _is_near(name: object, known: Collection[str], cutoff: float) -> bool:
     folded = str(name).casefold()
     # Two swapped letters cost a short name more than the cutoff allows.
-    is_swapped = any(sorted(folded) == sorted(each) for each in known)
+    swaps = (folded[:at] + folded[at : at + 2][::-1] + folded[at + 2 :] for at in range(len(folded)))
+    is_swapped = any(swap in known for swap in swaps)
     return is_swapped or bool(difflib.get_close_matches(folded, known, n=1, cutoff=cutoff))
 
 

@@ -68,7 +68,7 @@ def _receivers(function: Callable[..., Any]) -> Iterator[Callable[..., Any]]:
         function = function.__init__  # type: ignore[misc]
     if inspect.isfunction(function):
         variables = inspect.getclosurevars(function)
-        used = variables.nonlocals | variables.globals
+        used = {**variables.nonlocals, **variables.globals}
         named.extend(value for name, value in used.items() if name != "__class__" and value is not function)
     for each in named:
         if is_ours(each) and (inspect.isfunction(each) or inspect.isclass(each)) and takes_any_keyword(each):

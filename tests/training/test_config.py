@@ -270,7 +270,7 @@ def test_config_survives_its_dict(file):
 
 
 def test_own_component_may_take_any_further_key(file):
-    dataset = {"_component_": "my_parts.things.builder", "folder": "a", "flavour": "b", "seed": "c"}
+    dataset = {"_component_": "my_parts.things.builder", "folder": "a", "mean": "b", "seed": "c"}
     assert load_config(file, [f"dataset={dataset}"]).dataset == dataset
 
 
