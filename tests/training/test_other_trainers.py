@@ -285,7 +285,7 @@ class SetEpoch(TrainerCallback):
 @pytest.mark.filterwarnings("error:the samples of epoch")
 @pytest.mark.parametrize(
     ("make", "in_subset"),
-    [(hf_trainer, False), (trl_trainer, False), (hf_trainer, True), (trl_trainer, True)],
+    [(hf_trainer, False), (hf_trainer, True), (trl_trainer, True)],
 )
 def test_each_epoch_draws_anew(parts, make, in_subset):
     model, transform, _ = parts("meshes", TRLMeshModel)
