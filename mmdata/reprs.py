@@ -1,4 +1,4 @@
-"""Pieces of a repr. They stay short however large the value, and spell out control characters."""
+"""Pieces of reprs and messages. They stay short however large the value, and spell out control characters."""
 
 from collections.abc import Iterable
 from itertools import islice

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from mmdata.cli.common import Overrides, say
+from mmdata.reprs import counted
 
 _FILES_SHOWN = 5
 
@@ -24,7 +25,7 @@ def prepare(
 
     loaded = load_config(config, overrides or (), to_train=False)
     stored = prepare_config(loaded, n_workers=workers, dask_address=dask)
-    say(f"{stored.path} holds {len(stored)} samples")
+    say(f"{stored.path} holds {counted(len(stored), 'sample')}")
 
 
 def verify(store: Annotated[Path, typer.Argument(help="The folder of a store.")]) -> None:
@@ -51,7 +52,7 @@ def convert(
     from mmdata.io import convert as conversion
 
     written, passed_over = conversion.convert(source, target, reorder=reorder, keep_ids=keep_ids)
-    say(f"Wrote {len(written)} {'mesh' if len(written) == 1 else 'meshes'} to {target}")
+    say(f"Wrote {counted(len(written), 'mesh', 'meshes')} to {target}")
     if passed_over:
         names = [str(path.relative_to(source)) for path in passed_over[:_FILES_SHOWN]]
         more = ", ..." if len(passed_over) > _FILES_SHOWN else ""

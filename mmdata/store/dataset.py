@@ -16,6 +16,7 @@ from mmdata.datasets.epoch import HasEpoch
 from mmdata.datasets.sample import Sample, checked_index
 from mmdata.datasets.sizes import SIZE_NAMES
 from mmdata.errors import DataError, StoreError, located
+from mmdata.reprs import counted
 from mmdata.store.manifest import SHARDS, hold
 from mmdata.store.records import Decoder
 from mmdata.store.restoring import Restorer
@@ -134,7 +135,7 @@ class PreparedDataset(HasEpoch, Dataset[Sample]):
         self._open()
 
     def __repr__(self) -> str:
-        return f"PreparedDataset({str(self.path)!r}, {len(self)} samples)"
+        return f"PreparedDataset({str(self.path)!r}, {counted(len(self), 'sample')})"
 
 
 def _close_surplus_shards() -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from rich.filesize import decimal
 
 from mmdata.progress import say
+from mmdata.reprs import counted
 from mmdata.store.plan import Plan, Source
 from mmdata.store.tasks import Outcome
 
@@ -19,7 +20,7 @@ def say_estimate(store: Path, source: Source, plan: Plan, description: str, is_f
         say(f"Preparing a stream in {store}{size}. {description}")
         return
     n_bytes = plan.bytes_per_row * source.n_rows + plan.bytes_per_task * source.n_tasks(plan)
-    say(f"Preparing {source.n_rows:,} rows in {store}: about {decimal(n_bytes)}. {description}")
+    say(f"Preparing {counted(source.n_rows, 'row')} in {store}: about {decimal(n_bytes)}. {description}")
     if is_fresh and n_bytes > (free := shutil.disk_usage(store).free):
         warnings.warn(
             f"the store may take {decimal(n_bytes)}, and only {decimal(free)} are free", stacklevel=1
@@ -33,11 +34,12 @@ def say_summary(headline: str, dataset: Any, outcomes: Sequence[Outcome], n_byte
     n_skipped = len(earlier) + sum(each.n_skipped for each in outcomes)
     first = next(filter(None, [*earlier[:1], *(each.first_skipped for each in outcomes)]), None)
     say(
-        f"{headline}: {n_samples:,} samples, {len(shards):,} shards, {decimal(n_bytes)}. "
-        f"Skipped {n_skipped:,} rows, cut {n_cut:,}" + (f"\nThe first skipped: {first}" if first else "")
+        f"{headline}: {counted(n_samples, 'sample')}, {counted(len(shards), 'shard')}, {decimal(n_bytes)}. "
+        f"Skipped {counted(n_skipped, 'row')}, cut {n_cut:,}"
+        + (f"\nThe first skipped: {first}" if first else "")
     )
     if n_skipped > len(earlier):
-        warnings.warn(f"skipped {n_skipped} bad rows. The first: {first}", stacklevel=1)
+        warnings.warn(f"skipped {counted(n_skipped, 'bad row')}. The first: {first}", stacklevel=1)
     if n_cut:
         warnings.warn(f"{n_cut} of {n_samples} samples were cut to max_seq_len", stacklevel=1)
 

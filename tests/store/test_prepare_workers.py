@@ -147,7 +147,7 @@ def test_skipped_rows_are_in_the_summary_and_return_when_mended(tmp_path, capsys
 
     for _ in range(2):
         assert run() == 2
-        assert "Skipped 1 rows, cut 0\nThe first skipped: row 2, column 'mesh'" in capsys.readouterr().err
+        assert "Skipped 1 row, cut 0\nThe first skipped: row 2, column 'mesh'" in capsys.readouterr().err
     write_ply(tmp_path / "m.ply", strip(1))
     assert run() == 3
 
