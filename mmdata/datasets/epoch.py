@@ -62,6 +62,7 @@ class HasEpoch(WatchesEpoch):
 
     @property
     def epoch(self) -> int:
+        """The epoch that `set_epoch` last set, and 0 before that."""
         return int(self._epoch.cell.value)
 
     def set_epoch(self, epoch: int) -> None:

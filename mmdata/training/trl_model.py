@@ -15,14 +15,17 @@ class TRLMeshModel(MeshLanguageModel):
 
     @property
     def config(self) -> Any:
+        """The language model's config."""
         return self.language_model.config
 
     @property
     def generation_config(self) -> Any:
+        """The language model's settings for generation."""
         return self.language_model.generation_config
 
     @property
     def input_modalities(self) -> Any:
+        """The kinds of input that the language model takes."""
         return self.language_model.input_modalities
 
     def base_model(self, **batch: Any) -> Any:
@@ -31,12 +34,14 @@ class TRLMeshModel(MeshLanguageModel):
         return self.language_model.get_decoder()(inputs_embeds=self._embed(batch), **layout, use_cache=False)
 
     def get_output_embeddings(self) -> Any:
+        """The language model's head. One with LoRA on it is a DataError."""
         head = self.language_model.get_output_embeddings()
         if hasattr(head, "base_layer"):
             raise DataError("TRL reads the head's weights directly, so LoRA on lm_head would never train")
         return head
 
     def add_model_tags(self, tags: list[str] | str) -> None:
+        """Tag the language model for its model card."""
         self.language_model.add_model_tags(tags)
 
     def __setattr__(self, name: str, value: Any) -> None:
