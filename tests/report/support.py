@@ -25,6 +25,13 @@ class Bytes:
         return bytes(tokens).decode()
 
 
+class Shake:
+    random = True
+
+    def __call__(self, mesh, rng):
+        return mesh.replace(points=mesh.points + rng.random())
+
+
 def wanted_rows():
     return lambda row: row["input"] != "unwanted"
 

@@ -9,8 +9,8 @@ import mmdata
 from mmdata.report.remarks import cause_of
 from mmdata.training.config import load_config
 from mmdata.training.data import prepare_config
-from tests.report.support import pair
-from tests.samples import strip, write_jsonl, write_ply
+from tests.report.support import Shake, pair
+from tests.samples import COLUMN_MAP, bytes_transform, strip, write_jsonl, write_ply
 
 FILTER = {"_component_": "tests.report.support.wanted_rows"}
 
@@ -280,6 +280,13 @@ def test_a_split_that_cannot_be_opened_does_not_stop_the_other(inspect, write_co
         "there is no such data file or folder",
         "the cell is empty",
     ]
+
+
+def test_a_store_that_needs_the_users_code_points_to_its_config(inspect, rows_file, tmp_path):
+    options = {"source": rows_file, "column_map": COLUMN_MAP, "mesh_transform": Shake()}
+    mmdata.prepare(mmdata.instruct_dataset(bytes_transform, **options), tmp_path / "store")
+    (problem,) = inspect("store", "--json").json["problems"]
+    assert [each["reason"].rpartition(": ")[2] for each in problem["rows"]] == ["inspect its config"]
 
 
 def test_a_store_with_one_changed_token_is_a_problem(inspect, write_config, tmp_path):
