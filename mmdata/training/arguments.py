@@ -12,37 +12,14 @@ from mmdata.errors import DataError
 
 _MAX_LOADER_WORKERS = 4
 _SAMPLING_STRATEGIES = ("random", "sequential", "group_by_length")
-# Each must keep this value, since another would be ignored or would change what a step trains on.
-_FIXED = {
-    "auto_find_batch_size": False,
-    "average_tokens_across_devices": True,
-    "dataloader_in_order": True,
-    "enable_jit_checkpoint": False,
-    "ignore_data_skip": False,
-    "neftune_noise_alpha": None,
-    "parallelism_config": None,
-    "save_on_each_node": False,
-    "use_liger_kernel": False,
-}
-# Ranks hold different media, so only the decoder's layers, which all of them run, can be units of FSDP.
-_FIXED_FSDP = {
-    "version": 2,
-    "auto_wrap_policy": "TRANSFORMER_BASED_WRAP",
-    "transformer_layer_cls_to_wrap": None,
-    "cpu_ram_efficient_loading": False,
-}
-_FREE_FSDP = ("activation_checkpointing", "cpu_offload", "reshard_after_forward", "state_dict_type")
 
 
 def training_arguments(settings: Mapping[str, Any]) -> TrainingArguments:
     """The settings, over defaults that suit the device: CUDA if there is one, else the CPU."""
     settings = _defaults(settings) | dict(settings)
-    _check_fixed(settings, _FIXED, "training")
-    if settings.get("fsdp"):
-        _check_fsdp(settings)
-        if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-            warnings.warn("FSDP needs several processes, from torchrun. This one trains alone", stacklevel=2)
-            del settings["fsdp"]
+    if settings.get("fsdp") and int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        warnings.warn("FSDP needs several processes, from torchrun. This one trains alone", stacklevel=2)
+        del settings["fsdp"]
     try:
         arguments = TrainingArguments(**settings)
     except (ValueError, TypeError) as error:
@@ -70,24 +47,6 @@ def _defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
         "eval_strategy": "steps" if "eval_steps" in settings else "no",
         "report_to": "none",
     }
-
-
-def _check_fixed(settings: Mapping[str, Any], fixed: Mapping[str, Any], where: str) -> None:
-    for key, value in fixed.items():
-        if settings.get(key, value) != value:
-            raise DataError(f"{where}.{key}={settings[key]!r} is not supported")
-
-
-def _check_fsdp(settings: Mapping[str, Any]) -> None:
-    options = settings.get("fsdp_config") or {}
-    if settings["fsdp"] is not True or not isinstance(options, Mapping):
-        raise DataError("write FSDP as training.fsdp: true, with its options as keys of training.fsdp_config")
-    _check_fixed(options, _FIXED_FSDP, "training.fsdp_config")
-    for key in options:
-        if key not in (*_FIXED_FSDP, *_FREE_FSDP):
-            raise DataError(
-                f"training.fsdp_config.{key} is not supported. These are: {', '.join(_FREE_FSDP)}"
-            )
 
 
 def _check_batching(arguments: TrainingArguments) -> None:

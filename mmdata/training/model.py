@@ -35,7 +35,7 @@ class MeshLanguageModel(nn.Module):
         self.mesh_encoder = mesh_encoder
         self._tower = list(tower_modules(language_model).values())
         self._tile_cache = TileCache(language_model) if cache_image_features else None
-        self.register_state_dict_post_hook(copy_tied_weights)
+        self.register_state_dict_post_hook(copy_tied_weights)  # type: ignore[no-untyped-call]
         # FSDP's units. A rank whose batch has no image would never join the gathering of a tower's layer.
         layers = {type(module).__name__ for module in language_model.get_decoder().modules()}
         self._no_split_modules = sorted(layers.intersection(language_model._no_split_modules or ()))
