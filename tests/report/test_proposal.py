@@ -149,3 +149,9 @@ def test_the_printed_config_trains_as_it_is(inspect, rows_file, tiny_vlm, tmp_pa
     sizes = mmdata.PreparedDataset(tmp_path / "store").sizes
     assert sizes["images"].tolist() == [1, 1, 0, 0, 2]
     assert sizes["mesh_points"].tolist() == [1024, 0, 1024, 0, 2048]
+
+
+@pytest.mark.parametrize("row", [{"messages": OPENAI}, {"text": "Some words."}], ids=["chat", "text"])
+def test_the_printed_config_of_rows_without_media_trains_too(inspect, tiny_lm, tmp_path, row):
+    outcome = inspect(write_jsonl(tmp_path / "rows.jsonl", [row]), "--model", tiny_lm)
+    assert recipe.train(load_config(pasted(outcome.out, tmp_path / "pasted.yaml"))).metrics["train_loss"] > 0
