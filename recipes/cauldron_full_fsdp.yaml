@@ -24,7 +24,7 @@ freeze: [vision_tower]
 training:
   output_dir: runs/cauldron_full_fsdp
   fsdp: true
-  fsdp_config: {reshard_after_forward: true, activation_checkpointing: true}
+  activation_checkpointing: true
   num_train_epochs: 2
   per_device_train_batch_size: 1  # packs, on each GPU
   per_device_eval_batch_size: 16

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import random
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -171,9 +172,9 @@ class _Planner:
         return next(number for number, known in enumerate(self._transforms) if known is transform)
 
     def _repeats(self, leaf: Any, source: MessageDataset) -> bool:
-        """Whether the first samples are the same twice. A user's transform may draw without saying so."""
+        """Whether some samples are the same twice. A user's transform may draw without saying so."""
         builders = [_sample_builder(source, self.parts[-1], self.settings) for _ in range(2)]
-        first, second = (_probe(leaf, builder, until=lambda: False) for builder in builders)
+        first, second = (_probe(leaf, builder, until=lambda: False, spread=True) for builder in builders)
         return first == second
 
     def _freeze(self, reason: str) -> None:
@@ -196,17 +197,24 @@ def _image_sentence(choice: str, seen: tuple[bool, int] | None) -> str:
     )
 
 
-def _probe(leaf: Any, builder: SampleBuilder, until: Callable[[], bool]) -> list[bytes]:
-    """Build the first samples, and give their hashes. Faults are left for the real pass to report."""
+def _probe(
+    leaf: Any, builder: SampleBuilder, until: Callable[[], bool], *, spread: bool = False
+) -> list[bytes]:
+    """Build the first samples, and give their hashes. Faults are left for the real pass to report.
+
+    `spread` adds as many from all over the dataset, whose first rows may all be of one kind.
+    """
     hashes = []
     dataset = _built_by(leaf, builder)
     if isinstance(dataset, StreamingDataset):
         dataset.split_by_rank = False
-        samples: Iterator[Any] = iter(dataset)
+        samples: Iterator[Any] = itertools.islice(dataset, _PROBED_ROWS)
     else:
-        samples = (dataset[index] for index in range(len(dataset)))
+        first, rest = range(len(dataset))[:_PROBED_ROWS], range(_PROBED_ROWS, len(dataset))
+        later = random.Random(0).sample(rest, min(len(rest), _PROBED_ROWS)) if spread else ()
+        samples = (dataset[index] for index in (*first, *later))
     with warnings.catch_warnings(action="ignore"), suppress(DataError, StoreError):
-        for sample in itertools.islice(samples, _PROBED_ROWS):
+        for sample in samples:
             hashes.append(digest(sample))
             if until():
                 break

@@ -17,6 +17,10 @@ _SAMPLING_STRATEGIES = ("random", "sequential", "group_by_length")
 def training_arguments(settings: Mapping[str, Any]) -> TrainingArguments:
     """The settings, over defaults that suit the device: CUDA if there is one, else the CPU."""
     settings = _defaults(settings) | dict(settings)
+    # FSDP's own checkpointing draws other dropout masks in the backward pass, and so gives wrong gradients.
+    options = settings["fsdp_config"] = dict(settings.get("fsdp_config") or {})
+    if options.pop("activation_checkpointing", False):
+        settings["activation_checkpointing"] = True
     if settings.get("fsdp") and int(os.environ.get("WORLD_SIZE", 1)) == 1:
         warnings.warn("FSDP needs several processes, from torchrun. This one trains alone", stacklevel=2)
         del settings["fsdp"]

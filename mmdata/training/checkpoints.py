@@ -3,7 +3,7 @@
 import json
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,7 @@ def find_checkpoint(arguments: TrainingArguments) -> Path | None:
         checkpoint = newest if wanted else None
     elif not (checkpoint := Path(wanted)).is_dir():
         raise DataError("training.resume_from_checkpoint names no folder", file=checkpoint)
-    if newest and (checkpoint is None or checkpoint.resolve().parent != folder.resolve()):
+    if newest and (checkpoint is None or checkpoint.resolve() != newest.resolve()):
         raise DataError(
             f"it holds {newest.name} of an earlier run. Set training.resume_from_checkpoint=true to go on "
             "with that, or delete its checkpoints, or choose another training.output_dir",
@@ -56,6 +56,8 @@ def run_identity(config: Config, arguments: TrainingArguments, batches: RankBatc
         "the data's seed": order["seed"],
         "mesh_encoder.learning_rate": config.mesh_encoder and config.mesh_encoder.learning_rate,
         "mesh_encoder.fields": config.mesh_encoder and config.mesh_encoder.fields,
+        "the dataset's mesh_transform": list(_mesh_transforms(config.dataset)),
+        "transform.processor_kwargs": config.transform.get("processor_kwargs"),
         "freeze": sorted(config.freeze),
         "lora": config.lora,
         "training.fsdp": bool(arguments.fsdp) and arguments.fsdp_plugin_args["state_dict_type"],
@@ -63,6 +65,13 @@ def run_identity(config: Config, arguments: TrainingArguments, batches: RankBatc
     keys = (*_OPTIMIZER_KEYS, "train_sampling_strategy", "dataloader_drop_last")
     identity |= {f"training.{key}": getattr(arguments, key) for key in keys}
     return dict(json.loads(json.dumps(identity)))
+
+
+def _mesh_transforms(node: Any) -> Iterator[Any]:
+    """At any depth, as in a mix of datasets."""
+    children = node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ()
+    for key, child in children:
+        yield from [child] if key == "mesh_transform" and child is not None else _mesh_transforms(child)
 
 
 def write_resume_file(folder: Path, identity: Mapping[str, Any], step: int, steps_an_epoch: int) -> None:

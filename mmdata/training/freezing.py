@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-_PART_OF_MODULE = {"vision_model": "vision_tower", "connector": "connector"}
+PART_OF_MODULE = {"vision_model": "vision_tower", "connector": "connector"}
 
 
 def freeze(model: nn.Module, parts: Collection[str]) -> None:
@@ -17,7 +17,7 @@ def freeze(model: nn.Module, parts: Collection[str]) -> None:
 
 def part_of(parameter_name: str) -> str:
     """Within a pretrained model, the language model is all but the vision tower and the connector."""
-    parts = (_PART_OF_MODULE[word] for word in parameter_name.split(".") if word in _PART_OF_MODULE)
+    parts = (PART_OF_MODULE[word] for word in parameter_name.split(".") if word in PART_OF_MODULE)
     return next(parts, "language_model")
 
 

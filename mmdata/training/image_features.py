@@ -9,6 +9,7 @@ import xxhash
 from torch import Tensor, nn
 
 from mmdata.store.columns import bytes_of
+from mmdata.training.freezing import PART_OF_MODULE, trains
 
 _MAX_CACHE_BYTES = 1 << 30
 # A GPU needs a batch to be busy. On a CPU, one tile's activations fit the cache and a batch's do not.
@@ -29,15 +30,12 @@ class Tile(NamedTuple):
 
 def tower_modules(language_model: Any) -> dict[str, nn.Module]:
     """The modules between pixels and embeddings, by their names in a config. A text-only model has none."""
-    names = {"vision_model": "vision_tower", "connector": "connector"}
     found = ((path.rpartition(".")[2], module) for path, module in language_model.named_modules())
-    return {names[name]: module for name, module in found if name in names}
+    return {PART_OF_MODULE[name]: module for name, module in found if name in PART_OF_MODULE}
 
 
 def tower_trains(language_model: Any) -> bool:
-    return any(
-        p.requires_grad for module in tower_modules(language_model).values() for p in module.parameters()
-    )
+    return any(map(trains, tower_modules(language_model).values()))
 
 
 def real_tiles(pixel_values: Tensor, pixel_attention_mask: Tensor | None) -> list[Tile]:

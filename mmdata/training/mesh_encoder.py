@@ -47,10 +47,16 @@ class MeshEncoder(nn.Module):
         `points`, `normals` and `fields` have a row for each point of the batch. Those of mesh `i` run from
         `offsets[i]` to `offsets[i + 1]`.
         """
+        # In 16 bits, pressures of 101,000 and 103,000 pascals would give the same features.
+        with torch.autocast(points.device.type, enabled=False):
+            return self._encode(points, normals, fields, offsets)
+
+    def _encode(self, points: Tensor, normals: Tensor, fields: Tensor, offsets: Tensor) -> Tensor:
         # These two do not change when a mesh turns, which the network would take long to work out itself.
         unturned = (points.norm(dim=1, keepdim=True), (points * normals).sum(dim=1, keepdim=True))
         # asinh leaves small values alone, and keeps a pressure in pascals from drowning the rest.
-        features = self.per_point(torch.cat([points, normals, *unturned, fields], dim=1).asinh())
+        inputs = torch.cat([points, normals, *unturned, fields], dim=1).asinh()
+        features = self.per_point(inputs.to(next(self.parameters()).dtype))
         counts = offsets.diff()
         mesh_of_point = torch.repeat_interleave(counts, output_size=len(points))[:, None].expand_as(features)
         zeros = features.new_zeros(len(counts), features.shape[1])

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from mmdata.errors import DataError
 from mmdata.messages.masks import IGNORE_INDEX
+from mmdata.training.freezing import trains
 from mmdata.training.image_features import TileCache, real_tiles, tower_modules, tower_trains
 from mmdata.training.tied_weights import copy_tied_weights
 
@@ -119,10 +120,10 @@ class MeshLanguageModel(nn.Module):
         return embeddings.flatten(0, 1)
 
     def train(self, mode: bool = True) -> "MeshLanguageModel":
-        """A frozen tower has no dropout, so that it gives what its stored features hold."""
+        """A frozen tower or encoder has no dropout, and keeps its running statistics."""
         super().train(mode)
-        for module in self._tower:
-            if not any(weights.requires_grad for weights in module.parameters()):
+        for module in (*self._tower, self.mesh_encoder):
+            if module is not None and not trains(module):
                 module.eval()
         return self
 

@@ -2,10 +2,11 @@
 
 from typing import Any
 
+import torch
 from accelerate import Accelerator, DistributedType, FullyShardedDataParallelPlugin
 from torch import nn
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
-from torch.distributed.fsdp import FSDPModule
+from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy
 from transformers import TrainingArguments
 
 
@@ -17,6 +18,14 @@ def shard_on_cpus_too(accelerator: Accelerator, arguments: TrainingArguments) ->
             plugin.set_mixed_precision(accelerator.mixed_precision)
         accelerator.state.fsdp_plugin = plugin
         accelerator.state.distributed_type = DistributedType.FSDP
+
+
+def keep_sums_exact(accelerator: Accelerator) -> None:
+    """accelerate would round the inputs, the count of tokens, the loss and the gradients to 16 bits."""
+    if accelerator.is_fsdp2 and (policy := accelerator.state.fsdp_plugin.mixed_precision_policy):
+        accelerator.state.fsdp_plugin.mixed_precision_policy = MixedPrecisionPolicy(
+            param_dtype=policy.param_dtype, reduce_dtype=torch.float32, cast_forward_inputs=False
+        )
 
 
 def reshard(model: nn.Module) -> None:

@@ -1,6 +1,7 @@
 """transformers' Trainer, fitted to a model with a mesh encoder and to ranks that hold different media."""
 
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from itertools import islice
@@ -9,9 +10,11 @@ from typing import Any
 
 import torch
 from accelerate.utils import save_fsdp_optimizer
+from torch.optim.lr_scheduler import LambdaLR
 from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from transformers.trainer_utils import rotate_checkpoints
 
+from mmdata.errors import DataError
 from mmdata.messages.masks import IGNORE_INDEX
 from mmdata.training.batches import N_TOKENS, TrainingLoader
 from mmdata.training.checkpoints import checkpoint_name, write_resume_file
@@ -19,7 +22,7 @@ from mmdata.training.evaluation import Evaluator
 from mmdata.training.evaluation_results import Evaluation
 from mmdata.training.model import MeshLanguageModel
 from mmdata.training.ranks import Ranks
-from mmdata.training.sharding import gathered_state, reshard, shard_on_cpus_too
+from mmdata.training.sharding import gathered_state, keep_sums_exact, reshard, shard_on_cpus_too
 from mmdata.training.throughput import Throughput
 from mmdata.training.weights import save_weights
 
@@ -57,6 +60,7 @@ class MeshTrainer(Trainer):
         self._writing_run = writing_run
         self._identity = identity
         self._throughput = Throughput()
+        self._saved_generators: str | None = None
         held_out: Any = evaluator
         super().__init__(model, arguments, train_dataset=loader.dataset, eval_dataset=held_out)
         self.add_callback(_LogEveryLoss(self._throughput))
@@ -64,6 +68,7 @@ class MeshTrainer(Trainer):
     def create_accelerator_and_postprocess(self) -> None:
         super().create_accelerator_and_postprocess()
         shard_on_cpus_too(self.accelerator, self.args)
+        keep_sums_exact(self.accelerator)
         self.is_fsdp_enabled = self.accelerator.is_fsdp2
 
     def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:
@@ -180,7 +185,26 @@ class MeshTrainer(Trainer):
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
         """The model came with its weights, which are loaded before it is sharded."""
 
+    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
+        if self.state.global_step > self.state.max_steps:
+            reason = (
+                f"it is of step {self.state.global_step}, and this run ends at step {self.state.max_steps}"
+            )
+            raise DataError(reason, file=checkpoint)
+        super()._load_optimizer_and_scheduler(checkpoint)
+        self._saved_generators = checkpoint
+        # The saved rate is of the old schedule, and is zero if that had ended.
+        if isinstance(schedule := self.lr_scheduler, LambdaLR):
+            schedule.last_epoch -= 1
+            with warnings.catch_warnings(action="ignore"):
+                schedule.step()
+
+    def _load_rng_state(self, checkpoint: str | None) -> None:
+        """Trainer would load it after the first batch, which a user's transform may have drawn from it."""
+
     def _run_epoch(self, *arguments: Any, **named: Any) -> None:
+        super()._load_rng_state(self._saved_generators)
+        self._saved_generators = None
         # Resumed at its last step, Trainer would take one more.
         if self.state.global_step < self.state.max_steps:
             super()._run_epoch(*arguments, **named)  # type: ignore[no-untyped-call]

@@ -96,6 +96,24 @@ def test_every_trained_weight_has_a_gradient_whatever_the_media(tiny_vlm, sample
     assert not any(weights.grad.any() for weights in model.mesh_encoder.parameters())
 
 
+def test_frozen_parts_stay_in_evaluation_mode(tiny_vlm):
+    model = build(tiny_vlm)
+    tower = model.language_model.get_base_model().model.vision_model
+    assert (model.train().mesh_encoder.training, tower.training) == (True, False)
+    model.mesh_encoder.requires_grad_(False)
+    assert (model.train().mesh_encoder.training, model.language_model.training) == (False, True)
+
+
+def test_encoder_keeps_float32_under_autocast():
+    model, inputs = (
+        encoder(),
+        (torch.ones(1, 3), torch.ones(1, 3), torch.tensor([[101_325.0]]), torch.tensor([0, 1])),
+    )
+    with torch.autocast("cpu", torch.bfloat16):
+        embeddings = model(*inputs)
+    assert torch.equal(embeddings, model(*inputs))
+
+
 def test_loss_of_a_mixed_batch_is_the_mean_over_its_tokens(tiny_vlm, samples, collate):
     model = build(tiny_vlm)
     n_trained = torch.tensor(sum(sample["mask"].count(False) for sample in samples))

@@ -115,7 +115,10 @@ def test_rates_leave_out_evaluation_and_checkpoints():
         (["training.use_liger_kernel=true"], "use_liger_kernel is not supported"),
         (["training.train_sampling_strategy=batch_rebalance"], "must be one of"),
         (["training.accelerator_config={split_batches: true}"], "split_batches is not supported"),
-        (["training.fsdp=true", "training.fsdp_config={version: 1}"], "version is not supported with the value 1"),
+        (
+            ["training.fsdp=true", "training.fsdp_config={version: 1}"],
+            "version is not supported with the value 1",
+        ),
         (["training.fsdp=true", "training.fsdp_config={cpu_ofload: true}"], "cpu_ofload"),
         (["training.dataloader_drop_last=true", "training.per_device_train_batch_size=6"], "leaves no step"),
     ],

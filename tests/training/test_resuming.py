@@ -6,7 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from mmdata import DataError, StoreError
+from mmdata import DataError, Mesh, StoreError
 from mmdata.training.batches import RankBatches
 from mmdata.training.trainer import MeshTrainer
 from tests.training.support import LOGGED, logged, run
@@ -86,6 +86,8 @@ def test_checkpoint_of_another_run_is_refused(config_file):
         ("training.per_device_train_batch_size=2", "global batch size was 4 and is now 2"),
         ("training.learning_rate=0.5", "learning_rate was 5e-05 and is now 0.5"),
         ("dataset.split='train[:4]'", "number of samples was 5 and is now 4"),
+        ("dataset.mesh_transform=null", r"mesh_transform was .*Normalize.* and is now \[\]"),
+        ("training.max_steps=1", "of step 2, and this run ends at step 1"),
         ("dataset.new_system_prompt=Hello", "digest of five samples' tokens"),
     ]:
         with pytest.raises(DataError, match=reason):
@@ -97,6 +99,37 @@ def test_checkpoint_of_another_run_is_refused(config_file):
     run(config_file, saving, "training.save_only_model=true")
     with pytest.raises(DataError, match="no optimizer state"):
         run(config_file, saving, RESUME)
+
+
+def test_longer_run_goes_on_at_its_own_rate_and_only_from_the_newest_checkpoint(config_file):
+    settings = [*LOGGED, "training.save_steps=2"]
+    older = run(config_file, *settings, RESUME).folder.parent / "checkpoint-2"
+    longer = run(config_file, *settings, RESUME, "training.max_steps=4")
+    assert logged(longer.log, "learning_rate") == pytest.approx([0.01, 0.005, 0.005, 0.0025])
+    with pytest.raises(DataError, match="holds checkpoint-4"):
+        run(config_file, *settings, "training.max_steps=4", f"training.resume_from_checkpoint={older}")
+
+
+def shaken(mesh):
+    return Mesh(mesh.points + torch.randn_like(mesh.points), mesh.cells, mesh.point_data)
+
+
+def make_shaken():
+    return shaken
+
+
+def test_transform_that_uses_the_global_generator_resumes_too(config_file, tmp_path):
+    settings = [
+        *RANDOM,
+        "~dataset.mesh_transform",
+        "store=null",
+        "dataset.split='train[:1]+train[2:3]+train[4:]'",
+    ]
+    settings += [f"dataset.mesh_transform={{_component_: {__name__}.make_shaken}}", "training.max_steps=2"]
+    whole = run(config_file, *settings)
+    checkpoint = f"training.resume_from_checkpoint={whole.folder.parent / 'checkpoint-1'}"
+    resumed = run(config_file, *settings, checkpoint, f"training.output_dir={tmp_path / 'resumed'}")
+    assert logged(resumed.log) == logged(whole.log)
 
 
 def steps_of(n_samples, size, accumulation, n_ranks):

@@ -18,6 +18,7 @@ MIXED = (*LOGGED, "training.max_steps=4", "training.per_device_train_batch_size=
 MIXED += ("training.bf16=false",)
 WHOLE = ("lora=null", "training.learning_rate=1e-3")
 SCORED = ("eval_dataset=${dataset}", "training.eval_steps=2")
+DROPOUT = ("lora.lora_dropout=0.5", "training.max_steps=2")
 FSDP = "training.fsdp=true"
 
 
@@ -53,6 +54,9 @@ def test_ranks_with_different_media_repeat_one_rank(config_file, tmp_path, on_gp
         "fsdp": (*SCORED, FSDP),
         "fsdp-whole": (*WHOLE, FSDP, "training.fsdp_config={activation_checkpointing: true}"),
         "fsdp-whole-resumed": (*WHOLE, FSDP, resuming("fsdp-whole")),
+        "dropout": DROPOUT,
+        "dropout-fsdp": (*DROPOUT, FSDP, "training.fsdp_config={activation_checkpointing: true}"),
+        "bf16-fsdp": ("training.bf16=true", "training.max_steps=1", FSDP),
         "bad-rows": ("dataset.mesh_dir=nowhere",),
     }
     plan = {
@@ -65,6 +69,11 @@ def test_ranks_with_different_media_repeat_one_rank(config_file, tmp_path, on_gp
 
     assert first.pop("bad-rows")["error"] == second["bad-rows"]["error"]
     assert "long.ply" in second["bad-rows"]["error"]
+    plain, recomputed = (logged(first.pop(name)["log"], "grad_norm") for name in ("dropout", "dropout-fsdp"))
+    assert recomputed == pytest.approx(plain, rel=1e-4)
+    halved = first.pop("bf16-fsdp")
+    assert halved["loss_dtype"] == "torch.float32"
+    assert logged(halved["log"]) == pytest.approx(logged(first["ddp"]["log"])[:1], rel=0.02)
     alone = {}
     for name, settings in {"lora": SCORED, "whole": WHOLE, "rejoined": (*SCORED, resuming("ddp"))}.items():
         one_rank = ["training.per_device_train_batch_size=2", f"training.use_cpu={not on_gpus}"]

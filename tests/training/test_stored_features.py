@@ -3,10 +3,12 @@ import pickle
 
 import pytest
 import torch
+from PIL import Image
 
 import mmdata
 from mmdata import Collator, StoreError, prepare
 from mmdata.store import features
+from mmdata.store.contents import plan_contents
 from mmdata.store.pixels import Pixels
 from mmdata.training.arguments import training_arguments
 from mmdata.training.image_features import tower_modules
@@ -84,6 +86,19 @@ def test_recipe_says_when_it_skips_the_cache_and_has_the_same_losses(config_file
     assert not stored.exists()
     assert losses == [pytest.approx(logged(run(config_file, *LOGGED).log), rel=1e-5)] * 2
     assert stored.exists()
+
+
+def test_augmentation_is_seen_behind_rows_of_plain_text(vlm_transform):
+    def noisy(row):
+        image = [{"type": "image", "content": Image.effect_noise((8, 8), 50)}] * row["has_image"]
+        return {
+            "messages": [mmdata.Message("user", image or "Q", masked=True), mmdata.Message("assistant", "A")]
+        }
+
+    rows = [{"has_image": number >= 40} for number in range(60)]
+    dataset = mmdata.SFTDataset(source=rows, message_transform=noisy, model_transform=vlm_transform)
+    with pytest.warns(UserWarning, match="keeps one draw"):
+        assert plan_contents(dataset).frozen_draws
 
 
 def test_augmented_images_are_drawn_anew_each_epoch_and_not_cached(config_file, caplog):

@@ -27,6 +27,7 @@ def watched_step(trainer, model, batch, *arguments):
     report["media"].append(sorted({"mesh_points", "pixel_values", "image_features"} & batch.keys()))
     loss = step(trainer, model, batch, *arguments)
     report["is_sharded"] = all(isinstance(weights, DTensor) for weights in model.parameters())
+    report["loss_dtype"] = str(loss.dtype)
     return loss
 
 
