@@ -96,6 +96,13 @@ def test_examples_pass_their_own_assertions(page, request):
     run_blocks(BLOCKS[page], page)
 
 
+@each_page(page for page in PAGES if page.name != "performance.md")
+def test_page_opens_with_an_example_that_runs(page):
+    first = BLOCKS[page][0]
+    assert first.line <= 15
+    assert first.kind in ("python", "commands", "file")
+
+
 @each_page(PAGES)
 def test_every_block_runs_or_says_why_not(page):
     assert [f"line {block.line}" for block in BLOCKS[page] if block.kind is None] == []
