@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import typer
+from sphinx.util.inspect import signature, stringify_signature
 
 import mmdata
 from mmdata.cli.main import app as command_line
@@ -106,6 +107,16 @@ def _meaning(parameter):
     return meaning.replace("|", "\\|")
 
 
+def constructor_signature(app, what, name, cls, *_):
+    """That of `__init__`, where autodoc prefers `__new__`. A class with private arguments shows none."""
+    if what != "class" or not inspect.isfunction(cls.__init__):
+        return None
+    found = signature(cls.__init__, bound_method=True)
+    if any(name.startswith("_") for name in found.parameters):
+        return "", None
+    return stringify_signature(found, show_return_annotation=False, unqualified_typehints=True), None
+
+
 def append_generated(app, page, source):
     if generate := {"api": api_markdown, "commands": commands_markdown}.get(page):
         source[0] += generate()
@@ -114,4 +125,5 @@ def append_generated(app, page, source):
 
 def setup(app):
     app.connect("source-read", append_generated)
+    app.connect("autodoc-process-signature", constructor_signature)
     return {"parallel_read_safe": True}
