@@ -64,13 +64,7 @@ class ChatTokenizer:
         return list(self._encode(text, [match.span() for match in self._control_token.finditer(text)]).ids)
 
     def _encode(self, text: str, literals: Sequence[Span]) -> Encoding:
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            half = text[error.start]
-            raise DataError(
-                f"the text holds half of a surrogate pair, {half!r}, such as a cut emoji"
-            ) from None
+        check_encodable(text)
         if not literals:
             return self._tokenizer.encode(text, add_special_tokens=False)
         plain = {start for start, _ in literals}
@@ -117,3 +111,11 @@ def _covered(length: int, spans: Sequence[Span]) -> np.ndarray:
     for start, stop in spans:
         covered[start:stop] = True
     return covered
+
+
+def check_encodable(text: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        half = text[error.start]
+        raise DataError(f"the text holds half of a surrogate pair, {half!r}, such as a cut emoji") from None
