@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from mmdata.cli.common import require_train_extra, say
+from mmdata.cli.common import say
+from mmdata.extras import require_extra
 
 RunFolder = Annotated[
     Path, typer.Argument(metavar="RUN", help="A config's output_dir, or its final folder or a checkpoint.")
@@ -33,7 +34,7 @@ def ask(
     trust_code: TrustCode = False,
 ) -> None:
     """Print a trained model's answer to a question about images and meshes."""
-    require_train_extra()
+    require_extra("train")
     from mmdata.io.media import images_in_cell, meshes_in_cell
     from mmdata.training.run import load_run
 

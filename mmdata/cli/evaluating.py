@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from mmdata.cli.asking import BaseModel, Beams, Device, RunFolder, TrustCode
-from mmdata.cli.common import Overrides, require_train_extra, say
+from mmdata.cli.common import Overrides, say
+from mmdata.extras import require_extra
 
 _SCORES = ("exact_match", "vqa_accuracy", "loss")
 _SUFFIXES = {"as they are": "", "images shuffled": "_images_shuffled", "meshes shuffled": "_meshes_shuffled"}
@@ -26,7 +27,7 @@ def evaluate(
     trust_code: TrustCode = False,
 ) -> None:
     """Score a trained model on held-out rows, and again with their images and their meshes shuffled."""
-    require_train_extra()
+    require_extra("train")
     from mmdata.training.run_evaluation import evaluate_run
 
     evaluation, folder = evaluate_run(

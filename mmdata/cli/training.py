@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mmdata.cli.common import Overrides, require_train_extra, say
+from mmdata.cli.common import Overrides, say
 from mmdata.errors import DataError
+from mmdata.extras import require_extra
 
 if TYPE_CHECKING:
     from mmdata.training.recipe import Result
@@ -21,7 +22,7 @@ def train(
     config: Annotated[Path, typer.Argument(help="A YAML config.")], overrides: Overrides = None
 ) -> None:
     """Fine-tune a model as a config says."""
-    require_train_extra()
+    require_extra("train")
     _train(config, overrides)
 
 
@@ -34,7 +35,7 @@ def demo(
     if os.environ.get("WORLD_SIZE", "1") != "1":
         raise DataError("run the demo alone with --data-only, and then give its config to train")
     if not data_only:
-        require_train_extra()
+        require_extra("train")
     say(f"Writing the demo's data to {folder}")
     from mmdata.training.demo_data import write_demo_data
 

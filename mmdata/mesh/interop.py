@@ -10,7 +10,7 @@ import torch
 from tensordict import NonTensorDataBase, TensorDict
 
 from mmdata.errors import DataError
-from mmdata.mesh.extras import require_extra
+from mmdata.extras import require_extra
 from mmdata.mesh.mesh import Mesh
 from mmdata.mesh.splitting import shapes
 from mmdata.mesh.splitting.parts import join_fields, normal_matrices, unit_vectors

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from importlib import import_module
 
 from mmdata.errors import DataError
+from mmdata.extras import require_extra
 from mmdata.progress import say
 
 # Workers may still be waiting in a batch queue, and must find tasks when they come.
@@ -15,10 +16,8 @@ _LEAST_THREADS = 32
 @contextmanager
 def dask_executor(address: str) -> Iterator[tuple[Executor, int]]:
     """With the number of threads to keep busy."""
-    try:
-        distributed = import_module("distributed")
-    except ImportError:
-        raise DataError("--dask needs distributed: in mmdata's folder, run pip install '.[dask]'") from None
+    require_extra("dask")
+    distributed = import_module("distributed")
     try:
         client = distributed.Client(address, set_as_default=False)
     except (OSError, ValueError) as error:

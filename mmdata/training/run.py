@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import torch
 
 from mmdata.errors import DataError, located, suggest
+from mmdata.extras import require_extra
 from mmdata.io.media import images_in_cell, meshes_in_cell
-from mmdata.mesh.extras import require_extra
 from mmdata.messages.message import Message, meshes_of
 from mmdata.transforms.compose import MeshTransform
 from mmdata.transforms.input_output import exchange

@@ -81,4 +81,4 @@ def test_errors_are_plain_text_without_a_traceback(command, tmp_path, capsys):
 def test_missing_extra_is_named(command, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "peft", None)
     assert command("train", "config.yaml") == 1
-    assert "needs peft: in mmdata's folder, run pip install '.[train]'" in capsys.readouterr().err
+    assert "needs peft, from the extra 'train': run `pip install '.[train]'`" in capsys.readouterr().err

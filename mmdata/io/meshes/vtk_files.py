@@ -6,12 +6,12 @@ import re
 from typing import Any
 
 from mmdata.errors import DataError
+from mmdata.extras import require_extra
 from mmdata.io.meshes.fields import widen_unsigned
 from mmdata.io.meshes.geometry import Geometry
 from mmdata.io.meshes.isolation import read_isolated
 from mmdata.io.meshes.source import Source
 from mmdata.io.meshes.text import decode
-from mmdata.mesh.extras import require_extra
 from mmdata.mesh.splitting.ragged import Fields
 from mmdata.mesh.splitting.vtk_arrays import split_arrays
 

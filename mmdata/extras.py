@@ -4,7 +4,12 @@ from importlib.util import find_spec
 
 from mmdata.errors import DataError
 
-_MODULES = {"vtk": ("pyvista", "vtkmodules"), "gmsh": ("meshio",), "train": ("accelerate", "peft")}
+_MODULES = {
+    "vtk": ("pyvista", "vtkmodules"),
+    "gmsh": ("meshio",),
+    "train": ("accelerate", "peft"),
+    "dask": ("distributed",),
+}
 
 
 def require_extra(extra: str) -> None:
