@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 from collections import Counter
+from itertools import product
 
 import pytest
 
@@ -48,12 +49,8 @@ def test_demo_trains_and_its_config_works_moved_and_from_elsewhere(command, tmp_
     overrides = [f"model={tiny_vlm}", tiny, "training.max_steps=2"]
     assert command("demo", tmp_path / "demo", *overrides) == 0
     metrics = json.loads((tmp_path / "demo" / "metrics.json").read_text())
-    assert metrics.keys() == {
-        "exact_match_before",
-        "exact_match",
-        "exact_match_meshes_shuffled",
-        "train_loss",
-    }
+    scores = product(("exact_match", "vqa_accuracy", "loss"), ("", "_images_shuffled", "_meshes_shuffled"))
+    assert metrics.keys() == {"exact_match_before", "train_loss", *map("".join, scores)}
     assert capsys.readouterr().out.count("answered") == 6
 
     moved = (tmp_path / "demo").rename(tmp_path / "moved é")
