@@ -67,6 +67,8 @@ class HuggingFaceTransform:
         self._tokenize = ChatTokenizer(self.tokenizer.backend_tokenizer, self.special_tokens)
         self._added_around = ([], []) if self.processor is self.tokenizer else _added_around(self.tokenizer)
         self._vision = VisionInputs(self.processor)
+        if processor_kwargs:
+            self._vision.check_settings()
         self.concatenated_keys = self._vision.concatenated_keys
         self._mesh_token = _choose_mesh_token(self.processor, list(self.special_tokens), example)
         self.mesh_token_id = self.special_tokens[self._mesh_token]
@@ -165,8 +167,11 @@ def _load_processor(model: Any, settings: Mapping[str, Any]) -> Any:
         return model
     try:
         processor = AutoProcessor.from_pretrained(os.fspath(model), **settings)
-    except (OSError, ValueError, ImportError) as error:
-        raise DataError(f"cannot load the tokenizer or processor of {os.fspath(model)!r}: {error}") from error
+    except (OSError, ValueError, TypeError, ImportError) as error:
+        what = repr(os.fspath(model))
+        if settings and isinstance(error, ValueError | TypeError):
+            what += f" with the processor_kwargs {', '.join(settings)}"
+        raise DataError(f"cannot load the tokenizer or processor of {what}: {error}") from error
     # from_pretrained ignores a setting that it does not know.
     parts = [processor, *(getattr(processor, name, None) for name in ("image_processor", "tokenizer"))]
     known = {name for part in parts if part is not None for name in dir(part) if not name.startswith("_")}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from PIL.Image import Image
+from PIL import Image
 
 from mmdata.errors import DataError
 from mmdata.transforms.chat_template import RenderedChat
@@ -18,6 +18,8 @@ class _Family:
     brackets: tuple[str, str] = ("", "")  # What the template writes around an image's placeholders.
 
 
+# Whole patches for each family, in case resizing is turned off.
+_TRIAL_SIZE = (224, 224)
 _IDEFICS3 = _Family(stacked=("pixel_values", "pixel_attention_mask"))
 _QWEN_VL = _Family(
     concatenated=("pixel_values", "image_grid_thw"),
@@ -45,7 +47,19 @@ class VisionInputs:
         self._family = FAMILIES.get(type(processor).__name__, _Family())
         self.concatenated_keys = self._family.concatenated
 
-    def of_images(self, images: list[Image]) -> tuple[list[str], dict[str, Any]]:
+    def check_settings(self) -> None:
+        """A processor takes any value, and fails only at an image, whose row would get the blame."""
+        if self._family == _Family():
+            return
+        try:
+            self.of_images([Image.new("RGB", _TRIAL_SIZE)])
+        except Exception as error:  # Each processor has its own kinds.
+            reason = " ".join(str(error).split())
+            raise DataError(
+                f"processor_kwargs has a value that the processor cannot use: {reason}"
+            ) from error
+
+    def of_images(self, images: list[Image.Image]) -> tuple[list[str], dict[str, Any]]:
         """The placeholder text of each image, and the model's inputs for all."""
         if not images:
             return [], {}

@@ -154,6 +154,15 @@ def test_inputs_that_cannot_be_served_are_refused(lm_transform, tiny_vlm):
         HuggingFaceTransform(tiny_vlm, processor_kwargs={"do_image_spliting": False})
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [{"do_image_splitting": "no"}, {"max_image_size": 32}, {"image_seq_len": "x"}, {"size": "big"}],
+)
+def test_a_setting_of_the_wrong_type_is_refused_before_any_row(tiny_vlm, settings):
+    with pytest.raises(DataError, match="processor_kwargs"):
+        HuggingFaceTransform(tiny_vlm, processor_kwargs=settings)
+
+
 def test_eos_is_trained_when_it_also_pads(lm_transform):
     assert lm_transform.pad_id == lm_transform.eos_id
     rows = [{"input": "q", "output": "a"}, {"input": "a longer question", "output": "a"}]
