@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mmdata.cli.common import Overrides, say
+from mmdata.errors import DataError
 
 if TYPE_CHECKING:
     from mmdata.report.findings import Report
@@ -26,6 +27,9 @@ def inspect(
         str | None,
         typer.Option(metavar="NAME", help="The model whose tokenizer to use. By default, a config's own."),
     ] = None,
+    no_tokenizer: Annotated[
+        bool, typer.Option("--no-tokenizer", help="Load nothing of the model, and check all but the tokens.")
+    ] = False,
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write one page, with pictures of the samples.")
     ] = None,
@@ -43,13 +47,14 @@ def inspect(
     from mmdata.report.survey import Scope
     from mmdata.training.inspection import inspect_source
 
+    if no_tokenizer and model is not None:
+        raise DataError("--model names a tokenizer, and --no-tokenizer does without one: pass only one")
     if html is not None:
         check_page_path(html)
     n_printed = _SAMPLES_IN_A_TERMINAL if samples is None else samples
     n_kept = _SAMPLES_ON_A_PAGE if samples is None and html is not None else n_printed
-    report = inspect_source(
-        source, overrides or (), model, Scope(limit, n_kept, with_pictures=html is not None)
-    )
+    scope = Scope(limit, n_kept, with_pictures=html is not None, with_tokenizer=not no_tokenizer)
+    report = inspect_source(source, overrides or (), model, scope)
     if as_json:
         json.dump(report.to_json(), sys.stdout, indent=2, allow_nan=False)
         print()

@@ -1,6 +1,6 @@
 """What a store, the collator and the model will ask of a sample, asked now."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,6 +50,9 @@ class Demands:
     is_stored: bool = False
     pack_length: int | None = None
     is_held_out: bool = False
+    is_evaluated: bool = False
+    # It raises if the dataset is of a kind that cannot serve, whatever its rows hold.
+    check_dataset: Callable[[Any], object] | None = None
 
 
 def sides_of(sample: Sample) -> dict[str, Sample]:
@@ -67,6 +70,14 @@ class Checks:
         self._collator = None if transform is None else Collator(transform)
         # Of the first mesh, which the encoder is sized by. The held-out split must agree with it too.
         self._field_widths: dict[str, int] = {}
+
+    @property
+    def has_mesh_fields(self) -> bool:
+        return bool(self._field_widths)
+
+    def of_messages(self, messages: Sequence[Message], demands: Demands) -> None:
+        if demands.is_evaluated and not any(message.role == "assistant" for message in messages):
+            raise DataError("a held-out row needs an answer to compare with")
 
     def of_meshes(self, sample: Sample, demands: Demands) -> None:
         meshes = sample.get("meshes", ())

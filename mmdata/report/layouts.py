@@ -18,7 +18,7 @@ from mmdata.transforms.columns import parsed
 
 # The usual names of each part, the likeliest first.
 _NAMES = {
-    "instruction": ("instruction",),
+    "instruction": ("instruction", "question", "prompt", "query"),
     "context": ("input", "context"),
     "input": (
         "input",
@@ -34,10 +34,14 @@ _NAMES = {
     ),
     "output": (
         *("output", "answer", "response", "completion", "target", "solution", "assistant", "reply"),
-        *("caption", "outputs", "a", "label"),
+        *("caption", "outputs", "label"),
     ),
+    # Beside anything but "q", this is one of several choices.
+    "a": ("a",),
     "chosen": ("chosen", "chosenresponse", "responsechosen", "preferred", "accepted", "responsej"),
     "rejected": ("rejected", "rejectedresponse", "responserejected", "dispreferred", "responsek"),
+    "prompt": ("prompt",),
+    "turns": ("messages", "conversations", "conversation"),
     "system": ("system", "systemprompt"),
     "tools": ("tools",),
     "text": ("text", "content", "document", "article", "page"),
@@ -61,6 +65,8 @@ class Layout:
     may_have_images: bool = False
     may_have_meshes: bool = False
     is_guess: bool = False
+    # What the user must hear if a column stays unread.
+    cautions: dict[str, str] = field(default_factory=dict)
 
 
 def recognise_layout(rows: Rows) -> Layout | None:
@@ -75,6 +81,13 @@ def recognise_layout(rows: Rows) -> Layout | None:
     layout.column_map |= {kind: column for kind, column in media.items() if column is not None}
     layout.may_have_images = media["image"] is not None or any("image" in each for each in part_types)
     layout.may_have_meshes = media["mesh"] is not None or bool(part_types & {"mesh", "mesh_url", "point"})
+    for column, kind in kinds.items():
+        if kind in media:
+            layout.cautions[column] = (
+                "holds media that the model will not see: join them in one column's list"
+            )
+        elif kind == "flag" and _folded(column) == "label":
+            layout.cautions[column] = "may mark bad answers, which are trained like the good ones"
     return layout
 
 
@@ -105,7 +118,7 @@ class _Columns:
 
     def holding(self, *kinds: str) -> str | None:
         found = [column for column in self._free if self.kinds[column] in kinds]
-        usual = self.find(kinds[0]) if kinds[0] in _NAMES else None
+        usual = self.find(kinds[0] if kinds[0] in _NAMES else "turns")
         return self._take(usual if usual in found else next(iter(found), None))
 
     def texts(self) -> list[str]:
@@ -124,7 +137,8 @@ def _preference(columns: _Columns) -> Layout | None:
     if columns.find("chosen") is None or columns.find("rejected") is None:
         return None
     sides = {side: columns.named(side) for side in ("chosen", "rejected")}
-    prompt = columns.holding("sharegpt", "openai") or columns.named("input")
+    # Beside a prompt, a column of turns may be a copy of the chosen side.
+    prompt = columns.named("prompt") or columns.holding("sharegpt", "openai") or columns.named("input")
     return Layout("preference pairs", "preference_dataset", sides | _chat_extras(columns, prompt=prompt))
 
 
@@ -132,6 +146,12 @@ def _chat(columns: _Columns) -> Layout | None:
     if (column := columns.holding("sharegpt", "openai")) is None:
         return None
     style = columns.kinds[column]
+    answer = columns.find("output")
+    if answer is not None and _folded(column) in _NAMES["input"]:
+        raise DataError(
+            f"the turns in {column!r} seem to have their answer in {answer!r}, and a chat is read from one "
+            "column: join the two in a column named 'messages'"
+        )
     name = "ShareGPT conversations" if style == "sharegpt" else "OpenAI messages"
     arguments = {"conversation_column": column, "conversation_style": style}
     return Layout(name, "chat_dataset", _chat_extras(columns), arguments)
@@ -152,6 +172,8 @@ def _instruct(columns: _Columns, has_media: bool) -> Layout | None:
     if columns.find("text") and not (columns.find("input") or columns.find("output") or has_media):
         return None
     column_map = {part: columns.named(part) for part in ("input", "output")}
+    if column_map["output"] is None and _folded(column_map["input"] or "") == "q":
+        column_map["output"] = columns.named("a")
     missing = [part for part, column in column_map.items() if column is None]
     if missing and len(columns.texts()) != len(missing):
         return None
@@ -194,7 +216,7 @@ def _kind(cell: Any, part_types: set[str]) -> str | None:
             part_types.update(_part_types(cell))
             return style
         kind = _kind(cell[0], part_types) if cell else None
-        return {"text": "other", "record": "records"}.get(kind or "", kind)
+        return {"text": "other", "flag": "other", "record": "records"}.get(kind or "", kind)
     if isinstance(cell, Mapping):
         if cell.keys() & {"bytes", "path"}:
             return _kind(cell.get("path") or cell.get("bytes"), part_types)
@@ -203,6 +225,8 @@ def _kind(cell: Any, part_types: set[str]) -> str | None:
         return "mesh" if recognise(cell) else "image"
     if isinstance(cell, str):
         return _kind_of_text(cell) if cell.strip() else None
+    if isinstance(cell, bool):
+        return "flag"
     return None if is_null(cell) else "image" if isinstance(cell, Image.Image) else "other"
 
 

@@ -22,8 +22,19 @@ _MOST_PIECES = 600
 
 def decoder_of(transform: Any) -> Decode | None:
     if isinstance(transform, HuggingFaceTransform):
-        return partial(transform.tokenizer.decode, clean_up_tokenization_spaces=False)
+        return partial(_decode_all, transform.tokenizer)
     return getattr(transform, "decode", None)
+
+
+def _decode_all(tokenizer: Any, tokens: list[int]) -> str:
+    """A tokenizer drops the ids that it lacks, such as those in another model's store."""
+    runs = groupby(tokens, lambda token: tokenizer.convert_ids_to_tokens(token) is not None)
+    return "".join(
+        tokenizer.decode(list(run), clean_up_tokenization_spaces=False)
+        if is_known
+        else "".join(f"<unknown id {token}>" for token in run)
+        for is_known, run in runs
+    )
 
 
 def spans_of_tokens(sample: Sample, decode: Decode | None) -> list[Span]:

@@ -1,5 +1,6 @@
 """Takes a split's rows one by one into its figures, problems, warnings and examples."""
 
+import re
 import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -18,6 +19,8 @@ from mmdata.report.tally import MediaTally, TokenTally, count_cut, count_trained
 from mmdata.report.watching import Visit
 from mmdata.transforms.compose import apply_transform
 
+_MEDIA_TAG = re.compile("<(?:image|mesh|point)>")
+
 
 @dataclass
 class Ledger:
@@ -25,6 +28,7 @@ class Ledger:
 
     checks: Checks
     has_tokens: bool
+    has_pairs: bool = False
     problems: Remarks = field(default_factory=Remarks)
     warnings: Remarks = field(default_factory=Remarks)
     repeats: Repeats = field(default_factory=Repeats)
@@ -35,7 +39,6 @@ class SplitReader:
 
     def __init__(self, split: Split, demands: Demands, ledger: Ledger, examples: Examples) -> None:
         self._split, self._demands, self._ledger, self._examples = split, demands, ledger, examples
-        self._has_pairs = False
         self._tokens = TokenTally()
         self._media = {"image": MediaTally(), "mesh": MediaTally()}
         self._changed_meshes = MediaTally()
@@ -46,12 +49,12 @@ class SplitReader:
             return
         try:
             sides = sides_of(visit.sample)
+            for messages in visit.read:
+                self._ledger.checks.of_messages(messages, self._demands)
             for sample in sides.values():
                 self._ledger.checks.of_meshes(sample, self._demands)
                 self._ledger.checks.of_whole(sample, self._demands)
-        except (
-            Exception
-        ) as error:  # The collator takes its samples to be well formed, and a user's may not be.
+        except Exception as error:  # The collator takes samples to be well formed, and a user's may not be.
             self._add_error(error, visit)
         else:
             self._add_good_row(visit, sides)
@@ -72,7 +75,7 @@ class SplitReader:
         self.add_bad_row(error, visit.place)
 
     def _add_good_row(self, visit: Visit, sides: dict[str, Sample]) -> None:
-        self._has_pairs |= len(sides) > 1
+        self._ledger.has_pairs |= len(sides) > 1
         changed: list[tuple[Any, Facts]] = []
         meshes = next(iter(sides.values())).get("meshes", ())
         if not visit.read:  # Only the sample is known, as in a store.
@@ -102,10 +105,14 @@ class SplitReader:
         if not all(map(count_trained, sides.values())):
             cause = "samples without a trained token"
             yield cause, Remark(name, *visit.place, cause)
-        messages = (message for conversation in visit.read for message in conversation)
+        messages = [message for conversation in visit.read for message in conversation]
         if not all(message.contains_media or message.text_content.strip() for message in messages):
             cause = "rows with an empty message"
             yield cause, Remark(name, *visit.place, cause)
+        prompts = (message.text_content for message in messages if message.role == "user")
+        if tag := next(filter(None, map(_MEDIA_TAG.search, prompts)), None):
+            reason = f"{tag[0]} is plain text here, and stands for no medium"
+            yield "tags that stay text", Remark(name, *visit.place, reason)
         for _, facts in visit.media:
             if names := [name for name, values in facts.fields.items() if values.non_finite]:
                 remark = Remark(name, *visit.place, f"in {', '.join(names)}", visit.mesh_column, facts.file)
@@ -114,7 +121,7 @@ class SplitReader:
     def finish(self, max_seq_len: int | None, pack_length: int | None) -> None:
         split = self._split
         if self._ledger.has_tokens:
-            pack_length = None if self._has_pairs else pack_length or max_seq_len
+            pack_length = None if self._ledger.has_pairs else pack_length or max_seq_len
             split.tokens = self._tokens.result(max_seq_len, pack_length)
         split.images = self._media["image"].as_images()
         split.meshes = self._media["mesh"].as_meshes()

@@ -36,6 +36,7 @@ class Scope:
     limit: int | None = None
     n_examples: int = 3
     with_pictures: bool = False
+    with_tokenizer: bool = True
 
 
 class Survey:
@@ -56,6 +57,15 @@ class Survey:
         self._ledger = Ledger(Checks(transform if makes_samples else None), has_tokens)
         self._cache = MediaCache()
 
+    @property
+    def has_pairs(self) -> bool:
+        return self._ledger.has_pairs
+
+    @property
+    def has_mesh_fields(self) -> bool:
+        """Whether any mesh so far had a field that was demanded."""
+        return self._ledger.checks.has_mesh_fields
+
     def add_split(self, name: str, build: Callable[[], Any], demands: Demands) -> None:
         split = Split(name)
         self._report.splits.append(split)
@@ -64,6 +74,8 @@ class Survey:
                 dataset = build()
             with one_thread():
                 self._read(dataset, split, demands)
+            if demands.check_dataset is not None and split.checked > split.bad:
+                demands.check_dataset(dataset)
         except (DataError, StoreError) as error:
             self.add_fault(name, error)
             if error.row is not None:
@@ -104,7 +116,8 @@ class Survey:
         if not split.checked:
             raise DataError("there are no rows, or the filter keeps none")
         is_packed = isinstance(dataset, PackedDataset)
-        reader.finish(self._max_seq_len, dataset.max_seq_len if is_packed else demands.pack_length)
+        max_seq_len = None if demands.is_evaluated else self._max_seq_len
+        reader.finish(max_seq_len, dataset.max_seq_len if is_packed else demands.pack_length)
 
     def _examples(self, n_rows: int | None) -> Examples:
         return Examples(

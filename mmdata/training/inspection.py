@@ -1,7 +1,8 @@
 """Turns what `mmdata inspect` is given into datasets for the report. It needs no `train` extra."""
 
+import copy
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence, Sized
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from mmdata.report.survey import Scope, Survey, reporting_to
 from mmdata.training.components import COMPONENT, instantiate
 from mmdata.training.config import Config, load_config
 from mmdata.training.data import build_transform
+from mmdata.training.held_out import rows_of
 from mmdata.training.packs import unpacked
 from mmdata.training.proposal import propose
 from mmdata.transforms.huggingface import HuggingFaceTransform
@@ -68,19 +70,16 @@ def _inspect_file(
         report.notes.append("tokens were not checked: pass --model for lengths, cuts and the exact loss mask")
         _survey(report, config, NoTokenizer(), scope)
     else:
-        _survey(report, config, build_transform(config), scope)
+        _inspect_config(report, config, None, scope)
 
 
 def _inspect_config(report: Report, config: Config, model: str | None, scope: Scope) -> None:
     config.model = model or config.model
     try:
-        transform = build_transform(config)
-    except DataError as error:
-        could_not_load = isinstance(error.__cause__, OSError | ValueError)
-        if model is not None or COMPONENT in config.transform or not could_not_load:
-            raise
-        report.notes.append(f"tokens were not checked: {error.reason}")
-        transform = NoTokenizer()
+        transform = build_transform(config) if scope.with_tokenizer else NoTokenizer()
+    except DataError:
+        report.notes.append("to check all but the tokens, pass --no-tokenizer and no --model")
+        raise
     _survey(report, config, transform, scope)
 
 
@@ -90,30 +89,63 @@ def _survey(report: Report, config: Config, transform: Any, scope: Scope) -> Non
     max_seq_len = config.dataset.get("max_seq_len") or getattr(transform, "max_seq_len", None)
     survey = Survey(report, scope, transform, max_seq_len)
     for name, section in (("dataset", config.dataset), ("eval_dataset", config.eval_dataset)):
-        if section is not None:
-            # To pack or to skip, a builder would build every sample before the report sees any.
-            build = partial(instantiate, unpacked(section) | _without_skipping(section), transform)
-            survey.add_split(name, build, _demands(config, section, transform, name == "eval_dataset"))
-            if section.get("on_error") == "skip" and report.splits[-1].bad:
-                report.notes.append(
-                    f"{name} has on_error: skip, so training leaves out those that it cannot build"
-                )
+        if section is None:
+            continue
+        is_held_out = name == "eval_dataset"
+        # Held-out pairs go to another trainer, and not to our evaluator.
+        is_evaluated = is_held_out and not survey.has_pairs
+        demands = _demands(config, section, transform, is_held_out, is_evaluated)
+        # To pack or to skip, a builder would build every sample before the report sees any.
+        plain = unpacked(section) | _without_skipping(section)
+        build = partial(instantiate, plain, _uncut(transform) if is_evaluated else transform)
+        survey.add_split(name, build, demands)
+        split = report.splits[-1]
+        if section.get("on_error") == "skip" and split.bad:
+            report.notes.append(
+                f"{name} has on_error: skip, so training leaves out those that it cannot build"
+            )
+        is_all_seen = split.checked and not (split.bad or split.is_partial)
+        if demands.mesh_fields and not is_held_out and is_all_seen and not survey.has_mesh_fields:
+            reason = f"mesh_encoder.fields names {list(demands.mesh_fields)}, but no sample has a mesh"
+            survey.add_fault(name, DataError(reason))
     survey.finish()
+
+
+def _uncut(transform: Any) -> Any:
+    """Held-out rows are scored whole."""
+    if getattr(transform, "max_seq_len", None) is not None:
+        transform = copy.copy(transform)
+        transform.max_seq_len = None
+    return transform
+
+
+def _check_has_length(dataset: Any) -> None:
+    if not isinstance(dataset, Sized):
+        raise DataError("a streaming dataset needs a store: add the key 'store', or pass store=PATH")
 
 
 def _without_skipping(section: dict[str, Any]) -> dict[str, Any]:
     return {"on_error": "raise"} if section.get("on_error") == "skip" else {}
 
 
-def _demands(config: Config, section: dict[str, Any], transform: Any, is_held_out: bool) -> Demands:
+def _demands(
+    config: Config, section: dict[str, Any], transform: Any, is_held_out: bool, is_evaluated: bool
+) -> Demands:
     length = None
     if section.get("packed") and not is_held_out and not isinstance(transform, NoTokenizer):
         refuse_splitting(section.get("split_across_pack", False))
         length = pack_length(transform, max_seq_len=section.get("max_seq_len"))
+    check_dataset: Callable[[Any], object] | None = None
+    if is_evaluated:
+        check_dataset = rows_of
+    elif not is_held_out and config.store is None:
+        check_dataset = _check_has_length
     return Demands(
         mesh_fields=config.mesh_encoder.fields if config.mesh_encoder else (),
         has_mesh_encoder=config.mesh_encoder is not None,
         is_stored=config.store is not None and not is_held_out,
         pack_length=length,
         is_held_out=is_held_out,
+        is_evaluated=is_evaluated,
+        check_dataset=check_dataset,
     )

@@ -31,7 +31,8 @@ _PAIRS_COMMENT = "# `mmdata prepare` takes this config. Training on pairs needs 
 def propose(file: Path, overrides: Sequence[str], model: str | None) -> tuple[Proposal, Config, list[str]]:
     """The proposal, its config, and notes on what to check in it."""
     rows, reader_options = _open(file, overrides)
-    layout = recognise_layout(rows) or _told_layout(rows, overrides)
+    with located(file=rows.first_file):
+        layout = recognise_layout(rows) or _told_layout(rows, overrides)
     values = _values(layout, {"source": str(file.absolute()), **reader_options}, model)
     values = _through_a_file(_as_yaml(values), lambda path: read_values(path, overrides))
     if isinstance(held_out := values.get("eval_dataset"), dict) and COMPONENT not in held_out:
@@ -46,6 +47,9 @@ def propose(file: Path, overrides: Sequence[str], model: str | None) -> tuple[Pr
     used = [column.strip().casefold() for column in used if isinstance(column, str)]
     if unread := [column for column in rows.column_names if column.strip().casefold() not in used]:
         notes.append(f"the config does not name the columns {', '.join(map(repr, unread))}")
+    notes += [
+        f"the column {column!r} {layout.cautions[column]}" for column in unread if column in layout.cautions
+    ]
     return Proposal(layout.name, column_map, text), config, notes
 
 
@@ -69,11 +73,10 @@ def _open(file: Path, overrides: Sequence[str]) -> tuple[Rows, dict[str, Any]]:
 
 def _told_layout(rows: Rows, overrides: Sequence[str]) -> Layout:
     if not any(map(_LAYOUT_OVERRIDE.match, overrides)):
-        with located(file=rows.first_file):
-            raise DataError(
-                "the layout is not recognised: add dataset.column_map.input=COLUMN and "
-                f"dataset.column_map.output=COLUMN. The columns are {', '.join(map(repr, rows.column_names))}"
-            )
+        raise DataError(
+            "the layout is not recognised: add dataset.column_map.input=COLUMN and "
+            f"dataset.column_map.output=COLUMN. The columns are {', '.join(map(repr, rows.column_names))}"
+        )
     return Layout("the columns given", "multimodal_instruct_dataset", {})
 
 

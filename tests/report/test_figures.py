@@ -128,10 +128,18 @@ def test_a_config_is_inspected_offline_and_without_the_train_extra(
 ):
     config = write_config(rows_file, {"column_map": COLUMN_MAP}, model="some/model", transform={})
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    command = [sys.executable, "-c", WITHOUT_EXTRAS, "inspect", config, "--html", tmp_path / "page.html"]
+    command = [
+        sys.executable,
+        "-c",
+        WITHOUT_EXTRAS,
+        "inspect",
+        config,
+        "--no-tokenizer",
+        "--html",
+        tmp_path / "page.html",
+    ]
     done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
     assert done.returncode == 0, done.stderr
-    assert "Note: tokens were not checked: cannot load the tokenizer" in done.stdout
     assert "  images       4 (2 distinct)" in done.stdout
     assert done.stdout.endswith("No bad rows among 5. Tokens were not checked.\n")
 

@@ -104,7 +104,7 @@ def test_the_bad_rows_are_those_that_a_builder_skips_and_the_rest_can_be_stored(
 )
 def test_no_option_of_a_builder_hides_a_bad_row(inspect, write_config, tmp_path, options):
     rows = write_lines(tmp_path / "rows.jsonl", [pair("q"), "{", pair("unwanted"), pair("q", ""), "}"])
-    outcome = inspect(write_config(rows, options), "--json")
+    outcome = inspect(write_config(rows, options, store="store"), "--json")
     assert outcome.status == 1
     assert outcome.remarks("problems") == {
         "not valid JSON": [(1, None, None), (4, None, None)],

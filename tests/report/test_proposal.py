@@ -16,6 +16,7 @@ from tests.samples import bytes_transform, write_jsonl
 
 SHAREGPT = [{"from": "human", "value": "q"}, {"from": "gpt", "value": "a"}]
 OPENAI = [{"role": "user", "content": "q"}, {"role": "assistant", "content": "a"}]
+OTHER_ANSWER = {"role": "assistant", "content": "b"}
 
 
 def pasted(output, file):
@@ -55,6 +56,23 @@ def pasted(output, file):
             {"chosen": "response_j", "rejected": "response_k", "prompt": "question"},
         ),
         ({"text": "words", "title": "t"}, "plain text", {}),
+        ({"Q": "q", "A": "a", "by": "b"}, "instruct columns", {"input": "Q", "output": "A"}),
+        (
+            {"question": "q", "context": "c", "answer": "a"},
+            "Alpaca columns",
+            {"instruction": "question", "input": "context", "output": "answer"},
+        ),
+        (
+            {"prompt": "q", "input": "c", "output": "a", "image": "x y.PNG"},
+            "Alpaca columns",
+            {"instruction": "prompt", "input": "input", "output": "output", "image": "image"},
+        ),
+        (
+            {"prompt": "q", "chosen": OPENAI, "rejected": [OPENAI[0], OTHER_ANSWER], "messages": OPENAI},
+            "preference pairs",
+            {"chosen": "chosen", "rejected": "rejected", "prompt": "prompt"},
+        ),
+        ({"prompt": OPENAI[:1], "completion": OPENAI[1:], "messages": OPENAI}, "OpenAI messages", {}),
     ],
 )
 def test_layouts_are_recognised_and_their_rows_build(inspect, tmp_path, row, layout, column_map):
@@ -62,6 +80,31 @@ def test_layouts_are_recognised_and_their_rows_build(inspect, tmp_path, row, lay
     outcome = inspect(write_jsonl(tmp_path / "rows.jsonl", [row]), "--json")
     proposal = outcome.json["proposal"]
     assert (proposal["layout"], proposal["column_map"], outcome.status) == (layout, column_map, 0)
+
+
+@pytest.mark.parametrize(
+    ("row", "reason"),
+    [
+        ({"question": "q", "A": "a", "B": "b", "correct": "B"}, "the layout is not recognised"),
+        ({"prompt": [*OPENAI, OPENAI[0]], "completion": [OTHER_ANSWER]}, "have their answer in 'completion'"),
+    ],
+)
+def test_no_config_is_proposed_that_would_train_on_something_else_than_the_answer(
+    inspect, tmp_path, row, reason
+):
+    outcome = inspect(write_jsonl(tmp_path / "rows.jsonl", [row]), "--json")
+    assert (outcome.status, outcome.json["proposal"]) == (1, None)
+    assert reason in outcome.json["problems"][0]["rows"][0]["reason"]
+
+
+def test_unread_columns_that_change_what_a_row_means_are_pointed_out(inspect, tmp_path):
+    Image.new("RGB", (4, 4)).save(tmp_path / "a.png")
+    out = inspect(
+        write_jsonl(tmp_path / "rows.jsonl", [pair("q", old="a.png", new="a.png", label=False)])
+    ).out
+    assert "the column 'new' holds media that the model will not see" in out
+    assert "the column 'label' may mark bad answers" in out
+    assert "the column 'old'" not in out
 
 
 def test_a_column_that_only_a_late_row_fills_is_found(inspect, tmp_path):

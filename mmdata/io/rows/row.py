@@ -44,7 +44,8 @@ class ListTable:
     def __init__(self, rows: Sequence[Mapping[str, Any]]) -> None:
         for index, row in enumerate(rows):
             if not isinstance(row, Mapping):
-                raise DataError(f"a row must be a dict, not a {type(row).__name__}", row=index)
+                advice = ". For several files, name their folder as the source" * isinstance(row, str)
+                raise DataError(f"a row must be a dict, not a {type(row).__name__}{advice}", row=index)
         self._rows = list(rows)
         self.column_names = list({column: None for row in rows for column in row})
         for column in self.column_names:
