@@ -12,6 +12,7 @@ from mmdata.errors import DataError
 from mmdata.mesh.any_mesh import parts_of
 from mmdata.messages.message import Message
 from mmdata.store.records import digest
+from mmdata.transforms.chat_tokens import check_encodable
 from mmdata.transforms.chat_turns import checked_tools
 from mmdata.transforms.chosen_rejected import SIDES
 
@@ -31,13 +32,7 @@ class NoTokenizer:
         return {"tokens": self.encode("".join(message.text_content for message in messages)), "mask": [False]}
 
     def encode(self, text: str, **_: Any) -> list[int]:
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            half = text[error.start]
-            raise DataError(
-                f"the text holds half of a surrogate pair, {half!r}, such as a cut emoji"
-            ) from None
+        check_encodable(text)
         return [0]
 
 
