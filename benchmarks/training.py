@@ -1,6 +1,6 @@
 """Samples a second of `mmdata train`, beside TRL's SFTTrainer on the same model, rows, LoRA and precision.
 
-    python benchmarks/training.py [--rows 24] [--epochs 3] [--model NAME]
+    python benchmarks/training.py [--rows 24] [--epochs 3] [--model NAME] [--all-linear]
 
 Both fine-tune SmolVLM on distinct photos without image splitting, in bf16 on CUDA and in float32 on a CPU,
 with the loss on the answers. First, one step over the same rows must give both the same loss and gradient
@@ -25,7 +25,9 @@ from peft import LoraConfig
 from mmdata.training import recipe
 from mmdata.training.config import Config
 
-LAYERS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
+# peft's default for this model, which --all-linear widens to mmdata's.
+LAYERS = ["q_proj", "v_proj"]
+OTHER_LAYERS = ["k_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 LORA = {"r": 8, "lora_alpha": 16}
 CUDA = torch.cuda.is_available()
 SENTENCES = (
@@ -175,7 +177,9 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=2048 if CUDA else 24)
     parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--model", default=MODEL)
+    parser.add_argument("--all-linear", action="store_true", help="LoRA on all the decoder's linear layers")
     options = parser.parse_args()
+    LAYERS.extend(OTHER_LAYERS if options.all_linear else ())
     transformers.PrinterCallback.on_log = lambda *_, **__: None
     sizes = (16, 32, 64) if CUDA else (1, 2, 4)
     with tempfile.TemporaryDirectory() as temporary:
