@@ -23,7 +23,7 @@ from loading import MODEL, write_photos
 from peft import LoraConfig
 
 from mmdata.training import recipe
-from mmdata.training.config import Config
+from mmdata.training.configs.config import Config
 
 # peft's default for this model, which --all-linear widens to mmdata's.
 LAYERS = ["q_proj", "v_proj"]

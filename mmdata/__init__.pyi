@@ -66,11 +66,11 @@ from .messages.templates import SummarizeTemplate as SummarizeTemplate
 from .store.dataset import PreparedDataset as PreparedDataset
 from .store.prepare import prepare as prepare
 from .store.verify import verify as verify
-from .training.mesh_encoder import MeshEncoder as MeshEncoder
-from .training.model import MeshLanguageModel as MeshLanguageModel
-from .training.run import Run as Run
-from .training.run import load_run as load_run
-from .training.trl_model import TRLMeshModel as TRLMeshModel
+from .training.models.mesh_encoder import MeshEncoder as MeshEncoder
+from .training.models.model import MeshLanguageModel as MeshLanguageModel
+from .training.models.trl_model import TRLMeshModel as TRLMeshModel
+from .training.runs.run import Run as Run
+from .training.runs.run import load_run as load_run
 from .transforms.alpaca import AlpacaToMessages as AlpacaToMessages
 from .transforms.chosen_rejected import ChosenRejectedToMessages as ChosenRejectedToMessages
 from .transforms.conversations import OpenAIToMessages as OpenAIToMessages

@@ -36,7 +36,7 @@ def ask(
     """Print a trained model's answer to a question about images and meshes."""
     require_extra("train")
     from mmdata.io.media import images_in_cell, meshes_in_cell
-    from mmdata.training.run import load_run
+    from mmdata.training.runs.run import load_run
 
     # Read first, so that a wrong path does not wait for the model.
     images, meshes = images_in_cell(image, [Path.cwd()]), meshes_in_cell(mesh, [Path.cwd()])

@@ -28,7 +28,7 @@ def evaluate(
 ) -> None:
     """Score a trained model on held-out rows, and again with their images and their meshes shuffled."""
     require_extra("train")
-    from mmdata.training.run_evaluation import evaluate_run
+    from mmdata.training.runs.run_evaluation import evaluate_run
 
     evaluation, folder = evaluate_run(
         run,

@@ -20,7 +20,7 @@ def prepare(
     ] = None,
 ) -> None:
     """Build a config's samples into its store, unless that is up to date."""
-    from mmdata.training.config import load_config
+    from mmdata.training.configs.config import load_config
     from mmdata.training.data import prepare_config
 
     loaded = load_config(config, overrides or (), to_train=False)

@@ -1,5 +1,6 @@
 """A config's transform, and the store that `mmdata prepare` makes of its dataset."""
 
+import copy
 from concurrent.futures import Executor
 from typing import Any
 
@@ -7,14 +8,22 @@ from mmdata.errors import DataError
 from mmdata.store.cluster import dask_executor
 from mmdata.store.dataset import PreparedDataset
 from mmdata.store.prepare import prepare
-from mmdata.training.components import COMPONENT, instantiate
-from mmdata.training.config import Config
+from mmdata.training.configs.components import COMPONENT, instantiate
+from mmdata.training.configs.config import Config
 from mmdata.training.packs import unpacked
 
 
 def build_transform(config: Config) -> Any:
     default = {COMPONENT: "mmdata.HuggingFaceTransform", "model": config.model}
     return instantiate(config.transform if COMPONENT in config.transform else default | config.transform)
+
+
+def without_length_limit(transform: Any) -> Any:
+    """For held-out rows: shuffled media may take more tokens, and a cut would change what is scored."""
+    if getattr(transform, "max_seq_len", None) is not None:
+        transform = copy.copy(transform)
+        transform.max_seq_len = None
+    return transform
 
 
 def _prepare(

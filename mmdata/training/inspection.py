@@ -1,6 +1,5 @@
 """Turns what `mmdata inspect` is given into datasets for the report. It needs no `train` extra."""
 
-import copy
 import re
 from collections.abc import Callable, Sequence, Sized
 from functools import partial
@@ -15,12 +14,12 @@ from mmdata.report.findings import Group, Remark, Report
 from mmdata.report.remarks import cause_of
 from mmdata.report.stores import is_store, survey_store
 from mmdata.report.survey import Scope, Survey, reporting_to
-from mmdata.training.components import COMPONENT, instantiate
-from mmdata.training.config import Config, load_config
-from mmdata.training.data import build_transform
-from mmdata.training.held_out import rows_of
+from mmdata.training.configs.components import COMPONENT, instantiate
+from mmdata.training.configs.config import Config, load_config
+from mmdata.training.data import build_transform, without_length_limit
 from mmdata.training.packs import unpacked
 from mmdata.training.proposal import propose
+from mmdata.training.scoring.held_out import rows_of
 from mmdata.transforms.huggingface import HuggingFaceTransform
 
 _TOKENIZER_OVERRIDE = re.compile(r"\s*(model|transform\.model|transform\._component_)\s*=")
@@ -97,7 +96,7 @@ def _survey(report: Report, config: Config, transform: Any, scope: Scope) -> Non
         demands = _demands(config, section, transform, is_held_out, is_evaluated)
         # To pack or to skip, a builder would build every sample before the report sees any.
         plain = unpacked(section) | _without_skipping(section)
-        build = partial(instantiate, plain, _uncut(transform) if is_evaluated else transform)
+        build = partial(instantiate, plain, without_length_limit(transform) if is_evaluated else transform)
         survey.add_split(name, build, demands)
         split = report.splits[-1]
         if section.get("on_error") == "skip" and split.bad:
@@ -109,14 +108,6 @@ def _survey(report: Report, config: Config, transform: Any, scope: Scope) -> Non
             reason = f"mesh_encoder.fields names {list(demands.mesh_fields)}, but no sample has a mesh"
             survey.add_fault(name, DataError(reason))
     survey.finish()
-
-
-def _uncut(transform: Any) -> Any:
-    """Held-out rows are scored whole."""
-    if getattr(transform, "max_seq_len", None) is not None:
-        transform = copy.copy(transform)
-        transform.max_seq_len = None
-    return transform
 
 
 def _check_has_length(dataset: Any) -> None:

@@ -14,9 +14,9 @@ from mmdata.io.rows.rows import Rows
 from mmdata.io.rows.source import open_rows
 from mmdata.report.findings import Proposal
 from mmdata.report.layouts import Layout, field_of_rows, recognise_layout
-from mmdata.training.components import COMPONENT
-from mmdata.training.config import Config, load_config
-from mmdata.training.config_text import read_values
+from mmdata.training.configs.components import COMPONENT
+from mmdata.training.configs.config import Config, load_config
+from mmdata.training.configs.config_text import read_values
 
 T = TypeVar("T")
 

@@ -10,21 +10,21 @@ from transformers import TrainingArguments
 
 from mmdata.datasets.collator import Collator
 from mmdata.errors import DataError
-from mmdata.training.arguments import training_arguments
-from mmdata.training.assembly import build_model
-from mmdata.training.batches import TrainingLoader
-from mmdata.training.checkpoints import check_resumable, find_checkpoint, run_identity
-from mmdata.training.components import instantiate
-from mmdata.training.config import Config
+from mmdata.training.configs.components import instantiate
+from mmdata.training.configs.config import Config
 from mmdata.training.data import build_transform
-from mmdata.training.evaluation import Evaluator
-from mmdata.training.evaluation_results import METRICS_FILE, PREDICTIONS_FILE, Evaluation, Prediction
-from mmdata.training.feeding import Feed
+from mmdata.training.loop.arguments import training_arguments
+from mmdata.training.loop.batches import TrainingLoader
+from mmdata.training.loop.checkpoints import check_resumable, find_checkpoint, run_identity
+from mmdata.training.loop.feeding import Feed
+from mmdata.training.loop.ranks import Ranks
+from mmdata.training.loop.trainer import MeshTrainer
+from mmdata.training.models.assembly import build_model
 from mmdata.training.packs import pack_as_configured, unpacked
-from mmdata.training.ranks import Ranks
-from mmdata.training.run_folder import read_run, writing_run
-from mmdata.training.trainer import MeshTrainer
-from mmdata.training.weights import load_weights
+from mmdata.training.runs.run_folder import read_run, writing_run
+from mmdata.training.runs.weights import load_weights
+from mmdata.training.scoring.evaluation import Evaluator
+from mmdata.training.scoring.evaluation_results import METRICS_FILE, PREDICTIONS_FILE, Evaluation, Prediction
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from PIL import Image
 
 import mmdata
 from mmdata.report.remarks import cause_of
-from mmdata.training.config import load_config
+from mmdata.training.configs.config import load_config
 from mmdata.training.data import prepare_config
 from tests.report.support import Shake, pair
 from tests.samples import COLUMN_MAP, bytes_transform, strip, write_jsonl, write_ply

@@ -8,8 +8,8 @@ from PIL import Image
 
 import mmdata
 from mmdata.training import recipe
-from mmdata.training.components import instantiate
-from mmdata.training.config import load_config
+from mmdata.training.configs.components import instantiate
+from mmdata.training.configs.config import load_config
 from mmdata.training.proposal import propose
 from tests.report.support import pair
 from tests.samples import bytes_transform, write_jsonl

@@ -6,12 +6,12 @@ from types import SimpleNamespace
 
 import torch
 
-from mmdata.training.assembly import build_model
-from mmdata.training.components import instantiate
-from mmdata.training.config import Config
+from mmdata.training.configs.components import instantiate
+from mmdata.training.configs.config import Config
 from mmdata.training.data import build_transform
-from mmdata.training.run_folder import writing_run
-from mmdata.training.weights import save_weights
+from mmdata.training.models.assembly import build_model
+from mmdata.training.runs.run_folder import writing_run
+from mmdata.training.runs.weights import save_weights
 from tests.samples import COLUMN_MAP
 
 FROZEN_RUN = Path(__file__).parents[1] / "formats" / "run-1"

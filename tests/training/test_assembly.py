@@ -5,8 +5,8 @@ from torch import nn
 
 import mmdata
 from mmdata import DataError, StoreError
-from mmdata.training.components import instantiate
-from mmdata.training.weights import load_weights, save_weights
+from mmdata.training.configs.components import instantiate
+from mmdata.training.runs.weights import load_weights, save_weights
 from tests.samples import COLUMN_MAP, write_jsonl
 from tests.training.runs_support import (
     assemble,

@@ -11,9 +11,9 @@ import yaml
 
 import mmdata
 from mmdata import DataError
-from mmdata.training.components import check_components, instantiate
-from mmdata.training.config import Config, MeshEncoderConfig, load_config
-from mmdata.training.config_text import overridden
+from mmdata.training.configs.components import check_components, instantiate
+from mmdata.training.configs.config import Config, MeshEncoderConfig, load_config
+from mmdata.training.configs.config_text import overridden
 
 ROOT = Path(__file__).parents[2]
 CONFIG = """\

@@ -11,10 +11,10 @@ import torch
 import mmdata
 from mmdata import DataError, Message
 from mmdata.cli.main import main
-from mmdata.training.evaluation import Evaluator
-from mmdata.training.evaluation_results import Evaluation, Prediction
-from mmdata.training.generation import Answerer
-from mmdata.training.run_evaluation import evaluate_run
+from mmdata.training.runs.run_evaluation import evaluate_run
+from mmdata.training.scoring.evaluation import Evaluator
+from mmdata.training.scoring.evaluation_results import Evaluation, Prediction
+from mmdata.training.scoring.generation import Answerer
 from mmdata.transforms import MeshToText, Normalize, RenderViews, SamplePoints
 from tests.samples import COLUMN_MAP, strip, write_jsonl, write_ply
 from tests.training.runs_support import (

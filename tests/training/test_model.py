@@ -3,9 +3,9 @@ import torch
 import transformers
 
 from mmdata import Collator, DataError, multimodal_instruct_dataset
-from mmdata.training.language_model import load_language_model
-from mmdata.training.mesh_encoder import MeshEncoder
-from mmdata.training.model import MeshLanguageModel
+from mmdata.training.models.language_model import load_language_model
+from mmdata.training.models.mesh_encoder import MeshEncoder
+from mmdata.training.models.model import MeshLanguageModel
 from tests.samples import COLUMN_MAP, strip
 
 SIZES = {"vocab_size": 50, "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}

@@ -3,7 +3,7 @@ import torch
 
 import mmdata
 from mmdata import Collator, DataError, PackedDataset, prepare
-from mmdata.training.components import instantiate
+from mmdata.training.configs.components import instantiate
 from mmdata.training.packs import pack_as_configured, unpacked
 from tests.samples import COLUMN_MAP, assert_same
 from tests.training.support import run

@@ -8,12 +8,12 @@ import torch
 
 import mmdata
 from mmdata import DataError, StoreError, transforms
-from mmdata.training.components import instantiate
+from mmdata.training.configs.components import instantiate
 from mmdata.training.data import build_transform
-from mmdata.training.generation import Answerer
-from mmdata.training.preprocessing import save_preprocessing
-from mmdata.training.run_folder import writing_run
-from mmdata.training.weights import save_weights
+from mmdata.training.runs.preprocessing import save_preprocessing
+from mmdata.training.runs.run_folder import writing_run
+from mmdata.training.runs.weights import save_weights
+from mmdata.training.scoring.generation import Answerer
 from tests.samples import COLUMN_MAP, bytes_transform, strip
 from tests.training.runs_support import (
     assert_same_weights,
@@ -110,7 +110,7 @@ def edit_json(file, key, value):
     ("file", "key", "value"),
     [
         ("run.json", "preprocessing/mesh_transform", {"_component_": "my_code.Part"}),
-        ("run.json", "preprocessing/mesh_transform", {"_component_": "mmdata.training.run.os.getcwd"}),
+        ("run.json", "preprocessing/mesh_transform", {"_component_": "mmdata.training.runs.run.os.getcwd"}),
         ("run.json", "preprocessing/mesh_transform", {"_component_": "mmdata.transforms.Crop.mro"}),
         ("run.json", "preprocessing/mesh_transform", {"_component_": "mmdata.verify", "path": "."}),
         (

@@ -9,9 +9,9 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 
 import mmdata
 from mmdata import DataError, Message, transforms
-from mmdata.training.components import instantiate
+from mmdata.training.configs.components import instantiate
 from mmdata.training.data import build_transform
-from mmdata.training.generation import Answerer
+from mmdata.training.scoring.generation import Answerer
 from tests.samples import assert_same, strip, write_rows_with_media
 from tests.training.runs_support import (
     assert_same_weights,

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mmdata.training.scores import is_exact_match, is_vqa_match
-from mmdata.training.shuffling import Shuffle
+from mmdata.training.scoring.scores import is_exact_match, is_vqa_match
+from mmdata.training.scoring.shuffling import Shuffle
 
 
 @pytest.mark.parametrize(

@@ -15,9 +15,9 @@ from transformers import AutoModelForImageTextToText
 
 import mmdata
 from mmdata.training import recipe
-from mmdata.training.config import Config, load_config
+from mmdata.training.configs.config import Config, load_config
 from mmdata.training.data import build_transform, prepare_config
-from mmdata.training.freezing import part_of
+from mmdata.training.models.freezing import part_of
 from tests.tiny_models import SMOLLM, SMOLVLM
 from tests.training import recipe_data
 

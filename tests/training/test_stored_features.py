@@ -10,10 +10,10 @@ from mmdata import Collator, StoreError, prepare
 from mmdata.store import features
 from mmdata.store.contents import plan_contents
 from mmdata.store.pixels import Pixels
-from mmdata.training.arguments import training_arguments
-from mmdata.training.image_features import tower_modules
-from mmdata.training.ranks import Ranks
-from mmdata.training.stored_features import with_image_features
+from mmdata.training.loop.arguments import training_arguments
+from mmdata.training.loop.ranks import Ranks
+from mmdata.training.loop.stored_features import with_image_features
+from mmdata.training.models.image_features import tower_modules
 from tests.samples import COLUMN_MAP, assert_same
 from tests.training.support import LOGGED, logged, run
 from tests.training.test_model import build

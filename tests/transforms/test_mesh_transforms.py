@@ -7,7 +7,7 @@ import torch
 
 from mmdata import DataError, DomainMesh, Mesh, transforms
 from mmdata.mesh import simplices
-from mmdata.training.components import instantiate
+from mmdata.training.configs.components import instantiate
 from mmdata.transforms import (
     Compact,
     Compose,

@@ -13,7 +13,7 @@ from transformers.pytorch_utils import Conv1D
 
 from mmdata.errors import DataError, StoreError, suggest
 from mmdata.mesh.fingerprint import full_hash
-from mmdata.training.freezing import freeze
+from mmdata.training.models.freezing import freeze
 
 # These take images as plain embeddings. Others need positions or attention masks of their own.
 _VISION_MODEL_TYPES = ("idefics3", "smolvlm")

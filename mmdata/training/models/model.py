@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from mmdata.errors import DataError
 from mmdata.messages.masks import IGNORE_INDEX
-from mmdata.training.freezing import trains
-from mmdata.training.image_features import TileCache, real_tiles, tower_modules, tower_trains
-from mmdata.training.tied_weights import copy_tied_weights
+from mmdata.training.models.freezing import trains
+from mmdata.training.models.image_features import TileCache, real_tiles, tower_modules, tower_trains
+from mmdata.training.models.tied_weights import copy_tied_weights
 
 
 class MeshLanguageModel(nn.Module):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from mmdata.errors import DataError
-from mmdata.training.model import MeshLanguageModel
+from mmdata.training.models.model import MeshLanguageModel
 
 
 # A class apart, since Trainer and FSDP treat a model differently once it has a config and a head.

@@ -6,8 +6,8 @@ from enum import Enum
 from typing import Any
 
 from mmdata.errors import DataError, suggest
-from mmdata.training.components import check_arguments, check_keys
-from mmdata.training.value_types import alternatives, check_value
+from mmdata.training.configs.components import check_arguments, check_keys
+from mmdata.training.configs.value_types import alternatives, check_value
 
 # Each must keep this value, since another would be ignored, fail late, or change what a step trains on.
 _FIXED_TRAINING = {

@@ -9,7 +9,7 @@ from transformers.utils import find_adapter_config_file  # type: ignore[attr-def
 import mmdata
 from mmdata import transforms
 from mmdata.errors import DataError
-from mmdata.training.components import COMPONENT
+from mmdata.training.configs.components import COMPONENT
 
 # Whole names, since a prefix would let through whatever mmdata's modules import, and functions that write.
 MESH_TRANSFORMS = frozenset(f"mmdata.transforms.{name}" for name in dir(transforms))

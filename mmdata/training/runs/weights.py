@@ -13,11 +13,11 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from mmdata.errors import StoreError, suggest
-from mmdata.training.freezing import trains
-from mmdata.training.language_model import load_pretrained, weights_digest
-from mmdata.training.model import MeshLanguageModel
-from mmdata.training.records import as_record, read_json, write_json
-from mmdata.training.tied_weights import second_names
+from mmdata.training.models.freezing import trains
+from mmdata.training.models.language_model import load_pretrained, weights_digest
+from mmdata.training.models.model import MeshLanguageModel
+from mmdata.training.models.tied_weights import second_names
+from mmdata.training.runs.records import as_record, read_json, write_json
 
 ADAPTER_CONFIG_FILE = "adapter_config.json"
 _ADAPTER_FILE = "adapter_model.safetensors"

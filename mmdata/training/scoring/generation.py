@@ -14,7 +14,7 @@ from mmdata.datasets.collator import Collator
 from mmdata.datasets.mesh_batch import point_field
 from mmdata.errors import DataError, suggest
 from mmdata.messages.message import Message
-from mmdata.training.model import MeshLanguageModel
+from mmdata.training.models.model import MeshLanguageModel
 
 
 class Answerer:

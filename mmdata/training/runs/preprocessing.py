@@ -10,9 +10,9 @@ import numpy as np
 
 from mmdata import transforms
 from mmdata.datasets.sft import SFTDataset
-from mmdata.training.components import COMPONENT
-from mmdata.training.config import Config
-from mmdata.training.held_out import untransformed
+from mmdata.training.configs.components import COMPONENT
+from mmdata.training.configs.config import Config
+from mmdata.training.scoring.held_out import untransformed
 from mmdata.transforms.huggingface import HuggingFaceTransform
 
 _PROBED_ROWS = 16

@@ -11,12 +11,12 @@ from mmdata.errors import DataError, StoreError
 from mmdata.store.contents import Contents, plan_contents
 from mmdata.store.dataset import PreparedDataset
 from mmdata.store.prepare import prepare
-from mmdata.training.components import instantiate
-from mmdata.training.config import Config
-from mmdata.training.image_features import tower_modules, tower_trains
+from mmdata.training.configs.components import instantiate
+from mmdata.training.configs.config import Config
+from mmdata.training.loop.ranks import Ranks
+from mmdata.training.loop.stored_features import with_image_features
+from mmdata.training.models.image_features import tower_modules, tower_trains
 from mmdata.training.packs import unpacked
-from mmdata.training.ranks import Ranks
-from mmdata.training.stored_features import with_image_features
 
 logger = logging.getLogger(__name__)
 

@@ -1,6 +1,5 @@
 """Scoring a model on held-out rows, as they are and with their images or meshes shuffled."""
 
-import copy
 import logging
 import warnings
 from collections import defaultdict
@@ -14,12 +13,13 @@ from mmdata.errors import located
 from mmdata.messages.masks import IGNORE_INDEX
 from mmdata.messages.message import meshes_of
 from mmdata.progress import with_progress
-from mmdata.training.evaluation_results import Evaluation, Prediction
-from mmdata.training.generation import Answerer, evaluating
-from mmdata.training.held_out import HeldOutRow, Medium, rows_of
-from mmdata.training.model import MeshLanguageModel
-from mmdata.training.scores import is_exact_match, is_vqa_match
-from mmdata.training.shuffling import Place, Shuffle
+from mmdata.training.data import without_length_limit
+from mmdata.training.models.model import MeshLanguageModel
+from mmdata.training.scoring.evaluation_results import Evaluation, Prediction
+from mmdata.training.scoring.generation import Answerer, evaluating
+from mmdata.training.scoring.held_out import HeldOutRow, Medium, rows_of
+from mmdata.training.scoring.scores import is_exact_match, is_vqa_match
+from mmdata.training.scoring.shuffling import Place, Shuffle
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ class Evaluator:
         self._rows = rows_of(dataset, limit)
         transform = self._rows[0][0].model_transform
         self._max_seq_len = getattr(transform, "max_seq_len", None)
-        self._transform = _without_length_limit(transform)
+        self._transform = without_length_limit(transform)
         self._answerer = Answerer(self._transform, mesh_fields)
         self._collator = Collator(self._transform, mesh_fields=mesh_fields)
         self._arguments = arguments
@@ -177,12 +177,3 @@ class Evaluator:
 
 def _answers(outcomes: Sequence[_Outcome]) -> dict[int, str]:
     return {row: answer for each in outcomes for row, answer in each.answers.items()}
-
-
-def _without_length_limit(transform: Any) -> Any:
-    """Another row's media may take more tokens. Cutting then would change what the scores are means of."""
-    if getattr(transform, "max_seq_len", None) is None:
-        return transform
-    unlimited = copy.copy(transform)
-    unlimited.max_seq_len = None
-    return unlimited

@@ -16,15 +16,15 @@ from transformers.trainer_utils import rotate_checkpoints
 
 from mmdata.errors import DataError
 from mmdata.messages.masks import IGNORE_INDEX
-from mmdata.training.batches import N_TOKENS, TrainingLoader
-from mmdata.training.checkpoints import checkpoint_name, write_resume_file
-from mmdata.training.evaluation import Evaluator
-from mmdata.training.evaluation_results import Evaluation
-from mmdata.training.model import MeshLanguageModel
-from mmdata.training.ranks import Ranks
-from mmdata.training.sharding import gathered_state, keep_sums_exact, reshard, shard_on_cpus_too
-from mmdata.training.throughput import Throughput
-from mmdata.training.weights import save_weights
+from mmdata.training.loop.batches import N_TOKENS, TrainingLoader
+from mmdata.training.loop.checkpoints import checkpoint_name, write_resume_file
+from mmdata.training.loop.ranks import Ranks
+from mmdata.training.loop.sharding import gathered_state, keep_sums_exact, reshard, shard_on_cpus_too
+from mmdata.training.loop.throughput import Throughput
+from mmdata.training.models.model import MeshLanguageModel
+from mmdata.training.runs.weights import save_weights
+from mmdata.training.scoring.evaluation import Evaluator
+from mmdata.training.scoring.evaluation_results import Evaluation
 
 Batch = dict[str, Any]
 

@@ -9,10 +9,10 @@ from typing import Any
 
 from mmdata.errors import DataError, located, suggest
 from mmdata.store.contents import IMAGE_CHOICES
-from mmdata.training.components import COMPONENT, check_complete, check_components, check_keys
-from mmdata.training.config_text import read_values
-from mmdata.training.library_sections import check_lora, checked_training
-from mmdata.training.value_types import check_value
+from mmdata.training.configs.components import COMPONENT, check_complete, check_components, check_keys
+from mmdata.training.configs.config_text import read_values
+from mmdata.training.configs.library_sections import check_lora, checked_training
+from mmdata.training.configs.value_types import check_value
 
 FREEZABLE = ("language_model", "vision_tower", "connector", "mesh_encoder")
 _DEFAULT_TRANSFORM = "mmdata.HuggingFaceTransform"

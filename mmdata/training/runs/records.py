@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar, get_origin
 
 from mmdata.errors import StoreError
-from mmdata.training.value_types import alternatives
+from mmdata.training.configs.value_types import alternatives
 
 Record = TypeVar("Record")
 

@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from mmdata.errors import DataError, suggest
-from mmdata.training import trust
-from mmdata.training.components import COMPONENT, check_components, instantiate
-from mmdata.training.config_text import overridden
-from mmdata.training.evaluation import Evaluator
-from mmdata.training.evaluation_results import Evaluation
+from mmdata.training.configs.components import COMPONENT, check_components, instantiate
+from mmdata.training.configs.config_text import overridden
 from mmdata.training.packs import unpacked
-from mmdata.training.preprocessing import lacks_mesh_transform
-from mmdata.training.run_folder import EVAL_FOLDER, SavedRun, read_run
-from mmdata.training.saved_model import checked_device, has_bf16, load_model, load_transform
+from mmdata.training.runs import trust
+from mmdata.training.runs.preprocessing import lacks_mesh_transform
+from mmdata.training.runs.run_folder import EVAL_FOLDER, SavedRun, read_run
+from mmdata.training.runs.saved_model import checked_device, has_bf16, load_model, load_transform
+from mmdata.training.scoring.evaluation import Evaluator
+from mmdata.training.scoring.evaluation_results import Evaluation
 
 _NUMBER_KEYS = ("max_new_tokens", "training.per_device_eval_batch_size", "training.seed")
 # These pick rows within a source, so they say nothing of another.

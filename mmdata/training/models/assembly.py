@@ -11,15 +11,15 @@ from transformers import TrainingArguments, set_seed
 
 from mmdata.datasets.mesh_batch import point_field
 from mmdata.errors import DataError, located
-from mmdata.training.components import COMPONENT, instantiate
-from mmdata.training.config import Config
-from mmdata.training.freezing import part_of, trains
-from mmdata.training.language_model import load_language_model, read_model_config
-from mmdata.training.mesh_encoder import MeshEncoder
-from mmdata.training.model import MeshLanguageModel
-from mmdata.training.run_folder import SavedRun, read_run
-from mmdata.training.trust import refuse_code_in_model
-from mmdata.training.weights import check_base, encoder_digest, load_adapter, load_encoder
+from mmdata.training.configs.components import COMPONENT, instantiate
+from mmdata.training.configs.config import Config
+from mmdata.training.models.freezing import part_of, trains
+from mmdata.training.models.language_model import load_language_model, read_model_config
+from mmdata.training.models.mesh_encoder import MeshEncoder
+from mmdata.training.models.model import MeshLanguageModel
+from mmdata.training.runs.run_folder import SavedRun, read_run
+from mmdata.training.runs.trust import refuse_code_in_model
+from mmdata.training.runs.weights import check_base, encoder_digest, load_adapter, load_encoder
 
 logger = logging.getLogger(__name__)
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from mmdata.datasets.sft import SFTDataset
 from mmdata.errors import DataError, suggest
-from mmdata.training import parameters
-from mmdata.training.component_names import resolve
-from mmdata.training.value_types import COMPONENT as COMPONENT
-from mmdata.training.value_types import check_value
+from mmdata.training.configs import parameters
+from mmdata.training.configs.component_names import resolve
+from mmdata.training.configs.value_types import COMPONENT as COMPONENT
+from mmdata.training.configs.value_types import check_value
 
 _DATASET_SECTIONS = ("dataset", "eval_dataset")
 

@@ -11,7 +11,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from mmdata.errors import DataError, suggest
 from mmdata.io.rows.text import read_text
-from mmdata.training.value_types import COMPONENT
+from mmdata.training.configs.value_types import COMPONENT
 
 _FOLDER_KEY = "config_dir"
 # With these, null and {} mean opposite things, and a section whose lines are commented out reads as null.

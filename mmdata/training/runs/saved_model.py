@@ -8,14 +8,14 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoProcessor
 
 from mmdata.errors import DataError, StoreError, located
-from mmdata.training import trust
-from mmdata.training.assembly import build_encoder
-from mmdata.training.components import COMPONENT, instantiate
-from mmdata.training.language_model import load_pretrained, read_model_config
-from mmdata.training.model import MeshLanguageModel
-from mmdata.training.records import read_json
-from mmdata.training.run_folder import SavedRun
-from mmdata.training.weights import ADAPTER_CONFIG_FILE, check_base, load_adapter, load_encoder
+from mmdata.training.configs.components import COMPONENT, instantiate
+from mmdata.training.models.assembly import build_encoder
+from mmdata.training.models.language_model import load_pretrained, read_model_config
+from mmdata.training.models.model import MeshLanguageModel
+from mmdata.training.runs import trust
+from mmdata.training.runs.records import read_json
+from mmdata.training.runs.run_folder import SavedRun
+from mmdata.training.runs.weights import ADAPTER_CONFIG_FILE, check_base, load_adapter, load_encoder
 from mmdata.transforms.huggingface import HuggingFaceTransform
 
 

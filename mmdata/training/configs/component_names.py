@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from mmdata.errors import DataError, suggest
-from mmdata.training.value_types import COMPONENT
+from mmdata.training.configs.value_types import COMPONENT
 
 _OUR_MODULES = ("mmdata", "mmdata.transforms")
 

@@ -19,8 +19,8 @@ from mmdata.transforms.input_output import exchange
 from mmdata.transforms.message_meshes import transform_meshes
 
 if TYPE_CHECKING:
-    from mmdata.training.generation import Answerer
-    from mmdata.training.model import MeshLanguageModel
+    from mmdata.training.models.model import MeshLanguageModel
+    from mmdata.training.scoring.generation import Answerer
 
 Prompt = str | Mapping[str, Any] | Sequence[Message]
 _PROMPT_KEYS = ("question", "image", "mesh")
@@ -112,11 +112,11 @@ def load_run(
         trust_code: Import the transforms and the encoder that the run names, even if they are not mmdata's.
     """
     require_extra("train")
-    from mmdata.training import trust
-    from mmdata.training.components import instantiate
-    from mmdata.training.generation import Answerer
-    from mmdata.training.run_folder import read_run
-    from mmdata.training.saved_model import has_bf16, load_model, load_transform
+    from mmdata.training.configs.components import instantiate
+    from mmdata.training.runs import trust
+    from mmdata.training.runs.run_folder import read_run
+    from mmdata.training.runs.saved_model import has_bf16, load_model, load_transform
+    from mmdata.training.scoring.generation import Answerer
 
     saved = read_run(run)
     saved.verify()

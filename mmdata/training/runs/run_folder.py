@@ -15,11 +15,11 @@ import xxhash
 
 from mmdata.errors import DataError, StoreError
 from mmdata.memmap.atomic import replace_folder
-from mmdata.training.config import Config
-from mmdata.training.evaluation_results import METRICS_FILE, PREDICTIONS_FILE
-from mmdata.training.preprocessing import Preprocessing, save_preprocessing
-from mmdata.training.records import as_record, read_json, write_json
-from mmdata.training.weights import Contents
+from mmdata.training.configs.config import Config
+from mmdata.training.runs.preprocessing import Preprocessing, save_preprocessing
+from mmdata.training.runs.records import as_record, read_json, write_json
+from mmdata.training.runs.weights import Contents
+from mmdata.training.scoring.evaluation_results import METRICS_FILE, PREDICTIONS_FILE
 
 FINAL_FOLDER = "final"
 EVAL_FOLDER = "eval"

@@ -18,8 +18,8 @@ from mmdata.store.columns import bytes_of
 from mmdata.store.dataset import PreparedDataset
 from mmdata.store.features import Part, plan_parts
 from mmdata.store.shards import Shard
-from mmdata.training.image_features import Tile, TileCache, real_tiles, tower_modules
-from mmdata.training.ranks import Ranks
+from mmdata.training.loop.ranks import Ranks
+from mmdata.training.models.image_features import Tile, TileCache, real_tiles, tower_modules
 
 _PIXEL_KEYS = ("pixel_values", "pixel_attention_mask")
 _ROWS_AT_ONCE = 8

@@ -9,7 +9,7 @@ import xxhash
 from torch import Tensor, nn
 
 from mmdata.store.columns import bytes_of
-from mmdata.training.freezing import PART_OF_MODULE, trains
+from mmdata.training.models.freezing import PART_OF_MODULE, trains
 
 _MAX_CACHE_BYTES = 1 << 30
 # A GPU needs a batch to be busy. On a CPU, one tile's activations fit the cache and a batch's do not.

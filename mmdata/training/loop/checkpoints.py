@@ -11,8 +11,8 @@ from transformers import TrainingArguments
 
 from mmdata.datasets.identity import digest
 from mmdata.errors import DataError, StoreError
-from mmdata.training.batches import RankBatches
-from mmdata.training.config import Config
+from mmdata.training.configs.config import Config
+from mmdata.training.loop.batches import RankBatches
 
 _RESUME_FILE = "resume.json"
 _NAME = re.compile(r"checkpoint-(\d+)")

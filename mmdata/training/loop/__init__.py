@@ -1,0 +1,1 @@
+"""What is fitted around Trainer's loop: batches, ranks, checkpoints and the log."""

@@ -1,0 +1,1 @@
+"""Trained weights on disk, and using them again."""

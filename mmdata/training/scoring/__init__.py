@@ -1,0 +1,1 @@
+"""Answering and scoring held-out rows."""
