@@ -1,10 +1,11 @@
 """Samples a second of `mmdata train`, beside TRL's SFTTrainer on the same model, rows, LoRA and precision.
 
-    python benchmarks/training.py [--rows 24] [--epochs 3] [--model NAME] [--all-linear]
+    python benchmarks/training.py [--rows N] [--epochs 3] [--model NAME] [--all-linear]
 
 Both fine-tune SmolVLM on distinct photos without image splitting, in bf16 on CUDA and in float32 on a CPU,
 with the loss on the answers. First, one step over the same rows must give both the same loss and gradient
-norm. Then each is tried at a few settings, and timed at its best. Loading the model is left out of both.
+norm. Then each is tried on a quarter of the rows, at three sizes of batches grouped by length and mmdata with
+packs too, and timed at its best. Loading the model is left out of both.
 """
 
 import argparse
@@ -46,10 +47,12 @@ def write_rows(folder: Path, count: int) -> list[dict]:
     ]
 
 
-def shared_arguments(folder: Path, size: int, epochs: int) -> dict:
+def shared_arguments(folder: Path, size: int, epochs: int, grouped: bool) -> dict:
     return {
         "output_dir": str(folder / "run"),
         "per_device_train_batch_size": size,
+        "train_sampling_strategy": "group_by_length" if grouped else "random",
+        "remove_unused_columns": False,
         "num_train_epochs": epochs,
         "learning_rate": 1e-4,
         "bf16": CUDA,
@@ -105,13 +108,14 @@ def run_trl(name: str, rows: list[dict], folder: Path, epochs: int, size: int) -
             "prompt": [{"role": "user", "content": row["input"]}],
             "completion": [{"role": "assistant", "content": row["output"]}],
             "images": [row["image"]],
+            "length": len(processor.tokenizer.encode(row["input"] + row["output"])),
         }
         for row in rows
     ]
     dataset = datasets.Dataset.from_list(examples).cast_column("images", datasets.List(datasets.Image()))
     # A bare list of names would adapt the vision tower too, and double TRL's step.
     lora = LoraConfig(**LORA, target_modules=rf".*text_model.*\.({'|'.join(LAYERS)})", task_type="CAUSAL_LM")
-    arguments = trl.SFTConfig(**shared_arguments(folder, size, epochs), max_length=None)
+    arguments = trl.SFTConfig(**shared_arguments(folder, size, epochs, grouped=True), max_length=None)
     transformers.set_seed(0)
     trainer = trl.SFTTrainer(
         model, arguments, train_dataset=dataset, processing_class=processor, peft_config=lora
@@ -137,7 +141,7 @@ def run_mmdata(
         "store": str(folder / "store"),
         "mesh_encoder": None,
         "lora": LORA | {"target_modules": LAYERS},
-        "training": shared_arguments(folder, size, epochs),
+        "training": shared_arguments(folder, size, epochs, grouped=not pack),
     }
     seconds = {}
     with (
@@ -174,22 +178,23 @@ def best_of(run, label: str, choices: list[dict], name: str, rows: list[dict], f
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--rows", type=int, default=2048 if CUDA else 24)
+    parser.add_argument("--rows", type=int, default=2048 if CUDA else 64)
     parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--all-linear", action="store_true", help="LoRA on all the decoder's linear layers")
     options = parser.parse_args()
     LAYERS.extend(OTHER_LAYERS if options.all_linear else ())
     transformers.PrinterCallback.on_log = lambda *_, **__: None
-    sizes = (16, 32, 64) if CUDA else (1, 2, 4)
+    sizes = (16, 32, 64) if CUDA else (2, 4, 8)
     with tempfile.TemporaryDirectory() as temporary:
         folder, name = Path(temporary), options.model
         rows = write_rows(folder, options.rows)
         check_same_step(name, rows[:2], folder / "check")
-        few = (name, rows[: max(len(rows) // 3, 1)], folder / "trials")
-        their_choice = best_of(run_trl, "TRL", [{"size": size} for size in sizes], *few)
-        packs = [{"size": max(sizes) // 4, "pack": length} for length in (512, 1024)]
-        our_choice = best_of(run_mmdata, "mmdata", [{"size": sizes[-1]}, *packs], *few)
+        few = (name, rows[: max(len(rows) // 4, 1)], folder / "trials")
+        batches = [{"size": size} for size in sizes]
+        their_choice = best_of(run_trl, "TRL", batches, *few)
+        pack = {"size": sizes[-1] // 4, "pack": 512}
+        our_choice = best_of(run_mmdata, "mmdata", [*batches, pack], *few)
         theirs = run_trl(name, rows, folder / "trl", options.epochs, **their_choice)
         ours = run_mmdata(name, rows, folder / "mmdata", options.epochs, **our_choice)
     n_samples = options.rows * options.epochs
