@@ -8,7 +8,7 @@ demo: $(VENV)/installed-train
 	$(BIN)/mmdata demo demo
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 gpu-check: $(VENV)/installed-dev
 	$(BIN)/pytest -m gpu -rs
