@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from mmdata.atomic import flush
 from mmdata.errors import StoreError
 from mmdata.memmap.files import folder_identity
 from mmdata.memmap.staging import Staging, clear_dead_attempts, rename_if_vacant, staging_beside
@@ -39,7 +40,7 @@ def replace_folder(path: str | os.PathLike[str], *, is_ours: Callable[[Path], bo
         _flush_tree(staging.folder)
         with _keeping_working_directory(target):
             _commit(staging, is_ours)
-        _flush(target.parent)
+        flush(target.parent)
 
 
 def _check_replaceable(target: Path, is_ours: Callable[[Path], bool]) -> None:
@@ -112,17 +113,5 @@ def _flush_tree(folder: Path) -> None:
             if entry.is_dir(follow_symlinks=False):
                 _flush_tree(Path(entry))
             elif entry.is_file(follow_symlinks=False):
-                _flush(Path(entry))
-    _flush(folder)
-
-
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        # Some network file systems cannot sync a folder.
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
-            raise
-    finally:
-        os.close(descriptor)
+                flush(Path(entry))
+    flush(folder)

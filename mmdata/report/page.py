@@ -1,12 +1,12 @@
 """A report as one HTML page, which runs no script and fetches nothing."""
 
-import os
 from importlib import resources
 from pathlib import Path
 
 import jinja2
 from markupsafe import Markup
 
+from mmdata.atomic import write_atomically
 from mmdata.errors import DataError
 from mmdata.progress import printable
 from mmdata.report import wording
@@ -25,12 +25,7 @@ def check_page_path(path: Path) -> None:
 
 
 def write_page(report: Report, path: Path) -> None:
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        draft.write_text(page_of(report), encoding="utf-8")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    write_atomically(path, page_of(report).encode())
 
 
 def page_of(report: Report) -> str:

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
+from mmdata.atomic import flush, write_atomically
 from mmdata.errors import StoreError
 from mmdata.memmap.manifest import added_paths
 from mmdata.progress import say
@@ -83,7 +84,7 @@ class WorkArea:
                 )
             self._discard(target)
         (folder / entry.name).rename(target)
-        _flush_folder(target.parent)
+        flush(target.parent)
 
     def shard_stamp(self, entry: ShardEntry) -> list[int]:
         """Changes when a file of the shard is written or deleted."""
@@ -139,13 +140,7 @@ class WorkArea:
                 yield from (entry.name for entry in parse_manifest(file.read_bytes(), file).shards)
 
     def _write(self, file: Path, data: bytes) -> None:
-        draft = self.staging / secrets.token_hex(8)
-        with draft.open("xb") as stream:
-            stream.write(data)
-            stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(file)
-        _flush_folder(file.parent)
+        write_atomically(file, data, draft_folder=self.staging)
 
     def _discard(self, folder: Path) -> None:
         # Renamed first, so that a half-deleted folder never has its old name.
@@ -156,14 +151,6 @@ def _has_users_files(shard: Path) -> bool:
     with suppress(StoreError):
         return bool(added_paths(shard))
     return False
-
-
-def _flush_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    # Some network file systems cannot sync a folder.
-    with suppress(OSError):
-        os.fsync(descriptor)
-    os.close(descriptor)
 
 
 @contextmanager

@@ -2,9 +2,10 @@
 
 import json
 import math
-import os
 from dataclasses import dataclass
 from pathlib import Path
+
+from mmdata.atomic import write_atomically
 
 PREDICTIONS_FILE = "predictions.jsonl"
 METRICS_FILE = "metrics.json"
@@ -35,17 +36,5 @@ class Evaluation:
         for name in (METRICS_FILE, PREDICTIONS_FILE):
             (folder / name).unlink(missing_ok=True)
         if lines:
-            _write_whole(folder / PREDICTIONS_FILE, lines)
-        _write_whole(folder / METRICS_FILE, json.dumps(metrics, indent=2) + "\n")
-
-
-def _write_whole(file: Path, text: str) -> None:
-    partial = file.with_name(f".{file.name}.{os.getpid()}")
-    try:
-        with partial.open("w", encoding="utf-8") as stream:
-            stream.write(text)
-            stream.flush()
-            os.fsync(stream.fileno())
-        partial.replace(file)
-    finally:
-        partial.unlink(missing_ok=True)
+            write_atomically(folder / PREDICTIONS_FILE, lines.encode())
+        write_atomically(folder / METRICS_FILE, f"{json.dumps(metrics, indent=2)}\n".encode())
