@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def write_atomically(file: Path, data: bytes, *, draft_folder: Path | None = None) -> None:
-    """Write a draft and rename it to `file`. The draft lies beside the file, unless `draft_folder` is given."""
+    """Write a draft and rename it to `file`. The draft lies in `draft_folder`, or else beside the file."""
     draft = (draft_folder or file.parent) / f".draft-{secrets.token_hex(8)}"
     try:
         draft.write_bytes(data)

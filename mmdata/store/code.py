@@ -13,14 +13,13 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from mmdata.store.inputs import LIBRARY_FOLDERS, digest_of
+from mmdata.store.inputs import LIBRARY_FOLDERS, PACKAGE_FOLDER, digest_of
 
 # Those that shape samples without being part of any transform's state.
 _LIBRARIES = (
     *("datasets", "jinja2", "meshio", "numba", "numpy", "pillow", "tensordict", "tokenizers", "torch"),
     *("torchvision", "transformers", "trimesh", "vtk"),
 )
-_LAYERS = ("builders", "datasets", "io", "memmap", "mesh", "messages", "store", "transforms")
 _NOT_BEHAVIOUR = frozenset(
     {
         *("__annotations__", "__dataclass_fields__", "__dataclass_params__", "__dict__", "__doc__"),
@@ -36,8 +35,7 @@ class OpaqueError(Exception):
 @functools.cache
 def installation() -> list[str]:
     """mmdata's own source, which can change under one version number, and its libraries' versions."""
-    package = Path(__file__).parents[1]
-    files = sorted(file for layer in _LAYERS for file in (package / layer).rglob("*.py"))
+    files = sorted(Path(PACKAGE_FOLDER).rglob("*.py"))
     return [*(digest_of(str(file)) for file in files), *map(_version, _LIBRARIES)]
 
 

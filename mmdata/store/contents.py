@@ -24,6 +24,7 @@ from mmdata.store.image_building import ImageBuilder
 from mmdata.store.pixels import describe_processor
 from mmdata.store.records import digest
 from mmdata.transforms.compose import is_random
+from mmdata.transforms.huggingface import HuggingFaceTransform
 from mmdata.transforms.mesh_text import MeshToText
 from mmdata.transforms.rendering import RenderViews
 
@@ -130,7 +131,7 @@ class _Planner:
         transform: Any = source.model_transform
         choice, known = self.settings["images"], self.settings["image_processors"]
         # Only mmdata's own transform is known to hand on the processor's pixels as they are.
-        if type(transform).__module__ != "mmdata.transforms.huggingface":
+        if type(transform) is not HuggingFaceTransform:
             self._keep_pixels()
             return None
         if (processor := getattr(transform.processor, "image_processor", None)) is None:

@@ -21,6 +21,8 @@ from typing import Any
 
 import xxhash
 
+import mmdata
+
 _ABSENT = "absent"
 # A larger file is known by its size and times alone, since a transform may read only a little of it.
 _MAX_HASHED_BYTES = 64 << 20
@@ -32,7 +34,7 @@ _NETWORK_EVENTS = frozenset({"urllib.Request", "http.client.send", "socket.getad
 _EVENTS = _NETWORK_EVENTS | {"open", "os.listdir", "os.scandir"}
 # Code is covered by the fingerprint, and which of it gets loaded depends on what ran before.
 _CODE_PATH = re.compile(r"/__pycache__(/|$)|\.(dist|egg)-info/|\.nb[ic]$")
-_PACKAGE = str(Path(__file__).parents[1])
+(PACKAGE_FOLDER,) = mmdata.__path__
 LIBRARY_FOLDERS = tuple(
     {
         f"{spelling}{os.sep}"
@@ -42,7 +44,7 @@ LIBRARY_FOLDERS = tuple(
             site.getusersitepackages(),
             # Environments that are layered on others, and Debian's.
             *(entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))),
-            _PACKAGE,
+            PACKAGE_FOLDER,
         )
         for spelling in (folder, os.path.realpath(folder))
     }
