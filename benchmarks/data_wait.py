@@ -15,7 +15,7 @@ import torch
 import transformers
 from loading import MODEL, write_photos
 
-from mmdata.training.configs.config import Config
+from mmdata.config.config import Config
 from mmdata.training.recipe import train
 
 FEEDS = {

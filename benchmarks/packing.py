@@ -8,7 +8,7 @@ import time
 
 import numpy as np
 
-from mmdata.datasets.packed import PackedDataset
+from mmdata.batching.packed import PackedDataset
 
 MAX_SEQ_LEN = 2048
 

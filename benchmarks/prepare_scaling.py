@@ -20,7 +20,7 @@ import numpy as np
 from PIL import Image
 
 from mmdata import HuggingFaceTransform, Mesh, PreparedDataset, multimodal_instruct_dataset, prepare
-from mmdata.store.manifest import read_manifest
+from mmdata.store.format.manifest import read_manifest
 from mmdata.transforms import Compose, Normalize, SampleCells
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"

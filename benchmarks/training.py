@@ -23,8 +23,8 @@ import trl
 from loading import MODEL, write_photos
 from peft import LoraConfig
 
+from mmdata.config.config import Config
 from mmdata.training import recipe
-from mmdata.training.configs.config import Config
 
 # peft's default for this model, which --all-linear widens to mmdata's.
 LAYERS = ["q_proj", "v_proj"]
@@ -147,7 +147,7 @@ def run_mmdata(
     with (
         timing(recipe, "build_transform", seconds),
         timing(recipe, "build_model", seconds),
-        timing(recipe.Feed, "fit_to", seconds),
+        timing(recipe.TrainingData, "fit_to", seconds),
         timing(recipe.MeshTrainer, "train", seconds),
         timing(recipe, "train", whole := {}),
     ):

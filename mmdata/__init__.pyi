@@ -1,4 +1,16 @@
 from . import transforms as transforms
+from .batching.collator import Collator as Collator
+from .batching.collator import PreferenceCollator as PreferenceCollator
+from .batching.packed import PackedDataset as PackedDataset
+from .batching.padding import left_pad_sequence as left_pad_sequence
+from .batching.padding import padded_collate as padded_collate
+from .batching.padding import padded_collate_dpo as padded_collate_dpo
+from .batching.padding import padded_collate_packed as padded_collate_packed
+from .batching.padding import padded_collate_sft as padded_collate_sft
+from .batching.sampler import ResumableSampler as ResumableSampler
+from .batching.tiled_images import (
+    padded_collate_tiled_images_and_mask as padded_collate_tiled_images_and_mask,
+)
 from .builders.chat import chat_dataset as chat_dataset
 from .builders.chat import llava_instruct_dataset as llava_instruct_dataset
 from .builders.chat import multimodal_chat_dataset as multimodal_chat_dataset
@@ -20,23 +32,11 @@ from .builders.science_qa import science_qa_dataset as science_qa_dataset
 from .builders.text import cnn_dailymail_articles_dataset as cnn_dailymail_articles_dataset
 from .builders.text import text_completion_dataset as text_completion_dataset
 from .builders.text import wikitext_dataset as wikitext_dataset
-from .datasets.collator import Collator as Collator
 from .datasets.concat import ConcatDataset as ConcatDataset
 from .datasets.mixed import MixedDataset as MixedDataset
-from .datasets.packed import PackedDataset as PackedDataset
-from .datasets.padding import left_pad_sequence as left_pad_sequence
-from .datasets.padding import padded_collate as padded_collate
-from .datasets.padding import padded_collate_dpo as padded_collate_dpo
-from .datasets.padding import padded_collate_packed as padded_collate_packed
-from .datasets.padding import padded_collate_sft as padded_collate_sft
-from .datasets.preference import PreferenceCollator as PreferenceCollator
 from .datasets.preference import PreferenceDataset as PreferenceDataset
-from .datasets.sampler import ResumableSampler as ResumableSampler
 from .datasets.sft import SFTDataset as SFTDataset
 from .datasets.text_completion import TextCompletionDataset as TextCompletionDataset
-from .datasets.tiled_images import (
-    padded_collate_tiled_images_and_mask as padded_collate_tiled_images_and_mask,
-)
 from .datasets.trl_dataset import TRLDataset as TRLDataset
 from .errors import DataError as DataError
 from .errors import StoreError as StoreError
@@ -63,21 +63,21 @@ from .messages.templates import PromptTemplate as PromptTemplate
 from .messages.templates import PromptTemplateInterface as PromptTemplateInterface
 from .messages.templates import QuestionAnswerTemplate as QuestionAnswerTemplate
 from .messages.templates import SummarizeTemplate as SummarizeTemplate
-from .store.dataset import PreparedDataset as PreparedDataset
-from .store.prepare import prepare as prepare
-from .store.verify import verify as verify
-from .training.models.mesh_encoder import MeshEncoder as MeshEncoder
-from .training.models.model import MeshLanguageModel as MeshLanguageModel
-from .training.models.trl_model import TRLMeshModel as TRLMeshModel
-from .training.runs.run import Run as Run
-from .training.runs.run import load_run as load_run
-from .transforms.alpaca import AlpacaToMessages as AlpacaToMessages
-from .transforms.chosen_rejected import ChosenRejectedToMessages as ChosenRejectedToMessages
-from .transforms.conversations import OpenAIToMessages as OpenAIToMessages
-from .transforms.conversations import ShareGPTToMessages as ShareGPTToMessages
-from .transforms.huggingface import HuggingFaceTransform as HuggingFaceTransform
-from .transforms.input_output import InputOutputToMessages as InputOutputToMessages
+from .models.mesh_encoder import MeshEncoder as MeshEncoder
+from .models.model import MeshLanguageModel as MeshLanguageModel
+from .models.trl_model import TRLMeshModel as TRLMeshModel
+from .runs.run import Run as Run
+from .runs.run import load_run as load_run
+from .store.building.prepare import prepare as prepare
+from .store.reading.dataset import PreparedDataset as PreparedDataset
+from .store.reading.verify import verify as verify
+from .transforms.messages.alpaca import AlpacaToMessages as AlpacaToMessages
+from .transforms.messages.chosen_rejected import ChosenRejectedToMessages as ChosenRejectedToMessages
+from .transforms.messages.conversations import OpenAIToMessages as OpenAIToMessages
+from .transforms.messages.conversations import ShareGPTToMessages as ShareGPTToMessages
+from .transforms.messages.input_output import InputOutputToMessages as InputOutputToMessages
 from .transforms.protocols import BaseTokenizer as BaseTokenizer
 from .transforms.protocols import ModelTokenizer as ModelTokenizer
 from .transforms.protocols import Transform as Transform
 from .transforms.protocols import truncate as truncate
+from .transforms.tokens.huggingface import HuggingFaceTransform as HuggingFaceTransform

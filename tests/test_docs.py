@@ -14,8 +14,8 @@ import yaml
 import mmdata
 from docs._extensions.generated_pages import public_members
 from mmdata.cli import main as cli
-from mmdata.training.configs.components import check_components
-from mmdata.training.configs.config import Config
+from mmdata.config.components import check_components
+from mmdata.config.config import Config
 from tests.doc_blocks import PAGES, ROOT, is_training, read_blocks, trains
 from tests.tiny_models import SMOLLM, SMOLVLM
 

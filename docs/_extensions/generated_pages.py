@@ -13,7 +13,8 @@ from mmdata.cli.main import app as command_line
 # The folder of mmdata/ that a public name comes from gives its section.
 SECTIONS = {
     "builders": "Builders",
-    "datasets": "Datasets and batches",
+    "datasets": "Datasets",
+    "batching": "Batches",
     "messages": "Messages",
     "transforms": "Message and model transforms",
     "mesh": "Meshes",
@@ -21,7 +22,8 @@ SECTIONS = {
     "io": "Reading files",
     "store": "The store",
     "memmap": "Tensor trees",
-    "training": "Training",
+    "models": "Models",
+    "runs": "Runs",
     "errors": "Errors",
 }
 # These lead their sections, since other docstrings refer to them.

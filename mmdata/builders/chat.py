@@ -6,9 +6,9 @@ from mmdata.builders.hub_defaults import within
 from mmdata.builders.sft import SamplesOrPacks, sft_dataset
 from mmdata.datasets.row_dataset import RowFilter
 from mmdata.errors import DataError, suggest
-from mmdata.transforms.columns import ColumnMap, Folder, checked_column_map
-from mmdata.transforms.conversations import OpenAIToMessages, ShareGPTToMessages
-from mmdata.transforms.presets import TheCauldronToMessages
+from mmdata.transforms.messages.columns import ColumnMap, Folder, checked_column_map
+from mmdata.transforms.messages.conversations import OpenAIToMessages, ShareGPTToMessages
+from mmdata.transforms.messages.presets import TheCauldronToMessages
 from mmdata.transforms.protocols import ModelTransform
 
 _STYLES = {"sharegpt": (ShareGPTToMessages, "conversations"), "openai": (OpenAIToMessages, "messages")}

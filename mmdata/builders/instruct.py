@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 from mmdata.builders.sft import SamplesOrPacks, sft_dataset
 from mmdata.datasets.row_dataset import RowFilter
-from mmdata.transforms.alpaca import AlpacaToMessages
-from mmdata.transforms.columns import ColumnMap, Folder
-from mmdata.transforms.compose import MeshTransform
-from mmdata.transforms.input_output import InputOutputToMessages
+from mmdata.transforms.meshes.compose import MeshTransform
+from mmdata.transforms.messages.alpaca import AlpacaToMessages
+from mmdata.transforms.messages.columns import ColumnMap, Folder
+from mmdata.transforms.messages.input_output import InputOutputToMessages
 from mmdata.transforms.protocols import ModelTransform
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from mmdata.builders.hub_defaults import within
 from mmdata.builders.sft import SamplesOrPacks, sft_dataset
-from mmdata.transforms.columns import ColumnMap, Folder, checked_column_map
-from mmdata.transforms.conversations import ShareGPTToMessages
-from mmdata.transforms.presets import Cap3DToMessages
+from mmdata.transforms.messages.columns import ColumnMap, Folder, checked_column_map
+from mmdata.transforms.messages.conversations import ShareGPTToMessages
+from mmdata.transforms.messages.presets import Cap3DToMessages
 from mmdata.transforms.protocols import ModelTransform
 
 _POINTLLM_FILE = "PointLLM_brief_description_660K_filtered.json"

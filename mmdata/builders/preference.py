@@ -4,8 +4,8 @@ from typing import Any
 
 from mmdata.datasets.preference import PreferenceDataset
 from mmdata.datasets.row_dataset import RowFilter
-from mmdata.transforms.chosen_rejected import ChosenRejectedToMessages
-from mmdata.transforms.columns import ColumnMap, Folder
+from mmdata.transforms.messages.chosen_rejected import ChosenRejectedToMessages
+from mmdata.transforms.messages.columns import ColumnMap, Folder
 from mmdata.transforms.protocols import ModelTransform
 
 

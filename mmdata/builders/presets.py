@@ -7,7 +7,7 @@ from mmdata.builders.chat import multimodal_chat_dataset
 from mmdata.builders.hub_defaults import within
 from mmdata.builders.instruct import alpaca_dataset, instruct_dataset
 from mmdata.builders.preference import preference_dataset
-from mmdata.transforms.columns import ColumnMap, checked_column_map
+from mmdata.transforms.messages.columns import ColumnMap, checked_column_map
 from mmdata.transforms.protocols import ModelTransform
 
 Built = TypeVar("Built")

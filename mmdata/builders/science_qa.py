@@ -3,8 +3,8 @@
 from typing import Any
 
 from mmdata.builders.sft import SamplesOrPacks, sft_dataset
-from mmdata.transforms.columns import ColumnMap, Folder
-from mmdata.transforms.presets import ScienceQAToMessages
+from mmdata.transforms.messages.columns import ColumnMap, Folder
+from mmdata.transforms.messages.presets import ScienceQAToMessages
 from mmdata.transforms.protocols import ModelTransform
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any, TypeAlias
 
-from mmdata.datasets.packed import PackedDataset
+from mmdata.batching.packed import PackedDataset
 from mmdata.datasets.packing import pack_length
 from mmdata.datasets.sft import SFTDataset
 

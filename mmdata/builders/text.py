@@ -3,8 +3,8 @@
 from functools import partial
 from typing import Any
 
+from mmdata.batching.packed import PackedDataset, refuse_splitting
 from mmdata.builders.hub_defaults import within
-from mmdata.datasets.packed import PackedDataset, refuse_splitting
 from mmdata.datasets.packing import pack_length
 from mmdata.datasets.row_dataset import RowFilter
 from mmdata.datasets.text_completion import TextCompletionDataset

@@ -5,18 +5,8 @@ from typing import Annotated
 
 import typer
 
-from mmdata.cli.common import say
+from mmdata.cli.common import BaseModel, Beams, Device, RunFolder, TrustCode, say
 from mmdata.extras import require_extra
-
-RunFolder = Annotated[
-    Path, typer.Argument(metavar="RUN", help="A config's output_dir, or its final folder or a checkpoint.")
-]
-Beams = Annotated[int, typer.Option(min=1, help="More than 1 turns on beam search.")]
-BaseModel = Annotated[str | None, typer.Option(help="Where the pretrained model is, if it has moved.")]
-Device = Annotated[str | None, typer.Option(help="Such as cpu or cuda:1. By default a GPU if there is one.")]
-TrustCode = Annotated[
-    bool, typer.Option("--trust-code", help="Import code that the run names, even if it is not mmdata's.")
-]
 
 
 def ask(
@@ -36,7 +26,7 @@ def ask(
     """Print a trained model's answer to a question about images and meshes."""
     require_extra("train")
     from mmdata.io.media import images_in_cell, meshes_in_cell
-    from mmdata.training.runs.run import load_run
+    from mmdata.runs.run import load_run
 
     # Read first, so that a wrong path does not wait for the model.
     images, meshes = images_in_cell(image, [Path.cwd()]), meshes_in_cell(mesh, [Path.cwd()])

@@ -1,6 +1,7 @@
 """What the commands share."""
 
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -8,6 +9,15 @@ import typer
 from mmdata.progress import printable
 
 Overrides = Annotated[list[str] | None, typer.Argument(help="Changes to the config, as key.sub=value.")]
+RunFolder = Annotated[
+    Path, typer.Argument(metavar="RUN", help="A config's output_dir, or its final folder or a checkpoint.")
+]
+Beams = Annotated[int, typer.Option(min=1, help="More than 1 turns on beam search.")]
+BaseModel = Annotated[str | None, typer.Option(help="Where the pretrained model is, if it has moved.")]
+Device = Annotated[str | None, typer.Option(help="Such as cpu or cuda:1. By default a GPU if there is one.")]
+TrustCode = Annotated[
+    bool, typer.Option("--trust-code", help="Import code that the run names, even if it is not mmdata's.")
+]
 
 
 def say(text: str, *, to_stderr: bool = False) -> None:

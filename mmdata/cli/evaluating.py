@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from mmdata.cli.asking import BaseModel, Beams, Device, RunFolder, TrustCode
-from mmdata.cli.common import Overrides, say
+from mmdata.cli.common import BaseModel, Beams, Device, Overrides, RunFolder, TrustCode, say
 from mmdata.extras import require_extra
 
 _SCORES = ("exact_match", "vqa_accuracy", "loss")
@@ -28,7 +27,7 @@ def evaluate(
 ) -> None:
     """Score a trained model on held-out rows, and again with their images and their meshes shuffled."""
     require_extra("train")
-    from mmdata.training.runs.run_evaluation import evaluate_run
+    from mmdata.runs.run_evaluation import evaluate_run
 
     evaluation, folder = evaluate_run(
         run,

@@ -43,9 +43,9 @@ def inspect(
     ] = None,
 ) -> None:
     """Show what a model would be trained on, and list every bad row. Exits 1 if there is any."""
+    from mmdata.report.inspection import inspect_source
     from mmdata.report.page import check_page_path, write_page
     from mmdata.report.survey import Scope
-    from mmdata.training.inspection import inspect_source
 
     if no_tokenizer and model is not None:
         raise DataError("--model names a tokenizer, and --no-tokenizer does without one: pass only one")

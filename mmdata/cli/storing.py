@@ -20,8 +20,8 @@ def prepare(
     ] = None,
 ) -> None:
     """Build a config's samples into its store, unless that is up to date."""
-    from mmdata.training.configs.config import load_config
-    from mmdata.training.data import prepare_config
+    from mmdata.config.building import prepare_config
+    from mmdata.config.config import load_config
 
     loaded = load_config(config, overrides or (), to_train=False)
     stored = prepare_config(loaded, n_workers=workers, dask_address=dask)
@@ -30,7 +30,7 @@ def prepare(
 
 def verify(store: Annotated[Path, typer.Argument(help="The folder of a store.")]) -> None:
     """Check every checksum of a store, and name what is damaged."""
-    from mmdata.store.verify import verify as verify_store
+    from mmdata.store.reading.verify import verify as verify_store
 
     verify_store(store)
     say(f"{store} is whole")

@@ -47,9 +47,9 @@ def demo(
 
 
 def _train(config: Path, overrides: list[str] | None) -> "Result":
+    from mmdata.config.config import load_config
     from mmdata.training import recipe
-    from mmdata.training.configs.config import load_config
-    from mmdata.training.loop.ranks import leave_process_group
+    from mmdata.training.ranks import leave_process_group
 
     is_main = os.environ.get("RANK", "0") == "0"
     if not is_main:

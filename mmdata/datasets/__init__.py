@@ -1,1 +1,1 @@
-"""Datasets of samples, and the collator that batches them."""
+"""The pipeline from row to sample, datasets over rows, and wrappers of other datasets."""

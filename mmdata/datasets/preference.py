@@ -1,15 +1,14 @@
 """Rows to pairs of samples, for DPO and its kin."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-from mmdata.datasets.collator import Collator
 from mmdata.datasets.row_dataset import RandomKey
 from mmdata.datasets.sample import Sample
 from mmdata.datasets.sft import MessageDataset
 from mmdata.errors import DataError
-from mmdata.transforms.chosen_rejected import SIDES
-from mmdata.transforms.message_meshes import transform_meshes
+from mmdata.transforms.meshes.in_messages import transform_meshes
+from mmdata.transforms.messages.chosen_rejected import SIDES
 from mmdata.transforms.protocols import ModelTransform, RowTransform
 
 
@@ -43,13 +42,6 @@ class PreferenceDataset(MessageDataset):
             sample[f"{side}_input_ids"] = output.pop("tokens")
             sample |= {f"{side}_{k}": v for k, v in output.items() if k not in ("mask", "messages", "tools")}
         return sample
-
-
-class PreferenceCollator(Collator):
-    """A `Collator` for pairs: a batch of all the chosen samples, then all the rejected, with their media."""
-
-    def __call__(self, samples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-        return super().__call__([one_side(sample, side) for side in SIDES for sample in samples])
 
 
 def one_side(pair: Mapping[str, Any], side: str) -> Sample:

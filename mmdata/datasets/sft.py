@@ -7,8 +7,8 @@ from mmdata.datasets.packing import refuse_packing
 from mmdata.datasets.row_dataset import RandomKey, RowDataset
 from mmdata.datasets.sample import Sample, finish_sample
 from mmdata.messages.message import Message, meshes_of, validate_messages
-from mmdata.transforms.compose import MeshTransform
-from mmdata.transforms.message_meshes import transform_meshes
+from mmdata.transforms.meshes.compose import MeshTransform
+from mmdata.transforms.meshes.in_messages import transform_meshes
 from mmdata.transforms.protocols import (
     ModelTransform,
     RowTransform,

@@ -8,7 +8,7 @@ from mmdata.datasets.row_dataset import RandomKey, RowDataset
 from mmdata.datasets.sample import Sample, finish_sample
 from mmdata.errors import DataError, suggest
 from mmdata.io.rows.row import find_column
-from mmdata.transforms.columns import Columns
+from mmdata.transforms.messages.columns import Columns
 from mmdata.transforms.protocols import check_model_transform
 
 

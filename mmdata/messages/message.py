@@ -12,7 +12,7 @@ from mmdata.reprs import counted, listed, quoted
 
 Role = Literal["system", "user", "assistant", "ipython"]
 Role.__doc__ = "Who speaks in a message: the system, the user, the assistant, or a tool (ipython)."
-Part = dict[str, Any]
+MessagePart = dict[str, Any]
 
 _ROLES = get_args(Role)
 _PART_TYPES = ("text", "image", "mesh")
@@ -33,7 +33,7 @@ class Message:
     def __init__(
         self,
         role: Role,
-        content: str | Sequence[Part],
+        content: str | Sequence[MessagePart],
         masked: bool = False,
         ipython: bool = False,
         eot: bool = True,
@@ -86,7 +86,7 @@ class Message:
         return f"Message(role={self.role!r}, content=[{content}], masked={self.masked}{flags})"
 
 
-def _shown(part: Part) -> str:
+def _shown(part: MessagePart) -> str:
     content = part["content"]
     if isinstance(content, Image):
         return f"<image: {content.width}x{content.height}>"
@@ -95,7 +95,7 @@ def _shown(part: Part) -> str:
     return quoted(content, 200) if part["type"] == "text" else f"<{part['type']}>"
 
 
-def _as_parts(content: object) -> list[Part]:
+def _as_parts(content: object) -> list[MessagePart]:
     if isinstance(content, str):
         return [{"type": "text", "content": content}]
     if not isinstance(content, list | tuple):

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from PIL.Image import Image
 
 from mmdata.errors import DataError
-from mmdata.messages.message import Part
+from mmdata.messages.message import MessagePart
 
 
-def split_at_tags(text: str, kind_of_tag: Mapping[str, str]) -> list[Part]:
+def split_at_tags(text: str, kind_of_tag: Mapping[str, str]) -> list[MessagePart]:
     """The text's parts, with one that has no content yet in the place of each tag."""
     longest_first = sorted(kind_of_tag, key=len, reverse=True)
     pieces = re.split(f"({'|'.join(map(re.escape, longest_first))})", text)
@@ -25,7 +25,7 @@ def check_tag(tag: object) -> None:
         raise DataError(f"a tag must be a text such as '<image>', not {tag!r}")
 
 
-def format_content_with_images(content: str, *, image_tag: str, images: Sequence[Image]) -> list[Part]:
+def format_content_with_images(content: str, *, image_tag: str, images: Sequence[Image]) -> list[MessagePart]:
     """Split a text into a message's parts, with the next of `images` in the place of each `image_tag`."""
     check_tag(image_tag)
     parts = split_at_tags(content, {image_tag: "image"})

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol, get_args
 
 from mmdata.errors import DataError, suggest
-from mmdata.messages.message import Message, Part, Role
+from mmdata.messages.message import Message, MessagePart, Role
 
 Template = Mapping[Role, tuple[str, str]]
 
@@ -72,5 +72,5 @@ def _between(message: Message, before: str, after: str) -> Message:
     return Message(message.role, content, message.masked, message.ipython, message.eot)
 
 
-def _text(text: str) -> list[Part]:
+def _text(text: str) -> list[MessagePart]:
     return [{"type": "text", "content": text}] if text else []

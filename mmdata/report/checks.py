@@ -4,17 +4,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mmdata.datasets.collator import Collator
-from mmdata.datasets.mesh_batch import point_field
+from mmdata.batching.collator import Collator
+from mmdata.batching.mesh_batch import point_field
 from mmdata.datasets.preference import one_side
 from mmdata.datasets.sample import Sample
 from mmdata.errors import DataError
 from mmdata.mesh.any_mesh import parts_of
 from mmdata.messages.message import Message
-from mmdata.store.records import digest
-from mmdata.transforms.chat_tokens import check_encodable
-from mmdata.transforms.chat_turns import checked_tools
-from mmdata.transforms.chosen_rejected import SIDES
+from mmdata.store.format.records import digest
+from mmdata.transforms.messages.chosen_rejected import SIDES
+from mmdata.transforms.tokens.chat_tokens import check_encodable
+from mmdata.transforms.tokens.chat_turns import checked_tools
 
 _KNOWN_LISTS = ("tokens", "mask", "labels")
 
@@ -37,7 +37,7 @@ class NoTokenizer:
 
 
 @dataclass(frozen=True)
-class Demands:
+class ModelRequirements:
     """What a config asks of a split's samples, beyond that they can be built and batched."""
 
     mesh_fields: Sequence[str] = ()
@@ -70,11 +70,11 @@ class Checks:
     def has_mesh_fields(self) -> bool:
         return bool(self._field_widths)
 
-    def of_messages(self, messages: Sequence[Message], demands: Demands) -> None:
+    def of_messages(self, messages: Sequence[Message], demands: ModelRequirements) -> None:
         if demands.is_evaluated and not any(message.role == "assistant" for message in messages):
             raise DataError("a held-out row needs an answer to compare with")
 
-    def of_meshes(self, sample: Sample, demands: Demands) -> None:
+    def of_meshes(self, sample: Sample, demands: ModelRequirements) -> None:
         meshes = sample.get("meshes", ())
         if meshes and not demands.has_mesh_encoder:
             raise DataError("the row has a mesh, but the config turns mesh_encoder off")
@@ -88,7 +88,7 @@ class Checks:
                         f"the point field {name!r} has {width} columns, and {first} in the first mesh"
                     )
 
-    def of_whole(self, sample: Sample, demands: Demands) -> None:
+    def of_whole(self, sample: Sample, demands: ModelRequirements) -> None:
         if demands.pack_length is not None and len(sample["tokens"]) > demands.pack_length:
             raise DataError(
                 f"the sample has {len(sample['tokens'])} tokens, and a pack {demands.pack_length}"

@@ -19,7 +19,7 @@ from mmdata.report.spans import Decode, spans_of_messages, spans_of_tokens
 from mmdata.report.tally import count_cut, count_trained
 from mmdata.report.watching import Visit
 from mmdata.reprs import counted
-from mmdata.transforms.rendering import RenderViews
+from mmdata.transforms.meshes.rendering import RenderViews
 
 _PICTURE_SIZE = 256
 _MOST_PICTURES = 8

@@ -14,7 +14,7 @@ from mmdata.io.meshes.formats import FORMATS, recognise
 from mmdata.io.rows.row import is_null
 from mmdata.io.rows.rows import Rows
 from mmdata.progress import with_progress
-from mmdata.transforms.columns import parsed
+from mmdata.transforms.messages.columns import parsed
 
 # The usual names of each part, the likeliest first.
 _NAMES = {

@@ -13,13 +13,13 @@ import xxhash
 from PIL.Image import Image
 
 from mmdata.io.images import ImageSource
-from mmdata.io.recent import Recent
+from mmdata.io.lru_cache import LRUCache
 from mmdata.io.urls import url_name
 from mmdata.mesh.any_mesh import parts_of
 from mmdata.mesh.domain import AnyMesh
 from mmdata.mesh.named_fields import Field, fields_of
 from mmdata.report.findings import FieldRange
-from mmdata.store.row_media import RowMedia
+from mmdata.store.building.row_media import RowMedia
 
 T = TypeVar("T")
 
@@ -42,8 +42,8 @@ class Facts:
 
 class MediaCache:
     def __init__(self) -> None:
-        self.decoded = Recent(_DECODED_BYTES)
-        self.facts = Recent(_FACTS_BYTES)
+        self.decoded = LRUCache(_DECODED_BYTES)
+        self.facts = LRUCache(_FACTS_BYTES)
 
 
 class WatchedMedia(RowMedia):

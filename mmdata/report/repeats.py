@@ -10,7 +10,7 @@ from mmdata.messages.message import Message
 from mmdata.report.findings import Place, Remark
 from mmdata.report.media import Facts
 from mmdata.report.watching import Visit
-from mmdata.store.records import digest
+from mmdata.store.format.records import digest
 
 
 class Repeats:

@@ -9,7 +9,7 @@ from mmdata.datasets.sample import Sample
 from mmdata.messages.masks import IGNORE_INDEX
 from mmdata.messages.message import Message
 from mmdata.report.findings import Span
-from mmdata.transforms.huggingface import HuggingFaceTransform
+from mmdata.transforms.tokens.huggingface import HuggingFaceTransform
 
 Decode = Callable[[list[int]], str]
 

@@ -9,7 +9,7 @@ from typing import Any
 from mmdata.datasets.sample import Sample
 from mmdata.datasets.sizes import size_of
 from mmdata.errors import DataError, StoreError
-from mmdata.report.checks import Checks, Demands, sides_of
+from mmdata.report.checks import Checks, ModelRequirements, sides_of
 from mmdata.report.examples import Examples
 from mmdata.report.findings import Place, Remark, Split
 from mmdata.report.media import Facts, facts_of
@@ -17,7 +17,7 @@ from mmdata.report.remarks import Remarks
 from mmdata.report.repeats import Repeats
 from mmdata.report.tally import MediaTally, TokenTally, count_cut, count_trained
 from mmdata.report.watching import Visit
-from mmdata.transforms.compose import apply_transform
+from mmdata.transforms.meshes.compose import apply_transform
 
 _MEDIA_TAG = re.compile("<(?:image|mesh|point)>")
 
@@ -37,7 +37,7 @@ class Ledger:
 class SplitReader:
     """A bad row is in no figure."""
 
-    def __init__(self, split: Split, demands: Demands, ledger: Ledger, examples: Examples) -> None:
+    def __init__(self, split: Split, demands: ModelRequirements, ledger: Ledger, examples: Examples) -> None:
         self._split, self._demands, self._ledger, self._examples = split, demands, ledger, examples
         self._tokens = TokenTally()
         self._media = {"image": MediaTally(), "mesh": MediaTally()}

@@ -5,12 +5,12 @@ from typing import Any
 
 from mmdata.errors import DataError, StoreError
 from mmdata.progress import with_progress
-from mmdata.report.checks import Demands
+from mmdata.report.checks import ModelRequirements
 from mmdata.report.findings import Report
 from mmdata.report.survey import Scope, Survey
-from mmdata.store.dataset import PreparedDataset
-from mmdata.store.manifest import MANIFEST, SHARDS, WORK, hold, is_manifest
-from mmdata.store.verify import damage_of
+from mmdata.store.format.manifest import MANIFEST, SHARDS, WORK, hold, is_manifest
+from mmdata.store.reading.dataset import PreparedDataset
+from mmdata.store.reading.verify import damage_of
 
 _SPLIT = "store"
 
@@ -29,7 +29,7 @@ def survey_store(report: Report, path: Path, scope: Scope, transform: Any, max_s
     if scope.limit is None:
         for error in _damage(path.absolute()):
             survey.add_fault(_SPLIT, error)
-    survey.add_split(_SPLIT, lambda: _open(path), Demands(pack_length=max_seq_len))
+    survey.add_split(_SPLIT, lambda: _open(path), ModelRequirements(pack_length=max_seq_len))
     survey.finish()
 
 

@@ -9,20 +9,20 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from mmdata.batching.packed import PackedDataset
 from mmdata.datasets.mixed import MixedDataset
-from mmdata.datasets.packed import PackedDataset
 from mmdata.datasets.row_dataset import RowDataset
 from mmdata.errors import DataError, StoreError
 from mmdata.io.rows.source import tolerating_bad_rows
 from mmdata.progress import progress
-from mmdata.report.checks import Checks, Demands, NoTokenizer
+from mmdata.report.checks import Checks, ModelRequirements, NoTokenizer
 from mmdata.report.examples import Examples
 from mmdata.report.findings import Remark, Report, Split
 from mmdata.report.media import MediaCache
 from mmdata.report.spans import decoder_of
 from mmdata.report.split_reader import Ledger, SplitReader
 from mmdata.report.watching import count_rows, parts_of_dataset, visits
-from mmdata.store.tasks import one_thread
+from mmdata.store.building.tasks import one_thread
 
 # The report names the rows of these.
 _SUPERSEDED_WARNINGS = re.compile(r"samples are being cut|skipped \d+ of \d+ rows")
@@ -66,7 +66,7 @@ class Survey:
         """Whether any mesh so far had a field that was demanded."""
         return self._ledger.checks.has_mesh_fields
 
-    def add_split(self, name: str, build: Callable[[], Any], demands: Demands) -> None:
+    def add_split(self, name: str, build: Callable[[], Any], demands: ModelRequirements) -> None:
         split = Split(name)
         self._report.splits.append(split)
         try:
@@ -91,7 +91,7 @@ class Survey:
         self._report.problems = self._ledger.problems.groups()
         self._report.warnings = self._ledger.warnings.groups()
 
-    def _read(self, dataset: Any, split: Split, demands: Demands) -> None:
+    def _read(self, dataset: Any, split: Split, demands: ModelRequirements) -> None:
         if isinstance(dataset, MixedDataset):
             self._report.notes.append(
                 f"{split.name} is a mix: here each row counts once, whatever its weight"

@@ -5,7 +5,7 @@ from array import array
 
 import numpy as np
 
-from mmdata.datasets.pack_plan import plan_packs
+from mmdata.batching.pack_plan import plan_packs
 from mmdata.datasets.sample import Sample
 from mmdata.messages.masks import IGNORE_INDEX
 from mmdata.report.findings import Bin, FieldRange, Images, Meshes, Packing, Spread, Tokens

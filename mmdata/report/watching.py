@@ -8,9 +8,9 @@ from typing import Any
 
 import torch.utils.data
 
+from mmdata.batching.packed import PackedDataset
 from mmdata.datasets.concat import ConcatDataset
 from mmdata.datasets.mixed import MixedDataset
-from mmdata.datasets.packed import PackedDataset
 from mmdata.datasets.row_dataset import RowDataset
 from mmdata.datasets.sample import RandomKey, Sample
 from mmdata.datasets.sft import MessageDataset
@@ -24,7 +24,7 @@ from mmdata.io.rows.rows import Reading, Rows
 from mmdata.messages.message import Message
 from mmdata.report.findings import Place
 from mmdata.report.media import Facts, MediaCache, WatchedMedia
-from mmdata.transforms.chosen_rejected import SIDES
+from mmdata.transforms.messages.chosen_rejected import SIDES
 
 Part = Any
 

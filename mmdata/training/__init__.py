@@ -1,1 +1,1 @@
-"""Fine-tuning: the config, the model with its mesh encoder, the trainer, evaluation and the demo."""
+"""Fine-tuning from a config, on transformers' Trainer, and the demo."""

@@ -8,23 +8,23 @@ from typing import Any
 
 from transformers import TrainingArguments
 
-from mmdata.datasets.collator import Collator
+from mmdata.batching.collator import Collator
+from mmdata.config.building import build_transform
+from mmdata.config.components import instantiate
+from mmdata.config.config import Config
+from mmdata.config.packs import pack_as_configured, unpacked
 from mmdata.errors import DataError
-from mmdata.training.configs.components import instantiate
-from mmdata.training.configs.config import Config
-from mmdata.training.data import build_transform
-from mmdata.training.loop.arguments import training_arguments
-from mmdata.training.loop.batches import TrainingLoader
-from mmdata.training.loop.checkpoints import check_resumable, find_checkpoint, run_identity
-from mmdata.training.loop.feeding import Feed
-from mmdata.training.loop.ranks import Ranks
-from mmdata.training.loop.trainer import MeshTrainer
-from mmdata.training.models.assembly import build_model
-from mmdata.training.packs import pack_as_configured, unpacked
-from mmdata.training.runs.run_folder import read_run, writing_run
-from mmdata.training.runs.weights import load_weights
-from mmdata.training.scoring.evaluation import Evaluator
-from mmdata.training.scoring.evaluation_results import METRICS_FILE, PREDICTIONS_FILE, Evaluation, Prediction
+from mmdata.evaluation.evaluator import Evaluator
+from mmdata.evaluation.results import METRICS_FILE, PREDICTIONS_FILE, Evaluation, Prediction
+from mmdata.runs.run_folder import read_run, writing_run
+from mmdata.runs.weights import load_weights
+from mmdata.training.arguments import training_arguments
+from mmdata.training.assembly import build_model
+from mmdata.training.batches import TrainingLoader
+from mmdata.training.checkpoints import check_resumable, find_checkpoint, run_identity
+from mmdata.training.ranks import Ranks
+from mmdata.training.trainer import MeshTrainer
+from mmdata.training.training_data import TrainingData
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ def train(config: Config) -> Result:
     evaluator = _build_evaluator(config, transform, arguments)
     if evaluator is not None:
         arguments.eval_on_start = config.training.get("eval_on_start", True) and checkpoint is None
-    feed = Feed(config, transform, arguments, ranks)
+    feed = TrainingData(config, transform, arguments, ranks)
     with ExitStack() as stack:
         # Entered first, so that a folder which cannot be replaced is found before the training.
         folder = ranks.on_main(lambda: stack.enter_context(writing_run(config, transform, feed.built)))
@@ -62,17 +62,13 @@ def train(config: Config) -> Result:
     )
 
 
-def _mesh_fields(config: Config) -> list[str]:
-    return config.mesh_encoder.fields if config.mesh_encoder else []
-
-
 def _build_evaluator(config: Config, transform: Any, arguments: TrainingArguments) -> Evaluator | None:
     if config.eval_dataset is None:
         if arguments.eval_strategy != "no" or arguments.eval_on_start:
             raise DataError("evaluation during the run needs an eval_dataset")
         return None
     held_out = instantiate(unpacked(config.eval_dataset), transform)
-    return Evaluator(held_out, arguments, _mesh_fields(config), config.max_new_tokens)
+    return Evaluator(held_out, arguments, config.mesh_fields, config.max_new_tokens)
 
 
 def _build_trainer(
@@ -80,7 +76,7 @@ def _build_trainer(
     transform: Any,
     arguments: TrainingArguments,
     ranks: Ranks,
-    feed: Feed,
+    feed: TrainingData,
     evaluator: Evaluator | None,
     checkpoint: Path | None,
 ) -> MeshTrainer:
@@ -90,7 +86,7 @@ def _build_trainer(
         ranks.on_main(lambda: read_run(checkpoint).verify())
         load_weights(model, checkpoint)
     feed.fit_to(model.language_model)
-    collator = Collator(transform, mesh_fields=_mesh_fields(config), model=config.model)
+    collator = Collator(transform, mesh_fields=config.mesh_fields, model=config.model)
     loader = TrainingLoader(pack_as_configured(feed.samples, config.dataset, transform), collator, arguments)
     identity = run_identity(config, arguments, loader.batches)
     if checkpoint is not None:

@@ -7,7 +7,7 @@ import pytest
 
 from mmdata import PreparedDataset
 from tests.samples import COLUMN_MAP
-from tests.store.prepare_support import local_cluster, published, shard_folders
+from tests.store.building.prepare_support import local_cluster, published, shard_folders
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import torch
 
 from builders.inspections import inspection_dataset
 from mmdata import DataError, Message
-from mmdata.training.configs.components import instantiate
+from mmdata.config.components import instantiate
 from tests.samples import strip
 from transforms.byte_tokenizer import ByteTokenizer
 from transforms.jitter import Jitter

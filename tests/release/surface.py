@@ -9,7 +9,7 @@ import typer
 
 import mmdata
 from mmdata.cli.main import app
-from mmdata.training.configs.config import Config
+from mmdata.config.config import Config
 
 # A harmless value for each keyword that some dataset takes through its **options.
 OPTION_VALUES = {

@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 import mmdata
-from mmdata.training.configs.components import check_components
-from mmdata.training.configs.config import load_config
+from mmdata.config.components import check_components
+from mmdata.config.config import load_config
 from tests.release import surface
 
 RELEASES = {file.stem: json.loads(file.read_text()) for file in Path(__file__).parent.glob("*.json")}

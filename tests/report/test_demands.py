@@ -3,7 +3,7 @@
 import pytest
 
 import mmdata
-from mmdata.training.scoring.held_out import HeldOutRow
+from mmdata.evaluation.held_out import HeldOutRow
 from tests.report.support import pair
 from tests.samples import bytes_transform, write_jsonl
 

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import mmdata
+from mmdata.config.components import instantiate
+from mmdata.config.config import load_config
+from mmdata.report.proposal import propose
 from mmdata.training import recipe
-from mmdata.training.configs.components import instantiate
-from mmdata.training.configs.config import load_config
-from mmdata.training.proposal import propose
 from tests.report.support import pair
 from tests.samples import bytes_transform, write_jsonl
 

@@ -1,4 +1,4 @@
-from mmdata.training.configs.config import load_config
+from mmdata.config.config import load_config
 from mmdata.training.recipe import train
 
 # Rates at which a wrong gradient shows in the next step's loss.

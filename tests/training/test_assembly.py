@@ -5,10 +5,9 @@ from torch import nn
 
 import mmdata
 from mmdata import DataError, StoreError
-from mmdata.training.configs.components import instantiate
-from mmdata.training.runs.weights import load_weights, save_weights
-from tests.samples import COLUMN_MAP, write_jsonl
-from tests.training.runs_support import (
+from mmdata.config.components import instantiate
+from mmdata.runs.weights import load_weights, save_weights
+from tests.runs.support import (
     assemble,
     assert_same_weights,
     disturb,
@@ -16,6 +15,7 @@ from tests.training.runs_support import (
     section,
     write_run,
 )
+from tests.samples import COLUMN_MAP, write_jsonl
 
 PRETRAINED = ["language_model", "vision_tower", "connector"]
 STAGE_ONE = {"lora": None, "freeze": PRETRAINED}

@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from mmdata.training.loop.arguments import training_arguments
-from mmdata.training.loop.trainer import MeshTrainer
-from mmdata.training.models.model import MeshLanguageModel
+from mmdata.models.model import MeshLanguageModel
+from mmdata.training.arguments import training_arguments
+from mmdata.training.trainer import MeshTrainer
 from tests.training.support import LOGGED, logged, run
 
 pytestmark = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -5,12 +5,12 @@ import torch
 
 import mmdata
 from mmdata import DataError
-from mmdata.training.configs.components import instantiate
-from mmdata.training.loop.arguments import training_arguments
-from mmdata.training.models.language_model import load_language_model
-from mmdata.training.models.model import MeshLanguageModel
-from mmdata.training.scoring.evaluation import Evaluator
-from mmdata.training.scoring.evaluation_results import Prediction
+from mmdata.config.components import instantiate
+from mmdata.evaluation.evaluator import Evaluator
+from mmdata.evaluation.results import Prediction
+from mmdata.models.language_model import load_language_model
+from mmdata.models.model import MeshLanguageModel
+from mmdata.training.arguments import training_arguments
 from tests.builders.support import sharegpt
 
 

@@ -3,11 +3,11 @@ import torch
 
 import mmdata
 from mmdata import Collator, DataError, PackedDataset, prepare
-from mmdata.training.configs.components import instantiate
-from mmdata.training.packs import pack_as_configured, unpacked
+from mmdata.config.components import instantiate
+from mmdata.config.packs import pack_as_configured, unpacked
+from tests.models.test_model import build
 from tests.samples import COLUMN_MAP, assert_same
 from tests.training.support import run
-from tests.training.test_model import build
 
 
 def test_packs_give_the_loss_and_gradients_of_their_samples(tiny_vlm, vlm_transform, rows_file):

@@ -8,11 +8,11 @@ from transformers import AutoModelForCausalLM
 
 import mmdata
 from mmdata import DataError, StoreError
-from mmdata.training.configs.components import instantiate
-from mmdata.training.configs.config import load_config
-from mmdata.training.loop.ranks import Ranks
-from mmdata.training.loop.throughput import Throughput
+from mmdata.config.components import instantiate
+from mmdata.config.config import load_config
+from mmdata.training.ranks import Ranks
 from mmdata.training.recipe import train
+from mmdata.training.throughput import Throughput
 from tests.samples import assert_same, write_jsonl
 from tests.tiny_models import SMOLVLM
 from tests.training.support import LOGGED, logged, run

@@ -7,8 +7,8 @@ import torch
 from safetensors.torch import load_file
 
 from mmdata import DataError, Mesh, StoreError
-from mmdata.training.loop.batches import RankBatches
-from mmdata.training.loop.trainer import MeshTrainer
+from mmdata.training.batches import RankBatches
+from mmdata.training.trainer import MeshTrainer
 from tests.training.support import LOGGED, logged, run
 
 # Three steps an epoch, of which the last is short, with dropout and fresh draws of the meshes.

@@ -14,10 +14,10 @@ from peft import PeftModel
 from transformers import AutoModelForImageTextToText
 
 import mmdata
+from mmdata.config.building import build_transform, prepare_config
+from mmdata.config.config import Config, load_config
+from mmdata.models.freezing import part_of
 from mmdata.training import recipe
-from mmdata.training.configs.config import Config, load_config
-from mmdata.training.data import build_transform, prepare_config
-from mmdata.training.models.freezing import part_of
 from tests.tiny_models import SMOLLM, SMOLVLM
 from tests.training import recipe_data
 

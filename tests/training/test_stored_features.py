@@ -7,16 +7,16 @@ from PIL import Image
 
 import mmdata
 from mmdata import Collator, StoreError, prepare
-from mmdata.store import features
-from mmdata.store.contents import plan_contents
-from mmdata.store.pixels import Pixels
-from mmdata.training.loop.arguments import training_arguments
-from mmdata.training.loop.ranks import Ranks
-from mmdata.training.loop.stored_features import with_image_features
-from mmdata.training.models.image_features import tower_modules
+from mmdata.models.image_features import tower_modules
+from mmdata.store.building.contents import plan_contents
+from mmdata.store.format import features
+from mmdata.store.format.pixels import Pixels
+from mmdata.training.arguments import training_arguments
+from mmdata.training.ranks import Ranks
+from mmdata.training.stored_features import with_image_features
+from tests.models.test_model import build
 from tests.samples import COLUMN_MAP, assert_same
 from tests.training.support import LOGGED, logged, run
-from tests.training.test_model import build
 
 
 @pytest.fixture

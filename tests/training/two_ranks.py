@@ -8,9 +8,9 @@ from pathlib import Path
 from torch.distributed.tensor import DTensor
 
 from mmdata import DataError
-from mmdata.store.run import Run
-from mmdata.training.loop.ranks import leave_process_group
-from mmdata.training.loop.trainer import MeshTrainer
+from mmdata.store.building.preparation import Run
+from mmdata.training.ranks import leave_process_group
+from mmdata.training.trainer import MeshTrainer
 from tests.training.support import run
 
 plan = Path(sys.argv[1])

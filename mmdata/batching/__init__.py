@@ -1,0 +1,1 @@
+"""Samples to batches: collators, packing and the sampler."""

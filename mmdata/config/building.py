@@ -1,0 +1,46 @@
+"""A config's transform, and the store that `mmdata prepare` makes of its dataset."""
+
+import copy
+from concurrent.futures import Executor
+from typing import Any
+
+from mmdata.config.components import COMPONENT, instantiate
+from mmdata.config.config import Config
+from mmdata.config.packs import unpacked
+from mmdata.errors import DataError
+from mmdata.store.building.cluster import dask_executor
+from mmdata.store.building.prepare import prepare
+from mmdata.store.reading.dataset import PreparedDataset
+
+
+def build_transform(config: Config) -> Any:
+    default = {COMPONENT: "mmdata.HuggingFaceTransform", "model": config.model}
+    return instantiate(config.transform if COMPONENT in config.transform else default | config.transform)
+
+
+def without_length_limit(transform: Any) -> Any:
+    """For held-out rows: shuffled media may take more tokens, and a cut would change what is scored."""
+    if getattr(transform, "max_seq_len", None) is not None:
+        transform = copy.copy(transform)
+        transform.max_seq_len = None
+    return transform
+
+
+def _prepare(
+    config: Config, transform: Any, *, n_workers: int = 0, executor: Executor | None = None
+) -> PreparedDataset:
+    assert config.store is not None
+    dataset = instantiate(unpacked(config.dataset), transform)
+    return prepare(
+        dataset, config.store, num_workers=n_workers, executor=executor, images=config.store_images
+    )
+
+
+def prepare_config(config: Config, *, n_workers: int = 0, dask_address: str | None = None) -> PreparedDataset:
+    if config.store is None:
+        raise DataError("the config names no store: add the key 'store', or pass store=PATH")
+    if dask_address is None:
+        return _prepare(config, build_transform(config), n_workers=n_workers)
+    with dask_executor(dask_address) as (executor, n_threads):
+        n_workers = n_workers or n_threads
+        return _prepare(config, build_transform(config), n_workers=n_workers, executor=executor)

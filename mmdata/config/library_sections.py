@@ -1,0 +1,107 @@
+"""Checks of the config's `lora` and `training` sections, which are the arguments of peft and transformers."""
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from enum import Enum
+from typing import Any
+
+from mmdata.config.components import check_arguments, check_keys
+from mmdata.config.value_types import alternatives, check_value
+from mmdata.errors import DataError, suggest
+
+# Each must keep this value, since another would be ignored, fail late, or change what a step trains on.
+_FIXED_TRAINING = {
+    "auto_find_batch_size": False,
+    "average_tokens_across_devices": True,
+    "dataloader_in_order": True,
+    "deepspeed": None,
+    "enable_jit_checkpoint": False,
+    "ignore_data_skip": False,
+    "label_smoothing_factor": 0,
+    "load_best_model_at_end": False,
+    "neftune_noise_alpha": None,
+    "parallelism_config": None,
+    "push_to_hub": False,
+    "remove_unused_columns": False,
+    "save_on_each_node": False,
+    "use_liger_kernel": False,
+}
+# Ranks hold different media, so only the decoder's layers, which all of them run, can be units of FSDP.
+_FIXED_FSDP = {
+    "auto_wrap_policy": "TRANSFORMER_BASED_WRAP",
+    "cpu_ram_efficient_loading": False,
+    "min_num_params": 0,
+    "transformer_layer_cls_to_wrap": None,
+    "version": 2,
+}
+# These take more than their annotations say.
+_TRAINING_TYPES = {
+    "fsdp": bool | None,
+    "fsdp_config": dict | None,
+    "resume_from_checkpoint": bool | str | None,
+}
+_LORA_TYPES = {"init_lora_weights": bool | str, "lora_alpha": float}
+# transformers passes over a key that it does not know without a word.
+_FSDP_TYPES = {
+    "activation_checkpointing": bool,
+    "cpu_offload": bool,
+    "reshard_after_forward": bool,
+    "state_dict_type": str,
+}
+
+
+def check_lora(settings: Mapping[str, Any]) -> None:
+    from peft import LoraConfig
+
+    check_arguments(LoraConfig, settings, "lora", _LORA_TYPES)
+
+
+def checked_training(settings: Mapping[str, Any]) -> dict[str, Any]:
+    from transformers import TrainingArguments
+
+    choices = {field.name: _choices(field) for field in dataclasses.fields(TrainingArguments)}
+    # YAML reads the `no` of `save_strategy: no` as false.
+    settings = {
+        key: "no" if value is False and "no" in choices.get(key, ()) else value
+        for key, value in settings.items()
+    }
+    check_arguments(TrainingArguments, settings, "training", _TRAINING_TYPES)
+    _check_fixed(settings, _FIXED_TRAINING, "training")
+    for key, value in settings.items():
+        if isinstance(value, str) and choices[key]:
+            _check_choice(value, choices[key], f"training.{key}")
+    _check_reporters(settings.get("report_to") or [])
+    _check_fsdp(settings.get("fsdp_config") or {})
+    if not settings.get("output_dir"):
+        raise DataError("training.output_dir is missing: it says where the trained weights go")
+    return settings
+
+
+def _check_fixed(settings: Mapping[str, Any], fixed: Mapping[str, Any], where: str) -> None:
+    for key, value in fixed.items():
+        if settings.get(key, value) != value:
+            raise DataError(f"{where}.{key} is not supported with the value {settings[key]!r:.80}")
+
+
+def _check_fsdp(options: Mapping[str, Any]) -> None:
+    check_keys(options, [*_FSDP_TYPES, *_FIXED_FSDP], "training.fsdp_config")
+    _check_fixed(options, _FIXED_FSDP, "training.fsdp_config")
+    for key in options.keys() & _FSDP_TYPES.keys():
+        check_value(options[key], _FSDP_TYPES[key], f"training.fsdp_config.{key}")
+
+
+def _choices(field: dataclasses.Field[Any]) -> list[Any]:
+    enums = [kind for kind in alternatives(field.type) if isinstance(kind, type) and issubclass(kind, Enum)]
+    return [*field.metadata.get("choices", ()), *(member.value for kind in enums for member in kind)]
+
+
+def _check_reporters(names: str | list[str]) -> None:
+    from transformers.integrations.integration_utils import INTEGRATION_TO_CALLBACK
+
+    for name in [names] if isinstance(names, str) else names:
+        _check_choice(name, ["none", "all", *INTEGRATION_TO_CALLBACK], "training.report_to")
+
+
+def _check_choice(value: str, choices: Collection[Any], where: str) -> None:
+    if value not in choices:
+        raise DataError(f"{where} is not valid: {value!r:.80} is no choice. {suggest(value, choices)}")

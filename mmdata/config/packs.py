@@ -1,0 +1,20 @@
+"""`packed: true` in a config: the store holds single samples, and the packs are planned from the store."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from mmdata.batching.packed import PackedDataset, refuse_splitting
+from mmdata.datasets.packing import pack_length
+
+
+def unpacked(section: Mapping[str, Any]) -> dict[str, Any]:
+    """A config's dataset section, with packing turned off."""
+    return {**section, "packed": False} if section.get("packed") else dict(section)
+
+
+def pack_as_configured(dataset: Any, section: Mapping[str, Any], transform: object) -> Any:
+    """What the section would have built, from the samples of its `unpacked` form or from their store."""
+    if not section.get("packed"):
+        return dataset
+    refuse_splitting(section.get("split_across_pack", False))
+    return PackedDataset(dataset, max_seq_len=pack_length(transform, max_seq_len=section.get("max_seq_len")))

@@ -1,0 +1,157 @@
+"""A config's YAML and the overrides of the command line, as plain values."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from mmdata.config.value_types import COMPONENT
+from mmdata.errors import DataError, suggest
+from mmdata.io.rows.text import read_text
+
+_FOLDER_KEY = "config_dir"
+# With these, null and {} mean opposite things, and a section whose lines are commented out reads as null.
+_NEVER_BLANK = ("lora", "mesh_encoder")
+_PASTING_SLIPS = {
+    r"```": "is a Markdown fence: delete it",
+    r" *\t": "is indented with a tab: use spaces",
+    r" *(-|\w+:)?\xa0": "has a no-break space, as text from a web page may: type a plain one",
+}
+
+
+def read_values(file: Path, overrides: Sequence[str]) -> dict[str, Any]:
+    try:
+        tree = _parse(read_text(file))
+    except OSError as error:
+        raise DataError(f"cannot read the config: {error.strerror}") from None
+    tree[_FOLDER_KEY] = _escaped(str(file.absolute().parent))
+    return {key: value for key, value in _resolved(tree, overrides).items() if key != _FOLDER_KEY}
+
+
+def overridden(values: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    """Apply overrides to values that are already resolved, in which a `${` is plain text."""
+    return _resolved(OmegaConf.create(_escaped(dict(values))), overrides)
+
+
+def _escaped(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _escaped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_escaped(item) for item in value]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+
+
+def _resolved(tree: DictConfig, overrides: Sequence[str]) -> dict[str, Any]:
+    for override in overrides:
+        _apply(tree, override)
+    try:
+        values: Any = OmegaConf.to_container(tree, resolve=True, throw_on_missing=True)
+    except MissingMandatoryValue as error:
+        raise DataError(f"the config needs a value: pass {error.full_key}=VALUE, or edit it") from None
+    except OmegaConfBaseException as error:
+        raise _invalid(error) from None
+    return dict(values)
+
+
+def _invalid(error: OmegaConfBaseException) -> DataError:
+    return DataError(f"{error.full_key or 'the config'} is not valid: {_first_line(error)}")
+
+
+def _parse(text: str) -> DictConfig:
+    try:
+        _check_outline(yaml.compose(text, yaml.SafeLoader))
+        tree = OmegaConf.create(text)
+    except yaml.YAMLError as error:
+        raise DataError(f"the config is not valid YAML: {_yaml_problem(error, text)}") from None
+    except OmegaConfBaseException as error:
+        raise _invalid(error) from None
+    assert isinstance(tree, DictConfig)
+    return tree
+
+
+def _check_outline(root: yaml.Node | None) -> None:
+    if not isinstance(root, yaml.MappingNode):
+        raise DataError("a config must be a mapping with the keys 'model', 'dataset' and 'training'")
+    for key, value in root.value:
+        if key.value == _FOLDER_KEY:
+            raise DataError(f"{_FOLDER_KEY} is the config's folder, and cannot be set")
+        if key.value in _NEVER_BLANK and value.value == "":
+            raise DataError(f"{key.value} is blank: write {{}} for its defaults, or null to do without it")
+
+
+def _apply(tree: DictConfig, override: str) -> None:
+    key, has_value, text = (part.strip() for part in override.partition("="))
+    removes = key.startswith("~")
+    path = key.removeprefix("~").split(".")
+    if removes == bool(has_value) or not all(path) or path[0] == _FOLDER_KEY:
+        raise DataError(f"an override looks like key.sub=value or ~key.sub, and {override!r} does not")
+    if has_value and not text:
+        raise DataError(f"the override {override!r} has no value. For none, write {key}=null")
+    try:
+        if removes:
+            _remove(tree, path)
+        else:
+            _set(tree, path, _value(text))
+    except DataError:
+        raise
+    except yaml.YAMLError as error:
+        reason = f"{getattr(error, 'problem', error)}. If it is meant as a text, put it in quotes"
+        raise DataError(f"the override {override!r} is not valid YAML: {reason}") from None
+    except (OmegaConfBaseException, TypeError, ValueError) as error:
+        raise DataError(f"the override {override!r} is not valid: {_first_line(error)}") from None
+
+
+def _value(text: str) -> Any:
+    # On a command line, "Answer in 1 word #tag" holds no comment.
+    if "#" in text and text[0] not in "'\"[{":
+        return text
+    parsed: Any = OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]))
+    return parsed["value"]
+
+
+def _set(tree: DictConfig, path: list[str], value: Any) -> None:
+    # Another component would not take the arguments of the one that it replaces.
+    merges = isinstance(value, dict) and COMPONENT not in value
+    _detach(tree, path if merges else path[:-1])
+    OmegaConf.update(tree, ".".join(path), value, merge=merges)
+
+
+def _remove(tree: DictConfig, path: list[str]) -> None:
+    _detach(tree, path[:-1])
+    parent = OmegaConf.select(tree, ".".join(path[:-1]))
+    keys = (
+        parent if isinstance(parent, DictConfig) else range(len(parent)) if OmegaConf.is_list(parent) else ()
+    )
+    by_name = {str(key): key for key in keys if key != _FOLDER_KEY}
+    if path[-1] not in by_name:
+        raise DataError(f"there is no {'.'.join(path)!r} to remove. {suggest(path[-1], by_name)}")
+    del parent[by_name[path[-1]]]
+
+
+def _detach(tree: DictConfig, path: list[str]) -> None:
+    """Copy each `${section}` on the way. OmegaConf would follow it, and change the section that it names."""
+    for depth in range(1, len(path) + 1):
+        key = ".".join(path[:depth])
+        node = OmegaConf.select(tree, key, throw_on_resolution_failure=False)
+        if OmegaConf.is_config(node):
+            OmegaConf.update(tree, key, OmegaConf.to_container(node), merge=False)
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0]
+
+
+def _yaml_problem(error: yaml.YAMLError, text: str) -> str:
+    if not isinstance(error, yaml.MarkedYAMLError) or (mark := error.problem_mark) is None:
+        return _first_line(error)
+    # The parser stumbles on or after the line at fault.
+    lines = list(enumerate(text.splitlines()[: mark.line + 1], start=1))
+    for pattern, cause in _PASTING_SLIPS.items():
+        for number, line in lines:
+            if re.match(pattern, line):
+                return f"line {number} {cause}"
+    return f"line {mark.line + 1}, column {mark.column + 1}: {error.problem}"

@@ -1,0 +1,180 @@
+"""Scoring a model on held-out rows, as they are and with their images or meshes shuffled."""
+
+import logging
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from mmdata.batching.collator import Collator
+from mmdata.config.building import without_length_limit
+from mmdata.config.requirements import rows_of
+from mmdata.datasets.sample import finish_sample
+from mmdata.errors import located
+from mmdata.evaluation.generation import Answerer, evaluating
+from mmdata.evaluation.held_out import HeldOutRow, Medium
+from mmdata.evaluation.results import Evaluation, Prediction
+from mmdata.evaluation.scores import is_exact_match, is_vqa_match
+from mmdata.evaluation.shuffling import Place, Shuffle
+from mmdata.messages.masks import IGNORE_INDEX
+from mmdata.messages.message import meshes_of
+from mmdata.models.model import MeshLanguageModel
+from mmdata.progress import with_progress
+
+logger = logging.getLogger(__name__)
+
+_PLURALS = {"image": "images", "mesh": "meshes"}
+Donors = Mapping[int, Mapping[int, Place]]
+
+
+class Arguments(Protocol):
+    """What an evaluation reads of transformers' TrainingArguments."""
+
+    per_device_eval_batch_size: int
+    seed: int
+    bf16: bool
+
+
+@dataclass
+class _Outcome:
+    """Of one batch. `loss` is summed over its trained tokens."""
+
+    answers: dict[int, str]
+    loss: float
+    n_trained: int
+
+
+class Evaluator:
+    """Answers the last question of each conversation. Making one reads and checks every row.
+
+    Attributes:
+        notes: What a reader of the scores must know, such as rows that could not be shuffled.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        arguments: Arguments,
+        mesh_fields: Sequence[str],
+        max_new_tokens: int,
+        *,
+        limit: int | None = None,
+        num_beams: int = 1,
+    ) -> None:
+        self._rows = rows_of(dataset, limit)
+        transform = self._rows[0][0].model_transform
+        self._max_seq_len = getattr(transform, "max_seq_len", None)
+        self._transform = without_length_limit(transform)
+        self._answerer = Answerer(self._transform, mesh_fields)
+        self._collator = Collator(self._transform, mesh_fields=mesh_fields)
+        self._arguments = arguments
+        self._settings = {"max_new_tokens": max_new_tokens, "num_beams": num_beams, "bf16": arguments.bf16}
+        self._texts: list[tuple[str, str]] = []
+        self._donors: dict[str, Donors] = {}
+        self.notes: list[str] = []
+        self._check_rows(mesh_fields)
+        for note in self.notes:
+            warnings.warn(note, stacklevel=2)
+
+    def evaluate(self, model: MeshLanguageModel, *, shuffles: bool = True) -> Evaluation:
+        """Exact match, VQA accuracy and loss. With `shuffles`, again for each medium that the rows have."""
+        batches = list(self._batches())
+        plain = [self._run(model, rows, {}) for rows in with_progress(batches, "Answering batches")]
+        answers = _answers(plain)
+        predictions = [Prediction(row, *texts, answers[row]) for row, texts in enumerate(self._texts)]
+        metrics = self._metrics(plain)
+        for plural, donors in self._donors.items() if shuffles else ():
+            logger.info("Answering them again, with the %s of other rows", plural)
+            outcomes = [
+                self._run(model, rows, donors) if rows[0] in donors else unchanged
+                for rows, unchanged in zip(with_progress(batches, "Answering batches"), plain, strict=True)
+            ]
+            metrics |= {f"{name}_{plural}_shuffled": value for name, value in self._metrics(outcomes).items()}
+            answers = _answers(outcomes)
+            for row in donors:
+                setattr(predictions[row], f"{plural}_shuffled", answers[row])
+        return Evaluation(metrics, predictions)
+
+    def _check_rows(self, mesh_fields: Sequence[str]) -> None:
+        shuffles = {kind: Shuffle() for kind in _PLURALS}
+        lengths, answer_lengths = [], []
+        for index in with_progress(range(len(self._rows)), "Checking held-out rows"):
+            with located(row=index):
+                row = self._row(index)
+                sample = self._sample(row.conversation({}))
+                self._collator([sample])
+                for position, medium in enumerate(row.media):
+                    form = medium.parts[0]["type"]
+                    shuffles[medium.kind].add((index, position), form, medium.digests(mesh_fields))
+            self._texts.append(row.question_and_answer())
+            lengths.append(len(sample["tokens"]))
+            answer = self._transform.tokenizer.encode(self._texts[-1][1].strip(), add_special_tokens=False)
+            answer_lengths.append(len(answer))
+        self._note_excess(lengths, "max_seq_len", self._max_seq_len, "rows are", "They are scored uncut")
+        limit = self._settings["max_new_tokens"]
+        self._note_excess(answer_lengths, "max_new_tokens", limit, "answers are", "Raise it to match them")
+        for kind, shuffle in shuffles.items():
+            self._plan(_PLURALS[kind], shuffle)
+
+    def _note_excess(self, lengths: list[int], name: str, limit: int | None, what: str, advice: str) -> None:
+        if limit is not None and (count := sum(length > limit for length in lengths)):
+            self.notes.append(
+                f"{count} of {len(lengths)} held-out {what} longer than {name}={limit}, "
+                f"with up to {max(lengths)} tokens. {advice}"
+            )
+
+    def _plan(self, plural: str, shuffle: Shuffle) -> None:
+        donors = shuffle.donors(self._arguments.seed)
+        if donors:
+            self._donors[plural] = donors
+        if n_kept := shuffle.n_rows - len(donors):
+            outcome = "They keep their own" if donors else f"There are no scores with {plural} shuffled"
+            self.notes.append(
+                f"the {plural} of {n_kept} of {len(self._rows)} held-out rows cannot be shuffled, "
+                f"since no other row has different ones. {outcome}"
+            )
+
+    def _batches(self) -> Iterator[list[int]]:
+        """A shuffle changes all rows of a batch or none, so it need not run the batches that it leaves."""
+        groups = defaultdict(list)
+        for row in range(len(self._rows)):
+            groups[tuple(row in donors for donors in self._donors.values())].append(row)
+        size = self._arguments.per_device_eval_batch_size
+        for rows in groups.values():
+            yield from (rows[start : start + size] for start in range(0, len(rows), size))
+
+    def _row(self, index: int) -> HeldOutRow:
+        return HeldOutRow(*self._rows[index])
+
+    def _conversation(self, index: int, donors: Donors) -> dict[str, Any]:
+        others: dict[int, Medium] = {
+            position: self._row(row).media[at] for position, (row, at) in donors.get(index, {}).items()
+        }
+        return self._row(index).conversation(others)
+
+    def _sample(self, chat: dict[str, Any]) -> dict[str, Any]:
+        return finish_sample(self._transform(chat), meshes_of(chat["messages"]))
+
+    def _run(self, model: MeshLanguageModel, rows: Sequence[int], donors: Donors) -> _Outcome:
+        chats = [self._conversation(row, donors) for row in rows]
+        answers = self._answerer(model, chats, **self._settings)
+        return _Outcome(dict(zip(rows, answers, strict=True)), *self._summed_loss(model, chats))
+
+    def _summed_loss(self, model: MeshLanguageModel, chats: Sequence[dict[str, Any]]) -> tuple[float, int]:
+        samples = [self._sample(chat) for chat in chats]
+        with evaluating(model, self._collator(samples), bf16=self._arguments.bf16) as batch:
+            n_trained = int((batch["labels"][:, 1:] != IGNORE_INDEX).sum())
+            return float(model(**batch)["loss"]) * n_trained, n_trained
+
+    def _metrics(self, outcomes: Sequence[_Outcome]) -> dict[str, float]:
+        pairs = [(answer, self._texts[row][1]) for row, answer in _answers(outcomes).items()]
+        return {
+            "exact_match": sum(is_exact_match(*pair) for pair in pairs) / len(pairs),
+            "vqa_accuracy": sum(is_vqa_match(*pair) for pair in pairs) / len(pairs),
+            "loss": sum(each.loss for each in outcomes) / sum(each.n_trained for each in outcomes),
+        }
+
+
+def _answers(outcomes: Sequence[_Outcome]) -> dict[int, str]:
+    return {row: answer for each in outcomes for row, answer in each.answers.items()}

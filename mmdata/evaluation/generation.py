@@ -1,0 +1,113 @@
+"""From prompts to decoded answers."""
+
+import inspect
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import GenerationConfig, GenerationMixin
+
+from mmdata.batching.collator import Collator
+from mmdata.batching.mesh_batch import point_field
+from mmdata.errors import DataError, suggest
+from mmdata.messages.message import Message
+from mmdata.models.model import MeshLanguageModel
+
+
+class Answerer:
+    """Answers conversations a batch at a time, each up to the end of its turn.
+
+    Args:
+        transform: A model transform that takes `inference=True` and has a `tokenizer`.
+        mesh_fields: The point fields that the mesh encoder reads.
+    """
+
+    def __init__(self, transform: Any, mesh_fields: Sequence[str] = ()) -> None:
+        if not hasattr(transform, "tokenizer") or not _takes_inference(transform):
+            raise DataError(
+                "to make prompts and decode answers, the model transform needs a transformers `tokenizer` "
+                "and must take inference=True, as HuggingFaceTransform does"
+            )
+        self._transform = transform
+        self._collator = Collator(transform, mesh_fields=mesh_fields, padding_side="left")
+        self._ends_of_turn = _ends_of_turn(transform)
+
+    def prompt(self, chat: Mapping[str, Any]) -> dict[str, Any]:
+        """A chat holds "messages", of which a final answer is left out."""
+        sample: dict[str, Any] = self._transform(chat, inference=True)
+        for mesh in sample.get("meshes", ()):
+            for name in self._collator.mesh_fields:
+                point_field(mesh, name)  # Fails here, where the caller knows which prompt it is.
+        return sample
+
+    def __call__(
+        self, model: MeshLanguageModel, chats: Sequence[Mapping[str, Any]], **settings: Any
+    ) -> list[str]:
+        return self.answer(model, [self.prompt(chat) for chat in chats], **settings)
+
+    def answer(
+        self,
+        model: MeshLanguageModel,
+        prompts: Sequence[Mapping[str, Any]],
+        *,
+        bf16: bool = False,
+        **settings: Any,
+    ) -> list[str]:
+        """Greedy, unless `settings` for transformers' `generate` say otherwise."""
+        _check_settings(settings)
+        usual = model.language_model.generation_config.eos_token_id
+        stops = {*self._ends_of_turn, *_as_ids(settings.pop("eos_token_id", usual))}
+        defaults = {"do_sample": False, "num_beams": 1, "pad_token_id": self._collator.pad_id}
+        with evaluating(model, self._collator(prompts), bf16=bf16) as batch:
+            tokens = model.generate(batch, eos_token_id=sorted(stops) or None, **defaults | settings)
+        return [self._decoded(row, stops) for row in tokens.tolist()]
+
+    def _decoded(self, tokens: list[int], stops: Collection[int]) -> str:
+        answer = list(takewhile(lambda token: token not in stops, tokens))
+        return str(self._transform.tokenizer.decode(answer, skip_special_tokens=True)).strip()
+
+
+@contextmanager
+def evaluating(model: MeshLanguageModel, batch: Mapping[str, Any], *, bf16: bool) -> Iterator[dict[str, Any]]:
+    """Yield the batch's tensors on the model's device, with dropout and gradients off for the block."""
+    device, was_training = next(model.parameters()).device, model.training
+    try:
+        model.eval()
+        with torch.no_grad(), torch.autocast(device.type, torch.bfloat16, enabled=bf16):
+            yield {key: value.to(device) for key, value in batch.items() if torch.is_tensor(value)}
+    finally:
+        model.train(was_training)
+
+
+def _check_settings(settings: Mapping[str, Any]) -> None:
+    known = [*GenerationConfig().to_dict(), *inspect.signature(GenerationMixin.generate).parameters]
+    for name in settings.keys() - known:
+        raise DataError(f"unknown generation setting {name!r}. {suggest(name, known)}")
+    for name in ("max_new_tokens", "num_beams"):
+        if not isinstance(value := settings.get(name, 1), int) or value < 1:
+            raise DataError(f"{name} must be a whole number of at least 1, not {value!r}")
+    if settings.get("num_return_sequences", 1) != 1 or settings.get("return_dict_in_generate"):
+        raise DataError("each question gets one text as its answer: for more, call model.generate")
+
+
+def _takes_inference(transform: Any) -> bool:
+    try:
+        inspect.signature(transform).bind({}, inference=True)
+    except TypeError:
+        return False
+    return True
+
+
+def _as_ids(ids: int | Sequence[int] | None) -> list[int]:
+    return [] if ids is None else list(np.atleast_1d(ids).tolist())
+
+
+def _ends_of_turn(transform: Any) -> set[int]:
+    """A base model's generation config may not list the token that its chat template ends a turn with."""
+    sample = transform({"messages": [Message("user", "Q", masked=True), Message("assistant", "A")]})
+    trained = [token for token, masked in zip(sample["tokens"], sample["mask"], strict=True) if not masked]
+    ends = [token for token in trained if token in transform.tokenizer.added_tokens_decoder]
+    return set(ends[-1:])

@@ -1,0 +1,114 @@
+"""Held-out conversations, with each image and mesh in a place where another row's can be put."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import xxhash
+
+from mmdata.batching.mesh_batch import collate_meshes
+from mmdata.datasets.row_dataset import RandomKey
+from mmdata.datasets.sft import SFTDataset
+from mmdata.errors import DataError
+from mmdata.mesh.any_mesh import parts_of
+from mmdata.mesh.fingerprint import full_hash
+from mmdata.messages.message import Message, MessagePart, validate_messages
+from mmdata.transforms.meshes.compose import is_random
+from mmdata.transforms.meshes.in_messages import transformed_parts
+
+# A mesh that is sampled at random may be huge, so this many of its rows stand for it.
+_PROBED_ROWS = 4096
+
+
+@dataclass
+class Medium:
+    """An image or mesh of a row. `parts` is what the model gets: of a mesh, that may be views or text."""
+
+    source: MessagePart
+    parts: list[MessagePart]
+    is_random: bool
+
+    @property
+    def kind(self) -> str:
+        return str(self.source["type"])
+
+    def digests(self, mesh_fields: Sequence[str]) -> list[int]:
+        """Media that share one are the same. Two random samples of one mesh differ in their parts alone."""
+        seen = hash(tuple(_digest(part, mesh_fields) for part in self.parts))
+        return [seen, _probe(self.source["content"])] if self.is_random else [seen]
+
+
+class HeldOutRow:
+    """A conversation up to its last answer. `media` are those of the turns that the model does not write."""
+
+    def __init__(self, dataset: Any, index: int) -> None:
+        self._conversation, mesh_transform, key = _ingredients(dataset, index)
+        messages = self._conversation["messages"]
+        answers = [at for at, message in enumerate(messages) if message.role == "assistant"]
+        if not answers:
+            raise DataError("a held-out row needs an answer to compare with")
+        self._messages: list[Message] = messages[: answers[-1] + 1]
+        self._parts = transformed_parts(self._messages, mesh_transform, key)
+        self._places = [
+            (turn, at)
+            for turn, message in enumerate(self._messages)
+            for at, part in enumerate(message.content)
+            if part["type"] != "text" and message.role != "assistant"
+        ]
+        self.media = []
+        for turn, at in self._places:
+            source = self._messages[turn].content[at]
+            varies = source["type"] == "mesh" and is_random(mesh_transform)
+            self.media.append(Medium(source, self._parts[turn][at], varies))
+
+    def conversation(self, replacements: Mapping[int, Medium]) -> dict[str, Any]:
+        """What the model transform takes, with other media at some positions of `media`."""
+        replaced = {self._places[position]: medium.parts for position, medium in replacements.items()}
+        messages = [copy.copy(message) for message in self._messages]
+        for turn, message in enumerate(messages):
+            groups = [replaced.get((turn, at), parts) for at, parts in enumerate(self._parts[turn])]
+            message.content = [part for parts in groups for part in parts]
+        return {**self._conversation, "messages": messages}
+
+    def question_and_answer(self) -> tuple[str, str]:
+        """An answer is several messages where prose leads into a tool call."""
+        last = max(at for at, message in enumerate(self._messages) if message.role != "assistant")
+        answer = self.conversation({})["messages"][last + 1 :]
+        return self._messages[last].text_content, "".join(message.text_content for message in answer)
+
+
+def untransformed(dataset: SFTDataset, index: int) -> dict[str, Any]:
+    """The conversation before its mesh transform, since afterwards a view is one more image."""
+    plain = copy.copy(dataset)
+    plain.mesh_transform = None
+    return plain.conversation(index)
+
+
+def _ingredients(dataset: Any, index: int) -> tuple[dict[str, Any], Any, RandomKey]:
+    if not isinstance(dataset, SFTDataset):
+        validate_messages(messages := list(dataset.messages(index)))
+        return {"messages": messages}, None, (0, 0, index)
+    if "messages" not in (conversation := untransformed(dataset, index)):
+        raise DataError("the message transform gave no 'messages'")
+    # Always the first epoch's draws, so that scores compare.
+    return conversation, dataset.mesh_transform, (dataset.seed, 0, int(dataset._numbers[index]))
+
+
+def _digest(part: MessagePart, mesh_fields: Sequence[str]) -> int:
+    content = part["content"]
+    if part["type"] == "mesh":
+        return full_hash(collate_meshes([[content]], mesh_fields).values())
+    if part["type"] == "text":
+        return xxhash.xxh3_64_intdigest(content.encode())
+    return hash((content.size, xxhash.xxh3_64_intdigest(content.convert("RGB").tobytes())))
+
+
+def _probe(mesh: Any) -> int:
+    tensors = []
+    for part in parts_of(mesh):
+        groups = (part.point_data, part.cell_data, part.global_data)
+        fields = [leaf for group in groups for leaf in group.values(include_nested=True, leaves_only=True)]
+        tensors += [torch.atleast_1d(t) for t in (part.points, part.cells, *fields) if torch.is_tensor(t)]
+    return full_hash(tensor[:: len(tensor) // _PROBED_ROWS + 1] for tensor in tensors)

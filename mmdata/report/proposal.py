@@ -1,0 +1,138 @@
+"""A config for a plain data file. It is read back from the text that is printed, so the two cannot differ."""
+
+import re
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+
+from mmdata.config.components import COMPONENT
+from mmdata.config.config import Config, load_config
+from mmdata.config.text import read_values
+from mmdata.errors import DataError, located
+from mmdata.io.rows.rows import Rows
+from mmdata.io.rows.source import open_rows
+from mmdata.report.findings import Proposal
+from mmdata.report.layouts import Layout, field_of_rows, recognise_layout
+
+T = TypeVar("T")
+
+_VISION_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+_TEXT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_READER_OVERRIDE = re.compile(r"\s*dataset\.(encoding|field|delimiter|sep|column_names|names)\s*=")
+_LAYOUT_OVERRIDE = re.compile(r"\s*dataset\.(column_map|_component_)")
+_PLAIN_SCALAR = re.compile(r"[A-Za-z_/][A-Za-z0-9_./-]*")
+_PAIRS_COMMENT = "# `mmdata prepare` takes this config. Training on pairs needs a trainer for preferences.\n"
+
+
+def propose(file: Path, overrides: Sequence[str], model: str | None) -> tuple[Proposal, Config, list[str]]:
+    """The proposal, its config, and notes on what to check in it."""
+    rows, reader_options = _open(file, overrides)
+    with located(file=rows.first_file):
+        layout = recognise_layout(rows) or _told_layout(rows, overrides)
+    values = _values(layout, {"source": str(file.absolute()), **reader_options}, model)
+    values = _through_a_file(_as_yaml(values), lambda path: read_values(path, overrides))
+    if isinstance(held_out := values.get("eval_dataset"), dict) and COMPONENT not in held_out:
+        values["eval_dataset"] = values["dataset"] | held_out
+    text = _PAIRS_COMMENT * (layout.builder == "preference_dataset") + _as_yaml(values)
+    config = _through_a_file(text, lambda path: load_config(path, to_train=False))
+    column_map = config.dataset.get("column_map") or {}
+    notes = []
+    if layout.is_guess and not any(map(_LAYOUT_OVERRIDE.match, overrides)):
+        notes.append("which column is the input and which the output is a guess: check column_map")
+    used = [*column_map.values(), config.dataset.get("conversation_column"), config.dataset.get("column")]
+    used = [column.strip().casefold() for column in used if isinstance(column, str)]
+    if unread := [column for column in rows.column_names if column.strip().casefold() not in used]:
+        notes.append(f"the config does not name the columns {', '.join(map(repr, unread))}")
+    notes += [
+        f"the column {column!r} {layout.cautions[column]}" for column in unread if column in layout.cautions
+    ]
+    return Proposal(layout.name, column_map, text), config, notes
+
+
+def _open(file: Path, overrides: Sequence[str]) -> tuple[Rows, dict[str, Any]]:
+    of_reader = list(filter(_READER_OVERRIDE.match, overrides))
+    options = _through_a_file("dataset: {}", lambda path: read_values(path, of_reader))["dataset"]
+    rows = open_rows(file.absolute(), allow_bad_rows=True, **options)
+    assert isinstance(rows, Rows)
+    is_json = file.name.lower().removesuffix(".gz").endswith(".json")
+    if is_json and "field" not in options and (field := field_of_rows(rows)) is not None:
+        options["field"] = field
+        rows = open_rows(file.absolute(), allow_bad_rows=True, **options)
+        assert isinstance(rows, Rows)
+    if not rows.column_names:
+        if len(rows.numbers):
+            with rows.reading(0):  # It raises what is wrong with the first.
+                pass
+        raise DataError("there are no rows, or none that can be read", file=file.absolute())
+    return rows, options
+
+
+def _told_layout(rows: Rows, overrides: Sequence[str]) -> Layout:
+    if not any(map(_LAYOUT_OVERRIDE.match, overrides)):
+        raise DataError(
+            "the layout is not recognised: add dataset.column_map.input=COLUMN and "
+            f"dataset.column_map.output=COLUMN. The columns are {', '.join(map(repr, rows.column_names))}"
+        )
+    return Layout("the columns given", "multimodal_instruct_dataset", {})
+
+
+def _values(layout: Layout, source: dict[str, Any], model: str | None) -> dict[str, Any]:
+    model = model or (_VISION_MODEL if layout.may_have_images else _TEXT_MODEL)
+    transform: dict[str, Any] = {"max_seq_len": 2048}
+    if model == _VISION_MODEL:  # Split into tiles, two images would not fit.
+        transform["processor_kwargs"] = {"do_image_splitting": False}
+    dataset = {COMPONENT: f"mmdata.{layout.builder}", **source, **layout.arguments}
+    if layout.column_map:
+        dataset["column_map"] = layout.column_map
+    if layout.may_have_meshes:
+        steps = [
+            {COMPONENT: f"mmdata.transforms.{name}"} for name in ("Compact", "Normalize", "SamplePoints")
+        ]
+        steps[-1] |= {"n": 1024}  # type: ignore[dict-item]
+        dataset["mesh_transform"] = {COMPONENT: "mmdata.transforms.Compose", "transforms": steps}
+    return {
+        "model": model,
+        "transform": transform,
+        "dataset": dataset,
+        "store": "store",
+        "mesh_encoder": {} if layout.may_have_meshes else None,
+        "lora": {"r": 8, "lora_alpha": 16},
+        "training": {"output_dir": "run", "num_train_epochs": 1, "learning_rate": 2e-4},
+    }
+
+
+def _through_a_file(text: str, read: Callable[[Path], T]) -> T:
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder) / "config.yaml").write_text(text, encoding="utf-8")
+        try:
+            return read(path)
+        except DataError as error:
+            error.file = None
+            raise
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        # OmegaConf resolves "${", takes the backslashes before it for escapes, and "???" for a missing value.
+        # A column is found in spite of a space after its name.
+        text = "??? " if text == "???" else re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+        # It also reads more texts as numbers than PyYAML would quote, such as 1e3.
+        return self.represent_scalar(
+            "tag:yaml.org,2002:str", text, None if _PLAIN_SCALAR.fullmatch(text) else '"'
+        )
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
+def _as_yaml(values: dict[str, Any]) -> str:
+    text = yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=sys.maxsize)
+    # Such characters stand only between double quotes, where this escape means the same.
+    return "".join(c if c.isprintable() or c == "\n" else f"\\U{ord(c):08X}" for c in text)

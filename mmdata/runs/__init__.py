@@ -1,0 +1,1 @@
+"""Saved runs: writing them, loading them and asking them."""

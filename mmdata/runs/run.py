@@ -1,0 +1,177 @@
+"""Asking a trained model, with the preprocessing that it was trained with."""
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import torch
+
+from mmdata.errors import DataError, located, suggest
+from mmdata.extras import require_extra
+from mmdata.io.media import images_in_cell, meshes_in_cell
+from mmdata.messages.message import Message, meshes_of
+from mmdata.transforms.meshes.compose import MeshTransform
+from mmdata.transforms.meshes.in_messages import transform_meshes
+from mmdata.transforms.messages.input_output import exchange
+
+if TYPE_CHECKING:
+    from mmdata.evaluation.generation import Answerer
+    from mmdata.models.model import MeshLanguageModel
+
+Prompt = str | Mapping[str, Any] | Sequence[Message]
+_PROMPT_KEYS = ("question", "image", "mesh")
+# Every prompt gets the same random draws, so that its answer does not depend on its place in a batch.
+_RANDOM_KEY = (0, 0, 0)
+
+
+@dataclass(eq=False, repr=False)
+class Run:
+    """A trained model that answers questions. `load_run` makes one.
+
+    Attributes:
+        model: The language model with its mesh encoder. It takes the batches of a `Collator`.
+        transform: The model transform of training.
+        mesh_transform: What is done to each mesh first. You may replace it.
+        system_prompt: Put before a prompt that has no system message. You may replace it.
+    """
+
+    model: "MeshLanguageModel"
+    transform: Any
+    mesh_transform: MeshTransform | None
+    system_prompt: str | None
+    _folder: Path
+    _answerer: "Answerer"
+    _encoder_is_untrained: bool
+    _settings: dict[str, Any] = field(default_factory=dict)
+
+    def ask(self, question: str, *, image: Any = None, mesh: Any = None, **settings: Any) -> str:
+        """The answer to one question.
+
+        Args:
+            question: The text, which follows the images and meshes.
+            image: A path, a URL, bytes or a PIL image, or a list of them.
+            mesh: A path, a URL or a `Mesh`, or a list of them.
+            **settings: For transformers' `generate`, such as `max_new_tokens` or `num_beams`. The default is
+                greedy, with the config's `max_new_tokens`.
+        """
+        chat = self._chat({"question": question, "image": image, "mesh": mesh})
+        return self._answerer(self.model, [chat], **self._settings | settings)[0]
+
+    def generate(self, prompts: Iterable[Prompt], *, batch_size: int = 8, **settings: Any) -> list[str]:
+        """The answers to many prompts, made a batch at a time. `settings` are as for `ask`.
+
+        A prompt is a question, a dict of "question" and perhaps "image" and "mesh", or a list of `Message`
+        whose last is the user's or a tool's.
+        """
+        if isinstance(prompts, str | Mapping):
+            raise DataError("generate takes a list of prompts. For one question, use ask")
+        if not isinstance(batch_size, int) or batch_size < 1:
+            raise DataError(f"batch_size must be at least 1, not {batch_size!r}")
+        answers: list[str] = []
+        numbered = enumerate(prompts)
+        while batch := list(islice(numbered, batch_size)):
+            samples = []
+            for index, prompt in batch:
+                with located(row=index):
+                    samples.append(self._answerer.prompt(self._chat(prompt)))
+            answers += self._answerer.answer(self.model, samples, **self._settings | settings)
+        return answers
+
+    def _chat(self, prompt: Prompt) -> dict[str, Any]:
+        messages = _messages(prompt)
+        if self.system_prompt is not None and messages[0].role != "system":
+            messages.insert(0, Message("system", self.system_prompt))
+        messages = transform_meshes(messages, self.mesh_transform, _RANDOM_KEY)
+        if meshes_of(messages) and self.model.mesh_encoder is None:
+            raise DataError("the run has no mesh encoder, and does not turn meshes into images or text")
+        if meshes_of(messages) and self._encoder_is_untrained:
+            warnings.warn("training never changed this run's mesh encoder: it saw no mesh", stacklevel=3)
+        return {"messages": messages}
+
+    def __repr__(self) -> str:
+        return f"Run({str(self._folder)!r})"
+
+
+def load_run(
+    run: str | os.PathLike[str],
+    *,
+    base_model: str | os.PathLike[str] | None = None,
+    device: str | torch.device | None = None,
+    trust_code: bool = False,
+) -> Run:
+    """Load what `mmdata train` saved. The training data and the store are not needed.
+
+    Args:
+        run: The config's `output_dir`, or the `final` folder or a checkpoint in it, wherever it is now.
+        base_model: Where the pretrained model is, if it has moved. Another model is refused.
+        device: By default a CUDA device if there is one, and else the CPU.
+        trust_code: Import the transforms and the encoder that the run names, even if they are not mmdata's.
+    """
+    require_extra("train")
+    from mmdata.config.components import instantiate
+    from mmdata.evaluation.generation import Answerer
+    from mmdata.runs import trust
+    from mmdata.runs.run_folder import read_run
+    from mmdata.runs.saved_model import has_bf16, load_model, load_transform
+
+    saved = read_run(run)
+    saved.verify()
+    recorded = saved.preprocessing
+    if not trust_code:
+        trust.refuse_code(recorded.mesh_transform, trust.MESH_TRANSFORMS, saved.folder)
+    with located(file=saved.folder):
+        mesh_transform = instantiate(recorded.mesh_transform) if recorded.mesh_transform_known else _unknown
+    transform = load_transform(saved, trust_code=trust_code)
+    answerer = Answerer(transform, saved.config.mesh_fields)
+    model = load_model(saved, transform, base_model=base_model, device=device, trust_code=trust_code)
+    settings = {
+        "max_new_tokens": saved.config.max_new_tokens,
+        "bf16": has_bf16(next(model.parameters()).device),
+    }
+    is_untrained = not saved.contents.mesh_encoder_trained
+    return Run(
+        model,
+        transform,
+        mesh_transform,
+        recorded.system_prompt,
+        saved.folder,
+        answerer,
+        is_untrained,
+        settings,
+    )
+
+
+def _unknown(mesh: object) -> NoReturn:
+    raise DataError(
+        "the run could not record its mesh transform, since its datasets had several, or a builder of your "
+        "own chose it. In Python, set the `mesh_transform` of what load_run returns"
+    )
+
+
+def _messages(prompt: Prompt) -> list[Message]:
+    if isinstance(prompt, str | Mapping):
+        return [_question({"question": prompt} if isinstance(prompt, str) else prompt)]
+    if not isinstance(prompt, Sequence) or not prompt or not all(isinstance(m, Message) for m in prompt):
+        raise DataError(f"a prompt is a text, a dict or a list of Message, not {prompt!r:.80}")
+    messages: list[Any] = list(prompt)
+    if (role := messages[-1].role) not in ("user", "ipython"):
+        raise DataError(f"a prompt's last message must be the user's or a tool's, not the {role}'s")
+    return messages
+
+
+def _question(prompt: Mapping[str, Any]) -> Message:
+    for key in prompt.keys() - _PROMPT_KEYS:
+        raise DataError(f"a prompt has the unknown key {key!r}. {suggest(key, _PROMPT_KEYS)}")
+    folders = [Path.cwd()]
+    media: dict[str, list[Any]] = {
+        "image": images_in_cell(prompt.get("image"), folders),
+        "mesh": meshes_in_cell(prompt.get("mesh"), folders),
+    }
+    question = prompt.get("question")
+    if not isinstance(question, str) or not (question.strip() or any(media.values())):
+        raise DataError(f"a prompt needs a text as its question, not {question!r:.80}")
+    return exchange(media, question, "")[0]

@@ -1,0 +1,109 @@
+"""The model and the model transform of a run, ready to answer."""
+
+import os
+from typing import Any
+
+import torch
+from peft import LoraConfig, get_peft_model
+from transformers import AutoProcessor
+
+from mmdata.config.components import COMPONENT, instantiate
+from mmdata.errors import DataError, StoreError, located
+from mmdata.models.encoder_building import build_encoder
+from mmdata.models.language_model import load_pretrained, read_model_config
+from mmdata.models.model import MeshLanguageModel
+from mmdata.runs import trust
+from mmdata.runs.records import read_json
+from mmdata.runs.run_folder import SavedRun
+from mmdata.runs.weights import ADAPTER_CONFIG_FILE, check_base, load_adapter, load_encoder
+from mmdata.transforms.tokens.huggingface import HuggingFaceTransform
+
+
+def load_transform(run: SavedRun, *, trust_code: bool) -> Any:
+    section = run.preprocessing.transform
+    if not trust_code:
+        trust.refuse_code(section, (), run.folder)
+    if COMPONENT in section:
+        return instantiate(section)
+    arguments = instantiate(section)
+    try:
+        processor = AutoProcessor.from_pretrained(run.folder, trust_remote_code=False)
+        return HuggingFaceTransform(processor, **arguments)
+    except Exception as error:  # The tokenizers library raises bare ones.
+        raise StoreError(f"the run's tokenizer or processor is damaged: {error}", file=run.folder) from error
+
+
+def load_model(
+    run: SavedRun,
+    transform: Any,
+    *,
+    base_model: str | os.PathLike[str] | None,
+    device: str | torch.device | None,
+    trust_code: bool,
+) -> MeshLanguageModel:
+    """In bfloat16 on a GPU that has it, and else in float32."""
+    section, field_width = run.config.mesh_encoder, run.contents.field_width
+    if not trust_code and section is not None and field_width is not None:
+        trust.refuse_code(section.component, trust.ENCODERS, run.folder)
+    device = checked_device(device)
+    adapter = _adapter_config(run, trust_code) if run.contents.language_model == "adapter" else None
+    language_model = _load_base(
+        run, base_model, torch.bfloat16 if has_bf16(device) else torch.float32, trust_code
+    )
+    if adapter is not None:
+        try:
+            language_model = get_peft_model(language_model, adapter)
+        except (ValueError, TypeError) as error:
+            raise StoreError(f"the adapter does not fit the model: {error}", file=run.folder) from error
+        load_adapter(language_model, run.folder)
+    encoder = None
+    if section is not None and field_width is not None:
+        with located(file=run.folder):
+            encoder = build_encoder(section.component, field_width, transform.mesh_tokens, language_model)
+    load_encoder(encoder, run.folder)
+    return MeshLanguageModel(language_model, encoder).requires_grad_(False).to(device).eval()
+
+
+def has_bf16(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def checked_device(device: str | torch.device | None) -> torch.device:
+    if device is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError) as error:
+        raise DataError(f"cannot use the device {str(device)!r}: {str(error).splitlines()[0]}") from None
+
+
+def _adapter_config(run: SavedRun, trust_code: bool) -> LoraConfig:
+    file = run.folder / ADAPTER_CONFIG_FILE
+    settings = read_json(file)
+    if settings.get("peft_type") != "LORA":
+        raise StoreError("is damaged: it describes no LoRA adapter", file=file)
+    if not trust_code:
+        trust.refuse_code_in_adapter(settings, run.folder)
+    try:
+        config = LoraConfig.from_pretrained(str(run.folder))
+    except (ValueError, TypeError) as error:
+        raise StoreError(f"is damaged: {error}", file=file) from error
+    config.base_model_name_or_path = None  # peft would warn of a base that has moved.
+    return config
+
+
+def _load_base(
+    run: SavedRun, given: str | os.PathLike[str] | None, dtype: torch.dtype, trust_code: bool
+) -> Any:
+    if run.own_model and given is not None:
+        raise DataError("the run holds its whole model, so it takes no base model", file=run.folder)
+    name = os.fspath(run.own_model or given or str(run.base_model))
+    if os.path.isabs(name) and not os.path.isdir(name):  # noqa: PTH112, PTH117 (a Hub name is no path)
+        advice = "say where it is with --base-model, or base_model= to load_run"
+        raise DataError(f"there is no base model at {name!r}: {advice}", file=run.folder)
+    if not trust_code and given is None:
+        trust.refuse_code_in_model(name, read_model_config(name), run.folder)
+    model = load_pretrained(name, dtype, is_saved_run=run.own_model is not None)
+    if run.contents.language_model != "whole":
+        check_base(model, run.folder)
+    return model

@@ -1,0 +1,56 @@
+"""A run folder may come from anyone, so the code that it names is imported only if the user agrees."""
+
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from transformers.utils import find_adapter_config_file  # type: ignore[attr-defined]
+
+import mmdata
+from mmdata import transforms
+from mmdata.config.components import COMPONENT
+from mmdata.errors import DataError
+
+# Whole names, since a prefix would let through whatever mmdata's modules import, and functions that write.
+MESH_TRANSFORMS = frozenset(f"mmdata.transforms.{name}" for name in dir(transforms))
+ENCODERS = frozenset({"mmdata.MeshEncoder"})
+DATASETS = MESH_TRANSFORMS | {
+    f"mmdata.{name}" for name in dir(mmdata) if name.endswith(("_dataset", "Dataset", "ToMessages"))
+}
+
+
+def component_names(node: Any) -> Iterator[str]:
+    if isinstance(node, dict) and COMPONENT in node:
+        yield str(node[COMPONENT])
+    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+        yield from component_names(child)
+
+
+def refuse_code(node: Any, allowed: Collection[str], folder: Path) -> None:
+    """Refuse a config section that names a component other than the `allowed` ones."""
+    for name in component_names(node):
+        if name not in allowed:
+            raise _untrusted(name, folder)
+
+
+def refuse_code_in_adapter(settings: Mapping[str, Any], folder: Path) -> None:
+    if settings.get("megatron_config"):
+        raise _untrusted(settings.get("megatron_core"), folder)
+
+
+def refuse_code_in_model(name: str, model_config: Any, folder: Path) -> None:
+    """transformers would fetch a kernel that a config names, and load an adapter that lies beside it."""
+    if find_adapter_config_file(name):
+        raise DataError(f"the base model {name!r} is itself an adapter", file=folder)
+    parts = [model_config, *(getattr(model_config, key) for key in model_config.sub_configs)]
+    for key, value in (item for part in parts if part is not None for item in vars(part).items()):
+        if "_implementation" in key and "/" in str(value):
+            raise _untrusted(value, folder)
+
+
+def _untrusted(name: object, folder: Path) -> DataError:
+    return DataError(
+        f"the run names the code {name!r}, which is not loaded unasked. If you trust the run's author, "
+        "pass --trust-code, or trust_code=True to load_run",
+        file=folder,
+    )

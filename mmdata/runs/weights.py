@@ -1,0 +1,147 @@
+"""The weights that train, on disk."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import PeftModel, get_peft_model_state_dict, set_peft_model_state_dict
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+from mmdata.errors import StoreError, suggest
+from mmdata.models.encoder_building import encoder_digest
+from mmdata.models.freezing import trains
+from mmdata.models.language_model import load_pretrained
+from mmdata.models.model import MeshLanguageModel
+from mmdata.models.tied_weights import second_names
+from mmdata.runs.records import as_record, read_json, write_json
+
+ADAPTER_CONFIG_FILE = "adapter_config.json"
+_ADAPTER_FILE = "adapter_model.safetensors"
+_ENCODER_FILE = "mesh_encoder.safetensors"
+_CONTENTS_FILE = "weights.json"
+_KINDS = {"adapter": "a LoRA adapter", "whole": "a fully trained model", "frozen": "a frozen model"}
+# These change what an adapter computes, and not the shapes of its weights.
+_SCALING_KEYS = ("lora_alpha", "alpha_pattern", "use_rslora")
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a folder of weights holds. `field_width` is None if there is no mesh encoder."""
+
+    language_model: str
+    base_digest: str
+    field_width: int | None
+    mesh_encoder_trained: bool
+
+    @classmethod
+    def read(cls, folder: Path) -> "Contents":
+        file = folder / _CONTENTS_FILE
+        contents = as_record(cls, read_json(file), file)
+        if contents.language_model not in _KINDS:
+            raise StoreError(f"is damaged. {suggest(contents.language_model, _KINDS)}", file=file)
+        return contents
+
+
+def save_weights(
+    model: MeshLanguageModel, folder: Path, state_dict: Mapping[str, Tensor] | None = None
+) -> None:
+    """Write the mesh encoder, and the adapter or the whole model. A frozen model is not copied.
+
+    `state_dict` stands in for the model's own, for a model whose weights are spread over processes.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    state = model.state_dict() if state_dict is None else state_dict
+    kind, encoder = _kind(model.language_model), model.mesh_encoder
+    if kind != "frozen":
+        # LoRA leaves the pretrained embeddings as they are, and peft would ask the Hub whether it did.
+        options = {"save_embedding_layers": False} if kind == "adapter" else {}
+        tied = second_names(model.language_model) if kind == "whole" else ()
+        own = {name: each for name, each in _within(state, "language_model.").items() if name not in tied}
+        model.language_model.save_pretrained(folder, state_dict=own, **options)
+        (folder / "README.md").unlink(missing_ok=True)  # peft's blank model card
+    field_width, is_trained = None, False
+    if encoder is not None:
+        # Copies, since safetensors refuses tensors that share memory.
+        tensors = {
+            name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
+            for name, tensor in _within(state, "mesh_encoder.").items()
+        }
+        save_file(tensors, folder / _ENCODER_FILE)
+        field_width = getattr(encoder, "field_width", 0)
+        is_trained = not tensors or encoder_digest(tensors) != getattr(encoder, "untrained_digest", None)
+    contents = Contents(kind, model.language_model.base_digest, field_width, is_trained)
+    write_json(folder / _CONTENTS_FILE, dataclasses.asdict(contents))
+
+
+def load_weights(model: MeshLanguageModel, folder: Path) -> None:
+    """Put what `save_weights` wrote into a model that was built the same way. Any misfit is a StoreError."""
+    contents, kind = Contents.read(folder), _kind(model.language_model)
+    if contents.language_model != kind:
+        reason = f"the weights are for {_KINDS[contents.language_model]}, not for {_KINDS[kind]}"
+        raise StoreError(reason, file=folder)
+    if kind == "whole":
+        saved = load_pretrained(str(folder), torch.float32, is_saved_run=True).state_dict()
+        _check_fit(saved, model.language_model.state_dict(), folder)
+        model.language_model.load_state_dict(saved)
+    else:
+        check_base(model.language_model, folder)
+    if kind == "adapter":
+        load_adapter(model.language_model, folder)
+    load_encoder(model.mesh_encoder, folder)
+
+
+def check_base(language_model: Any, folder: Path) -> None:
+    if language_model.base_digest != Contents.read(folder).base_digest:
+        name = language_model.name_or_path
+        raise StoreError(f"these weights were trained on another base model than {name!r}", file=folder)
+
+
+def load_adapter(language_model: Any, folder: Path) -> None:
+    saved_settings, settings = read_json(folder / ADAPTER_CONFIG_FILE), language_model.active_peft_config
+    for key in _SCALING_KEYS:
+        if (saved := saved_settings.get(key)) != (own := getattr(settings, key)) and (saved or own):
+            raise StoreError(f"the adapter was trained with lora.{key}={saved}, not {own}", file=folder)
+    tensors = _read_tensors(folder / _ADAPTER_FILE)
+    expected = get_peft_model_state_dict(language_model, save_embedding_layers=False)
+    _check_fit(tensors, expected, folder / _ADAPTER_FILE)
+    set_peft_model_state_dict(language_model, tensors)
+
+
+def load_encoder(encoder: nn.Module | None, folder: Path) -> None:
+    if (Contents.read(folder).field_width is None) != (encoder is None):
+        saved, own = ("a", "none") if encoder is None else ("no", "one")
+        raise StoreError(f"the weights include {saved} mesh encoder, and the model has {own}", file=folder)
+    if encoder is not None:
+        tensors = _read_tensors(folder / _ENCODER_FILE)
+        _check_fit(tensors, encoder.state_dict(), folder / _ENCODER_FILE)
+        encoder.load_state_dict(tensors)
+
+
+def _kind(language_model: Any) -> str:
+    if isinstance(language_model, PeftModel):
+        return "adapter"
+    return "whole" if trains(language_model) else "frozen"
+
+
+def _within(state: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): tensor for name, tensor in state.items() if name.startswith(prefix)}
+
+
+def _read_tensors(file: Path) -> dict[str, Tensor]:
+    try:
+        return load_file(file)
+    except (OSError, SafetensorError) as error:
+        raise StoreError(f"is missing or damaged: {error}", file=file) from None
+
+
+def _check_fit(saved: Mapping[str, Tensor], expected: Mapping[str, Tensor], file: Path) -> None:
+    for name in sorted({*saved, *expected}):
+        here, there = (list(each[name].shape) if name in each else "absent" for each in (saved, expected))
+        if here != there:
+            reason = f"the weights do not fit the model: {name!r} is {here} here, and {there} in the model"
+            raise StoreError(reason, file=file)

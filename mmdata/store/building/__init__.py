@@ -1,0 +1,1 @@
+"""`prepare`: deciding what to build, building it in tasks, and committing it."""

@@ -1,0 +1,71 @@
+"""Writing a store."""
+
+import errno
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Protocol
+
+from mmdata.datasets.epoch import whole_number
+from mmdata.errors import DataError, StoreError
+from mmdata.store.building.plan import Source
+from mmdata.store.building.preparation import Run
+from mmdata.store.building.tasks import one_thread
+from mmdata.store.building.work_area import work_area
+from mmdata.store.reading.dataset import PreparedDataset
+
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class Samples(Protocol):
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> Mapping[str, Any]: ...
+
+
+def prepare(
+    dataset: Samples | Iterable[Mapping[str, Any]],
+    path: str | os.PathLike[str],
+    *,
+    num_workers: int = 0,
+    executor: Executor | None = None,
+    images: str = "auto",
+    shard_bytes: int = 256 << 20,
+) -> PreparedDataset:
+    """Build every sample once, store them at `path`, and open the store.
+
+    With the same inputs as last time it builds nothing, and after a kill only what is missing. An earlier
+    store is replaced when the new one is whole, and its open readers keep working.
+
+    Args:
+        num_workers: How many processes build samples. With 0 or 1, this one does. With an `executor`, how
+            many workers that has, if it is more than 32.
+        executor: Runs the tasks instead, on machines that see `path` and the data under the same names.
+        images: "tiles" stores the processor's output, and "encoded" the file's bytes. "auto" chooses by size.
+        shard_bytes: A shard ends with the sample that takes it to this size, or sooner. Media that all
+            its rows share do not count if they would take half of it.
+    """
+    num_workers = whole_number("num_workers", num_workers)
+    shard_bytes = whole_number("shard_bytes", shard_bytes, least=1)
+    if executor is not None and not isinstance(executor, Executor):
+        raise DataError(
+            "executor must be a concurrent.futures.Executor, such as a Dask client's get_executor()"
+        )
+    source, store = Source(dataset), Path(path).expanduser().resolve()
+    with _explaining_full_disk(store), one_thread(), work_area(store) as area:
+        run = Run(dataset, source, images, shard_bytes, area)
+        run.finish(run.build(num_workers, executor))
+        # Opened under the lock, so that it is this run's store and not the next one's.
+        return PreparedDataset(path, mesh_transform=run.users_transforms())
+
+
+@contextmanager
+def _explaining_full_disk(store: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _DISK_FULL:
+            raise
+        advice = "Make room and run prepare again: it keeps the finished shards"
+        raise StoreError(f"the disk is full ({os.strerror(error.errno)}). {advice}", file=store) from error

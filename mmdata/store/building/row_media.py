@@ -1,0 +1,92 @@
+"""The media of one row, decoded through a cache that all rows share."""
+
+import io
+from collections.abc import Hashable
+from functools import cached_property
+from pathlib import Path
+
+import xxhash
+from PIL.Image import Image
+
+from mmdata.errors import located
+from mmdata.io.images import ImageSource, load_image
+from mmdata.io.lru_cache import LRUCache
+from mmdata.io.media import MediaLoader
+from mmdata.io.urls import read_url, url_name
+from mmdata.mesh.domain import AnyMesh
+from mmdata.store.format.mesh_leaves import copy_of, mesh_bytes
+from mmdata.store.format.references import Reference
+
+# A smaller mesh is copied, which keeps the store whole by itself.
+HUGE_MESH_BYTES = 16 << 20
+
+
+def image_digest(image: Image) -> Hashable:
+    return image.mode, image.size, xxhash.xxh3_128_digest(image.tobytes())
+
+
+class _ImageFile:
+    def __init__(self, source: Path | str | bytes) -> None:
+        if isinstance(source, Path):
+            # Decoded by its path, for the errors that name the file.
+            self.image, self.data = load_image(source), source.read_bytes()
+            return
+        with located(file=url_name(source) if isinstance(source, str) else None):
+            self.data = read_url(source) if isinstance(source, str) else source
+            self.image = load_image(self.data)
+
+    @cached_property
+    def digest(self) -> Hashable:
+        return image_digest(self.image)
+
+    def n_bytes(self) -> int:
+        return len(self.data) + 4 * self.image.width * self.image.height
+
+
+class RowMedia(MediaLoader):
+    """It hands out copies, since a transform may edit what it is given."""
+
+    def __init__(self, decoded: LRUCache) -> None:
+        self._decoded = decoded
+        self._image_files: list[_ImageFile] = []
+        self._references: list[Reference] = []
+
+    def image(self, source: ImageSource) -> Image:
+        if not isinstance(source, Path | str | bytes):
+            return super().image(source)
+        file = self._decoded.get(("image", _key(source)), lambda: _ImageFile(source), _ImageFile.n_bytes)
+        self._image_files.append(file)
+        return file.image.copy()
+
+    def mesh(self, source: object, file_type: str | None) -> AnyMesh:
+        load = super().mesh
+        if isinstance(source, Path) and source.is_dir():
+            reference = Reference(source)
+            if mesh_bytes(reference.mesh) >= HUGE_MESH_BYTES:
+                self._references.append(reference)
+            return reference.mesh
+        if not isinstance(source, Path | str | bytes):
+            return load(source, file_type)
+        key = ("mesh", _key(source), file_type)
+        return copy_of(self._decoded.get(key, lambda: load(source, file_type), mesh_bytes))
+
+    def file_bytes(self, image: Image, digest: Hashable) -> bytes:
+        """The row's file that has these pixels. A drawn or edited image has none, and gives a PNG."""
+        for file in self._image_files:
+            if file.digest == digest:
+                return file.data
+        bare = image.copy()
+        bare.info = {}
+        bare.save(png := io.BytesIO(), "PNG", compress_level=1)
+        return png.getvalue()
+
+    def reference_to(self, mesh: AnyMesh) -> Reference | None:
+        return next((each for each in self._references if each.stands_for(mesh)), None)
+
+    @property
+    def has_references(self) -> bool:
+        return bool(self._references)
+
+
+def _key(source: Path | str | bytes) -> Hashable:
+    return xxhash.xxh3_128_digest(source) if isinstance(source, bytes) else source

@@ -1,0 +1,52 @@
+"""What `prepare` says before and after its work."""
+
+import shutil
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from rich.filesize import decimal
+
+from mmdata.progress import say
+from mmdata.reprs import counted
+from mmdata.store.building.plan import Plan, Source
+from mmdata.store.building.tasks import Outcome
+
+
+def say_estimate(store: Path, source: Source, plan: Plan, description: str, is_fresh: bool) -> None:
+    if source.n_rows is None:
+        size = f": about {decimal(plan.bytes_per_row * 1000)} for 1,000 rows" if source.is_splittable else ""
+        say(f"Preparing a stream in {store}{size}. {description}")
+        return
+    n_bytes = plan.bytes_per_row * source.n_rows + plan.bytes_per_task * source.n_tasks(plan)
+    say(f"Preparing {counted(source.n_rows, 'row')} in {store}: about {decimal(n_bytes)}. {description}")
+    if is_fresh and n_bytes > (free := shutil.disk_usage(store).free):
+        warnings.warn(
+            f"the store may take {decimal(n_bytes)}, and only {decimal(free)} are free", stacklevel=1
+        )
+
+
+def say_summary(headline: str, dataset: Any, outcomes: Sequence[Outcome], n_bytes: int) -> None:
+    shards = [entry for outcome in outcomes for entry in outcome.shards]
+    n_samples, n_cut = sum(entry.samples for entry in shards), sum(each.n_cut for each in outcomes)
+    earlier = _skipped_in(dataset)
+    n_skipped = len(earlier) + sum(each.n_skipped for each in outcomes)
+    first = next(filter(None, [*earlier[:1], *(each.first_skipped for each in outcomes)]), None)
+    say(
+        f"{headline}: {counted(n_samples, 'sample')}, {counted(len(shards), 'shard')}, {decimal(n_bytes)}. "
+        f"Skipped {counted(n_skipped, 'row')}, cut {n_cut:,}"
+        + (f"\nThe first skipped: {first}" if first else "")
+    )
+    if n_skipped > len(earlier):
+        warnings.warn(f"skipped {counted(n_skipped, 'bad row')}. The first: {first}", stacklevel=1)
+    if n_cut:
+        warnings.warn(f"{n_cut} of {n_samples} samples were cut to max_seq_len", stacklevel=1)
+
+
+def _skipped_in(dataset: Any) -> list[Exception]:
+    """The rows that were left out when the dataset, or those that it wraps, were made."""
+    if isinstance(skipped := getattr(dataset, "skipped", None), list):
+        return skipped
+    inner = getattr(dataset, "datasets", None) or [getattr(dataset, "dataset", None)]
+    return [error for each in inner if each is not None for error in _skipped_in(each)]

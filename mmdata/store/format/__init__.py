@@ -1,0 +1,1 @@
+"""The files of a store, and how a sample is encoded in them."""

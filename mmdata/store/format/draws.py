@@ -1,0 +1,132 @@
+"""A mesh transform in two parts: the start, whose result is stored, and the random rest."""
+
+import dataclasses
+import itertools
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from mmdata.errors import StoreError
+from mmdata.mesh.any_mesh import parts_of
+from mmdata.mesh.domain import AnyMesh
+from mmdata.transforms.meshes.compose import Compose, MeshTransform, is_random
+from mmdata.transforms.meshes.fields import SelectFields, StandardizeFields
+from mmdata.transforms.meshes.geometry import Compact, Crop, Normalize, Reorder
+from mmdata.transforms.meshes.rotation import RandomRotate
+from mmdata.transforms.meshes.sampling import SampleCells, SampleFarthestPoints, SamplePoints
+
+# All that a store can name. Any other step is passed again by whoever opens the store.
+_OWN_STEPS: dict[str, Any] = {
+    "Compact": Compact,
+    "Crop": Crop,
+    "Normalize": Normalize,
+    "RandomRotate": RandomRotate,
+    "Reorder": Reorder,
+    "SampleCells": SampleCells,
+    "SampleFarthestPoints": SampleFarthestPoints,
+    "SamplePoints": SamplePoints,
+    "SelectFields": SelectFields,
+    "StandardizeFields": StandardizeFields,
+}
+
+
+def steps_of(transform: MeshTransform | None) -> list[MeshTransform]:
+    """An empty Compose counts as a step, so that `only_steps` keeps the numbers of the others."""
+    if isinstance(transform, Compose) and transform.transforms:
+        return [step for inner in transform.transforms for step in steps_of(inner)]
+    return [] if transform is None else [transform]
+
+
+def only_steps(transform: MeshTransform, start: int, stop: int | None = None) -> MeshTransform:
+    """The other steps are left empty and not taken out, since a step's draw depends on its position."""
+    numbers = itertools.count()
+
+    def kept(step: MeshTransform) -> MeshTransform:
+        if isinstance(step, Compose) and step.transforms:
+            return Compose([kept(inner) for inner in step.transforms])
+        number = next(numbers)
+        return step if start <= number and (stop is None or number < stop) else Compose([])
+
+    return kept(transform)
+
+
+def n_fixed_steps(transform: MeshTransform | None) -> int:
+    return len(list(itertools.takewhile(lambda step: not is_random(step), steps_of(transform))))
+
+
+def first_step_on_folders(transform: MeshTransform) -> int:
+    """Choosing fields reads nothing, so a start that does no more is not worth a copy of a huge mesh."""
+    start = steps_of(transform)[: n_fixed_steps(transform)]
+    return 0 if all(type(step) is SelectFields for step in start) else len(start)
+
+
+def describe(transform: MeshTransform) -> Any:
+    """The steps that may run at read time, as JSON."""
+    return _describe(only_steps(transform, first_step_on_folders(transform)))
+
+
+def _describe(step: Any) -> Any:
+    if isinstance(step, Compose):
+        return [_describe(inner) for inner in step.transforms]
+    name = getattr(step, "__name__", type(step).__name__)
+    if _OWN_STEPS.get(name) is not type(step):
+        return {"user": name, "random": is_random(step)}
+    # As text, since an open side of a Crop is infinite, which strict JSON cannot say.
+    arguments = {field.name: getattr(step, field.name) for field in dataclasses.fields(step)}
+    return {"name": name, "arguments": json.dumps(arguments, default=_plain_number)}
+
+
+def _plain_number(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else float(value)
+
+
+def user_steps(described: Any) -> list[str]:
+    if isinstance(described, list):
+        return [name for inner in described for name in user_steps(inner)]
+    return [described["user"]] if "user" in described else []
+
+
+def restore(described: Sequence[Any], given: Any) -> list[MeshTransform | None]:
+    """The transforms of a store. One with steps of a user's is taken from `given`, or else is None."""
+    passed = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+    wanted = [each for each in described if user_steps(each)]
+    if passed and not wanted:
+        raise StoreError("the store runs no mesh transform of yours, so leave out mesh_transform")
+    if passed and list(map(describe, passed)) != wanted:
+        raise StoreError(
+            f"mesh_transform is not what the store was prepared with. From the first random step on, that "
+            f"was {_shown(wanted)}, and this is {_shown(list(map(describe, passed)))}"
+        )
+    remaining: Iterator[MeshTransform] = iter(passed)
+    return [next(remaining, None) if user_steps(each) else _rebuilt(each) for each in described]
+
+
+def _rebuilt(described: Any) -> MeshTransform:
+    if isinstance(described, list):
+        return Compose([_rebuilt(inner) for inner in described])
+    if described["name"] not in _OWN_STEPS:
+        raise StoreError(f"the store needs the mesh transform {described['name']!r}, which mmdata lacks")
+    step: MeshTransform = _OWN_STEPS[described["name"]](**json.loads(described["arguments"]))
+    return step
+
+
+def _shown(described: Any) -> str:
+    if isinstance(described, list):
+        return f"[{', '.join('...' if inner == [] else _shown(inner) for inner in described)}]"
+    return str(described.get("user") or f"{described['name']}({described['arguments']})")
+
+
+def most_points(mesh: AnyMesh, transform: MeshTransform) -> int:
+    """The most points that a draw can give, if no step of a user's adds any."""
+    total = 0
+    for part in parts_of(mesh):
+        points, corners = part.n_points, part.cells.shape[1] if part.n_cells else 1
+        for step in steps_of(transform):
+            if isinstance(step, SampleCells):
+                points = min(points, int(step.n) * corners)
+            elif isinstance(step, SamplePoints | SampleFarthestPoints):
+                points, corners = int(step.n) if points else 0, 1
+        total += points
+    return total

@@ -1,0 +1,63 @@
+"""What a model made of a store's images, kept beside its shards."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from torch import Tensor
+
+from mmdata.store.format.manifest import FEATURES, SHARD_NAME, ShardEntry
+from mmdata.store.format.shards import Shard, ShardWriter
+
+# A part is built in memory, and a kill loses at most one. SmolVLM's take up to 150 MB.
+_TILES_IN_A_PART = 1024
+
+
+class FeaturePart(NamedTuple):
+    """The features of the store's samples in `rows`. `folder` holds them as one shard, once they are made."""
+
+    folder: Path
+    rows: range
+
+    def saved(self) -> Path | None:
+        return min((path for path in self.folder.glob("*") if SHARD_NAME.fullmatch(path.name)), default=None)
+
+    def save(self, tiles_of_rows: Iterable[list[Tensor]]) -> None:
+        writer = ShardWriter()
+        for tiles in tiles_of_rows:
+            writer.add({"tiles": tiles})
+        writer.save(self.folder)
+
+    def open(self) -> Shard:
+        return Shard(self.saved() or self.folder, len(self.rows))
+
+
+def plan_parts(
+    store: Path, shards: Iterable[ShardEntry], n_tiles: list[int], key: str
+) -> Iterator[FeaturePart]:
+    """A part lies under the name of the shard that it was made from, which is a hash of its samples."""
+    first = 0
+    for shard in shards:
+        for start, stop in _runs(n_tiles[first : first + shard.samples]):
+            yield FeaturePart(
+                store / FEATURES / shard.name / key / f"{start}-{stop}", range(first + start, first + stop)
+            )
+        first += shard.samples
+
+
+def _runs(n_tiles: list[int]) -> Iterator[tuple[int, int]]:
+    start = total = 0
+    for stop, count in enumerate(n_tiles, 1):
+        total += count
+        if total >= _TILES_IN_A_PART or stop == len(n_tiles):
+            if total:
+                yield start, stop
+            start, total = stop, 0
+
+
+def saved_parts(store: Path, shard: ShardEntry) -> Iterator[tuple[Path, ShardEntry]]:
+    """The folder and entry of each part that was made from this shard, by any model."""
+    for folder in sorted((store / FEATURES / shard.name).glob("*/*-*/*")):
+        start, _, stop = folder.parent.name.partition("-")
+        if SHARD_NAME.fullmatch(folder.name) and start.isdecimal() and stop.isdecimal():
+            yield folder, ShardEntry(folder.name, int(stop) - int(start))

@@ -1,0 +1,136 @@
+"""An image processor's output as 8-bit levels, and the processor itself as JSON."""
+
+import importlib.util
+import json
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from PIL.Image import Image
+
+from mmdata.errors import StoreError
+
+# The classes of transformers that a store can name, each for both back ends.
+_MODELS = ("CLIP", "Gemma3", "Idefics3", "Llava", "LlavaNext", "Qwen2VL", "Siglip", "SmolVLM")
+_CLASSES = {f"{model}ImageProcessor{back_end}" for model in _MODELS for back_end in ("", "Pil")}
+
+
+def describe_processor(processor: Any) -> dict[str, Any]:
+    return {
+        "class": type(processor).__name__,
+        "config": json.loads(processor.to_json_string()),
+        "table": _table_of(processor).tolist(),
+    }
+
+
+def _table_of(processor: Any) -> torch.Tensor:
+    """What each level of each channel becomes. The back ends round differently, so each is asked itself."""
+    ramp: Any = torch.arange(256, dtype=torch.uint8).repeat(3, 1, 1)
+    scale, mean, std = processor.rescale_factor, processor.image_mean, processor.image_std
+    if hasattr(processor, "rescale_and_normalize"):
+        mean, std = (tuple(each) if isinstance(each, list) else each for each in (mean, std))
+        ramp = processor.rescale_and_normalize(
+            ramp, processor.do_rescale, scale, processor.do_normalize, mean, std
+        )
+    else:
+        ramp = processor.rescale(ramp.numpy(), scale) if processor.do_rescale else ramp.numpy()
+        ramp = processor.normalize(ramp, mean, std) if processor.do_normalize else ramp
+    return torch.as_tensor(ramp).float().reshape(3, 256)
+
+
+def _run_length(shape: Sequence[int]) -> int:
+    """How many values in a row belong to one channel. Qwen's pixels are flat patches."""
+    return shape[-1] // 3 if len(shape) == 2 else shape[-2] * shape[-1]
+
+
+class Pixels:
+    """Converts for one image processor, from what `describe_processor` said of it."""
+
+    def __init__(self, described: Mapping[str, Any]) -> None:
+        self.described = described
+        self.table = torch.tensor(described["table"], dtype=torch.float32).reshape(3, 256)
+
+    @property
+    def marks_padding(self) -> bool:
+        """Whether a batch tells the tiles that the collator added from black ones."""
+        name = self.described["class"]
+        if name.startswith(("Idefics3", "SmolVLM")):
+            return bool(self.described["config"].get("do_pad"))
+        return not name.startswith("LlavaNext")
+
+    def to_tiles(self, values: torch.Tensor, lengths: Sequence[int] | None = None) -> list[Any] | None:
+        """The levels of each tile, or of each run of `lengths` patches. A tile of padding gives its size.
+
+        None unless `from_tiles` gives the values back bit for bit.
+        """
+        run = _run_length(values.shape)
+        if values.dtype != torch.float32 or not run or values.numel() % (3 * run):
+            return None
+        pieces = values.reshape(-1, 3, run).split(list(lengths) if lengths else 1)
+        tiles = [self._levels(piece) if piece.any() else piece.numel() for piece in pieces]
+        restored = self.from_tiles(tiles, values.shape)
+        return tiles if torch.equal(restored.view(torch.int32), values.view(torch.int32)) else None
+
+    def _levels(self, values: torch.Tensor) -> torch.Tensor:
+        black, white = self.table[:, :1], self.table[:, -1:]
+        return (values - black).mul_(255 / (white - black)).round_().clamp_(0, 255).to(torch.uint8)
+
+    def from_tiles(self, tiles: Sequence[Any], shape: Sequence[int], as_levels: bool = False) -> torch.Tensor:
+        from mmdata.store.format.pixel_kernels import look_up
+
+        sizes = [tile if isinstance(tile, int) else tile.numel() for tile in tiles]
+        if sum(sizes) != math.prod(shape):
+            raise ValueError(f"the tiles do not fill the shape {list(shape)}")
+        # NumPy asks Linux for huge pages and torch does not. Page faults are most of the cost of many tiles.
+        values = np.empty(shape, np.uint8 if as_levels else np.float32)
+        layout = (-1, 3, _run_length(shape))
+        for tile, out in zip(tiles, np.split(values.ravel(), np.cumsum(sizes)[:-1]), strict=True):
+            if isinstance(tile, int):
+                out[:] = 0
+            elif tile.dtype != torch.uint8:
+                raise ValueError(f"a tile holds {tile.dtype}")
+            elif as_levels:
+                out[:] = tile.numpy().ravel()
+            else:
+                look_up(tile.numpy().reshape(layout), self.table.numpy(), out.reshape(layout))
+        return torch.from_numpy(values)
+
+    def process(self, images: list[Image], shape: Sequence[int], as_levels: bool = False) -> torch.Tensor:
+        options = {"do_rescale": False, "do_normalize": False} if as_levels else {}
+        values: torch.Tensor = self._processor([images], return_tensors="pt", **options)["pixel_values"]
+        if tuple(values.shape) not in (tuple(shape), (1, *shape)):
+            raise StoreError(
+                f"the image processor gives pixels of shape {list(values.shape)}, but gave {list(shape)} "
+                "when the store was prepared: prepare it again with this version of transformers"
+            )
+        return (values.to(torch.uint8) if as_levels else values).reshape(*shape)
+
+    @cached_property
+    def _processor(self) -> Any:
+        import transformers
+
+        name = self.described["class"]
+        if name not in _CLASSES:
+            raise StoreError(f"a store cannot run a {name} on encoded images: prepare with images='tiles'")
+        # Without this check, transformers would take the other back end, whose pixels differ.
+        if not name.endswith("Pil") and importlib.util.find_spec("torchvision") is None:
+            raise StoreError(f"the store's images are processed by {name}, which needs torchvision")
+        return getattr(transformers, name).from_dict(dict(self.described["config"]))
+
+    def normalize(self, levels: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
+        """The values of a batch of levels, on its device. Pixels outside `mask` are zeros."""
+        on_cpu = levels.device.type == "cpu"
+        values = self.from_tiles([levels], levels.shape) if on_cpu else self._gather(levels)
+        # Only on the CPU can the mask be looked at without waiting for a device.
+        if mask is None or (on_cpu and mask.numpy(force=True).all()):
+            return values
+        return values.masked_fill_(mask.to(levels.device).logical_not().unsqueeze(-3), 0)
+
+    def _gather(self, levels: torch.Tensor) -> torch.Tensor:
+        starts = torch.arange(0, 768, 256, dtype=torch.int32, device=levels.device)[:, None]
+        places = levels.reshape(-1, 3, _run_length(levels.shape)) + starts
+        table = self.table.to(levels.device, non_blocking=True)
+        return table.flatten().index_select(0, places.flatten()).view(levels.shape)

@@ -1,0 +1,145 @@
+"""A run of samples, saved as one tensor tree."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import xxhash
+from tensordict import TensorDict
+
+from mmdata.datasets.sizes import SIZE_NAMES
+from mmdata.errors import DataError, StoreError, located
+from mmdata.memmap.load import load_memmap
+from mmdata.memmap.save import save_memmap
+from mmdata.store.format.columns import Column, ColumnWriter, bytes_of, tensor_of
+from mmdata.store.format.manifest import ShardEntry
+from mmdata.store.format.records import Decoder, Restore, encode
+from mmdata.store.format.references import check_reference
+from mmdata.store.format.sizes import sizes_of
+
+# The key in a shard of each of a sample's sizes.
+_SIZE_TENSORS = dict(zip(SIZE_NAMES, ("lengths", "images", "mesh_points"), strict=True))
+
+
+class StepError(Exception):
+    """Carries the error of a mesh transform past the handler that takes errors for damage."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
+class ShardWriter:
+    def __init__(self) -> None:
+        self._columns = ColumnWriter()
+        self._records = bytearray()
+        self._offsets = [0]
+        self._sizes: list[tuple[int, ...]] = []
+
+    def __len__(self) -> int:
+        return len(self._sizes)
+
+    @property
+    def n_bytes(self) -> int:
+        return self._columns.n_bytes + len(self._records)
+
+    def add(self, sample: Mapping[str, Any]) -> None:
+        if not isinstance(sample, Mapping):
+            raise DataError(f"a sample must be a dict, not a {type(sample).__name__}")
+        record = json.dumps(encode(sample, self._columns, "sample"), separators=(",", ":"), allow_nan=False)
+        self._records += record.encode()
+        self._offsets.append(len(self._records))
+        self._sizes.append(sizes_of(sample))
+
+    def save(self, shards_folder: Path) -> ShardEntry:
+        """Write the shard under the checksum of its contents: a name never stands for other samples."""
+        parts: dict[str, Any] = {
+            "records": {"values": tensor_of(self._records), "offsets": torch.tensor(self._offsets)},
+            **_size_tensors(self._sizes, _SIZE_TENSORS.values()),
+            "columns": self._columns.to_tree(),
+        }
+        if self._columns.references:
+            parts["references"] = tensor_of(json.dumps(sorted(self._columns.references)).encode())
+        tree = TensorDict(parts, batch_size=[])
+        entry = ShardEntry(name=_checksum(tree), samples=len(self))
+        save_memmap(tree, shards_folder / entry.name)
+        return entry
+
+
+def _size_tensors(sizes: list[tuple[int, ...]], keys: Iterable[str]) -> dict[str, torch.Tensor]:
+    return {key: torch.tensor([each[n] for each in sizes], dtype=torch.int64) for n, key in enumerate(keys)}
+
+
+def _checksum(tree: TensorDict) -> str:
+    leaves: dict[str, Any] = {
+        "/".join([key] if isinstance(key, str) else key): value for key, value in tree.items(True, True)
+    }
+    digest = xxhash.xxh3_128()
+    for name in sorted(leaves):
+        digest.update(f"{name} {len(leaves[name])}\n".encode())
+        digest.update(bytes_of(leaves[name]))
+    return digest.hexdigest()
+
+
+def _columns_of(tree: TensorDict) -> dict[str, Column]:
+    return {name: Column(column) for name, column in tree["columns"].items()}
+
+
+def _map_columns(folder: Path) -> dict[str, Column]:
+    return _columns_of(load_memmap(folder))
+
+
+def _refuse_kind(kind: str, parts: Any, decoder: Decoder) -> Any:
+    raise ValueError(f"unknown kind of value {kind!r}")
+
+
+class Shard:
+    def __init__(self, folder: Path, n_samples: int) -> None:
+        self._folder = folder
+        self.tree = load_memmap(folder)
+        try:
+            self._records = Column(self.tree["records"])
+            self._columns = _columns_of(self.tree)
+            self.lengths: torch.Tensor = self.tree["lengths"]
+        except (KeyError, AttributeError, TypeError) as error:
+            raise StoreError("this is not a shard of a store", file=folder) from error
+        if len(self._records) != n_samples:
+            raise StoreError(f"the shard has {len(self._records)} samples, not {n_samples}", file=folder)
+
+    def read(
+        self, position: int, restore: Restore = _refuse_kind, wanted: Callable[[Any], bool] | None = None
+    ) -> dict[str, Any]:
+        """With `wanted`, the sample's other keys are not decoded."""
+        decode = Decoder(self._columns, restore, partial(_map_columns, self._folder))
+        try:
+            record = json.loads(self._records.array(position).tobytes())
+            if wanted is not None:
+                record = {"dict": [item for item in record["dict"] if wanted(item[0])]}
+            sample: dict[str, Any] = decode(record)
+        except StepError as carrier:
+            raise carrier.error from None
+        except StoreError:
+            with located(file=self._folder):
+                raise
+        except (ValueError, LookupError, TypeError, RuntimeError, AttributeError) as error:
+            reason = f"the shard's sample {position} is damaged: {error}"
+            raise StoreError(reason, file=self._folder) from error
+        return sample
+
+    def sizes(self) -> dict[str, torch.Tensor]:
+        if all(name in self.tree for name in _SIZE_TENSORS.values()):
+            return {key: self.tree[name].clone() for key, name in _SIZE_TENSORS.items()}
+        # The shards of version 1 keep only lengths.
+        return _size_tensors([sizes_of(self.read(index)) for index in range(len(self._records))], SIZE_NAMES)
+
+
+def check_shard(folder: Path, entry: ShardEntry) -> None:
+    """Read the whole shard in `folder`. Raise StoreError if it, or a mesh that it refers to, has changed."""
+    tree = Shard(folder, entry.samples).tree
+    if _checksum(tree) != entry.name:
+        raise StoreError("the shard is damaged: its checksum does not match", file=folder)
+    if "references" in tree:
+        for path, stamp in json.loads(bytes(bytes_of(tree["references"]))):
+            check_reference(path, stamp)

@@ -1,0 +1,1 @@
+"""Opening and verifying a store."""

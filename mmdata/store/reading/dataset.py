@@ -1,0 +1,149 @@
+"""Reading a store."""
+
+import os
+import threading
+import weakref
+from bisect import bisect_right
+from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from torch.utils.data import Dataset
+
+from mmdata.datasets.epoch import HasEpoch
+from mmdata.datasets.sample import Sample, checked_index
+from mmdata.datasets.sizes import SIZE_NAMES
+from mmdata.errors import DataError, StoreError, located
+from mmdata.reprs import counted
+from mmdata.store.format.manifest import SHARDS, hold
+from mmdata.store.format.records import Decoder
+from mmdata.store.format.shards import Shard
+from mmdata.store.reading.restoring import Restorer
+from mmdata.transforms.meshes.compose import MeshTransform
+
+# For all the stores of a process. A shard takes up to about twenty memory maps, and Linux allows 65,530.
+_MAX_OPEN_SHARDS = 1024
+_readers: "weakref.WeakSet[PreparedDataset]" = weakref.WeakSet()
+_readers_lock = threading.Lock()
+os.register_at_fork(
+    before=_readers_lock.acquire, after_in_parent=_readers_lock.release, after_in_child=_readers_lock.release
+)
+
+
+class PreparedDataset(HasEpoch, Dataset[Sample]):
+    """The samples that `prepare` stored at `path`. Each read gives new objects, which are safe to edit.
+
+    Args:
+        mesh_transform: The dataset's mesh transform again, if steps of your own come at or after its first
+            random step. For a store of several such datasets, a list of their transforms.
+        pixels: "uint8" gives "pixel_values" at a quarter of the size, for `normalize` to finish.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        mesh_transform: MeshTransform | Sequence[MeshTransform] | None = None,
+        pixels: Literal["float", "uint8"] = "float",
+    ) -> None:
+        if pixels not in ("float", "uint8"):
+            raise DataError(f"pixels must be 'float' or 'uint8', not {pixels!r}")
+        super().__init__()
+        self.path = Path(path).expanduser().absolute()
+        self._lease = hold(self.path)
+        self._mesh_transform = mesh_transform
+        self._pixels = pixels
+        self._open()
+        for number in range(len(self._entries)):
+            self._folder(number)
+
+    def _open(self) -> None:
+        manifest = self._lease.manifest
+        self._entries = manifest.shards
+        self._starts = [0, *accumulate(entry.samples for entry in self._entries)]
+        self._open_shards: dict[int, Shard] = {}
+        with located(file=self.path):
+            self._restorer = Restorer(manifest.contents, self._mesh_transform, self._pixels, self.path)
+        with _readers_lock:
+            _readers.add(self)
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, index: int) -> Sample:
+        return self._read(checked_index(index, len(self)))
+
+    def _read(self, index: int, wanted: Callable[[Any], bool] | None = None) -> Sample:
+        number = bisect_right(self._starts, index) - 1
+        return self._shard(number).read(index - self._starts[number], self._restore, wanted)
+
+    def _restore(self, kind: str, parts: Any, decoder: Decoder) -> Any:
+        return self._restorer.restore(kind, parts, decoder, epoch=self.epoch)
+
+    @property
+    def random(self) -> bool:
+        """Whether samples change with the epoch."""
+        return bool(self._restorer.transforms)
+
+    @property
+    def lengths(self) -> torch.Tensor:
+        """The number of tokens of each sample, found without reading the samples."""
+        return _joined([self._shard(number).lengths.clone() for number in range(len(self._entries))])
+
+    @property
+    def sizes(self) -> dict[str, torch.Tensor]:
+        """Each sample's "tokens", "images" and "mesh_points". A random mesh counts at its largest."""
+        of_shards = [self._shard(number).sizes() for number in range(len(self._entries))]
+        return {key: _joined([sizes[key] for sizes in of_shards]) for key in SIZE_NAMES}
+
+    def normalize(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        """The batch with uint8 "pixel_values" made into exactly what the model takes, on their own device."""
+        levels = batch.get("pixel_values")
+        if levels is None or levels.dtype != torch.uint8:
+            return dict(batch)
+        values = self._restorer.only_pixels().normalize(levels, batch.get("pixel_attention_mask"))
+        return {**batch, "pixel_values": values}
+
+    def _folder(self, number: int) -> Path:
+        folder = self.path / SHARDS / self._entries[number].name
+        if not folder.is_dir():
+            raise StoreError(
+                "the shard is missing: the store is damaged, or was replaced while open", file=folder
+            )
+        return folder
+
+    def _shard(self, number: int) -> Shard:
+        # Taken out and put back, so that the dict stays in the order of last use.
+        with _readers_lock:
+            if (shard := self._open_shards.pop(number, None)) is not None:
+                self._open_shards[number] = shard
+                return shard
+        shard = Shard(self._folder(number), self._entries[number].samples)
+        with _readers_lock:
+            self._open_shards[number] = shard
+            _close_surplus_shards()
+        return shard
+
+    def __getstate__(self) -> dict[str, Any]:
+        opened = ("_entries", "_starts", "_open_shards", "_restorer")
+        return {name: value for name, value in vars(self).items() if name not in opened}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._open()
+
+    def __repr__(self) -> str:
+        return f"PreparedDataset({str(self.path)!r}, {counted(len(self), 'sample')})"
+
+
+def _close_surplus_shards() -> None:
+    of_readers = [reader._open_shards for reader in _readers]
+    for _ in range(sum(map(len, of_readers)) - _MAX_OPEN_SHARDS):
+        fullest = max(of_readers, key=len)
+        del fullest[next(iter(fullest))]
+
+
+def _joined(parts: list[torch.Tensor]) -> torch.Tensor:
+    return torch.cat([torch.empty(0, dtype=torch.int64), *parts])

@@ -1,0 +1,112 @@
+"""The model that a config describes."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from torch import nn
+from transformers import TrainingArguments, set_seed
+
+from mmdata.batching.mesh_batch import point_field
+from mmdata.config.config import Config
+from mmdata.errors import DataError, located
+from mmdata.models.encoder_building import build_encoder
+from mmdata.models.freezing import part_of, trains
+from mmdata.models.language_model import load_language_model, read_model_config
+from mmdata.models.mesh_encoder import MeshEncoder
+from mmdata.models.model import MeshLanguageModel
+from mmdata.runs.run_folder import SavedRun, read_run
+from mmdata.runs.trust import refuse_code_in_model
+from mmdata.runs.weights import check_base, load_adapter, load_encoder
+
+logger = logging.getLogger(__name__)
+
+
+def build_model(
+    config: Config, arguments: TrainingArguments, transform: Any, dataset: Any
+) -> MeshLanguageModel:
+    earlier = _earlier_run(config)
+    set_seed(arguments.seed)
+    name = str(earlier.own_model) if earlier and earlier.own_model else config.model
+    language_model = load_language_model(name, config.lora, bf16=arguments.bf16, frozen=config.freeze)
+    encoder = None
+    if config.mesh_encoder is not None and hasattr(transform, "mesh_tokens"):
+        width = _field_width(dataset, config.mesh_encoder.fields, trains_alone=not trains(language_model))
+        encoder = build_encoder(config.mesh_encoder.component, width, transform.mesh_tokens, language_model)
+        if "mesh_encoder" in config.freeze:
+            encoder.requires_grad_(False)
+    inherited = _start_from(earlier, language_model, encoder) if earlier else set()
+    _check_what_trains(config, language_model, encoder, inherited)
+    return MeshLanguageModel(language_model, encoder, cache_image_features=config.cache_image_features)
+
+
+def _field_width(dataset: Any, fields: Sequence[str], *, trains_alone: bool) -> int:
+    if not fields and not trains_alone:
+        return 0
+    for index in range(len(dataset)):
+        for mesh in dataset[index]["meshes"]:
+            with located(row=index):
+                return sum(point_field(mesh, name).shape[1] for name in fields)
+    need = f"mesh_encoder.fields names {list(fields)}" if fields else "only the mesh encoder would train"
+    raise DataError(f"{need}, but no sample has a mesh")
+
+
+def _earlier_run(config: Config) -> SavedRun | None:
+    """The run that `init_from` names, with the checks that need no weights."""
+    if config.init_from is None:
+        return None
+    earlier = read_run(config.init_from)
+    earlier.verify()
+    with located(file=earlier.folder):
+        if earlier.folder.resolve().parent == config.output_dir.resolve():
+            raise DataError("init_from names the run that this one would replace: change training.output_dir")
+        if earlier.contents.language_model == "adapter" and config.lora is None:
+            raise DataError("init_from has a LoRA adapter, so the config needs the same lora section")
+        if own := earlier.own_model:
+            refuse_code_in_model(str(own), read_model_config(str(own)), earlier.folder)
+        if own and _outline(str(own)) != _outline(config.model):
+            raise DataError(f"init_from was trained from {earlier.config.model!r}, unlike {config.model!r}")
+        before, now = earlier.config.mesh_encoder, config.mesh_encoder
+        if before and now and earlier.contents.field_width is not None and before.fields != now.fields:
+            raise DataError(f"init_from has mesh_encoder.fields={before.fields}, not {now.fields}")
+    return earlier
+
+
+def _outline(model: str) -> tuple[str, int, int]:
+    config = read_model_config(model)
+    return config.model_type, config.get_text_config().vocab_size, config.get_text_config().hidden_size
+
+
+def _start_from(earlier: SavedRun, language_model: Any, encoder: nn.Module | None) -> set[str]:
+    """Load what the earlier run has, and say which of "adapter" and "mesh_encoder" that was."""
+    inherited = set()
+    if earlier.contents.language_model != "whole":
+        check_base(language_model, earlier.folder)
+    if earlier.contents.language_model == "adapter":
+        load_adapter(language_model, earlier.folder)
+        inherited.add("adapter")
+    if earlier.contents.mesh_encoder_trained:
+        load_encoder(encoder, earlier.folder)
+        inherited.add("mesh_encoder")
+    return inherited
+
+
+def _check_what_trains(
+    config: Config, language_model: Any, encoder: nn.Module | None, inherited: set[str]
+) -> None:
+    if not trains(language_model) and not trains(encoder):
+        raise DataError(f"nothing would train, with freeze={config.freeze}")
+    if config.lora is not None and not trains(language_model) and "adapter" not in inherited:
+        raise DataError("freeze covers all of a new LoRA adapter: to train without one, set lora: null")
+    if (
+        isinstance(encoder, MeshEncoder)
+        and "mesh_encoder" in config.freeze
+        and "mesh_encoder" not in inherited
+    ):
+        raise DataError(
+            "a frozen mesh encoder would keep its random weights: name a run that trained it in init_from, "
+            "or set mesh_encoder: null"
+        )
+    parts = sorted({part_of(name) for name, each in language_model.named_parameters() if each.requires_grad})
+    parts = [f"{part} (LoRA)" if config.lora is not None else part for part in parts]
+    logger.info("These parts train: %s", ", ".join(parts + ["mesh_encoder"] * trains(encoder)))

@@ -1,0 +1,104 @@
+"""Finding the checkpoint to resume, and making sure that it belongs to this run."""
+
+import json
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from transformers import TrainingArguments
+
+from mmdata.batching.identity import digest
+from mmdata.config.config import Config
+from mmdata.errors import DataError, StoreError
+from mmdata.training.batches import RankBatches
+
+_RESUME_FILE = "resume.json"
+_NAME = re.compile(r"checkpoint-(\d+)")
+# The optimizer's saved state would overrule a new value of these without a word.
+_OPTIMIZER_KEYS = ("optim", "learning_rate", "weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon")
+_INIT_ADVICE = "To start a new run from its weights, name it in init_from, with another output_dir"
+
+
+def checkpoint_name(step: int) -> str:
+    return f"checkpoint-{step}"
+
+
+def find_checkpoint(arguments: TrainingArguments) -> Path | None:
+    """An output_dir holds the checkpoints of one run, or the newest might be another run's."""
+    folder, wanted = Path(str(arguments.output_dir)), arguments.resume_from_checkpoint
+    steps = {int(found[1]): path for path in folder.glob("*") if (found := _NAME.fullmatch(path.name))}
+    newest = steps[max(steps)] if steps else None
+    if not isinstance(wanted, str):
+        checkpoint = newest if wanted else None
+    elif not (checkpoint := Path(wanted)).is_dir():
+        raise DataError("training.resume_from_checkpoint names no folder", file=checkpoint)
+    if newest and (checkpoint is None or checkpoint.resolve() != newest.resolve()):
+        raise DataError(
+            f"it holds {newest.name} of an earlier run. Set training.resume_from_checkpoint=true to go on "
+            "with that, or delete its checkpoints, or choose another training.output_dir",
+            file=folder,
+        )
+    return checkpoint
+
+
+def run_identity(config: Config, arguments: TrainingArguments, batches: RankBatches) -> dict[str, Any]:
+    """What must be the same in a resumed run, by names that a user knows."""
+    order = batches.sampler.state_dict()
+    sizes = getattr(batches.sampler.dataset, "sizes", None)
+    lengths = digest([sizes["tokens"]]) if isinstance(sizes, Mapping) else None
+    identity = {
+        "the number of samples": order["samples"],
+        "the digest of five samples' tokens": order["probes"],
+        "the digest of all samples' lengths": lengths,
+        "the global batch size": batches.global_size,
+        "the data's seed": order["seed"],
+        "mesh_encoder.learning_rate": config.mesh_encoder and config.mesh_encoder.learning_rate,
+        "mesh_encoder.fields": config.mesh_encoder and config.mesh_encoder.fields,
+        "the dataset's mesh_transform": list(_mesh_transforms(config.dataset)),
+        "transform.processor_kwargs": config.transform.get("processor_kwargs"),
+        "freeze": sorted(config.freeze),
+        "lora": config.lora,
+        "training.fsdp": bool(arguments.fsdp) and arguments.fsdp_plugin_args["state_dict_type"],
+    }
+    keys = (*_OPTIMIZER_KEYS, "train_sampling_strategy", "dataloader_drop_last")
+    identity |= {f"training.{key}": getattr(arguments, key) for key in keys}
+    return dict(json.loads(json.dumps(identity)))
+
+
+def _mesh_transforms(node: Any) -> Iterator[Any]:
+    """At any depth, as in a mix of datasets."""
+    children = node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ()
+    for key, child in children:
+        yield from [child] if key == "mesh_transform" and child is not None else _mesh_transforms(child)
+
+
+def write_resume_file(folder: Path, identity: Mapping[str, Any], step: int, steps_an_epoch: int) -> None:
+    epoch, steps_taken = divmod(step, steps_an_epoch)
+    place = {"step": step, "epoch": epoch, "position": steps_taken * identity["the global batch size"]}
+    (folder / _RESUME_FILE).write_text(json.dumps({**place, "run": identity}, indent=2), encoding="utf-8")
+
+
+def check_resumable(checkpoint: Path, identity: Mapping[str, Any], *, has_fixed_tokens: bool) -> None:
+    """Trainer would go on with other data, or with a new optimizer if the saved one were missing."""
+    file = checkpoint / _RESUME_FILE
+    if not file.exists():
+        raise DataError(f"it holds no optimizer state and place in the data. {_INIT_ADVICE}", file=checkpoint)
+    try:
+        saved = dict(json.loads(file.read_bytes())["run"])
+    except (ValueError, LookupError, TypeError) as error:
+        raise StoreError(f"the checkpoint is damaged: {error!r}", file=file) from error
+    is_sharded = bool(saved.get("training.fsdp"))
+    for pattern in ("optimizer*" if is_sharded else "optimizer.pt", "scheduler.pt", "trainer_state.json"):
+        if not any(checkpoint.glob(pattern)):
+            raise StoreError(f"the checkpoint is damaged: {pattern} is missing", file=checkpoint)
+    changed = [name for name, value in identity.items() if saved.get(name, value) != value]
+    # Only a store or a plan of packs knows the lengths, so one side may lack them.
+    changed = [name for name in changed if "digest" not in name or (saved[name] and identity[name])]
+    if not has_fixed_tokens and any("digest" in name for name in changed):
+        warnings.warn("the samples are drawn at random, so the checkpoint's cannot be compared", stacklevel=2)
+        changed = [name for name in changed if "digest" not in name]
+    if changed:
+        differences = "; ".join(f"{name} was {saved[name]} and is now {identity[name]}" for name in changed)
+        raise DataError(f"the checkpoint is of another run: {differences}. {_INIT_ADVICE}", file=checkpoint)

@@ -1,1 +1,0 @@
-"""Trained weights on disk, and using them again."""

@@ -1,0 +1,1 @@
+"""Mesh transforms, which turn a mesh into another mesh, text or images."""

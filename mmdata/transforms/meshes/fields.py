@@ -1,0 +1,135 @@
+"""Mesh transforms that change only fields."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mmdata.errors import DataError
+from mmdata.mesh.any_mesh import SameMesh, parts_of
+from mmdata.mesh.domain import AnyMesh
+from mmdata.mesh.named_fields import (
+    APPEARANCE,
+    Field,
+    answers_to,
+    as_names,
+    fields_of,
+    last_word,
+    require_names,
+    rewrite_fields,
+    without_place,
+)
+from mmdata.mesh.normalize import float_dtype
+from mmdata.transforms.meshes.arguments import misfit
+
+# The collator and the renderer rely on the scale of these.
+_OWN_SCALE = ("normal", *APPEARANCE)
+
+
+@dataclass(frozen=True)
+class SelectFields:
+    """Keep only these point, cell and global fields. The others are never read.
+
+    A name is a field ("heat", "flow.speed", "cell_data.part") or a group ("flow", "global_data"). One that
+    the mesh lacks is a DataError, unless `missing_ok`.
+    """
+
+    fields: Sequence[str]
+    missing_ok: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "fields", as_names(self.fields, "fields"))
+
+    def __call__(self, mesh: SameMesh) -> SameMesh:
+        if not self.missing_ok:
+            _require_fields(mesh, self.fields)
+        return rewrite_fields(
+            mesh, lambda field: field.value if answers_to(field.name, self.fields) else None
+        )
+
+
+@dataclass(frozen=True)
+class StandardizeFields:
+    """Subtract a mean from each field, and divide by a standard deviation unless that is 0.
+
+    Args:
+        stats: What `field_stats` returned, or `{"heat": {"mean": 290.0, "std": 12.0}}`. Each is one number,
+            or one for each component.
+        fields: Which of `stats` to use. By default all but the points, normals, colours, alpha and `uv`. A
+            field of integers may hold labels, so it is a DataError unless it is named here.
+        missing_ok: Accept a mesh that lacks some of the fields.
+    """
+
+    stats: Mapping[str, Any]
+    fields: Sequence[str] | None = None
+    missing_ok: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.stats, Mapping):
+            raise misfit(self, "stats", "the result of field_stats, or a dict of fields", self.stats)
+        names = [name for name in as_names(self.stats, "the keys of stats") if name != "points"]
+        if self.fields is None:
+            chosen = [name for name in names if last_word(name) not in _OWN_SCALE]
+        else:
+            object.__setattr__(self, "fields", as_names(self.fields, "fields"))
+            chosen = [name for name in names if answers_to(name, self.fields)]
+            require_names(self.fields, names, "there are no statistics for the field")
+        if not chosen:
+            raise DataError(f"StandardizeFields has no field to standardize among {list(self.stats)}")
+        # Plain lists, so that the transform compares, prints and pickles like its config.
+        object.__setattr__(self, "stats", {name: _mean_and_std(name, self.stats[name]) for name in chosen})
+
+    def __hash__(self) -> int:
+        return hash((frozenset(self.stats), self.fields, self.missing_ok))
+
+    def __call__(self, mesh: SameMesh) -> SameMesh:
+        if not self.missing_ok:
+            _require_fields(mesh, list(self.stats))
+        return rewrite_fields(mesh, self._standardized)
+
+    def _standardized(self, field: Field) -> Any:
+        stats = self.stats.get(field.name) or self.stats.get(without_place(field.name))
+        if stats is None:
+            if answers_to(field.name, self.stats):
+                raise DataError(f"stats names the group that holds {field.name!r}. Name each field by itself")
+            return field.value
+        value = field.value
+        if not isinstance(value, Tensor) or value.is_complex() or value.is_nested:
+            raise DataError(f"the field {field.name!r} cannot be standardized: it does not hold real numbers")
+        if not value.numel():
+            return value
+        if not value.is_floating_point() and self.fields is None:
+            raise DataError(
+                f"the field {field.name!r} holds integers, which may be labels. "
+                "List the fields to standardize in fields=[...]"
+            )
+        mean, std = (_for_components(field, stats[key]) for key in ("mean", "std"))
+        return ((value.double() - mean) / std.masked_fill(std == 0, 1)).to(float_dtype(value))
+
+
+def _require_fields(mesh: AnyMesh, names: Sequence[str]) -> None:
+    """In a domain, it is enough that one part has the field. Nothing is asked of a mesh without points."""
+    if any(part.n_points for part in parts_of(mesh)):
+        require_names(names, [field.name for field in fields_of(mesh)], "the mesh has no field")
+
+
+def _mean_and_std(name: str, stats: Any) -> dict[str, Any]:
+    try:
+        pair = (stats["mean"], stats["std"]) if isinstance(stats, Mapping) else (stats.mean, stats.std)
+        mean, std = (np.array(each.tolist() if isinstance(each, Tensor) else each, float) for each in pair)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise DataError(f"the statistics of {name!r} need a 'mean' and a 'std' of numbers") from error
+    if not (np.isfinite(mean).all() and np.isfinite(std).all() and (std >= 0).all()):
+        raise DataError(f"{name!r} cannot be standardized with a mean of {mean} and a std of {std}")
+    return {"mean": mean.tolist(), "std": std.tolist()}
+
+
+def _for_components(field: Field, numbers: Any) -> Tensor:
+    tensor = torch.tensor(numbers, dtype=torch.float64, device=field.value.device)
+    if tensor.ndim and tensor.shape != field.components:
+        got = f"has components of shape {field.components}, but its statistics have {tuple(tensor.shape)}"
+        raise DataError(f"the field {field.name!r} {got}")
+    return tensor

@@ -1,0 +1,57 @@
+"""Mesh transforms that draw no random numbers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mmdata.errors import DataError
+from mmdata.mesh.any_mesh import SameMesh, map_parts
+from mmdata.mesh.mesh import Mesh
+from mmdata.mesh.normalize import normalize
+from mmdata.transforms.meshes.arguments import as_numbers
+
+
+@dataclass(frozen=True)
+class Compact:
+    """Drop the points that no cell uses. A cloud is unchanged."""
+
+    def __call__(self, mesh: SameMesh) -> SameMesh:
+        return map_parts(mesh, Mesh.compact)
+
+
+@dataclass(frozen=True)
+class Normalize:
+    """Centre the bounding box on the origin and scale the mesh into the unit ball. Fields are unchanged.
+
+    The parts of a DomainMesh share one centre and one scale.
+    """
+
+    def __call__(self, mesh: SameMesh) -> SameMesh:
+        return normalize(mesh)
+
+
+@dataclass(frozen=True)
+class Crop:
+    """Keep what `mesh.crop(lower, upper)` keeps. Each corner has a number for each dimension."""
+
+    lower: Sequence[float]
+    upper: Sequence[float]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "lower", as_numbers(self, "lower", self.lower))
+        object.__setattr__(self, "upper", as_numbers(self, "upper", self.upper, len(self.lower)))
+        if any(low > high for low, high in zip(self.lower, self.upper, strict=True)):
+            raise DataError(f"Crop needs lower to be at most upper, not {self.lower} and {self.upper}")
+
+    def __call__(self, mesh: SameMesh) -> SameMesh:
+        # An empty boundary need not have the dimensions of its domain.
+        return map_parts(mesh, lambda part: part.crop(self.lower, self.upper) if part.n_points else part)
+
+
+@dataclass(frozen=True)
+class Reorder:
+    """As `mesh.reorder`, sort cells along a space-filling curve, so that a block of cells is a region."""
+
+    keep_ids: bool = False
+
+    def __call__(self, mesh: SameMesh) -> SameMesh:
+        return map_parts(mesh, lambda part: part.reorder(keep_ids=self.keep_ids))

@@ -1,0 +1,59 @@
+"""The mesh transform that replaces a mesh with pictures of it."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from PIL import Image
+
+from mmdata.mesh.domain import AnyMesh
+from mmdata.mesh.render import FRAMES, angles_around, pictures
+from mmdata.transforms.meshes.arguments import as_numbers, as_range, misfit, require_integer
+
+
+@dataclass(frozen=True)
+class RenderViews:
+    """Draw a mesh as shaded RGB pictures, with no display or GL. It comes last in a `mesh_transform`.
+
+    Args:
+        views: A number of views around the mesh, or an `[azimuth, elevation]` in degrees for each.
+        size: The width and height in pixels.
+        field: A point or cell field to colour by, from blue to red; for a vector, by its length. By default
+            the mesh's `colors`, or grey.
+        value_range: The field's values for blue and red. By default the lowest and highest on each mesh.
+        up: The axis that points up: "x", "y" or "z".
+        background: Red, green and blue from 0 to 255.
+    """
+
+    views: int | Sequence[Sequence[float]] = 4
+    size: int = 256
+    field: str | None = None
+    value_range: Sequence[float] | None = None
+    up: str = "y"
+    background: Sequence[int] = (255, 255, 255)
+
+    def __post_init__(self) -> None:
+        require_integer(self, "size")
+        if isinstance(self.views, Iterable):
+            views = tuple(as_numbers(self, "each of views", view, 2) for view in self.views)
+            if not views or not math.isfinite(sum(map(sum, views))):
+                raise misfit(self, "views", "a count or a list of [azimuth, elevation]", self.views)
+            object.__setattr__(self, "views", views)
+        else:
+            require_integer(self, "views")
+        if self.field is not None and not (isinstance(self.field, str) and self.field):
+            raise misfit(self, "field", "a name", self.field)
+        if self.value_range is not None:
+            if self.field is None:
+                raise misfit(self, "field", "a name when there is a value_range", None)
+            object.__setattr__(self, "value_range", as_range(self, "value_range", self.value_range))
+        if self.up not in list(FRAMES):
+            raise misfit(self, "up", "'x', 'y' or 'z'", self.up)
+        channels = as_numbers(self, "background", self.background, 3)
+        if not all(channel in range(256) for channel in channels):
+            raise misfit(self, "background", "three integers from 0 to 255", self.background)
+        object.__setattr__(self, "background", tuple(map(int, channels)))
+
+    def __call__(self, mesh: AnyMesh) -> list[Image.Image]:
+        angles = self.views if isinstance(self.views, Sequence) else angles_around(self.views)
+        return pictures(mesh, angles, self.up, self.size, self.background, self.field, self.value_range)

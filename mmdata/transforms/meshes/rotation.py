@@ -1,0 +1,78 @@
+"""The mesh transform that turns a mesh at random."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+from torch import Tensor
+
+from mmdata.errors import DataError
+from mmdata.mesh.any_mesh import SameMesh, shared_dimensions
+from mmdata.mesh.named_fields import as_names
+from mmdata.mesh.rotation import FieldKinds, rotate, rotation_about, uniform_rotation
+from mmdata.transforms.meshes.arguments import Seedable, as_numbers, misfit
+
+_AXES = {"x": (1, 0, 0), "y": (0, 1, 0), "z": (0, 0, 1)}
+
+
+@dataclass(frozen=True)
+class RandomRotate(Seedable):
+    """Turn a mesh about the origin, with its normals and vector fields. A DomainMesh turns as one.
+
+    Names such as "normals" and "velocity" turn, and colours do not. Any other field with the shape of a
+    vector or a tensor is a DataError until it is named in `vectors`, `tensors` or `fixed`.
+
+    Args:
+        axis: "x", "y", "z" or a direction. By default it is random too. A mesh in 2D turns about z.
+        degrees: The largest angle, either way. With neither argument, every orientation is as likely.
+        vectors: More fields that turn as vectors.
+        tensors: Fields that turn as matrices: square, 9 numbers, or 6 in the order xx yy zz xy yz xz.
+        fixed: Fields that stay as they are.
+        seed: Fixes the rotation. Without it, the dataset draws anew for each row and epoch.
+    """
+
+    axis: str | Sequence[float] | None = None
+    degrees: float = 180
+    vectors: Sequence[str] = ()
+    tensors: Sequence[str] = ()
+    fixed: Sequence[str] = ()
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.degrees, Real) or not 0 <= float(self.degrees) <= 180:
+            raise misfit(self, "degrees", "from 0 to 180", self.degrees)
+        if self.axis is not None:
+            object.__setattr__(self, "axis", self._checked_axis())
+        for kind in FieldKinds._fields:
+            object.__setattr__(self, kind, as_names(getattr(self, kind), kind))
+        vectors, tensors, fixed = set(self.vectors), set(self.tensors), set(self.fixed)
+        if twice := vectors & tensors | (vectors | tensors) & fixed:
+            raise DataError(f"{sorted(twice)} may be in only one of vectors, tensors and fixed")
+
+    def _checked_axis(self) -> str | tuple[float, ...]:
+        if isinstance(self.axis, str):
+            if self.axis in _AXES:
+                return self.axis
+        elif 0 < math.hypot(*(direction := as_numbers(self, "axis", self.axis, 3))) < math.inf:
+            return direction
+        raise misfit(self, "axis", "'x', 'y', 'z' or a direction", self.axis)
+
+    def __call__(self, mesh: SameMesh, rng: np.random.Generator | None = None) -> SameMesh:
+        rotation = self._draw(shared_dimensions(mesh), self._generator(rng))
+        return rotate(mesh, rotation, FieldKinds(self.vectors, self.tensors, self.fixed))
+
+    def _draw(self, dimensions: int, rng: np.random.Generator) -> Tensor:
+        axis = _AXES[self.axis] if isinstance(self.axis, str) else self.axis
+        if dimensions not in (2, 3):
+            raise DataError(f"RandomRotate needs points in 2 or 3 dimensions, not {dimensions}")
+        if dimensions == 2:
+            if axis is not None and any(axis[:2]):
+                raise DataError(f"a mesh in 2D can only turn about z, not about {self.axis!r}")
+            axis = _AXES["z"]
+        if axis is None and self.degrees == 180:
+            return uniform_rotation(rng)
+        angle = math.radians(rng.uniform(-self.degrees, self.degrees))
+        return rotation_about(axis or rng.normal(size=3).tolist(), angle)

@@ -1,0 +1,83 @@
+"""Mesh transforms that keep a random part of a mesh."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mmdata.mesh.any_mesh import SameMesh
+from mmdata.mesh.domain import DomainMesh
+from mmdata.mesh.mesh import Mesh
+from mmdata.mesh.sampling import sample_cells, sample_farthest_points, sample_points
+from mmdata.mesh.skin import skin
+from mmdata.transforms.meshes.arguments import Seedable, require_integer
+from mmdata.transforms.meshes.compose import keyed_generator
+
+
+@dataclass(frozen=True)
+class _Sampler(Seedable):
+    n: int
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        require_integer(self, "n")
+        super().__post_init__()
+
+    def __call__(self, mesh: SameMesh, rng: np.random.Generator | None = None) -> SameMesh:
+        rng = self._generator(rng)
+        if isinstance(mesh, DomainMesh):
+            key = tuple(rng.integers(2**63, size=2))
+            interior = self._sample(mesh.interior, keyed_generator(key))
+            return mesh.replace(interior=interior, boundaries=self._sample_boundaries(mesh.boundaries, key))
+        return self._sample(mesh, rng)
+
+    def _sample_boundaries(self, boundaries: dict[str, Mesh], key: tuple[int, ...]) -> dict[str, Mesh]:
+        """A boundary's draw follows from its name, whatever other parts there are."""
+        return {
+            name: self._sample(part, keyed_generator(key, (0, *map(ord, name))))
+            for name, part in boundaries.items()
+        }
+
+    def _sample(self, mesh: Mesh, rng: np.random.Generator) -> Mesh:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class SampleCells(_Sampler):
+    """Keep a block of `n` consecutive cells, which may wrap around, and the points that they use.
+
+    A mesh with at most `n` cells is only compacted, and a cloud gives a block of `n` points. With a `seed`,
+    the same mesh always gives the same block; without, the dataset draws anew for each row and epoch. Each
+    part of a DomainMesh gives a block of its own.
+    """
+
+    def _sample(self, mesh: Mesh, rng: np.random.Generator) -> Mesh:
+        return sample_cells(mesh, int(self.n), rng)
+
+
+@dataclass(frozen=True)
+class SamplePoints(_Sampler):
+    """Replace the cells with a cloud of `n` points drawn by length, area or volume.
+
+    Float point fields and uint8 `colors` are interpolated, other point fields come from the nearest corner,
+    and each point takes the fields of its cell. A surface also gives `point_data["normals"]`. With `surface`,
+    tetrahedra are sampled on their outside, by area. A cloud gives a draw of its own points. `seed` and a
+    DomainMesh are treated as by `SampleCells`.
+    """
+
+    surface: bool = False
+
+    def _sample(self, mesh: Mesh, rng: np.random.Generator) -> Mesh:
+        return sample_points(skin(mesh) if self.surface else mesh, int(self.n), rng)
+
+
+@dataclass(frozen=True)
+class SampleFarthestPoints(_Sampler):
+    """Keep a cloud of `n` of the mesh's own points, each the farthest from those before it.
+
+    The first is random, and none repeats until all are used. Each point takes the fields of the first cell
+    that uses it, and a surface gives normals. The time grows with `n` times the number of points, so put
+    `SamplePoints` first for a large or coarse mesh. `seed` and a DomainMesh are treated as by `SampleCells`.
+    """
+
+    def _sample(self, mesh: Mesh, rng: np.random.Generator) -> Mesh:
+        return sample_farthest_points(mesh, int(self.n), rng)

@@ -1,0 +1,1 @@
+"""Message transforms, which turn a row into messages."""

@@ -1,0 +1,60 @@
+"""Rows of an instruction, an optional input and an answer."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from mmdata.transforms.messages.columns import MEDIA_COLUMNS, ColumnMap, Columns, Folder, checked_column_map
+from mmdata.transforms.messages.placement import Placement
+from mmdata.transforms.messages.to_messages import ToMessages
+from mmdata.transforms.messages.turns import text_turn
+
+# Stanford Alpaca's prompts, which models tuned on it expect to the letter.
+_TASK = "Below is an instruction that describes a task"
+_REQUEST = "Write a response that appropriately completes the request.\n\n### Instruction:\n{instruction}\n\n"
+_TEMPLATE = {
+    "prompt_input": f"{_TASK}, paired with an input that provides further context. {_REQUEST}"
+    "### Input:\n{input}\n\n### Response:\n",
+    "prompt_no_input": f"{_TASK}. {_REQUEST}### Response:\n",
+}
+
+
+class AlpacaToMessages(ToMessages):
+    """Turn a row's "instruction" and optional "input" into Alpaca's prompt, and its "output" into the answer.
+
+    The prompt is trained too, unless `train_on_input` or `masking_strategy` says otherwise. Media are read
+    only if `column_map` names their column or their folder is given.
+    """
+
+    def __init__(
+        self,
+        train_on_input: bool | None = None,
+        column_map: ColumnMap = None,
+        masking_strategy: str | None = None,
+        *,
+        new_system_prompt: str | None = None,
+        image_dir: Folder = None,
+        mesh_dir: Folder = None,
+    ) -> None:
+        mapped = checked_column_map(column_map)
+        unread = [
+            kind
+            for kind, folder in (("image", image_dir), ("mesh", mesh_dir))
+            if folder is None and not any(key in mapped for key in MEDIA_COLUMNS[kind])
+        ]
+        optional = {"input": ("input",), **dict.fromkeys(unread, ())}
+        required = ("instruction", "output")
+        columns = Columns(required, column_map, image_dir=image_dir, mesh_dir=mesh_dir, optional=optional)
+        if train_on_input is None and masking_strategy is None:
+            train_on_input = True
+        super().__init__(columns, train_on_input, masking_strategy, new_system_prompt)
+        self._placement = Placement(columns)
+        self.template = dict(_TEMPLATE)
+
+    def __call__(self, sample: Mapping[str, Any]) -> dict[str, Any]:
+        context = self._columns.optional_text(sample, "input")
+        template = self.template["prompt_input" if context else "prompt_no_input"]
+        prompt = template.format(instruction=self._columns.text(sample, "instruction"), input=context)
+        # An empty answer passes, as it does in torchtune.
+        answer = self._columns.text(sample, "output", may_be_blank=True)
+        turns = [text_turn("user", prompt), text_turn("assistant", answer)]
+        return {"messages": self._finish(self._placement(turns, self._columns.media(sample)))}

@@ -1,0 +1,156 @@
+"""The turns of a conversation, as ShareGPT, LLaVA, LLaMA-Factory, OpenAI and TRL write them."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mmdata.errors import DataError, suggest
+from mmdata.io.rows.row import is_null, text_of
+from mmdata.messages.message import MessagePart, Role
+from mmdata.transforms.messages.tool_calls import as_json, calls_as_text, calls_of, replies_in_call_order
+
+# Gives the images or meshes that a typed part names.
+Decode = Callable[[str, object], list[Any]]
+
+_CALLERS = ("function_call", "tool_call")
+_REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
+_SPEAKERS: dict[Role, tuple[str, ...]] = {
+    "system": ("system", "developer"),
+    "user": ("user", "human"),
+    "assistant": ("assistant", "gpt", "model", *_CALLERS),
+    "ipython": ("ipython", "tool", "observation", "function", "function_response", "tool_response"),
+}
+ROLE_OF_SPEAKER = {speaker: role for role, speakers in _SPEAKERS.items() for speaker in speakers}
+_PLAIN_SPEAKERS = ROLE_OF_SPEAKER.keys() - _CALLERS
+_KIND_OF_TYPE = {
+    **dict.fromkeys(("text", "input_text", "output_text"), "text"),
+    **dict.fromkeys(("image", "image_url", "input_image"), "image"),
+    **dict.fromkeys(("mesh", "mesh_url", "point"), "mesh"),
+}
+
+
+@dataclass(slots=True)
+class Turn:
+    """A message in the making. A part whose content is None waits for one of the row's media."""
+
+    role: Role
+    parts: list[MessagePart]
+    masked: bool = False
+    ipython: bool = False
+    eot: bool = True
+
+
+def text_turn(role: Role, text: str) -> Turn:
+    return Turn(role, [{"type": "text", "content": text}])
+
+
+def read_turns(items: Sequence[Any], decode: Decode) -> list[Turn]:
+    if plain := _plain_turns(items):
+        return plain
+    turns: list[Turn] = []
+    for index, item in replies_in_call_order(items):
+        try:
+            turns += _read_turn(item, decode)
+        except DataError as error:
+            error.reason = f"turn {index}: {error.reason}"
+            raise
+    return turns
+
+
+def _plain_turns(items: Sequence[Any]) -> list[Turn] | None:
+    """The turns, if each is a speaker and a text and no more. Most are, and they need none of the checks."""
+    turns = []
+    for item in items:
+        if type(item) is not dict or len(item) != 2:
+            return None
+        speaker, text = (
+            (item["role"], item.get("content")) if "role" in item else (item.get("from"), item.get("value"))
+        )
+        if type(text) is not str or type(speaker) is not str or speaker not in _PLAIN_SPEAKERS:
+            return None
+        turns.append(text_turn(ROLE_OF_SPEAKER[speaker], text))
+    return turns
+
+
+def _read_turn(item: object, decode: Decode) -> list[Turn]:
+    if not isinstance(item, dict):
+        raise DataError(
+            f"expected a dict of 'role' and 'content', or of 'from' and 'value', not {item!r:.80}"
+        )
+    speaker = _speaker(item)
+    content = _first(item, "content", "value")
+    calls = content if speaker in _CALLERS else calls_of(item)
+    # SlimOrca gives every question the weight 0, which must not undo train_on_input.
+    masked = item.get("weight") == 0 and ROLE_OF_SPEAKER[speaker] == "assistant"
+    for key in filter(item.get, _REASONING_KEYS):
+        warnings.warn(f"a turn's {key!r} is not read: put it in the text", stacklevel=1)
+    if calls is None:
+        if ROLE_OF_SPEAKER[speaker] == "ipython" and _is_data(content):
+            content = as_json(content, "the tool's reply")
+        parts = [*_parts_of("image", item.get("images"), decode), *_read_parts(content, decode)]
+        ipython, eot = bool(item.get("ipython")), item.get("eot") is not False
+        return [Turn(ROLE_OF_SPEAKER[speaker], parts, masked, ipython, eot)]
+    if ROLE_OF_SPEAKER[speaker] != "assistant":
+        raise DataError(f"only the assistant can call a tool, and this is from {speaker!r}")
+    call = Turn("assistant", [{"type": "text", "content": calls_as_text(calls)}], masked, ipython=True)
+    prose = [] if content is None or speaker in _CALLERS else _read_parts(content, decode)
+    has_prose = any(part["type"] != "text" or part["content"] for part in prose)
+    return [Turn("assistant", prose, masked), call] if has_prose else [call]
+
+
+def _speaker(item: dict[str, Any]) -> str:
+    given = _first(item, "role", "from")
+    if given is None:
+        raise DataError(f"there is no 'role' or 'from'. {suggest('role', item)}")
+    speaker = str(given).strip().lower()
+    if speaker not in ROLE_OF_SPEAKER:
+        raise DataError(f"unknown role {given!r}. {suggest(given, ROLE_OF_SPEAKER)}")
+    return speaker
+
+
+def _is_data(content: object) -> bool:
+    """Whether a tool's reply is a JSON list or object of its own, rather than typed parts."""
+    if not isinstance(content, list | tuple | dict):
+        return False
+    items = [content] if isinstance(content, dict) else content
+    return not any(isinstance(item, dict) and str(item.get("type")) in _KIND_OF_TYPE for item in items)
+
+
+def _read_parts(content: object, decode: Decode) -> list[MessagePart]:
+    if content is None:
+        raise DataError("its 'content' or 'value' is missing or null")
+    if isinstance(content, list | tuple):
+        if not all(isinstance(item, str | dict) for item in content):
+            raise DataError(f"a list must hold texts or typed parts, unlike {content!r:.80}")
+        return [part for item in content for part in _read_part(item, decode)]
+    return _read_part(content, decode)
+
+
+def _read_part(item: object, decode: Decode) -> list[MessagePart]:
+    if not isinstance(item, dict):
+        return [{"type": "text", "content": text_of(item)}]
+    name = str(item.get("type"))
+    if name not in _KIND_OF_TYPE:
+        raise DataError(f"unknown part type {item.get('type')!r}. {suggest(name, _KIND_OF_TYPE)}")
+    kind = _KIND_OF_TYPE[name]
+    if kind == "text":
+        return [{"type": "text", "content": text_of(_first(item, "text", "content"))}]
+    source = _first(item, name, kind, f"{kind}_url", "url", "path", "base64", "content")
+    if isinstance(source, Mapping) and source.get("url") is not None:
+        source = source["url"]
+    elif source is not None and source is item.get("base64") and not str(source).startswith("data:"):
+        source = f"data:;base64,{source}"
+    return _parts_of(kind, source, decode) or [{"type": kind, "content": None, "index": item.get("index")}]
+
+
+def _parts_of(kind: str, source: object, decode: Decode) -> list[MessagePart]:
+    return [] if source is None else [{"type": kind, "content": medium} for medium in decode(kind, source)]
+
+
+def _first(item: dict[str, Any], *keys: str) -> Any:
+    """Arrow gives every dict of a column the keys of all of them, so a null counts as absent."""
+    for key in keys:
+        if not is_null(value := item.get(key)):
+            return value
+    return None

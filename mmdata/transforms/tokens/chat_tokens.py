@@ -1,0 +1,121 @@
+"""A rendered chat as tokens, with its loss mask."""
+
+import json
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from tokenizers import Encoding, Tokenizer
+
+from mmdata.errors import DataError
+from mmdata.transforms.tokens.chat_format import any_of
+from mmdata.transforms.tokens.chat_template import RenderedChat, Span
+
+_PRIVATE_USE_START = 0x10F000
+
+
+@dataclass
+class ChatTokens:
+    """Tokens, with the spans of tokens that each medium takes."""
+
+    tokens: list[int]
+    mask: list[bool]
+    images: list[Span]
+    meshes: list[Span]
+
+
+class ChatTokenizer:
+    """Tokenizes text in which some of the control tokens are only spelled out, and must stay plain text."""
+
+    def __init__(self, backend: Tokenizer, control_tokens: Collection[str]) -> None:
+        # A copy that never pads or cuts, and has no post-processor to trim spaces from the offsets.
+        self._tokenizer = Tokenizer.from_str(backend.to_str())
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+        self._tokenizer.post_processor = None
+        self._control_token = re.compile(any_of(control_tokens))
+        initials = sorted({token[0] for token in control_tokens})
+        self._aliases = {t: chr(_PRIVATE_USE_START + initials.index(t[0])) + t[1:] for t in control_tokens}
+        added = backend.get_added_tokens_decoder()
+        self._space_eaters = {id_ for id_, token in added.items() if token.lstrip or token.rstrip}
+
+    def __call__(
+        self, chat: RenderedChat, before: Sequence[int] = (), after: Sequence[int] = ()
+    ) -> ChatTokens:
+        """The tokens `before` and `after` go around those of the text, and are not trained."""
+        encoding = self._encode(chat.text, chat.literals)
+        tokens, end = [*before, *encoding.ids, *after], len(chat.text)
+        offsets = [(0, 0)] * len(before) + self._offsets(encoding, chat.text) + [(end, end)] * len(after)
+        starts, stops = np.array(offsets, dtype=np.int64).reshape(-1, 2).T
+
+        def token_span(span: Span) -> Span:
+            first = int(np.searchsorted(stops, span[0], side="right"))
+            return first, int(np.searchsorted(starts, span[1])) if span[0] < span[1] else first
+
+        images, meshes = list(map(token_span, chat.images)), list(map(token_span, chat.meshes))
+        trained = _covered(len(tokens), list(map(token_span, chat.trained)))
+        return ChatTokens(
+            tokens, (_covered(len(tokens), images + meshes) | ~trained).tolist(), images, meshes
+        )
+
+    def encode_plain(self, text: str) -> list[int]:
+        return list(self._encode(text, [match.span() for match in self._control_token.finditer(text)]).ids)
+
+    def _encode(self, text: str, literals: Sequence[Span]) -> Encoding:
+        check_encodable(text)
+        if not literals:
+            return self._tokenizer.encode(text, add_special_tokens=False)
+        plain = {start for start, _ in literals}
+        text = self._control_token.sub(lambda m: m[0] if m.start() in plain else self._aliases[m[0]], text)
+        return self._alias_tokenizer.encode(text, add_special_tokens=False)
+
+    @cached_property
+    def _alias_tokenizer(self) -> Tokenizer:
+        """Knows the control tokens only by aliases of the same length.
+
+        That lets the text be encoded in one piece. Encoding parts of it would give each the leading space of
+        a sentencepiece tokenizer, whose vocabulary may also hold the control tokens as ordinary pieces.
+        """
+        return _renamed(self._tokenizer, self._aliases)
+
+    def _offsets(self, encoding: Encoding, text: str) -> list[Span]:
+        """A role header that swallows the white space after it must not count as part of the answer."""
+        offsets: list[Span] = encoding.offsets
+        for index, id_ in enumerate(encoding.ids if self._space_eaters else ()):
+            if id_ in self._space_eaters and (token := text[slice(*offsets[index])]).strip():
+                start = offsets[index][0]
+                offsets[index] = (start + len(token) - len(token.lstrip()), start + len(token.rstrip()))
+        return offsets
+
+
+def _renamed(tokenizer: Tokenizer, names: Mapping[str, str]) -> Tokenizer:
+    state = json.loads(tokenizer.to_str())
+    for token in state["added_tokens"]:
+        token["content"] = names.get(token["content"], token["content"])
+    model = state["model"]
+    if isinstance(model["vocab"], dict):
+        model["vocab"] = {names.get(piece, piece): id_ for piece, id_ in model["vocab"].items()}
+    else:
+        model["vocab"] = [[names.get(piece, piece), score] for piece, score in model["vocab"]]
+    if model.get("unk_token") in names:
+        model["unk_token"] = names[model["unk_token"]]
+    if "merges" in model:
+        model["merges"] = [[a, b] for a, b in model["merges"] if names.keys().isdisjoint((a, b, a + b))]
+    return Tokenizer.from_str(json.dumps(state))
+
+
+def _covered(length: int, spans: Sequence[Span]) -> np.ndarray:
+    covered = np.zeros(length, dtype=bool)
+    for start, stop in spans:
+        covered[start:stop] = True
+    return covered
+
+
+def check_encodable(text: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        half = text[error.start]
+        raise DataError(f"the text holds half of a surrogate pair, {half!r}, such as a cut emoji") from None

@@ -1,0 +1,232 @@
+"""The model transform for models that transformers loads."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from transformers import AutoProcessor, PreTrainedTokenizerBase
+
+from mmdata.errors import DataError, suggest
+from mmdata.families.inputs import FAMILIES, VisionInputs
+from mmdata.io.images import is_upright_rgb, load_image
+from mmdata.messages.message import Message, meshes_of
+from mmdata.transforms.tokens.chat_format import ChatFormat
+from mmdata.transforms.tokens.chat_template import ChatTemplate
+from mmdata.transforms.tokens.chat_tokens import ChatTokenizer, ChatTokens
+from mmdata.transforms.tokens.chat_turns import REASONING_TAGS, checked_tools
+
+
+class HuggingFaceTransform:
+    """Turn messages into tokens, a loss mask and pixels, with a model's own chat template and processor.
+
+    The text of each unmasked message and its end-of-turn token are trained, and nothing else is.
+
+    Args:
+        model: The name or folder of a text-only, SmolVLM, Idefics3, LLaVA, Qwen-VL or Gemma 3 model, or its
+            loaded tokenizer or processor.
+        max_seq_len: Longer samples are cut at the end, with a warning, and never inside an image or mesh.
+        mesh_tokens: How many placeholder tokens stand for each mesh.
+        processor_kwargs: Settings of the processor, such as `{"do_image_splitting": False}`.
+        template_kwargs: Variables of the chat template, such as `{"enable_thinking": False}`.
+        append_eos: Add a trained EOS token where the template writes nothing to end the last answer.
+
+    Attributes:
+        concatenated_keys: The inputs that `Collator` joins end to end, where it would stack others.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        max_seq_len: int | None = None,
+        mesh_tokens: int = 16,
+        processor_kwargs: Mapping[str, Any] | None = None,
+        *,
+        template_kwargs: Mapping[str, Any] | None = None,
+        append_eos: bool = False,
+    ) -> None:
+        if mesh_tokens < 1 or (max_seq_len is not None and max_seq_len < 1):
+            raise DataError(f"mesh_tokens ({mesh_tokens}) and max_seq_len ({max_seq_len}) must be at least 1")
+        self.max_seq_len = max_seq_len
+        self.mesh_tokens = mesh_tokens
+        self.processor = _load_processor(model, processor_kwargs or {})
+        self.tokenizer = getattr(self.processor, "tokenizer", self.processor)
+        _check_supported(self.processor, self.tokenizer)
+        self.bos_id: int | None = self.tokenizer.bos_token_id
+        self.eos_id: int | None = self.tokenizer.eos_token_id
+        self.pad_id: int = next(i for i in (self.tokenizer.pad_token_id, self.eos_id, 0) if i is not None)
+        if append_eos and self.eos_id is None:
+            raise DataError(f"append_eos needs an EOS token, and {_name(self.processor)} has none")
+
+        # A base model has no template, and still serves `encode`.
+        form = ChatFormat(self.processor, template_kwargs or {}) if self.processor.chat_template else None
+        example = form.example if form else ""
+        self.special_tokens = _control_tokens(self.processor, self.tokenizer, example)
+        closing = self.tokenizer.eos_token if append_eos else None
+        self._template = ChatTemplate(form, self.special_tokens, closing) if form else None
+        self._tokenize = ChatTokenizer(self.tokenizer.backend_tokenizer, self.special_tokens)
+        self._added_around = ([], []) if self.processor is self.tokenizer else _added_around(self.tokenizer)
+        self._vision = VisionInputs(self.processor)
+        if processor_kwargs:
+            self._vision.check_settings()
+        self.concatenated_keys = self._vision.concatenated_keys
+        self._mesh_token = _choose_mesh_token(self.processor, list(self.special_tokens), example)
+        self.mesh_token_id = self.special_tokens[self._mesh_token]
+
+    def encode(self, text: str, add_bos: bool = True, add_eos: bool = True) -> list[int]:
+        """The tokens of plain text, without the chat template, between the BOS and EOS that the model has."""
+        first = [self.bos_id] if add_bos and self.bos_id is not None else []
+        last = [self.eos_id] if add_eos and self.eos_id is not None else []
+        return first + self._tokenize.encode_plain(text) + last
+
+    def decode(self, token_ids: Sequence[int], skip_special_tokens: bool = True) -> str:
+        """The text of these token ids. Take the -100s out of labels first."""
+        return str(self.tokenizer.decode(token_ids, skip_special_tokens=skip_special_tokens))
+
+    def tokenize_messages(self, messages: Sequence[Message]) -> tuple[list[int], list[bool]]:
+        """The "tokens" and "mask" of a conversation."""
+        sample = self({"messages": messages})
+        return sample["tokens"], sample["mask"]
+
+    def __call__(self, sample: Mapping[str, Any], inference: bool = False) -> dict[str, Any]:
+        """Give "tokens", "mask", "meshes", "mesh_starts", "cut_tokens", and the model's inputs for images.
+
+        The sample holds "messages", and may hold tool schemas under "tools". With `inference`, give a prompt
+        for generation: a final assistant turn is left out.
+        """
+        messages: list[Message] = list(sample["messages"])
+        while inference and messages and messages[-1].role == "assistant":
+            messages.pop()
+        if not messages:
+            raise DataError("the conversation has no messages" + " before its answer" * inference)
+        given = [image for message in messages for image in message.get_media()]
+        images = [image if is_upright_rgb(image) else load_image(image) for image in given]
+        image_texts, pixels = self._vision.of_images(images)
+        chat = self._chat_tokens(messages, checked_tools(sample.get("tools")), image_texts, inference)
+        length = self._prompt_length(chat) if inference else self._training_length(chat)
+        if (n_images := sum(stop <= length for _, stop in chat.images)) < len(images):
+            _, pixels = self._vision.of_images(images[:n_images])
+        mesh_starts = [start for start, stop in chat.meshes if stop <= length]
+        return {
+            **{key: value for key, value in sample.items() if key not in ("messages", "tools")},
+            "tokens": chat.tokens[:length],
+            "mask": chat.mask[:length],
+            "meshes": meshes_of(messages)[: len(mesh_starts)],
+            "mesh_starts": mesh_starts,
+            "cut_tokens": len(chat.tokens) - length,
+            **pixels,
+            **self._vision.of_tokens(chat.tokens[:length]),
+        }
+
+    def _chat_tokens(
+        self, messages: Sequence[Message], tools: Sequence[Any], image_texts: Sequence[str], as_prompt: bool
+    ) -> ChatTokens:
+        if self._template is None:
+            advice = "use an instruction-tuned model, or set one"
+            raise DataError(f"{_name(self.processor)} has no chat template: {advice}")
+        mesh_text = self._mesh_token * self.mesh_tokens
+        rendered = self._template.render(
+            messages, tools, image_texts=image_texts, mesh_text=mesh_text, as_prompt=as_prompt
+        )
+        rendered.images = [self._vision.with_brackets(rendered.text, span) for span in rendered.images]
+        # A processor lets its tokenizer add a BOS, unless the template wrote one.
+        has_bos = self.bos_id is not None and rendered.text.startswith(self.tokenizer.bos_token)
+        chat = self._tokenize(rendered) if has_bos else self._tokenize(rendered, *self._added_around)
+        if any(chat.tokens[slice(*span)] != [self.mesh_token_id] * self.mesh_tokens for span in chat.meshes):
+            raise DataError(f"{_name(self.processor)} does not keep a run of {self._mesh_token} for a mesh")
+        return chat
+
+    def _prompt_length(self, chat: ChatTokens) -> int:
+        if self.max_seq_len is not None and len(chat.tokens) > self.max_seq_len:
+            raise DataError(
+                f"the prompt has {len(chat.tokens)} tokens, and max_seq_len is {self.max_seq_len}"
+            )
+        return len(chat.tokens)
+
+    def _training_length(self, chat: ChatTokens) -> int:
+        if all(chat.mask):
+            raise DataError("every message is masked, so there is nothing to train on")
+        length = self.max_seq_len
+        if length is None or len(chat.tokens) <= length:
+            return len(chat.tokens)
+        length = next((start for start, stop in chat.images + chat.meshes if start < length < stop), length)
+        if all(chat.mask[:length]):
+            raise DataError(
+                f"max_seq_len={self.max_seq_len} leaves nothing to train on: the sample needs "
+                f"{len(chat.tokens)} tokens, and its first trained one is number {chat.mask.index(False) + 1}"
+            )
+        message = f"samples are being cut to max_seq_len={self.max_seq_len}: see their 'cut_tokens'"
+        warnings.warn(message, stacklevel=1)
+        return length
+
+
+def _load_processor(model: Any, settings: Mapping[str, Any]) -> Any:
+    if not isinstance(model, str | os.PathLike):
+        if settings:
+            raise DataError("processor_kwargs cannot be applied to a processor that is already loaded")
+        return model
+    try:
+        processor = AutoProcessor.from_pretrained(os.fspath(model), **settings)
+    except (OSError, ValueError, TypeError, ImportError) as error:
+        what = repr(os.fspath(model))
+        if settings and isinstance(error, ValueError | TypeError):
+            what += f" with the processor_kwargs {', '.join(settings)}"
+        raise DataError(f"cannot load the tokenizer or processor of {what}: {error}") from error
+    # from_pretrained ignores a setting that it does not know.
+    parts = [processor, *(getattr(processor, name, None) for name in ("image_processor", "tokenizer"))]
+    known = {name for part in parts if part is not None for name in dir(part) if not name.startswith("_")}
+    for name in settings.keys() - known - {"revision", "token", "cache_dir", "local_files_only", "use_fast"}:
+        raise DataError(f"unknown processor_kwargs key {name!r}. {suggest(name, _settings_of(parts))}")
+    return processor
+
+
+def _settings_of(parts: Sequence[Any]) -> list[str]:
+    owner = parts[1] or parts[0]
+    return sorted(name for name in vars(owner) if not name.startswith("_"))
+
+
+def _name(processor: Any) -> str:
+    tokenizer = getattr(processor, "tokenizer", processor)
+    return getattr(tokenizer, "name_or_path", None) or type(processor).__name__
+
+
+def _check_supported(processor: Any, tokenizer: Any) -> None:
+    name, kind = _name(processor), type(processor).__name__
+    if not isinstance(processor, PreTrainedTokenizerBase) and kind not in FAMILIES:
+        supported = f"text-only models and {', '.join(FAMILIES)} are"
+        raise DataError(f"{name} has a {kind}, which is not supported: {supported}")
+    # Pixtral comes with a LlavaProcessor, but lays out its pixels in its own way.
+    if type(getattr(processor, "image_processor", None)).__name__.startswith("Pixtral"):
+        raise DataError(f"{name} has a PixtralImageProcessor, which is not supported")
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise DataError(f"{name} has no fast tokenizer, whose offsets the loss mask is made from")
+
+
+def _control_tokens(processor: Any, tokenizer: Any, example: str) -> dict[str, int]:
+    """The special tokens. Some tokenizers do not call their role headers or image token special."""
+    written = example + getattr(processor, "image_token", "") if processor is not tokenizer else example
+
+    def is_header(text: str) -> bool:
+        return text[0] in "<[" and text in written and text not in REASONING_TAGS
+
+    added = sorted(tokenizer.added_tokens_decoder.items())
+    return {token.content: id_ for id_, token in added if token.special or is_header(token.content)}
+
+
+def _added_around(tokenizer: Any) -> tuple[list[int], list[int]]:
+    """What the tokenizer puts before and after a text."""
+    whole, bare = tokenizer.encode("a"), tokenizer.encode("a", add_special_tokens=False)
+    start = whole.index(bare[0])
+    return whole[:start], whole[start + len(bare) :]
+
+
+def _choose_mesh_token(processor: Any, special_tokens: Sequence[str], example: str) -> str:
+    """A token that the model already has. Embeddings are replaced by position, so any special one serves."""
+    tokenizer = getattr(processor, "tokenizer", processor)
+    spare = [token for token in special_tokens if "reserved" in token or "unused" in token]
+    # A model looks for its media's tokens, and `Collator` would take a turn's end for one more placeholder.
+    usable = [t for t in special_tokens if not any(word in t for word in ("image", "video", "vision", "img"))]
+    choices = [t for t in (*spare, tokenizer.unk_token, tokenizer.pad_token, *usable) if t in usable]
+    if not choices:
+        raise DataError(f"{_name(processor)} has no special token to stand for meshes")
+    return str(min(choices, key=example.__contains__))

@@ -1,0 +1,147 @@
+import pickle
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from PIL import Image
+
+from mmdata import Collator, DataError, HuggingFaceTransform, prepare
+from tests.families.vision_families import BUILDERS, build
+from tests.samples import strip
+from tests.transforms.tokens.chats import chat, tokenizer_for, trained_runs
+
+WIDE, TALL, SQUARE = (
+    Image.fromarray(np.random.default_rng(0).integers(256, size=(*size, 3), dtype=np.uint8))
+    for size in [(16, 40), (33, 16), (30, 30)]
+)
+MESH = strip(2)
+WITHOUT_MESHES = [
+    ["No media", "да"],
+    [[WIDE, "One"], "мир"],
+    [[TALL, SQUARE, "Two"], "один", [WIDE, "And a third"], "два"],
+]
+ROWS = [*WITHOUT_MESHES, [[MESH, "A mesh"], "щи"], [[SQUARE, MESH, "Both"], "да", [TALL, MESH, "More"], "да"]]
+ENDINGS = {"idefics3": "<end_of_utterance>", "smolvlm": "<end_of_utterance>", "llava": ""}
+ENDINGS |= {"llava_next": "</s>", "gemma3": "<end_of_turn>"}
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:the model's chat template writes no end", "ignore:samples are"
+)
+
+
+@pytest.fixture(scope="module", params=BUILDERS)
+def family(request):
+    if request.param == "smolvlm":
+        pytest.importorskip("num2words", reason="SmolVLM2's processor needs it")
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def parts(family):
+    return build(family)
+
+
+@pytest.fixture
+def transform(parts):
+    return pickle.loads(pickle.dumps(HuggingFaceTransform(parts[0], mesh_tokens=3)))
+
+
+def processors_own(processor, rows, **options):
+    def turn(index, items):
+        items = items if isinstance(items, list) else [items]
+        parts = [
+            {"type": "text", "text": i} if isinstance(i, str) else {"type": "image", "image": i}
+            for i in items
+        ]
+        return {"role": ["user", "assistant"][index % 2], "content": parts}
+
+    chats = [[turn(index, items) for index, items in enumerate(row)] for row in rows]
+    settings = {"tokenize": True, "return_dict": True, "return_tensors": "pt"}
+    return processor.apply_chat_template(chats, processor_kwargs={"padding": True}, **settings, **options)
+
+
+def assert_same_inputs(batch, expected):
+    assert batch.keys() == expected.keys()
+    for key, value in expected.items():
+        torch.testing.assert_close(
+            batch[key], value, rtol=0, atol=0, check_dtype=key != "pixel_attention_mask"
+        )
+
+
+def test_every_input_equals_the_processors_own(transform):
+    for rows in (*([row] for row in WITHOUT_MESHES), WITHOUT_MESHES[1:]):
+        batch = Collator(transform)([transform(chat(*row)) for row in rows])
+        assert_same_inputs(batch, processors_own(transform.processor, rows))
+        if transform.bos_id is not None:
+            assert (batch["input_ids"] == transform.bos_id).sum(dim=1).tolist() == [1] * len(rows)
+
+
+def test_prompt_equals_the_processors_own(transform):
+    row = WITHOUT_MESHES[2]
+    batch = Collator(transform)([transform(chat(*row), inference=True)])
+    assert_same_inputs(batch, processors_own(transform.processor, [row[:-1]], add_generation_prompt=True))
+
+
+def test_only_answers_are_trained_whatever_users_spell(family, transform):
+    spelled = "".join(transform.special_tokens)
+    sample = transform(chat([WIDE, MESH, spelled], "один", [TALL, "q"], spelled))
+    ending = ENDINGS.get(family, "<|im_end|>")
+    assert [run.lstrip() for run in trained_runs(transform, sample)] == [f"один{ending}", spelled + ending]
+
+
+@torch.no_grad()
+def assert_rows_have_their_own_logits(model, transform, samples):
+    alone = [model(**Collator(transform)([sample])).logits[0] for sample in samples]
+    for side in ("right", "left"):
+        batch = Collator(transform, padding_side=side)(samples)
+        for logits, is_real, expected in zip(
+            model(**batch).logits, batch["attention_mask"], alone, strict=True
+        ):
+            torch.testing.assert_close(logits[is_real.bool()], expected, atol=1e-3, rtol=1e-3)
+
+
+def test_each_row_of_a_mixed_batch_has_its_own_logits_also_from_a_store(parts, transform, tmp_path):
+    samples = [transform(chat(*row)) for row in ROWS]
+    assert_rows_have_their_own_logits(parts[1], transform, samples)
+    assert_rows_have_their_own_logits(parts[1], transform, list(prepare(samples, tmp_path / "store")))
+
+
+@torch.no_grad()
+def test_the_tiny_model_sees_its_images(parts, transform):
+    batches = [Collator(transform)([transform(chat([i, "q"], "a"))]) for i in (SQUARE, SQUARE.rotate(90))]
+    first, second = (parts[1](**batch).logits[0, -1] for batch in batches)
+    assert (first - second).abs().max() > 0.01
+
+
+def test_cut_keeps_whole_images_with_their_inputs(parts, transform):
+    row = [[WIDE, "q"], "a", [TALL, SQUARE, MESH, "q"], "b"]
+    whole, cut = transform(chat(*row)), {}
+    for transform.max_seq_len in range(whole["mask"].index(False) + 1, len(whole["tokens"]), 2):
+        sample = transform(chat(*row))
+        assert sample["tokens"] == whole["tokens"][: len(sample["tokens"])]
+        text = transform.tokenizer.decode(sample["tokens"])
+        assert text.count("<|vision_start|>") == text.count("<|vision_end|>")
+        assert text.count("<start_of_image>") == text.count("<end_of_image>")
+        n_placeholders = sample["tokens"].count(parts[1].config.image_token_id)
+        cut[n_placeholders, len(sample["pixel_values"]), len(sample["meshes"])] = sample
+    # One, two or three images, and then the mesh.
+    assert len(cut) == 4
+    assert_rows_have_their_own_logits(parts[1], transform, [*cut.values(), transform(chat("q", "a"))])
+
+
+def test_image_that_the_processor_refuses_is_a_data_error():
+    transform = HuggingFaceTransform(BUILDERS["qwen2_vl"]()[0])
+    with pytest.raises(DataError, match=r"processor refuses an image.*aspect ratio"):
+        transform(chat([Image.new("RGB", (1000, 2)), "q"], "a"))
+
+
+def test_other_processors_are_refused_by_name():
+    processor = transformers.CLIPProcessor(transformers.CLIPImageProcessor(), tokenizer_for("x"))
+    with pytest.raises(DataError, match="has a CLIPProcessor, which is not supported"):
+        HuggingFaceTransform(processor)
+    processor = transformers.LlavaProcessor(
+        transformers.PixtralImageProcessor(), tokenizer_for("x", "<image>")
+    )
+    with pytest.raises(DataError, match="has a PixtralImageProcessor, which is not supported"):
+        HuggingFaceTransform(processor)
