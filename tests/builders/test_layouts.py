@@ -178,3 +178,10 @@ def test_message_transform_must_give_a_dict():
     dataset = mmdata.SFTDataset(source=[{"a": 1}], message_transform=list, model_transform=Tokenizer())
     with pytest.raises(TypeError, match="must return a dict with 'messages', but gave a list"):
         dataset[0]
+
+
+def test_a_message_transform_names_the_column_that_holds_a_rows_mesh():
+    mapped = mmdata.InputOutputToMessages(column_map={"mesh": "part"})
+    assert mapped.columns.name({"part": "a.stl", "mesh": "b.stl"}, "mesh") == "part"
+    assert mmdata.OpenAIToMessages().columns.name({"mesh": None, "meshes": ["a.stl"]}, "mesh") == "meshes"
+    assert mmdata.OpenAIToMessages().columns.name({"image": "a.png"}, "mesh") is None

@@ -51,10 +51,10 @@ class AlpacaToMessages(ToMessages):
         self.template = dict(_TEMPLATE)
 
     def __call__(self, sample: Mapping[str, Any]) -> dict[str, Any]:
-        context = self._columns.optional_text(sample, "input")
+        context = self.columns.optional_text(sample, "input")
         template = self.template["prompt_input" if context else "prompt_no_input"]
-        prompt = template.format(instruction=self._columns.text(sample, "instruction"), input=context)
+        prompt = template.format(instruction=self.columns.text(sample, "instruction"), input=context)
         # An empty answer passes, as it does in torchtune.
-        answer = self._columns.text(sample, "output", may_be_blank=True)
+        answer = self.columns.text(sample, "output", may_be_blank=True)
         turns = [text_turn("user", prompt), text_turn("assistant", answer)]
-        return {"messages": self._finish(self._placement(turns, self._columns.media(sample)))}
+        return {"messages": self._finish(self._placement(turns, self.columns.media(sample)))}

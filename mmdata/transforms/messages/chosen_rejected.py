@@ -47,11 +47,11 @@ class ChosenRejectedToMessages(TurnsToMessages):
         self._placement = Placement(columns, image_tag, mesh_tag)
 
     def __call__(self, sample: Mapping[str, Any]) -> dict[str, Any]:
-        media = self._columns.media(sample)
+        media = self.columns.media(sample)
         prompt: list[Turn] = []
         pair = {}
         for side in SIDES:
-            column, cell = self._columns.cell(sample, side)
+            column, cell = self.columns.cell(sample, side)
             turns = self._text_or_turns(sample, column, cell, "assistant")
             if turns and turns[0].role == "assistant":
                 prompt = prompt or self._prompt(sample, column, media)
@@ -62,19 +62,19 @@ class ChosenRejectedToMessages(TurnsToMessages):
         return pair | self._tools(sample)
 
     def _prompt(self, row: Mapping[str, Any], answer_column: str, media: Media) -> list[Turn]:
-        if self._columns.name(row, "prompt") is None:
+        if self.columns.name(row, "prompt") is None:
             reason = "the cell holds only an answer, and the row has no prompt: set column_map['prompt']"
             raise DataError(reason, column=answer_column)
-        column, cell = self._columns.cell(row, "prompt")
+        column, cell = self.columns.cell(row, "prompt")
         if isinstance(cell, str) and not cell.strip() and any(media.values()):
             return [text_turn("user", cell)]
         return self._text_or_turns(row, column, cell, "user")
 
     def _turns_before(self, row: Mapping[str, Any], side: list[Turn]) -> list[Turn]:
         """A prompt mostly repeats the side's question. TRL's may instead end before the questions differ."""
-        if self._columns.name(row, "prompt") is None:
+        if self.columns.name(row, "prompt") is None:
             return []
-        column, cell = self._columns.cell(row, "prompt")
+        column, cell = self.columns.cell(row, "prompt")
         items = _turns_in(cell, column)
         turns = self._turns(row, column, items) if items else []
         return turns if turns and turns[-1].role in ("system", "assistant") and turns[0] not in side else []

@@ -23,27 +23,27 @@ class TurnsToMessages(ToMessages):
     def _turns(self, row: Mapping[str, Any], column: str, cell: object) -> list[Turn]:
         with located(column=column):
             items = list_in(cell, "the turns")
-            return read_turns(items, lambda kind, source: self._columns.decode(kind, source, row))
+            return read_turns(items, lambda kind, source: self.columns.decode(kind, source, row))
 
     def _messages(
         self, row: Mapping[str, Any], column: str, turns: list[Turn], media: Media
     ) -> list[Message]:
-        if self._columns.reads("system") and (system := self._columns.optional_text(row, "system")):
+        if self.columns.reads("system") and (system := self.columns.optional_text(row, "system")):
             turns = [text_turn("system", system), *turns]
         with located(column=column):
             return self._finish(self._placement(turns, media))
 
     def _tools(self, row: Mapping[str, Any]) -> dict[str, Any]:
-        if self._columns.name(row, "tools") is None:
+        if self.columns.name(row, "tools") is None:
             return {}
-        column, cell = self._columns.cell(row, "tools")
+        column, cell = self.columns.cell(row, "tools")
         with located(column=column):
             tools = read_tools(cell)
         return {"tools": tools} if tools else {}
 
     def _conversation(self, row: Mapping[str, Any], key: str) -> dict[str, Any]:
-        column, cell = self._columns.cell(row, key)
-        messages = self._messages(row, column, self._turns(row, column, cell), self._columns.media(row))
+        column, cell = self.columns.cell(row, key)
+        messages = self._messages(row, column, self._turns(row, column, cell), self.columns.media(row))
         return {"messages": messages, **self._tools(row)}
 
 

@@ -28,9 +28,9 @@ class InputOutputToMessages(ToMessages):
         super().__init__(columns, train_on_input, masking_strategy, new_system_prompt)
 
     def __call__(self, sample: Mapping[str, Any]) -> dict[str, Any]:
-        media = self._columns.media(sample)
-        question = self._columns.text(sample, "input", may_be_blank=any(media.values()))
-        return {"messages": self._finish(exchange(media, question, self._columns.text(sample, "output")))}
+        media = self.columns.media(sample)
+        question = self.columns.text(sample, "input", may_be_blank=any(media.values()))
+        return {"messages": self._finish(exchange(media, question, self.columns.text(sample, "output")))}
 
 
 def exchange(media: Media, question: str, answer: str) -> list[Message]:

@@ -31,8 +31,8 @@ class TheCauldronToMessages(ToMessages):
         self._placement = Placement(columns)
 
     def __call__(self, sample: Mapping[str, Any]) -> dict[str, Any]:
-        column, cell = self._columns.cell(sample, "texts")
-        media = self._columns.media(sample)
+        column, cell = self.columns.cell(sample, "texts")
+        media = self.columns.media(sample)
         with located(column=column):
             turns = [turn for pair in list_in(cell, "the texts") for turn in _turns_of_pair(pair)]
             return {"messages": self._finish(self._placement(turns, media))}
@@ -62,14 +62,14 @@ class ScienceQAToMessages(ToMessages):
 
     def __call__(self, sample: Mapping[str, Any]) -> dict[str, Any]:
         choices = self._choices(sample)
-        hint, solution = (self._columns.optional_text(sample, key) for key in ("hint", "solution"))
-        question = [hint and f"Hint: {hint}", self._columns.text(sample, "question"), *choices]
+        hint, solution = (self.columns.optional_text(sample, key) for key in ("hint", "solution"))
+        question = [hint and f"Hint: {hint}", self.columns.text(sample, "question"), *choices]
         answer = [solution, f"Answer: {choices[self._answer(sample, len(choices))]}"]
         texts = ("\n".join(filter(None, lines)) for lines in (question, answer))
-        return {"messages": self._finish(exchange(self._columns.media(sample), *texts))}
+        return {"messages": self._finish(exchange(self.columns.media(sample), *texts))}
 
     def _choices(self, row: Mapping[str, Any]) -> list[str]:
-        column, cell = self._columns.cell(row, "choices")
+        column, cell = self.columns.cell(row, "choices")
         with located(column=column):
             choices = list_in(cell, "the choices")
             if not 0 < len(choices) <= len(ascii_uppercase):
@@ -77,10 +77,10 @@ class ScienceQAToMessages(ToMessages):
             return [f"{ascii_uppercase[index]}. {text_of(choice)}" for index, choice in enumerate(choices)]
 
     def _answer(self, row: Mapping[str, Any], n_choices: int) -> int:
-        text = self._columns.text(row, "answer").strip().removesuffix(".0")
+        text = self.columns.text(row, "answer").strip().removesuffix(".0")
         if text not in map(str, range(n_choices)):
             reason = f"the answer must be the index of a choice, 0 to {n_choices - 1}, not {text!r:.80}"
-            raise DataError(reason, column=self._columns.name(row, "answer"))
+            raise DataError(reason, column=self.columns.name(row, "answer"))
         return int(text)
 
 
@@ -104,5 +104,5 @@ class Cap3DToMessages(ToMessages):
         self.prompt = prompt
 
     def __call__(self, sample: Mapping[str, Any]) -> dict[str, Any]:
-        caption = self._columns.text(sample, "caption")
-        return {"messages": self._finish(exchange(self._columns.media(sample), self.prompt, caption))}
+        caption = self.columns.text(sample, "caption")
+        return {"messages": self._finish(exchange(self.columns.media(sample), self.prompt, caption))}

@@ -9,6 +9,12 @@ from mmdata.transforms.messages.columns import Columns
 
 
 class ToMessages:
+    """The base of the message transforms.
+
+    Attributes:
+        columns: Reads the row. `columns.name(row, "mesh")` gives the column that holds a row's mesh.
+    """
+
     def __init__(
         self,
         columns: Columns,
@@ -26,12 +32,12 @@ class ToMessages:
             raise DataError(f"train_on_input={train_on_input} contradicts masking_strategy={strategy!r}")
         self.train_on_input = bool(train_on_input)
         self.new_system_prompt = new_system_prompt
-        self._columns = columns
+        self.columns = self._columns = columns
 
     def check_columns(self, columns: Collection[str]) -> None:
         """Raise DataError if rows with these columns cannot be read. A dataset calls this when it opens."""
-        self._columns.check(columns)
-        self._columns.warn_of_unread(columns)
+        self.columns.check(columns)
+        self.columns.warn_of_unread(columns)
 
     def _finish(self, messages: list[Message]) -> list[Message]:
         """Mask by the strategy, except that a message which the row itself masks stays masked."""
