@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from PIL import Image
 
@@ -24,6 +25,9 @@ class RenderViews:
         up: The axis that points up: "x", "y" or "z".
         background: Red, green and blue from 0 to 255.
     """
+
+    # The pixels depend on what the mesh holds.
+    reads_meshes: ClassVar[bool] = True
 
     views: int | Sequence[Sequence[float]] = 4
     size: int = 256

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import ClassVar
 from urllib.parse import quote, unquote
 
 import torch
@@ -36,6 +37,9 @@ class MeshToText:
     v 0 3 4
     f 1 2 3
     """
+
+    # The tokens depend on what the mesh holds.
+    reads_meshes: ClassVar[bool] = True
 
     bins: int = 64
     bounds: Sequence[float] | None = None
