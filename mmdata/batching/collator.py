@@ -10,7 +10,7 @@ import torch
 
 from mmdata.batching.mesh_batch import collate_meshes
 from mmdata.batching.packed import join_samples
-from mmdata.datasets.preference import one_side
+from mmdata.datasets.sample import one_side
 from mmdata.datasets.sizes import PACKED_SAMPLES
 from mmdata.errors import DataError
 from mmdata.families.packs import PackedModel

@@ -1,7 +1,8 @@
 """Several samples in one sequence."""
 
+import copy
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -108,8 +109,15 @@ class PackedDataset(WatchesEpoch, Dataset[Sample]):
         samples, packs = counted(len(self._plan.indices), "sample"), counted(len(self), "pack")
         return f"PackedDataset({samples} in {packs} of {self.max_seq_len} tokens, {self.fill:.1%} full)"
 
-    def _parts(self) -> list[Any]:
+    def children(self) -> list[Any]:
+        """`ds`, in a list."""
         return [self.ds]
+
+    def with_children(self, children: Sequence[Any]) -> Self:
+        """The same plan of packs over another dataset, whose samples must have the same sizes."""
+        packs = copy.copy(self)
+        (packs.ds,) = children
+        return packs
 
     def _check_each_fits(self, sizes: Mapping[str, np.ndarray]) -> None:
         if len(sizes["tokens"]):

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from mmdata.datasets.preference import one_side
+from mmdata.datasets.sample import one_side
 from mmdata.datasets.sizes import PACKED_SAMPLES
 from mmdata.errors import DataError, suggest
 from mmdata.messages.masks import IGNORE_INDEX

@@ -14,7 +14,12 @@ def unpacked(section: Mapping[str, Any]) -> dict[str, Any]:
 
 def pack_as_configured(dataset: Any, section: Mapping[str, Any], transform: object) -> Any:
     """What the section would have built, from the samples of its `unpacked` form or from their store."""
+    length = configured_pack_length(section, transform)
+    return dataset if length is None else PackedDataset(dataset, max_seq_len=length)
+
+
+def configured_pack_length(section: Mapping[str, Any], transform: object) -> int | None:
     if not section.get("packed"):
-        return dataset
+        return None
     refuse_splitting(section.get("split_across_pack", False))
-    return PackedDataset(dataset, max_seq_len=pack_length(transform, max_seq_len=section.get("max_seq_len")))
+    return pack_length(transform, max_seq_len=section.get("max_seq_len"))

@@ -1,38 +1,112 @@
-"""What a config requires of its data. `inspect` and `train` both check through here."""
+"""What a config requires of its data. `inspect`, `train` and `eval` all check through here."""
 
-from collections.abc import Sized
+from collections.abc import Sequence, Sized
+from dataclasses import dataclass
 from typing import Any
 
-import torch
-from torch.utils.data import IterableDataset, Subset
+from torch.utils.data import IterableDataset
 
+from mmdata.batching.collator import Collator
+from mmdata.batching.mesh_batch import point_field
 from mmdata.batching.packed import PackedDataset
-from mmdata.datasets.concat import ConcatDataset
-from mmdata.datasets.mixed import MixedDataset
+from mmdata.config.config import Config
+from mmdata.datasets.sample import Sample
+from mmdata.datasets.wrappers import children_of, with_children
 from mmdata.errors import DataError
+from mmdata.mesh.any_mesh import parts_of
+from mmdata.messages.message import Message
+from mmdata.store.format.records import digest
+
+_ALWAYS_STORABLE = ("tokens", "mask", "labels")
 
 
-def rows_of(dataset: Any, limit: int | None = None) -> list[tuple[Any, int]]:
+@dataclass(frozen=True)
+class ModelRequirements:
+    """What one split must meet, beyond that its samples can be built and batched."""
+
+    mesh_fields: Sequence[str] = ()
+    has_mesh_encoder: bool = True
+    is_stored: bool = False
+    pack_length: int | None = None
+    is_held_out: bool = False
+    is_evaluated: bool = False
+
+    @classmethod
+    def of(cls, config: Config, *, is_held_out: bool = False, **others: Any) -> "ModelRequirements":
+        is_stored = config.store is not None and not is_held_out
+        has_encoder = config.mesh_encoder is not None
+        return cls(config.mesh_fields, has_encoder, is_stored, is_held_out=is_held_out, **others)
+
+    def check_dataset(self, dataset: Any) -> None:
+        """Refuse a kind of dataset that cannot serve, whatever its rows hold."""
+        if self.is_evaluated:
+            held_out_rows(dataset)
+        elif not (self.is_held_out or self.is_stored or isinstance(dataset, Sized)):
+            raise DataError("a streaming dataset needs a store: add the key 'store', or pass store=PATH")
+
+
+class SampleChecks:
+    """Checks the samples of all splits. `transform` made them, or is None if that is not known.
+
+    Attributes:
+        field_widths: The columns of each required field in the first mesh, which sizes the encoder.
+    """
+
+    def __init__(self, transform: Any) -> None:
+        self._collator = None if transform is None else Collator(transform)
+        self.field_widths: dict[str, int] = {}
+
+    def check_meshes(self, sample: Sample, requirements: ModelRequirements) -> None:
+        meshes = sample.get("meshes", ())
+        if meshes and not requirements.has_mesh_encoder:
+            raise DataError("the row has a mesh, but the config turns mesh_encoder off")
+        for mesh in meshes:
+            if not all(part.points.float().isfinite().all() for part in parts_of(mesh)):
+                raise DataError("the mesh has coordinates that are NaN or too large for float32")
+            for name in requirements.mesh_fields:
+                width = point_field(mesh, name).shape[1]
+                if width != (first := self.field_widths.setdefault(name, width)):
+                    raise DataError(
+                        f"the point field {name!r} has {width} columns, and {first} in the first mesh"
+                    )
+
+    def check_sample(self, sample: Sample, requirements: ModelRequirements) -> None:
+        """Refuse a sample that cannot be batched, or packed and stored where that is required."""
+        if (length := requirements.pack_length) is not None and len(sample["tokens"]) > length:
+            raise DataError(f"the sample has {len(sample['tokens'])} tokens, and a pack {length}")
+        if self._collator is not None:
+            self._collator([sample])
+        if requirements.is_stored:
+            digest({key: value for key, value in sample.items() if key not in _ALWAYS_STORABLE})
+
+    def check_fields_were_seen(self, requirements: ModelRequirements) -> None:
+        if (fields := list(requirements.mesh_fields)) and not self.field_widths:
+            raise DataError(f"mesh_encoder.fields names {fields}, but no sample has a mesh")
+
+
+def last_answer(messages: Sequence[Message]) -> int:
+    """The position of the answer that a held-out row is scored on."""
+    if not (answers := [at for at, message in enumerate(messages) if message.role == "assistant"]):
+        raise DataError("a held-out row needs an answer to compare with")
+    return answers[-1]
+
+
+def held_out_rows(dataset: Any, limit: int | None = None) -> list[tuple[Any, int]]:
     """For each of the first samples, the dataset that holds its conversation, and its index there."""
     if isinstance(dataset, IterableDataset) or not isinstance(dataset, Sized):
         raise DataError("held-out rows must have a length: build eval_dataset without streaming")
-    rows = _rows_of(dataset)[:limit]
-    if not rows:
+    if not (rows := _places(dataset)[:limit]):
         raise DataError("eval_dataset has no samples")
     return rows
 
 
-def _rows_of(dataset: Any) -> list[tuple[Any, int]]:
+def _places(dataset: Any) -> list[tuple[Any, int]]:
     if isinstance(dataset, PackedDataset):
-        return _rows_of(dataset.ds)
-    if isinstance(dataset, ConcatDataset | torch.utils.data.ConcatDataset):
-        return [row for part in dataset.datasets for row in _rows_of(part)]
-    if isinstance(dataset, Subset):
-        rows = _rows_of(dataset.dataset)
-        return [rows[index] for index in dataset.indices]
-    if isinstance(dataset, MixedDataset):
-        parts = {id(part): _rows_of(part) for part in dataset.datasets}
-        return [parts[id(part)][index] for part, index in map(dataset._find, range(len(dataset)))]
+        return _places(dataset.ds)
+    if children := children_of(dataset):
+        # Over lists of places, the wrapper picks and repeats them as it would the samples.
+        wrapper = with_children(dataset, [_places(child) for child in children])
+        return [wrapper[index] for index in range(len(wrapper))]
     if not hasattr(dataset, "messages") or not hasattr(dataset, "model_transform"):
         raise DataError(
             f"held-out rows must be conversations with one answer, and a {type(dataset).__name__} has none. "

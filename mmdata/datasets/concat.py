@@ -32,6 +32,10 @@ class ConcatDataset(JoinedDataset):
         parts = [sample_sizes(dataset) for dataset in self.datasets or [[]]]
         return {name: torch.cat([part[name] for part in parts]) for name in SIZE_NAMES}
 
+    def with_children(self, children: Iterable[Any]) -> "ConcatDataset":
+        """These datasets, joined in place of this one's."""
+        return ConcatDataset(children)
+
     def __repr__(self) -> str:
         parts = listed(f"{len(dataset):,} of {type(dataset).__name__}" for dataset in self.datasets)
         return f"ConcatDataset({counted(len(self), 'sample')}{': ' if parts else ''}{parts})"

@@ -1,5 +1,6 @@
 """The epoch of a dataset, as its loader workers see it."""
 
+import copy
 import multiprocessing.context
 import multiprocessing.sharedctypes
 import os
@@ -7,11 +8,11 @@ import warnings
 from collections.abc import Sequence
 from ctypes import Structure, c_double, c_int64
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
-from torch.utils.data import ConcatDataset, Subset
-
+from mmdata.datasets.wrappers import children_of, leaves
 from mmdata.errors import DataError
+from mmdata.transforms.meshes.compose import is_random
 
 # Above 1, since a look at the first batch and a sampler's padding read some samples twice.
 _MOST_PASSES_AN_EPOCH = 1.5
@@ -39,7 +40,7 @@ class WatchesEpoch:
     def __getitems__(self: Any, indices: Sequence[int]) -> list[Any]:
         # Only a DataLoader calls this. Each rank reads its own share of a pass.
         share = len(indices) * int(os.environ.get("WORLD_SIZE") or 1) / max(len(self), 1)
-        for part in _random_parts(self):
+        for part in (leaf for leaf in leaves(self) if isinstance(leaf, HasEpoch) and varies_by_epoch(leaf)):
             if part._epoch.cell.passes >= _MOST_PASSES_AN_EPOCH:
                 warnings.warn(
                     f"the samples of epoch {part.epoch} are being read again, with the same random draws: "
@@ -48,10 +49,6 @@ class WatchesEpoch:
                 )
             part._epoch.cell.passes += min(share, 1)
         return [self[index] for index in indices]
-
-    def _parts(self) -> Sequence[object]:
-        """The datasets that this one reads from."""
-        return ()
 
 
 class HasEpoch(WatchesEpoch):
@@ -70,26 +67,25 @@ class HasEpoch(WatchesEpoch):
         self._epoch.cell.value = whole_number("epoch", epoch)
         self._epoch.cell.passes = 0
 
+    def at_first_epoch(self) -> Self:
+        """A copy at epoch 0, whose epoch is set apart from this dataset's."""
+        dataset = copy.copy(self)
+        dataset._epoch = _SharedEpoch()
+        return dataset
 
-def _random_parts(dataset: object) -> set[HasEpoch]:
-    if isinstance(dataset, HasEpoch):
-        drawing = (dataset, getattr(dataset, "mesh_transform", None))
-        return {dataset} if any(getattr(each, "random", False) for each in drawing) else set()
-    if isinstance(dataset, Subset):
-        return _random_parts(dataset.dataset)
-    parts = dataset._parts() if isinstance(dataset, WatchesEpoch) else ()
-    return {found for part in parts for found in _random_parts(part)}
+
+def varies_by_epoch(dataset: object) -> bool:
+    """Whether the dataset says that it is random, as a store can, or has a random mesh transform."""
+    return getattr(dataset, "random", None) is True or is_random(getattr(dataset, "mesh_transform", None))
 
 
 def pass_epoch(dataset: object, epoch: int) -> None:
     """Set the epoch of a dataset that has one, also inside torch's wrappers, which do not pass it on."""
     if hasattr(dataset, "set_epoch"):
         dataset.set_epoch(epoch)
-    elif isinstance(dataset, Subset):
-        pass_epoch(dataset.dataset, epoch)
-    elif isinstance(dataset, ConcatDataset):
-        for part in dataset.datasets:
-            pass_epoch(part, epoch)
+    else:
+        for child in children_of(dataset):
+            pass_epoch(child, epoch)
 
 
 def whole_number(name: str, value: object, *, least: int = 0, most: int = 2**63 - 1) -> int:

@@ -9,6 +9,7 @@ from torch.utils.data import Dataset
 
 from mmdata.datasets.epoch import WatchesEpoch, pass_epoch
 from mmdata.datasets.sample import Sample, checked_index
+from mmdata.datasets.sizes import known_sizes
 from mmdata.errors import DataError
 from mmdata.messages.message import Message
 
@@ -35,8 +36,14 @@ class JoinedDataset(WatchesEpoch, Dataset[Sample]):
             )
         return list(dataset.messages(inner))
 
-    def _parts(self) -> list[Any]:
+    def children(self) -> list[Any]:
+        """The datasets that the samples come from."""
         return self.datasets
+
+    @property
+    def has_sizes(self) -> bool:
+        """Whether `sizes` is known without building samples."""
+        return all(known_sizes(dataset) is not None for dataset in self.datasets)
 
     def _index_in(self, part: int, position: int) -> int:
         """Which of its dataset's samples stands at this position of a run."""

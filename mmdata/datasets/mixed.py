@@ -1,12 +1,13 @@
 """Datasets, each repeated or thinned to its share of a mix."""
 
+import copy
 import math
 import warnings
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -69,6 +70,12 @@ class MixedDataset(JoinedDataset):
         """The "tokens", "images" and "mesh_points" of each sample. A repeated one is measured once."""
         parts = [(sample_sizes(dataset), self._indices(part)) for part, dataset in enumerate(self.datasets)]
         return {name: torch.cat([sizes[name][indices] for sizes, indices in parts]) for name in parts[0][0]}
+
+    def with_children(self, children: Iterable[Any]) -> Self:
+        """The same mix of other datasets, which must have the lengths of this one's."""
+        mix = copy.copy(self)
+        mix.datasets = list(children)
+        return mix
 
     @cached_property
     def _extras(self) -> list[np.ndarray]:

@@ -13,11 +13,3 @@ def pack_length(model_transform: object, *, max_seq_len: int | None = None, stre
     if length is None:
         raise DataError("packed=True needs the length of a pack: set max_seq_len on the model transform")
     return int(length)
-
-
-def refuse_packing(packed: bool) -> None:
-    if packed:
-        raise DataError(
-            "this dataset does not take packed=True. Preference pairs cannot be packed; "
-            "for other samples, use PackedDataset(dataset, max_seq_len=...)"
-        )

@@ -3,7 +3,7 @@
 import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,13 +11,20 @@ import torch
 from mmdata.errors import DataError
 from mmdata.mesh.domain import AnyMesh
 from mmdata.messages.masks import IGNORE_INDEX
+from mmdata.transforms.messages.chosen_rejected import SIDES
 
 Sample = dict[str, Any]
 RowFilter = Callable[[dict[str, Any]], bool]
-# The seed, the epoch and the row's number: all that a random draw may depend on.
-RandomKey = tuple[int, int, int]
 
 _MASKED_RUN = re.compile(b"\x01+")
+
+
+class RandomKey(NamedTuple):
+    """All that a random transform may depend on. `row` is the row's number in its source."""
+
+    seed: int
+    epoch: int
+    row: int
 
 
 def checked_index(index: int, n_samples: int) -> int:
@@ -42,6 +49,24 @@ def finish_sample(output: object, meshes: Sequence[AnyMesh]) -> Sample:
     sample["tokens"] = tokens
     sample["mask"] = mask
     sample["labels"] = _labels(tokens, mask)
+    return sample
+
+
+def join_sides(samples: Sequence[Sample]) -> Sample:
+    """Join the chosen and the rejected sample into one, whose keys start with the side."""
+    pair = {}
+    for side, sample in zip(SIDES, samples, strict=True):
+        pair[f"{side}_input_ids"] = sample.pop("tokens")
+        pair |= {f"{side}_{k}": v for k, v in sample.items() if k not in ("mask", "messages", "tools")}
+    return pair
+
+
+def one_side(pair: Mapping[str, Any], side: str) -> Sample:
+    prefix = f"{side}_"
+    sample = {key.removeprefix(prefix): value for key, value in pair.items() if key.startswith(prefix)}
+    if "input_ids" not in sample:
+        raise DataError(f"a sample has no '{prefix}input_ids', only {list(pair)}")
+    sample["tokens"] = sample.pop("input_ids")
     return sample
 
 

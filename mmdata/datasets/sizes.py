@@ -35,14 +35,19 @@ def sample_sizes(dataset: Any) -> dict[str, torch.Tensor]:
     if isinstance(dataset, IterableDataset):
         raise DataError("the sizes of a stream's samples are not known: prepare it first")
     n_samples = checked_length(dataset)
-    if isinstance(dataset, Subset) and (whole := _known_sizes(dataset.dataset)) is not None:
-        return {name: sizes[torch.as_tensor(dataset.indices).long()] for name, sizes in whole.items()}
-    if (known := _known_sizes(dataset)) is not None:
+    if known := known_sizes(dataset) or _sizes_attribute(dataset):
         return known
     table = np.empty((len(SIZE_NAMES), n_samples), dtype=np.int64)
     for index in with_progress(range(n_samples), "Measuring samples"):
         table[:, index] = list(size_of(dataset[index]).values())
     return dict(zip(SIZE_NAMES, torch.from_numpy(table), strict=True))
+
+
+def known_sizes(dataset: Any) -> dict[str, torch.Tensor] | None:
+    """Like `sample_sizes`, but None where samples would have to be built."""
+    if isinstance(dataset, Subset) and (whole := known_sizes(dataset.dataset)):
+        return {name: sizes[torch.as_tensor(dataset.indices).long()] for name, sizes in whole.items()}
+    return _sizes_attribute(dataset) if getattr(dataset, "has_sizes", True) else None
 
 
 def size_of(sample: Mapping[str, Any]) -> dict[str, int]:
@@ -60,7 +65,7 @@ def size_of(sample: Mapping[str, Any]) -> dict[str, int]:
     return {name: sum(size[name] for size in sizes) for name in SIZE_NAMES}
 
 
-def _known_sizes(dataset: Any) -> dict[str, torch.Tensor] | None:
+def _sizes_attribute(dataset: Any) -> dict[str, torch.Tensor] | None:
     sizes = getattr(dataset, "sizes", None)
     # Other libraries' datasets use the name for other things.
     if not isinstance(sizes, Mapping):

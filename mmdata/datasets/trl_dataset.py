@@ -30,6 +30,14 @@ class TRLDataset(datasets.Dataset):  # type: ignore[misc]
         """Pass the epoch on to the dataset."""
         pass_epoch(self.dataset, epoch)
 
+    def children(self) -> list[Any]:
+        """The wrapped dataset, in a list."""
+        return [self.dataset]
+
+    def with_children(self, children: Sequence[Any]) -> "TRLDataset":
+        """A TRLDataset of the one dataset in `children`."""
+        return TRLDataset(*children)
+
     def map(self, *arguments: Any, **options: Any) -> NoReturn:
         """Refused: change the samples in a transform."""
         _refuse_copy(self)

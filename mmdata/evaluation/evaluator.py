@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from mmdata.batching.collator import Collator
 from mmdata.config.building import without_length_limit
-from mmdata.config.requirements import rows_of
+from mmdata.config.requirements import ModelRequirements, SampleChecks, held_out_rows
 from mmdata.datasets.sample import finish_sample
 from mmdata.errors import located
 from mmdata.evaluation.generation import Answerer, evaluating
@@ -62,7 +62,7 @@ class Evaluator:
         limit: int | None = None,
         num_beams: int = 1,
     ) -> None:
-        self._rows = rows_of(dataset, limit)
+        self._rows = held_out_rows(dataset, limit)
         transform = self._rows[0][0].model_transform
         self._max_seq_len = getattr(transform, "max_seq_len", None)
         self._transform = without_length_limit(transform)
@@ -98,12 +98,14 @@ class Evaluator:
 
     def _check_rows(self, mesh_fields: Sequence[str]) -> None:
         shuffles = {kind: Shuffle() for kind in _PLURALS}
+        checks, requirements = SampleChecks(self._transform), ModelRequirements(mesh_fields)
         lengths, answer_lengths = [], []
         for index in with_progress(range(len(self._rows)), "Checking held-out rows"):
             with located(row=index):
                 row = self._row(index)
                 sample = self._sample(row.conversation({}))
-                self._collator([sample])
+                checks.check_meshes(sample, requirements)
+                checks.check_sample(sample, requirements)
                 for position, medium in enumerate(row.media):
                     form = medium.parts[0]["type"]
                     shuffles[medium.kind].add((index, position), form, medium.digests(mesh_fields))

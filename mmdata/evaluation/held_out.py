@@ -2,20 +2,21 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 import xxhash
 
 from mmdata.batching.mesh_batch import collate_meshes
-from mmdata.datasets.row_dataset import RandomKey
+from mmdata.config.requirements import last_answer
+from mmdata.datasets.sample import RandomKey
 from mmdata.datasets.sft import SFTDataset
+from mmdata.datasets.stages import MeshStage
 from mmdata.errors import DataError
 from mmdata.mesh.any_mesh import parts_of
 from mmdata.mesh.fingerprint import full_hash
 from mmdata.messages.message import Message, MessagePart, validate_messages
-from mmdata.transforms.meshes.compose import is_random
 from mmdata.transforms.meshes.in_messages import transformed_parts
 
 # A mesh that is sampled at random may be huge, so this many of its rows stand for it.
@@ -44,13 +45,10 @@ class HeldOutRow:
     """A conversation up to its last answer. `media` are those of the turns that the model does not write."""
 
     def __init__(self, dataset: Any, index: int) -> None:
-        self._conversation, mesh_transform, key = _ingredients(dataset, index)
+        self._conversation, mesh_stage, key = _ingredients(dataset, index)
         messages = self._conversation["messages"]
-        answers = [at for at, message in enumerate(messages) if message.role == "assistant"]
-        if not answers:
-            raise DataError("a held-out row needs an answer to compare with")
-        self._messages: list[Message] = messages[: answers[-1] + 1]
-        self._parts = transformed_parts(self._messages, mesh_transform, key)
+        self._messages: list[Message] = messages[: last_answer(messages) + 1]
+        self._parts = transformed_parts(self._messages, mesh_stage.apply, key)
         self._places = [
             (turn, at)
             for turn, message in enumerate(self._messages)
@@ -60,7 +58,7 @@ class HeldOutRow:
         self.media = []
         for turn, at in self._places:
             source = self._messages[turn].content[at]
-            varies = source["type"] == "mesh" and is_random(mesh_transform)
+            varies = source["type"] == "mesh" and bool(mesh_stage.random)
             self.media.append(Medium(source, self._parts[turn][at], varies))
 
     def conversation(self, replacements: Mapping[int, Medium]) -> dict[str, Any]:
@@ -81,19 +79,17 @@ class HeldOutRow:
 
 def untransformed(dataset: SFTDataset, index: int) -> dict[str, Any]:
     """The conversation before its mesh transform, since afterwards a view is one more image."""
-    plain = copy.copy(dataset)
-    plain.mesh_transform = None
-    return plain.conversation(index)
+    return dataset.with_pipeline(replace(dataset.pipeline, meshes=MeshStage(None))).conversation(index)
 
 
-def _ingredients(dataset: Any, index: int) -> tuple[dict[str, Any], Any, RandomKey]:
+def _ingredients(dataset: Any, index: int) -> tuple[dict[str, Any], MeshStage, RandomKey]:
     if not isinstance(dataset, SFTDataset):
         validate_messages(messages := list(dataset.messages(index)))
-        return {"messages": messages}, None, (0, 0, index)
+        return {"messages": messages}, MeshStage(None), RandomKey(0, 0, index)
     if "messages" not in (conversation := untransformed(dataset, index)):
         raise DataError("the message transform gave no 'messages'")
     # Always the first epoch's draws, so that scores compare.
-    return conversation, dataset.mesh_transform, (dataset.seed, 0, int(dataset._numbers[index]))
+    return conversation, dataset.pipeline.meshes, dataset.random_key(index)._replace(epoch=0)
 
 
 def _digest(part: MessagePart, mesh_fields: Sequence[str]) -> int:

@@ -44,6 +44,7 @@ class VisionInputs:
     def __init__(self, processor: Any) -> None:
         self._processor = processor
         self._family = FAMILIES.get(type(processor).__name__, _Family())
+        self.image_processor = getattr(processor, "image_processor", None)
         self.concatenated_keys = self._family.concatenated
 
     def check_settings(self) -> None:

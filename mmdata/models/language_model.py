@@ -99,3 +99,7 @@ def _lora_targets(model: Any, names: str | list[str] | None) -> str:
         if not any(f".{layer}".endswith(f".{name}") for layer in linear):
             raise DataError(f"lora.target_modules: the decoder has no layer {name!r}. {suggest(name, known)}")
     return rf"{re.escape(prefix)}\.(.*\.)?({'|'.join(map(re.escape, chosen))})"
+
+
+def has_bf16(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)

@@ -1,21 +1,19 @@
 """Turns what `mmdata inspect` is given into datasets for the report. It needs no `train` extra."""
 
 import re
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mmdata.batching.packed import refuse_splitting
 from mmdata.config.building import build_transform, without_length_limit
 from mmdata.config.components import COMPONENT, instantiate
 from mmdata.config.config import Config, load_config
-from mmdata.config.packs import unpacked
-from mmdata.config.requirements import rows_of
-from mmdata.datasets.packing import pack_length
+from mmdata.config.packs import configured_pack_length, unpacked
+from mmdata.config.requirements import ModelRequirements
 from mmdata.errors import DataError
-from mmdata.report.checks import ModelRequirements, NoTokenizer
 from mmdata.report.findings import Group, Remark, Report
+from mmdata.report.no_tokenizer import NoTokenizer
 from mmdata.report.proposal import propose
 from mmdata.report.remarks import cause_of
 from mmdata.report.stores import is_store, survey_store
@@ -93,50 +91,21 @@ def _survey(report: Report, config: Config, transform: Any, scope: Scope) -> Non
         is_held_out = name == "eval_dataset"
         # Held-out pairs go to another trainer, and not to our evaluator.
         is_evaluated = is_held_out and not survey.has_pairs
-        demands = _demands(config, section, transform, is_held_out, is_evaluated)
+        is_packable = not is_held_out and not isinstance(transform, NoTokenizer)
+        length = configured_pack_length(section, transform) if is_packable else None
+        requirements = ModelRequirements.of(
+            config, is_held_out=is_held_out, is_evaluated=is_evaluated, pack_length=length
+        )
         # To pack or to skip, a builder would build every sample before the report sees any.
         plain = unpacked(section) | _without_skipping(section)
         build = partial(instantiate, plain, without_length_limit(transform) if is_evaluated else transform)
-        survey.add_split(name, build, demands)
-        split = report.splits[-1]
-        if section.get("on_error") == "skip" and split.bad:
+        survey.add_split(name, build, requirements)
+        if section.get("on_error") == "skip" and report.splits[-1].bad:
             report.notes.append(
                 f"{name} has on_error: skip, so training leaves out those that it cannot build"
             )
-        is_all_seen = split.checked and not (split.bad or split.is_partial)
-        if demands.mesh_fields and not is_held_out and is_all_seen and not survey.has_mesh_fields:
-            reason = f"mesh_encoder.fields names {list(demands.mesh_fields)}, but no sample has a mesh"
-            survey.add_fault(name, DataError(reason))
     survey.finish()
-
-
-def _check_has_length(dataset: Any) -> None:
-    if not isinstance(dataset, Sized):
-        raise DataError("a streaming dataset needs a store: add the key 'store', or pass store=PATH")
 
 
 def _without_skipping(section: dict[str, Any]) -> dict[str, Any]:
     return {"on_error": "raise"} if section.get("on_error") == "skip" else {}
-
-
-def _demands(
-    config: Config, section: dict[str, Any], transform: Any, is_held_out: bool, is_evaluated: bool
-) -> ModelRequirements:
-    length = None
-    if section.get("packed") and not is_held_out and not isinstance(transform, NoTokenizer):
-        refuse_splitting(section.get("split_across_pack", False))
-        length = pack_length(transform, max_seq_len=section.get("max_seq_len"))
-    check_dataset: Callable[[Any], object] | None = None
-    if is_evaluated:
-        check_dataset = rows_of
-    elif not is_held_out and config.store is None:
-        check_dataset = _check_has_length
-    return ModelRequirements(
-        mesh_fields=config.mesh_fields,
-        has_mesh_encoder=config.mesh_encoder is not None,
-        is_stored=config.store is not None and not is_held_out,
-        pack_length=length,
-        is_held_out=is_held_out,
-        is_evaluated=is_evaluated,
-        check_dataset=check_dataset,
-    )

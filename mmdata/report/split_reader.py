@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from mmdata.datasets.sample import Sample
+from mmdata.config.requirements import ModelRequirements, SampleChecks, last_answer
+from mmdata.datasets.sample import Sample, one_side
 from mmdata.datasets.sizes import size_of
 from mmdata.errors import DataError, StoreError
-from mmdata.report.checks import Checks, ModelRequirements, sides_of
 from mmdata.report.examples import Examples
 from mmdata.report.findings import Place, Remark, Split
 from mmdata.report.media import Facts, facts_of
@@ -18,15 +18,16 @@ from mmdata.report.repeats import Repeats
 from mmdata.report.tally import MediaTally, TokenTally, count_cut, count_trained
 from mmdata.report.watching import Visit
 from mmdata.transforms.meshes.compose import apply_transform
+from mmdata.transforms.messages.chosen_rejected import SIDES
 
 _MEDIA_TAG = re.compile("<(?:image|mesh|point)>")
 
 
 @dataclass
-class Ledger:
+class SurveyState:
     """What the splits of a report share."""
 
-    checks: Checks
+    checks: SampleChecks
     has_tokens: bool
     has_pairs: bool = False
     problems: Remarks = field(default_factory=Remarks)
@@ -35,10 +36,12 @@ class Ledger:
 
 
 class SplitReader:
-    """A bad row is in no figure."""
+    """Adds the rows of one split to a report. A bad row counts in no figure."""
 
-    def __init__(self, split: Split, demands: ModelRequirements, ledger: Ledger, examples: Examples) -> None:
-        self._split, self._demands, self._ledger, self._examples = split, demands, ledger, examples
+    def __init__(
+        self, split: Split, requirements: ModelRequirements, state: SurveyState, examples: Examples
+    ) -> None:
+        self._split, self._requirements, self._state, self._examples = split, requirements, state, examples
         self._tokens = TokenTally()
         self._media = {"image": MediaTally(), "mesh": MediaTally()}
         self._changed_meshes = MediaTally()
@@ -48,12 +51,12 @@ class SplitReader:
             self._add_error(visit.error, visit)
             return
         try:
-            sides = sides_of(visit.sample)
-            for messages in visit.read:
-                self._ledger.checks.of_messages(messages, self._demands)
+            sides = _sides_of(visit.sample)
+            for messages in visit.read if self._requirements.is_evaluated else ():
+                last_answer(messages)
             for sample in sides.values():
-                self._ledger.checks.of_meshes(sample, self._demands)
-                self._ledger.checks.of_whole(sample, self._demands)
+                self._state.checks.check_meshes(sample, self._requirements)
+                self._state.checks.check_sample(sample, self._requirements)
         except Exception as error:  # The collator takes samples to be well formed, and a user's may not be.
             self._add_error(error, visit)
         else:
@@ -62,7 +65,7 @@ class SplitReader:
     def add_bad_row(self, error: DataError | StoreError, place: Place | None = None) -> None:
         self._split.checked += 1
         self._split.bad += 1
-        self._ledger.problems.add(Remark.of(error, self._split.name, place))
+        self._state.problems.add(Remark.of(error, self._split.name, place))
 
     def _add_error(self, raised: Any, visit: Visit) -> None:
         is_ours = isinstance(raised, DataError | StoreError)
@@ -75,7 +78,7 @@ class SplitReader:
         self.add_bad_row(error, visit.place)
 
     def _add_good_row(self, visit: Visit, sides: dict[str, Sample]) -> None:
-        self._ledger.has_pairs |= len(sides) > 1
+        self._state.has_pairs |= len(sides) > 1
         changed: list[tuple[Any, Facts]] = []
         meshes = next(iter(sides.values())).get("meshes", ())
         if not visit.read:  # Only the sample is known, as in a store.
@@ -90,13 +93,13 @@ class SplitReader:
             self._tokens.add(sample)
             self._split.image_tiles += size_of(sample)["images"]
         for cause, remark in self._remarks(visit, sides):
-            self._ledger.warnings.add(remark, cause)
+            self._state.warnings.add(remark, cause)
         self._examples.offer(self._split.checked, visit, sides, changed)
         self._split.checked += 1
 
     def _remarks(self, visit: Visit, sides: dict[str, Sample]) -> Iterator[tuple[str, Remark]]:
         name = self._split.name
-        yield from self._ledger.repeats.remarks(visit, name, self._demands.is_held_out)
+        yield from self._state.repeats.remarks(visit, name, self._requirements.is_held_out)
         if n_cut := sum(map(count_cut, sides.values())):
             yield (
                 "samples that are cut to max_seq_len",
@@ -120,8 +123,8 @@ class SplitReader:
 
     def finish(self, max_seq_len: int | None, pack_length: int | None) -> None:
         split = self._split
-        if self._ledger.has_tokens:
-            pack_length = None if self._ledger.has_pairs else pack_length or max_seq_len
+        if self._state.has_tokens:
+            pack_length = None if self._state.has_pairs else pack_length or max_seq_len
             split.tokens = self._tokens.result(max_seq_len, pack_length)
         split.images = self._media["image"].as_images()
         split.meshes = self._media["mesh"].as_meshes()
@@ -129,7 +132,15 @@ class SplitReader:
         split.examples = self._examples.result()
 
 
+def _sides_of(sample: Sample) -> dict[str, Sample]:
+    if "chosen_input_ids" in sample:
+        return {side: one_side(sample, side) for side in SIDES}
+    if "tokens" not in sample or "labels" not in sample:
+        raise DataError(f"a sample needs 'tokens' and 'labels', and has {list(sample)}")
+    return {"": sample}
+
+
 def _concerns_a_mesh(error: BaseException) -> bool:
-    """These are given a mesh alone, so their errors lack its column and file."""
-    functions = (apply_transform.__code__, Checks.of_meshes.__code__)
+    """Whether the error came from code that is given a mesh alone, and so lacks its column and file."""
+    functions = (apply_transform.__code__, SampleChecks.check_meshes.__code__)
     return any(frame.f_code in functions for frame, _ in traceback.walk_tb(error.__traceback__))

@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Any
 
+from mmdata.config.requirements import ModelRequirements
 from mmdata.errors import DataError, StoreError
 from mmdata.progress import with_progress
-from mmdata.report.checks import ModelRequirements
 from mmdata.report.findings import Report
 from mmdata.report.survey import Scope, Survey
 from mmdata.store.format.manifest import MANIFEST, SHARDS, WORK, hold, is_manifest
+from mmdata.store.format.mesh_steps import user_steps
 from mmdata.store.reading.dataset import PreparedDataset
 from mmdata.store.reading.verify import damage_of
 
@@ -45,7 +46,7 @@ def _damage(path: Path) -> list[StoreError]:
 
 def _open(path: Path) -> PreparedDataset:
     store = PreparedDataset(path)
-    if any(transform is None for transform in store._restorer.transforms):
+    if user_steps(store.manifest.contents.get("mesh_transforms", [])):
         raise DataError(
             "the store runs your own mesh transform, and holds no code: inspect its config", file=path
         )

@@ -10,18 +10,19 @@ from itertools import islice
 from typing import Any
 
 from mmdata.batching.packed import PackedDataset
+from mmdata.config.requirements import ModelRequirements, SampleChecks
 from mmdata.datasets.mixed import MixedDataset
 from mmdata.datasets.row_dataset import RowDataset
 from mmdata.errors import DataError, StoreError
 from mmdata.io.rows.source import tolerating_bad_rows
 from mmdata.progress import progress
-from mmdata.report.checks import Checks, ModelRequirements, NoTokenizer
 from mmdata.report.examples import Examples
 from mmdata.report.findings import Remark, Report, Split
 from mmdata.report.media import MediaCache
+from mmdata.report.no_tokenizer import NoTokenizer
 from mmdata.report.spans import decoder_of
-from mmdata.report.split_reader import Ledger, SplitReader
-from mmdata.report.watching import count_rows, parts_of_dataset, visits
+from mmdata.report.split_reader import SplitReader, SurveyState
+from mmdata.report.watching import count_rows, datasets_to_read, visits
 from mmdata.store.building.tasks import one_thread
 
 # The report names the rows of these.
@@ -54,28 +55,25 @@ class Survey:
         self._report, self._scope, self._max_seq_len = report, scope, max_seq_len
         self._decode = decoder_of(transform)
         has_tokens = not isinstance(transform, NoTokenizer)
-        self._ledger = Ledger(Checks(transform if makes_samples else None), has_tokens)
+        self._state = SurveyState(SampleChecks(transform if makes_samples else None), has_tokens)
         self._cache = MediaCache()
 
     @property
     def has_pairs(self) -> bool:
-        return self._ledger.has_pairs
+        return self._state.has_pairs
 
-    @property
-    def has_mesh_fields(self) -> bool:
-        """Whether any mesh so far had a field that was demanded."""
-        return self._ledger.checks.has_mesh_fields
-
-    def add_split(self, name: str, build: Callable[[], Any], demands: ModelRequirements) -> None:
+    def add_split(self, name: str, build: Callable[[], Any], requirements: ModelRequirements) -> None:
         split = Split(name)
         self._report.splits.append(split)
         try:
             with tolerating_bad_rows():
                 dataset = build()
             with one_thread():
-                self._read(dataset, split, demands)
-            if demands.check_dataset is not None and split.checked > split.bad:
-                demands.check_dataset(dataset)
+                self._read(dataset, split, requirements)
+            if split.checked > split.bad:
+                requirements.check_dataset(dataset)
+            if not (requirements.is_held_out or split.bad or split.is_partial):
+                self._state.checks.check_fields_were_seen(requirements)
         except (DataError, StoreError) as error:
             self.add_fault(name, error)
             if error.row is not None:
@@ -85,21 +83,21 @@ class Survey:
 
     def add_fault(self, split: str, error: DataError | StoreError) -> None:
         """One of a whole file or dataset, which may keep its rows from being read."""
-        self._ledger.problems.add(Remark.of(error, split))
+        self._state.problems.add(Remark.of(error, split))
 
     def finish(self) -> None:
-        self._report.problems = self._ledger.problems.groups()
-        self._report.warnings = self._ledger.warnings.groups()
+        self._report.problems = self._state.problems.groups()
+        self._report.warnings = self._state.warnings.groups()
 
-    def _read(self, dataset: Any, split: Split, demands: ModelRequirements) -> None:
+    def _read(self, dataset: Any, split: Split, requirements: ModelRequirements) -> None:
         if isinstance(dataset, MixedDataset):
             self._report.notes.append(
                 f"{split.name} is a mix: here each row counts once, whatever its weight"
             )
-        limit, parts = self._scope.limit, parts_of_dataset(dataset)
+        limit, parts = self._scope.limit, datasets_to_read(dataset)
         counts = list(map(count_rows, parts))
         n_expected = _total([count if limit is None else min(count or limit, limit) for count in counts])
-        reader = SplitReader(split, demands, self._ledger, self._examples(n_expected))
+        reader = SplitReader(split, requirements, self._state, self._examples(n_expected))
         with progress(f"Inspecting {split.name}", n_expected) as advance:
             for number, part in enumerate(parts):
                 n_before = split.checked
@@ -116,14 +114,14 @@ class Survey:
         if not split.checked:
             raise DataError("there are no rows, or the filter keeps none")
         is_packed = isinstance(dataset, PackedDataset)
-        max_seq_len = None if demands.is_evaluated else self._max_seq_len
-        reader.finish(max_seq_len, dataset.max_seq_len if is_packed else demands.pack_length)
+        max_seq_len = None if requirements.is_evaluated else self._max_seq_len
+        reader.finish(max_seq_len, dataset.max_seq_len if is_packed else requirements.pack_length)
 
     def _examples(self, n_rows: int | None) -> Examples:
         return Examples(
             self._scope.n_examples,
             n_rows,
-            has_tokens=self._ledger.has_tokens,
+            has_tokens=self._state.has_tokens,
             decode=self._decode,
             with_pictures=self._scope.with_pictures,
         )

@@ -1,18 +1,17 @@
 """What stood between a row and its tokens in training, recorded so that it works without the data."""
 
-import dataclasses
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mmdata import transforms
 from mmdata.config.components import COMPONENT
 from mmdata.config.config import Config
 from mmdata.datasets.sft import SFTDataset
+from mmdata.datasets.wrappers import held_by, leaves
 from mmdata.evaluation.held_out import untransformed
+from mmdata.transforms.meshes.as_config import as_config
 from mmdata.transforms.tokens.huggingface import HuggingFaceTransform
 
 _PROBED_ROWS = 16
@@ -37,12 +36,12 @@ def save_preprocessing(config: Config, transform: Any, dataset: Any, folder: Pat
         transform.processor.save_pretrained(folder)
         arguments = {key: value for key, value in arguments.items() if key not in _PROCESSOR_ARGUMENTS}
     configured = config.dataset.get("mesh_transform")
-    parts = list(_parts(dataset))
+    parts = leaves(dataset, held_by)
     if not all(isinstance(part, SFTDataset) for part in parts):
         is_known = configured is not None or config.dataset[COMPONENT].startswith("mmdata.")
         return Preprocessing(arguments, config.dataset.get("new_system_prompt"), configured, is_known)
     prompts = {_system_prompt(part) for part in parts}
-    described = [_described(part.mesh_transform) or configured for part in parts if part.mesh_transform]
+    described = [as_config(part.mesh_transform) or configured for part in parts if part.mesh_transform]
     is_known = all(each is not None and each == described[0] for each in described)
     return Preprocessing(
         transform=arguments,
@@ -53,18 +52,9 @@ def save_preprocessing(config: Config, transform: Any, dataset: Any, folder: Pat
 
 
 def lacks_mesh_transform(dataset: Any) -> bool:
-    return all(isinstance(part, SFTDataset) and part.mesh_transform is None for part in _parts(dataset))
-
-
-def _parts(dataset: Any) -> Iterator[Any]:
-    """The datasets that packs, mixes and subsets are made of."""
-    if hasattr(dataset, "datasets"):
-        for part in dataset.datasets:
-            yield from _parts(part)
-    elif (inner := getattr(dataset, "ds", getattr(dataset, "dataset", None))) is not None:
-        yield from _parts(inner)
-    else:
-        yield dataset
+    return all(
+        isinstance(part, SFTDataset) and part.mesh_transform is None for part in leaves(dataset, held_by)
+    )
 
 
 def _system_prompt(dataset: SFTDataset) -> str | None:
@@ -78,27 +68,3 @@ def _system_prompt(dataset: SFTDataset) -> str | None:
             return None
         prompts.add(messages[0].text_content)
     return prompts.pop() if len(prompts) == 1 else None
-
-
-def _described(transform: Any) -> dict[str, Any] | None:
-    """One of mmdata's mesh transforms as a component with plain arguments. None for any other."""
-    name = type(transform).__name__
-    if name not in dir(transforms) or type(transform) is not getattr(transforms, name):
-        return None
-    if isinstance(transform, transforms.Compose):
-        arguments = {"transforms": [_described(step) for step in transform.transforms]}
-        if None in arguments["transforms"]:
-            return None
-    else:
-        arguments = {
-            each.name: _plain(getattr(transform, each.name)) for each in dataclasses.fields(transform)
-        }
-    return {COMPONENT: f"mmdata.transforms.{name}", **arguments}
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return value.item() if isinstance(value, np.generic) else value

@@ -14,10 +14,11 @@ from mmdata.config.text import overridden
 from mmdata.errors import DataError, suggest
 from mmdata.evaluation.evaluator import Evaluator
 from mmdata.evaluation.results import Evaluation
+from mmdata.models.language_model import has_bf16
 from mmdata.runs import trust
 from mmdata.runs.preprocessing import lacks_mesh_transform
 from mmdata.runs.run_folder import EVAL_FOLDER, SavedRun, read_run
-from mmdata.runs.saved_model import checked_device, has_bf16, load_model, load_transform
+from mmdata.runs.saved_model import checked_device, load_model, load_transform
 
 _NUMBER_KEYS = ("max_new_tokens", "training.per_device_eval_batch_size", "training.seed")
 # These pick rows within a source, so they say nothing of another.

@@ -10,7 +10,7 @@ from transformers import AutoProcessor
 from mmdata.config.components import COMPONENT, instantiate
 from mmdata.errors import DataError, StoreError, located
 from mmdata.models.encoder_building import build_encoder
-from mmdata.models.language_model import load_pretrained, read_model_config
+from mmdata.models.language_model import has_bf16, load_pretrained, read_model_config
 from mmdata.models.model import MeshLanguageModel
 from mmdata.runs import trust
 from mmdata.runs.records import read_json
@@ -62,10 +62,6 @@ def load_model(
             encoder = build_encoder(section.component, field_width, transform.mesh_tokens, language_model)
     load_encoder(encoder, run.folder)
     return MeshLanguageModel(language_model, encoder).requires_grad_(False).to(device).eval()
-
-
-def has_bf16(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 def checked_device(device: str | torch.device | None) -> torch.device:

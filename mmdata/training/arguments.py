@@ -9,6 +9,7 @@ import torch
 from transformers import TrainingArguments
 
 from mmdata.errors import DataError
+from mmdata.models.language_model import has_bf16
 
 _MAX_LOADER_WORKERS = 4
 _SAMPLING_STRATEGIES = ("random", "sequential", "group_by_length")
@@ -40,7 +41,7 @@ def _defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
     n_workers = min(max(cores - 1, 0), _MAX_LOADER_WORKERS) if cuda else 0
     return {
         "use_cpu": not cuda,
-        "bf16": cuda and torch.cuda.is_bf16_supported(including_emulation=False) and not settings.get("fp16"),
+        "bf16": cuda and has_bf16(torch.device("cuda")) and not settings.get("fp16"),
         "dataloader_pin_memory": cuda,
         "dataloader_num_workers": n_workers,
         "dataloader_persistent_workers": bool(settings.get("dataloader_num_workers", n_workers)),

@@ -1,14 +1,13 @@
 """The model that a config describes."""
 
 import logging
-from collections.abc import Sequence
 from typing import Any
 
 from torch import nn
 from transformers import TrainingArguments, set_seed
 
-from mmdata.batching.mesh_batch import point_field
 from mmdata.config.config import Config
+from mmdata.config.requirements import ModelRequirements, SampleChecks
 from mmdata.errors import DataError, located
 from mmdata.models.encoder_building import build_encoder
 from mmdata.models.freezing import part_of, trains
@@ -31,7 +30,7 @@ def build_model(
     language_model = load_language_model(name, config.lora, bf16=arguments.bf16, frozen=config.freeze)
     encoder = None
     if config.mesh_encoder is not None and hasattr(transform, "mesh_tokens"):
-        width = _field_width(dataset, config.mesh_encoder.fields, trains_alone=not trains(language_model))
+        width = _field_width(dataset, ModelRequirements.of(config), trains_alone=not trains(language_model))
         encoder = build_encoder(config.mesh_encoder.component, width, transform.mesh_tokens, language_model)
         if "mesh_encoder" in config.freeze:
             encoder.requires_grad_(False)
@@ -40,15 +39,18 @@ def build_model(
     return MeshLanguageModel(language_model, encoder, cache_image_features=config.cache_image_features)
 
 
-def _field_width(dataset: Any, fields: Sequence[str], *, trains_alone: bool) -> int:
-    if not fields and not trains_alone:
+def _field_width(dataset: Any, requirements: ModelRequirements, *, trains_alone: bool) -> int:
+    """The columns of the encoder's fields, going by the first sample that has a mesh."""
+    if not requirements.mesh_fields and not trains_alone:
         return 0
+    checks = SampleChecks(None)
     for index in range(len(dataset)):
-        for mesh in dataset[index]["meshes"]:
+        if (sample := dataset[index])["meshes"]:
             with located(row=index):
-                return sum(point_field(mesh, name).shape[1] for name in fields)
-    need = f"mesh_encoder.fields names {list(fields)}" if fields else "only the mesh encoder would train"
-    raise DataError(f"{need}, but no sample has a mesh")
+                checks.check_meshes(sample, requirements)
+            return sum(checks.field_widths[name] for name in requirements.mesh_fields)
+    checks.check_fields_were_seen(requirements)
+    raise DataError("only the mesh encoder would train, but no sample has a mesh")
 
 
 def _earlier_run(config: Config) -> SavedRun | None:

@@ -13,6 +13,7 @@ from transformers.trainer_utils import seed_worker
 
 from mmdata.batching.collator import Collator
 from mmdata.batching.sampler import ResumableSampler
+from mmdata.datasets.epoch import pass_epoch
 from mmdata.datasets.sizes import size_of
 from mmdata.errors import DataError
 from mmdata.messages.masks import IGNORE_INDEX
@@ -64,10 +65,12 @@ class RankBatches:
 
 
 class TrainingLoader(DataLoader[Any]):
-    """Trainer calls `set_epoch`. Batches stay on the host: counting their tokens waits for no device."""
+    """Loads this rank's batches. They stay on the host, so counting their tokens waits for no device."""
 
-    def __init__(self, dataset: Any, collator: Collator, arguments: TrainingArguments) -> None:
-        self.batches = RankBatches(dataset, arguments)
+    def __init__(
+        self, dataset: Any, batches: RankBatches, collator: Collator, arguments: TrainingArguments
+    ) -> None:
+        self.batches = batches
         self.skip_next = 0
         self._seed = arguments.seed
         n_workers = arguments.dataloader_num_workers
@@ -87,6 +90,8 @@ class TrainingLoader(DataLoader[Any]):
 
     def set_epoch(self, epoch: int) -> None:
         self.batches.start(epoch, self.skip_next)
+        # The batches may have been planned on another view of the same store.
+        pass_epoch(self.dataset, epoch)
         self.skip_next = 0
         assert self.generator is not None
         self.generator.manual_seed(hash((self._seed, epoch)))

@@ -11,6 +11,7 @@ from transformers import TrainingArguments
 
 from mmdata.batching.identity import digest
 from mmdata.config.config import Config
+from mmdata.datasets.sizes import known_sizes
 from mmdata.errors import DataError, StoreError
 from mmdata.training.batches import RankBatches
 
@@ -18,6 +19,25 @@ _RESUME_FILE = "resume.json"
 _NAME = re.compile(r"checkpoint-(\d+)")
 # The optimizer's saved state would overrule a new value of these without a word.
 _OPTIMIZER_KEYS = ("optim", "learning_rate", "weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon")
+_DIGEST_KEYS = ("tokens_digest", "lengths_digest")
+# How a message names a key that is no config key.
+_LABELS = {
+    "samples": "the number of samples",
+    "tokens_digest": "the digest of five samples' tokens",
+    "lengths_digest": "the digest of all samples' lengths",
+    "global_batch_size": "the global batch size",
+    "data_seed": "the data's seed",
+    "mesh_transforms": "the dataset's mesh_transform",
+}
+# The first release wrote sentences as keys. Unlike the labels, they must never be reworded.
+_OLD_KEYS = {
+    "the number of samples": "samples",
+    "the digest of five samples' tokens": "tokens_digest",
+    "the digest of all samples' lengths": "lengths_digest",
+    "the global batch size": "global_batch_size",
+    "the data's seed": "data_seed",
+    "the dataset's mesh_transform": "mesh_transforms",
+}
 _INIT_ADVICE = "To start a new run from its weights, name it in init_from, with another output_dir"
 
 
@@ -26,7 +46,7 @@ def checkpoint_name(step: int) -> str:
 
 
 def find_checkpoint(arguments: TrainingArguments) -> Path | None:
-    """An output_dir holds the checkpoints of one run, or the newest might be another run's."""
+    """The checkpoint to resume, if any. Refuse an output_dir that would mix the checkpoints of two runs."""
     folder, wanted = Path(str(arguments.output_dir)), arguments.resume_from_checkpoint
     steps = {int(found[1]): path for path in folder.glob("*") if (found := _NAME.fullmatch(path.name))}
     newest = steps[max(steps)] if steps else None
@@ -44,19 +64,19 @@ def find_checkpoint(arguments: TrainingArguments) -> Path | None:
 
 
 def run_identity(config: Config, arguments: TrainingArguments, batches: RankBatches) -> dict[str, Any]:
-    """What must be the same in a resumed run, by names that a user knows."""
+    """What must be the same in a resumed run."""
     order = batches.sampler.state_dict()
-    sizes = getattr(batches.sampler.dataset, "sizes", None)
-    lengths = digest([sizes["tokens"]]) if isinstance(sizes, Mapping) else None
+    sizes = known_sizes(batches.sampler.dataset)
+    lengths = digest([sizes["tokens"]]) if sizes else order["grouped_lengths"]
     identity = {
-        "the number of samples": order["samples"],
-        "the digest of five samples' tokens": order["probes"],
-        "the digest of all samples' lengths": lengths,
-        "the global batch size": batches.global_size,
-        "the data's seed": order["seed"],
+        "samples": order["samples"],
+        "tokens_digest": order["probes"],
+        "lengths_digest": lengths,
+        "global_batch_size": batches.global_size,
+        "data_seed": order["seed"],
         "mesh_encoder.learning_rate": config.mesh_encoder and config.mesh_encoder.learning_rate,
         "mesh_encoder.fields": config.mesh_encoder and config.mesh_encoder.fields,
-        "the dataset's mesh_transform": list(_mesh_transforms(config.dataset)),
+        "mesh_transforms": list(_mesh_transforms(config.dataset)),
         "transform.processor_kwargs": config.transform.get("processor_kwargs"),
         "freeze": sorted(config.freeze),
         "lora": config.lora,
@@ -68,7 +88,7 @@ def run_identity(config: Config, arguments: TrainingArguments, batches: RankBatc
 
 
 def _mesh_transforms(node: Any) -> Iterator[Any]:
-    """At any depth, as in a mix of datasets."""
+    """Find a section's mesh transforms at any depth, as in a mix of datasets."""
     children = node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ()
     for key, child in children:
         yield from [child] if key == "mesh_transform" and child is not None else _mesh_transforms(child)
@@ -76,18 +96,20 @@ def _mesh_transforms(node: Any) -> Iterator[Any]:
 
 def write_resume_file(folder: Path, identity: Mapping[str, Any], step: int, steps_an_epoch: int) -> None:
     epoch, steps_taken = divmod(step, steps_an_epoch)
-    place = {"step": step, "epoch": epoch, "position": steps_taken * identity["the global batch size"]}
+    place = {"step": step, "epoch": epoch, "position": steps_taken * identity["global_batch_size"]}
     (folder / _RESUME_FILE).write_text(json.dumps({**place, "run": identity}, indent=2), encoding="utf-8")
 
 
 def check_resumable(checkpoint: Path, identity: Mapping[str, Any], *, has_fixed_tokens: bool) -> None:
-    """Trainer would go on with other data, or with a new optimizer if the saved one were missing."""
+    """Refuse a checkpoint of other data or settings, or without its optimizer. Trainer would accept both."""
     file = checkpoint / _RESUME_FILE
     if not file.exists():
         raise DataError(f"it holds no optimizer state and place in the data. {_INIT_ADVICE}", file=checkpoint)
     try:
-        saved = dict(json.loads(file.read_bytes())["run"])
-    except (ValueError, LookupError, TypeError) as error:
+        saved = {
+            _OLD_KEYS.get(key, key): value for key, value in json.loads(file.read_bytes())["run"].items()
+        }
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise StoreError(f"the checkpoint is damaged: {error!r}", file=file) from error
     is_sharded = bool(saved.get("training.fsdp"))
     for pattern in ("optimizer*" if is_sharded else "optimizer.pt", "scheduler.pt", "trainer_state.json"):
@@ -95,10 +117,12 @@ def check_resumable(checkpoint: Path, identity: Mapping[str, Any], *, has_fixed_
             raise StoreError(f"the checkpoint is damaged: {pattern} is missing", file=checkpoint)
     changed = [name for name, value in identity.items() if saved.get(name, value) != value]
     # Only a store or a plan of packs knows the lengths, so one side may lack them.
-    changed = [name for name in changed if "digest" not in name or (saved[name] and identity[name])]
-    if not has_fixed_tokens and any("digest" in name for name in changed):
+    changed = [name for name in changed if name not in _DIGEST_KEYS or (saved[name] and identity[name])]
+    if not has_fixed_tokens and any(name in _DIGEST_KEYS for name in changed):
         warnings.warn("the samples are drawn at random, so the checkpoint's cannot be compared", stacklevel=2)
-        changed = [name for name in changed if "digest" not in name]
+        changed = [name for name in changed if name not in _DIGEST_KEYS]
     if changed:
-        differences = "; ".join(f"{name} was {saved[name]} and is now {identity[name]}" for name in changed)
+        differences = "; ".join(
+            f"{_LABELS.get(name, name)} was {saved[name]} and is now {identity[name]}" for name in changed
+        )
         raise DataError(f"the checkpoint is of another run: {differences}. {_INIT_ADVICE}", file=checkpoint)

@@ -20,7 +20,7 @@ from mmdata.runs.run_folder import read_run, writing_run
 from mmdata.runs.weights import load_weights
 from mmdata.training.arguments import training_arguments
 from mmdata.training.assembly import build_model
-from mmdata.training.batches import TrainingLoader
+from mmdata.training.batches import RankBatches, TrainingLoader
 from mmdata.training.checkpoints import check_resumable, find_checkpoint, run_identity
 from mmdata.training.ranks import Ranks
 from mmdata.training.trainer import MeshTrainer
@@ -46,11 +46,11 @@ def train(config: Config) -> Result:
     evaluator = _build_evaluator(config, transform, arguments)
     if evaluator is not None:
         arguments.eval_on_start = config.training.get("eval_on_start", True) and checkpoint is None
-    feed = TrainingData(config, transform, arguments, ranks)
+    data = TrainingData(config, transform, arguments, ranks)
     with ExitStack() as stack:
         # Entered first, so that a folder which cannot be replaced is found before the training.
-        folder = ranks.on_main(lambda: stack.enter_context(writing_run(config, transform, feed.built)))
-        trainer = _build_trainer(config, transform, arguments, ranks, feed, evaluator, checkpoint)
+        folder = ranks.on_main(lambda: stack.enter_context(writing_run(config, transform, data.built)))
+        trainer = _build_trainer(config, transform, arguments, ranks, data, evaluator, checkpoint)
         logger.info("Training" if checkpoint is None else f"Resuming from {checkpoint}")
         trainer.train(None if checkpoint is None else str(checkpoint))
         trainer.save_weights(folder)
@@ -76,21 +76,25 @@ def _build_trainer(
     transform: Any,
     arguments: TrainingArguments,
     ranks: Ranks,
-    feed: TrainingData,
+    data: TrainingData,
     evaluator: Evaluator | None,
     checkpoint: Path | None,
 ) -> MeshTrainer:
     logger.info("Loading %s on %s", config.model, arguments.device)
-    model = build_model(config, arguments, transform, feed.samples)
+    model = build_model(config, arguments, transform, data.samples)
     if checkpoint is not None:
         ranks.on_main(lambda: read_run(checkpoint).verify())
         load_weights(model, checkpoint)
-    feed.fit_to(model.language_model)
-    collator = Collator(transform, mesh_fields=config.mesh_fields, model=config.model)
-    loader = TrainingLoader(pack_as_configured(feed.samples, config.dataset, transform), collator, arguments)
-    identity = run_identity(config, arguments, loader.batches)
+    items = pack_as_configured(samples := data.samples, config.dataset, transform)
+    batches = RankBatches(items, arguments)
+    identity = run_identity(config, arguments, batches)
     if checkpoint is not None:
-        check_resumable(checkpoint, identity, has_fixed_tokens=not feed.is_augmented)
+        check_resumable(checkpoint, identity, has_fixed_tokens=not data.is_augmented)
+    # Only now, since it may run the vision tower on every sample.
+    data.fit_to(model.language_model)
+    items = data.samples if items is samples else items.with_children([data.samples])
+    collator = Collator(transform, mesh_fields=config.mesh_fields, model=config.model)
+    loader = TrainingLoader(items, batches, collator, arguments)
     return MeshTrainer(
         model,
         arguments,
@@ -98,8 +102,8 @@ def _build_trainer(
         ranks=ranks,
         evaluator=evaluator,
         mesh_learning_rate=config.mesh_encoder.learning_rate if config.mesh_encoder else None,
-        normalize=feed.normalize,
-        writing_run=lambda name: writing_run(config, transform, feed.built, name=name),
+        normalize=data.normalize,
+        writing_run=lambda name: writing_run(config, transform, data.built, name=name),
         identity=identity,
     )
 

@@ -48,7 +48,7 @@ class FeatureDataset(Dataset[Sample]):
 
     def __getitem__(self, index: int) -> Sample:
         index = checked_index(index, len(self))
-        sample = self._stored._read(index, lambda key: key not in _PIXEL_KEYS)
+        sample = self._stored.read(index, lambda key: key not in _PIXEL_KEYS)
         number = bisect_right(self._starts, index) - 1
         if number >= 0 and index in (rows := self._parts[number].rows):
             tiles = self._shard(number).read(index - rows.start)["tiles"]
@@ -71,7 +71,7 @@ def with_image_features(
 ) -> FeatureDataset:
     """The ranks share out the parts that the store does not have yet."""
     precision = torch.bfloat16 if arguments.bf16 else torch.float16 if arguments.fp16 else None
-    manifest = stored._lease.manifest
+    manifest = stored.manifest
     key = ranks.on_main(lambda: _key(language_model, precision, manifest.contents.get("image_processors")))
     parts = list(plan_parts(stored.path, manifest.shards, stored.sizes["images"].tolist(), key))
     missing = ranks.on_main(lambda: list({part.folder: part for part in parts if not part.saved()}.values()))
@@ -135,7 +135,7 @@ class _Pixels(Dataset[list[Tile]]):
         self._stored = stored
 
     def __getitem__(self, index: int) -> list[Tile]:
-        sample = self._stored._read(index, lambda key: key in _PIXEL_KEYS)
+        sample = self._stored.read(index, lambda key: key in _PIXEL_KEYS)
         pixels, mask = (
             None if sample.get(key) is None else torch.as_tensor(sample[key]) for key in _PIXEL_KEYS
         )

@@ -1,4 +1,4 @@
-"""The quickest way from a config's dataset to the model that changes no loss."""
+"""A config's training samples, read through its store and feature cache wherever that changes no loss."""
 
 import logging
 import warnings
@@ -10,10 +10,12 @@ from transformers import TrainingArguments
 from mmdata.config.components import instantiate
 from mmdata.config.config import Config
 from mmdata.config.packs import unpacked
+from mmdata.config.requirements import ModelRequirements
 from mmdata.errors import DataError, StoreError
 from mmdata.models.image_features import tower_modules, tower_trains
 from mmdata.store.building.contents import Contents, plan_contents
-from mmdata.store.building.prepare import prepare
+from mmdata.store.building.preparation import Request
+from mmdata.store.building.prepare import SHARD_BYTES, fulfil
 from mmdata.store.reading.dataset import PreparedDataset
 from mmdata.training.ranks import Ranks
 from mmdata.training.stored_features import with_image_features
@@ -34,33 +36,36 @@ class TrainingData:
         self._config, self._arguments, self._ranks = config, arguments, ranks
         self.normalize: Callable[[dict[str, Any]], dict[str, Any]] = dict
         self.samples = self.built = built = instantiate(unpacked(config.dataset), transform)
-        if not isinstance(built, Sized) and config.store is None:
-            raise DataError("a streaming dataset needs a store: add the key 'store', or pass store=PATH")
-        draws = ranks.on_main(lambda: self._plan(built).frozen_draws if isinstance(built, Sized) else ())
-        self.is_augmented = bool(draws)
-        if config.store is not None and draws:
+        ModelRequirements.of(config).check_dataset(built)
+        request = Request(built, config.store, config.store_images, SHARD_BYTES) if config.store else None
+        contents = ranks.on_main(lambda: self._plan(request))
+        # A stream can be trained on only through its store.
+        reasons = contents.frozen_reasons if isinstance(built, Sized) else ()
+        self.is_augmented = bool(reasons)
+        if request and reasons:
             warnings.warn(
-                f"{draws[0]}. So that each epoch gets fresh draws, the store and its image features are not "
-                "used. To store one draw, give the transform a seed",
+                f"{reasons[0]}. So that each epoch gets fresh draws, the store and its image features are "
+                "not used. To store one draw, give the transform a seed",
                 stacklevel=2,
             )
-        elif config.store is not None:
-            self.samples = self._stored(built, config.store)
+        elif request:
+            self.samples = self._stored(request, contents)
         if not len(self.samples):
             raise DataError("the dataset has no samples")
 
-    def _plan(self, built: Any) -> Contents:
+    def _plan(self, request: Request | None) -> Contents:
         with warnings.catch_warnings(action="ignore"):
-            return plan_contents(built, self._config.store_images)
+            return (
+                request.planned.contents if request else plan_contents(self.built, self._config.store_images)
+            )
 
-    def _stored(self, built: Any, path: str) -> PreparedDataset:
-        """The other ranks only open it: where inputs cannot be compared, `prepare` would build it again."""
-        n_workers, images = self._arguments.dataloader_num_workers, self._config.store_images
+    def _stored(self, request: Request, contents: Contents) -> PreparedDataset:
+        """Prepare the store on the first rank. Where inputs cannot be compared, each would build it again."""
         opened = []
-        self._ranks.on_main(lambda: opened.append(prepare(built, path, num_workers=n_workers, images=images)))
+        self._ranks.on_main(lambda: opened.append(fulfil(request, self._arguments.dataloader_num_workers)))
         if opened:
             return opened[0]
-        return PreparedDataset(path, mesh_transform=self._plan(built).user_transforms(built) or None)
+        return PreparedDataset(request.path, mesh_transform=contents.user_transforms(self.built) or None)
 
     def fit_to(self, language_model: Any) -> None:
         """Give the samples the tower's stored output, or else their pixels at a quarter of the size."""
@@ -75,7 +80,7 @@ class TrainingData:
             logger.info("Image features are cached in the store")
             self.samples = with_image_features(stored, language_model, self._arguments, self._ranks)
         if obstacle and stored is not None:
-            self._read_levels(stored)
+            self._read_uint8_pixels(stored)
 
     def _obstacle(self, language_model: Any) -> str | None:
         reasons = {
@@ -86,10 +91,10 @@ class TrainingData:
         }
         return next((reason for reason, applies in reasons.items() if applies), None)
 
-    def _read_levels(self, stored: PreparedDataset) -> None:
+    def _read_uint8_pixels(self, stored: PreparedDataset) -> None:
         try:
-            levels = PreparedDataset(stored.path, mesh_transform=stored._mesh_transform, pixels="uint8")
+            compact = PreparedDataset(stored.path, mesh_transform=stored.mesh_transform, pixels="uint8")
         except StoreError:
             # The pixels of a user's own model transform are stored as they are.
             return
-        self.samples, self.normalize = levels, levels.normalize
+        self.samples, self.normalize = compact, compact.normalize

@@ -98,7 +98,7 @@ def test_augmentation_is_seen_behind_rows_of_plain_text(vlm_transform):
     rows = [{"has_image": number >= 40} for number in range(60)]
     dataset = mmdata.SFTDataset(source=rows, message_transform=noisy, model_transform=vlm_transform)
     with pytest.warns(UserWarning, match="keeps one draw"):
-        assert plan_contents(dataset).frozen_draws
+        assert plan_contents(dataset).frozen_reasons
 
 
 def test_augmented_images_are_drawn_anew_each_epoch_and_not_cached(config_file, caplog):

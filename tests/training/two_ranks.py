@@ -8,14 +8,14 @@ from pathlib import Path
 from torch.distributed.tensor import DTensor
 
 from mmdata import DataError
-from mmdata.store.building.preparation import Run
+from mmdata.store.building.preparation import Preparation
 from mmdata.training.ranks import leave_process_group
 from mmdata.training.trainer import MeshTrainer
 from tests.training.support import run
 
 plan = Path(sys.argv[1])
 reports, report = {}, {}
-build, step = Run.build, MeshTrainer.training_step
+build, step = Preparation.build, MeshTrainer.training_step
 
 
 def counted_build(*arguments):
@@ -31,7 +31,7 @@ def watched_step(trainer, model, batch, *arguments):
     return loss
 
 
-Run.build, MeshTrainer.training_step = counted_build, watched_step
+Preparation.build, MeshTrainer.training_step = counted_build, watched_step
 for name, arguments in json.loads(plan.read_text()).items():
     report = reports[name] = {"prepares": 0, "media": []}
     try:

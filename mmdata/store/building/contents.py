@@ -1,45 +1,37 @@
 """What a store keeps of each sample, and what it leaves to be done at read time."""
 
-import copy
 import itertools
 import random
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import torch.utils.data
-
-from mmdata.datasets.concat import ConcatDataset
-from mmdata.datasets.epoch import HasEpoch
-from mmdata.datasets.preference import PreferenceDataset
-from mmdata.datasets.sft import MessageDataset, SFTDataset
+from mmdata.datasets.epoch import varies_by_epoch
+from mmdata.datasets.pipeline import Pipeline
+from mmdata.datasets.row_dataset import RowDataset
+from mmdata.datasets.sample import Sample
 from mmdata.datasets.streaming import StreamingDataset
-from mmdata.datasets.text_completion import TextCompletionDataset
+from mmdata.datasets.wrappers import held_by, map_leaves, overrides_samples, walk
 from mmdata.errors import DataError, StoreError
 from mmdata.store.building.images import ImageBuilder
-from mmdata.store.building.samples import SampleBuilder
-from mmdata.store.format import draws
+from mmdata.store.building.meshes import SplitMeshTransform
+from mmdata.store.building.samples import RandomTokensError, StoringPipeline
+from mmdata.store.format import mesh_steps
 from mmdata.store.format.pixels import describe_processor
 from mmdata.store.format.records import digest
-from mmdata.transforms.meshes.compose import is_random
-from mmdata.transforms.meshes.rendering import RenderViews
-from mmdata.transforms.meshes.text import MeshToText
-from mmdata.transforms.tokens.huggingface import HuggingFaceTransform
 
 IMAGE_CHOICES = ("auto", "tiles", "encoded")
 
+_PIPELINE_DATASETS = (RowDataset, StreamingDataset)
 # How far to look for a row with an image or a mesh.
 _PROBED_ROWS = 16
-# These hand on the samples of their datasets untouched.
-_JOINERS = (ConcatDataset, torch.utils.data.ConcatDataset, torch.utils.data.ChainDataset)
-_SAMPLE_METHODS = ("__getitem__", "_sample", "_conversation", "_tokenize")
 _FROZEN = "so the store keeps one draw for every epoch"
 _ADVICE = "If that is meant, give the transform a seed; for fresh draws, train on the dataset itself"
 
 
-class _Part(NamedTuple):
+class _LeafPlan(NamedTuple):
     """The places of one dataset's mesh transform and image processor in the settings, if they are there."""
 
     transform: int | None = None
@@ -48,101 +40,95 @@ class _Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Contents:
-    """`settings` is the JSON that a reader needs, and `description` says in words how media are stored.
+    """How a dataset is stored.
 
-    `frozen_draws` has the reasons, if any, why the store keeps one draw of what would change each epoch.
+    Attributes:
+        settings: The JSON that a reader needs.
+        description: How media are stored, in words.
+        frozen_reasons: Why the store keeps one result of what would change each epoch, if it does.
     """
 
     settings: dict[str, Any]
     description: str
-    parts: tuple[_Part, ...]
-    frozen_draws: tuple[str, ...]
+    leaf_plans: tuple[_LeafPlan, ...]
+    frozen_reasons: tuple[str, ...]
 
     def builder(self, dataset: Any) -> Any:
-        """A dataset of the same kind as the one that was planned, whose items go to `ShardWriter.add`."""
-        parts = iter(self.parts)
-
-        def building(leaf: Any) -> Any:
-            part = next(parts)
-            if (source := _message_dataset(leaf)) is None:
-                return leaf
-            return _built_by(leaf, _sample_builder(source, part, self.settings))
-
-        return _map_leaves(dataset, building)
+        """The planned dataset, rebuilt so that its items can go to `ShardWriter.add`."""
+        plans = iter(self.leaf_plans)
+        return map_leaves(dataset, lambda leaf: _storing(leaf, next(plans), self.settings))
 
     def user_transforms(self, dataset: Any) -> list[Any]:
         """What `PreparedDataset` needs as `mesh_transform` to read a store of the planned dataset."""
-        leaves: list[Any] = []
-        _map_leaves(dataset, leaves.append)
         found = {
-            part.transform: _source_of(leaf).mesh_transform
-            for leaf, part in zip(leaves, self.parts, strict=True)
-            if part.transform is not None
+            plan.transform: leaf.mesh_transform
+            for leaf, plan in zip(_leaves_in_order(dataset), self.leaf_plans, strict=True)
+            if plan.transform is not None
         }
-        return [transform for transform in found.values() if draws.user_steps(draws.describe(transform))]
+        return [each for each in found.values() if mesh_steps.user_steps(mesh_steps.describe(each))]
 
 
 def plan_contents(dataset: Any, images: str = "auto") -> Contents:
-    """Decide how to store the dataset, from its transforms and first rows. Warn of draws that get frozen."""
+    """Decide how to store the dataset, from its stages and first rows. Warn of randomness that is lost."""
     if images not in IMAGE_CHOICES:
         raise DataError(f"images must be 'auto', 'tiles' or 'encoded', not {images!r}")
     planner = _Planner(images)
-    _map_leaves(dataset, planner.add)
+    plans = tuple(map(planner.plan, _leaves_in_order(dataset)))
     description = " ".join(dict.fromkeys(planner.sentences)) or "Samples are stored as they are built."
-    return Contents(planner.settings, description, tuple(planner.parts), tuple(planner.frozen_draws))
+    return Contents(planner.settings, description, plans, tuple(planner.frozen_reasons))
 
 
 def without_epochs(dataset: Any) -> Any:
     """A copy that is at epoch 0 wherever the epoch cannot shape what is stored."""
-
-    def rewound(leaf: Any) -> Any:
-        if _message_dataset(leaf) is not None or type(_source_of(leaf)) is TextCompletionDataset:
-            leaf = copy.copy(leaf)
-            # A counter of its own, since the copy shares the original's.
-            HasEpoch.__init__(leaf)
-        return leaf
-
-    return _map_leaves(dataset, rewound)
+    return map_leaves(dataset, lambda leaf: leaf.at_first_epoch() if _runs_pipeline(leaf) else leaf)
 
 
 class _Planner:
     def __init__(self, images: str) -> None:
         self.settings: dict[str, Any] = {"images": images, "image_processors": [], "mesh_transforms": []}
-        self.parts: list[_Part] = []
         self.sentences: list[str] = []
-        self.frozen_draws: list[str] = []
+        self.frozen_reasons: list[str] = []
         self._transforms: list[Any] = []
 
-    def add(self, leaf: Any) -> Any:
-        if (source := _message_dataset(leaf)) is None:
-            if _has_random_transform(leaf):
+    def plan(self, leaf: Any) -> _LeafPlan:
+        if not _runs_pipeline(leaf):
+            if any(map(varies_by_epoch, walk(leaf, held_by))):
                 self._freeze(f"the mesh transform is random, and sits inside a {type(leaf).__name__}")
-            if not isinstance(_source_of(leaf), TextCompletionDataset):
-                self._keep_pixels()
-            self.parts.append(_Part())
-            return leaf
-        processor = self._add_processor(leaf, source)
-        self.parts.append(_Part(self._add_transform(leaf, source, processor), processor))
-        if _has_user_code(source) and not self._repeats(leaf, source):
+            self._keep_pixels()
+            return _LeafPlan()
+        pipeline: Pipeline = leaf.pipeline
+        plan = _LeafPlan(processor=self._add_processor(leaf))
+        if pipeline.meshes.random and self._reads_random_meshes(leaf, plan):
+            self._freeze("the mesh transform is random, and the tokens or pixels may depend on its draw")
+        elif pipeline.meshes.random:
+            plan = plan._replace(transform=self._add_transform(pipeline.meshes.transform))
+        if pipeline.messages.random or pipeline.tokens.random or self._differs_when_built_twice(leaf, plan):
             self._freeze("a transform gives another result each time that it is called")
-        return leaf
+        return plan
 
-    def _add_processor(self, leaf: Any, source: MessageDataset) -> int | None:
-        transform: Any = source.model_transform
-        choice, known = self.settings["images"], self.settings["image_processors"]
-        # Only mmdata's own transform is known to hand on the processor's pixels as they are.
-        if type(transform) is not HuggingFaceTransform:
+    def _add_processor(self, leaf: Any) -> int | None:
+        tokens, choice, known = (
+            leaf.pipeline.tokens,
+            self.settings["images"],
+            self.settings["image_processors"],
+        )
+        if not tokens.gives_pixels:
+            return None
+        if tokens.vision is None:
             self._keep_pixels()
             return None
-        if (processor := getattr(transform.processor, "image_processor", None)) is None:
+        if (processor := tokens.vision.image_processor) is None:
             return None
         if (described := describe_processor(processor)) not in known:
             known.append(described)
         number: int = known.index(described)
-        builder = _sample_builder(source, _Part(None, number), self.settings)
+        storing = _storing(leaf, _LeafPlan(None, number), self.settings)
         if choice == "auto":
-            _probe(leaf, builder, until=lambda: bool(builder.images and builder.images.last))
-        self.sentences.append(_image_sentence(choice, builder.images.last if builder.images else None))
+            with _probing():
+                for _ in _first_samples(storing):
+                    if storing.pipeline.images.last:
+                        break
+        self.sentences.append(_image_sentence(choice, storing.pipeline.images.last))
         return number
 
     def _keep_pixels(self) -> None:
@@ -153,34 +139,43 @@ class _Planner:
                 "pixels are stored as they are."
             )
 
-    def _add_transform(self, leaf: Any, source: MessageDataset, processor: int | None) -> int | None:
-        transform = source.mesh_transform
-        if transform is None or not is_random(transform):
-            return None
-        builder = _sample_builder(source, _Part(0, processor), self.settings)
-        replaces_mesh = isinstance(draws.steps_of(transform)[-1], MeshToText | RenderViews)
-        if not replaces_mesh:
-            _probe(leaf, builder, until=lambda: builder.has_drawn)
-        if replaces_mesh or builder.draw_matters:
-            self._freeze("the mesh transform is random, and the tokens or pixels may depend on its draw")
-            return None
+    def _add_transform(self, transform: Any) -> int:
         if not any(transform is known for known in self._transforms):
             self._transforms.append(transform)
-            self.settings["mesh_transforms"].append(draws.describe(transform))
+            self.settings["mesh_transforms"].append(mesh_steps.describe(transform))
         self.sentences.append("Random mesh transforms run at read time, fresh each epoch.")
-        if names := draws.user_steps(draws.describe(transform)):
+        if names := mesh_steps.user_steps(mesh_steps.describe(transform)):
             self.sentences.append(f"Open the store with mesh_transform=, since it runs {', '.join(names)}.")
         return next(number for number, known in enumerate(self._transforms) if known is transform)
 
-    def _repeats(self, leaf: Any, source: MessageDataset) -> bool:
-        """Whether some samples are the same twice. A user's transform may draw without saying so."""
-        builders = [_sample_builder(source, self.parts[-1], self.settings) for _ in range(2)]
-        first, second = (_probe(leaf, builder, until=lambda: False, spread=True) for builder in builders)
-        return first == second
+    def _reads_random_meshes(self, leaf: Any, plan: _LeafPlan) -> bool:
+        declared = [stage.reads_meshes for stage in leaf.pipeline.stages]
+        if any(declared) or None not in declared:
+            return any(declared)
+        with _probing():
+            try:
+                for _ in _first_samples(_storing(leaf, plan._replace(transform=0), self.settings)):
+                    pass
+            except RandomTokensError:
+                return True
+        return False
+
+    def _differs_when_built_twice(self, leaf: Any, plan: _LeafPlan) -> bool:
+        """A user's function may be random without saying so."""
+        if all(stage.random is not None and stage.reads_meshes is not None for stage in leaf.pipeline.stages):
+            return False
+        return self._digests(leaf, plan) != self._digests(leaf, plan)
+
+    def _digests(self, leaf: Any, plan: _LeafPlan) -> list[bytes]:
+        digests = []
+        with _probing():
+            for sample in _first_samples(_storing(leaf, plan, self.settings), spread=True):
+                digests.append(digest(sample))
+        return digests
 
     def _freeze(self, reason: str) -> None:
         warnings.warn(f"{reason}, {_FROZEN}. {_ADVICE}", stacklevel=1)
-        self.frozen_draws.append(reason)
+        self.frozen_reasons.append(reason)
         self.sentences.append("A random transform is stored as one draw.")
 
 
@@ -198,91 +193,46 @@ def _image_sentence(choice: str, seen: tuple[bool, int] | None) -> str:
     )
 
 
-def _probe(
-    leaf: Any, builder: SampleBuilder, until: Callable[[], bool], *, spread: bool = False
-) -> list[bytes]:
-    """Build the first samples, and give their hashes. Faults are left for the real pass to report.
-
-    `spread` adds as many from all over the dataset, whose first rows may all be of one kind.
-    """
-    hashes = []
-    dataset = _built_by(leaf, builder)
-    if isinstance(dataset, StreamingDataset):
-        dataset.split_by_rank = False
-        samples: Iterator[Any] = itertools.islice(dataset, _PROBED_ROWS)
-    else:
-        first, rest = range(len(dataset))[:_PROBED_ROWS], range(_PROBED_ROWS, len(dataset))
-        later = random.Random(0).sample(rest, min(len(rest), _PROBED_ROWS)) if spread else ()
-        samples = (dataset[index] for index in (*first, *later))
+@contextmanager
+def _probing() -> Iterator[None]:
+    """End a probe quietly at a bad row, which the real pass will report."""
     with warnings.catch_warnings(action="ignore"), suppress(DataError, StoreError):
-        for sample in samples:
-            hashes.append(digest(sample))
-            if until():
-                break
-    return hashes
+        yield
 
 
-def _sample_builder(source: MessageDataset, part: _Part, settings: dict[str, Any]) -> SampleBuilder:
-    if part.processor is None:
-        return SampleBuilder(source, part.transform, None)
-    transform: Any = source.model_transform
-    described = settings["image_processors"][part.processor]
-    images = ImageBuilder(transform._vision, settings["images"], part.processor, described)
-    return SampleBuilder(source, part.transform, images)
+def _first_samples(dataset: Any, *, spread: bool = False) -> Iterator[Sample]:
+    """Build the first samples. `spread` adds as many from all over, since the first may be of one kind."""
+    if isinstance(dataset, StreamingDataset):
+        return itertools.islice(dataset.unsplit(), _PROBED_ROWS)
+    first, rest = range(len(dataset))[:_PROBED_ROWS], range(_PROBED_ROWS, len(dataset))
+    later = random.Random(0).sample(rest, min(len(rest), _PROBED_ROWS)) if spread else ()
+    return (dataset[index] for index in (*first, *later))
 
 
-def _built_by(leaf: Any, builder: SampleBuilder) -> Any:
-    dataset = copy.copy(leaf)
-    setattr(dataset, "_make_sample" if isinstance(leaf, StreamingDataset) else "_sample", builder)
-    return dataset
+def _storing(leaf: Any, plan: _LeafPlan, settings: dict[str, Any]) -> Any:
+    if not _runs_pipeline(leaf):
+        return leaf
+    pipeline, images, split = leaf.pipeline, None, None
+    if plan.processor is not None:
+        described = settings["image_processors"][plan.processor]
+        images = ImageBuilder(pipeline.tokens.vision, settings["images"], plan.processor, described)
+    if pipeline.meshes.transform is not None:
+        split = SplitMeshTransform(pipeline.meshes.transform, plan.transform)
+    return leaf.with_pipeline(StoringPipeline(*pipeline.stages, mesh_transform=split, images=images))
 
 
-def _map_leaves(dataset: Any, replace: Callable[[Any], Any]) -> Any:
-    if type(dataset) in _JOINERS:
-        dataset = copy.copy(dataset)
-        dataset.datasets = [_map_leaves(inner, replace) for inner in dataset.datasets]
-    elif type(dataset) is torch.utils.data.Subset:
-        dataset = torch.utils.data.Subset(_map_leaves(dataset.dataset, replace), dataset.indices)
-    else:
-        dataset = replace(dataset)
-    return dataset
+def _runs_pipeline(leaf: Any) -> bool:
+    """Whether the leaf's samples are just what its pipeline gives. Any other's are stored as they come."""
+    return any(isinstance(leaf, kind) and not overrides_samples(leaf, kind) for kind in _PIPELINE_DATASETS)
 
 
-def _source_of(dataset: Any) -> Any:
-    return getattr(dataset._make_sample, "__self__", None) if type(dataset) is StreamingDataset else dataset
+def _leaves_in_order(dataset: Any) -> list[Any]:
+    """The leaves that `map_leaves` replaces, with repeats."""
+    found: list[Any] = []
 
+    def note(leaf: Any) -> Any:
+        found.append(leaf)
+        return leaf
 
-def _message_dataset(leaf: Any) -> MessageDataset | None:
-    """The dataset behind the leaf, unless it is a subclass that makes samples in a way of its own."""
-    source = _source_of(leaf)
-    for known in (SFTDataset, PreferenceDataset):
-        if isinstance(source, known) and all(
-            getattr(type(source), name, None) is getattr(known, name, None) for name in _SAMPLE_METHODS
-        ):
-            return source
-    return None
-
-
-def _has_random_transform(dataset: Any, outer: tuple[Any, ...] = ()) -> bool:
-    if any(dataset is each for each in outer):
-        return False
-    outer = (*outer, dataset)
-    dataset = _source_of(dataset)
-    if getattr(dataset, "random", None) is True or is_random(getattr(dataset, "mesh_transform", None)):
-        return True
-    return any(_has_random_transform(inner, outer) for inner in _held_datasets(dataset))
-
-
-def _held_datasets(wrapper: Any) -> Iterator[Any]:
-    """Under any name. Under the usual ones, also those that are not of torch's class."""
-    usual = {name: getattr(wrapper, name, None) for name in ("dataset", "ds", "datasets")}
-    for name, value in (getattr(wrapper, "__dict__", {}) | usual).items():
-        several = list(value.values()) if isinstance(value, dict) else value
-        for each in several if isinstance(several, list | tuple) else [value]:
-            if each is not None and (name in usual or isinstance(each, torch.utils.data.Dataset)):
-                yield each
-
-
-def _has_user_code(source: MessageDataset) -> bool:
-    transforms = [source.message_transform, source.model_transform, *draws.steps_of(source.mesh_transform)]
-    return not all(type(transform).__module__.startswith("mmdata.") for transform in transforms)
+    map_leaves(dataset, note)
+    return found

@@ -1,6 +1,5 @@
 """How rows are dealt into tasks. It depends on the data alone, so shards do not depend on the workers."""
 
-import copy
 import math
 import secrets
 import warnings
@@ -10,9 +9,10 @@ from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from torch.utils.data import ChainDataset, IterableDataset
+from torch.utils.data import IterableDataset
 
 from mmdata.datasets.streaming import StreamingDataset
+from mmdata.datasets.wrappers import map_leaves
 from mmdata.errors import DataError
 from mmdata.io.rows.rows import FetchedRow, Rows
 from mmdata.store.building.fingerprint import fingerprint
@@ -47,16 +47,19 @@ class Source:
         self.n_rows: int | None = None
         self._fetched: Iterator[FetchedRow] | None = None
         if isinstance(dataset, StreamingDataset):
-            if isinstance(rows := dataset._rows, Rows):
+            if isinstance(rows := dataset.rows, Rows):
                 self.n_rows = len(rows.numbers)
-                self.dataset, _ = dataset._part(range(self.n_rows))
+                self.dataset = dataset.unsplit(range(self.n_rows))
             else:
                 self._fetched = rows.fetch()
-                self.dataset, _ = dataset._part([])
+                self.dataset = dataset.unsplit([])
         elif isinstance(dataset, Sized) and _is_indexed(dataset):
             self.n_rows = len(dataset)
         elif isinstance(dataset, Iterable) and not isinstance(dataset, str | bytes | dict):
-            self.dataset = _on_every_rank(dataset)
+            # Under a launcher, a stream would give only this rank's share.
+            self.dataset = map_leaves(
+                dataset, lambda leaf: leaf.unsplit() if isinstance(leaf, StreamingDataset) else leaf
+            )
         else:
             raise DataError(f"prepare takes a dataset or a list of samples, not a {type(dataset).__name__}")
 
@@ -109,16 +112,6 @@ class Source:
 
 def _is_indexed(dataset: object) -> bool:
     return hasattr(dataset, "__getitem__") and not isinstance(dataset, IterableDataset | str | bytes | dict)
-
-
-def _on_every_rank(stream: Any) -> Any:
-    """Under a launcher, a stream would give only this rank's share."""
-    if isinstance(stream, ChainDataset):
-        return ChainDataset([_on_every_rank(each) for each in stream.datasets])
-    if isinstance(stream, StreamingDataset):
-        stream = copy.copy(stream)
-        stream.split_by_rank = False
-    return stream
 
 
 def _next_rows(fetched: Iterator[FetchedRow], count: int) -> list[FetchedRow]:

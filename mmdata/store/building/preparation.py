@@ -1,34 +1,77 @@
-"""One run of `prepare`: decide what is left to do, have it done, and commit the manifest."""
+"""One call of `prepare`: decide what is left to do, have it done, and commit the manifest."""
 
-import dataclasses
 import json
+import os
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import closing
 from functools import cached_property
 from itertools import chain
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from mmdata.errors import DataError
 from mmdata.progress import progress, say
-from mmdata.store.building.contents import plan_contents, without_epochs
+from mmdata.store.building.contents import Contents, plan_contents, without_epochs
 from mmdata.store.building.fingerprint import Fingerprint, fingerprint
 from mmdata.store.building.inputs import Inputs, watching
 from mmdata.store.building.ledger import Choices, Ledger
 from mmdata.store.building.plan import Source, make_plan
 from mmdata.store.building.runners import Parcel, Results, Tasks, run_here, run_in_pool, run_on
 from mmdata.store.building.summary import say_estimate, say_summary
-from mmdata.store.building.tasks import Job, Outcome, size_of
+from mmdata.store.building.tasks import Job, Outcome, one_thread, size_of
 from mmdata.store.building.work_area import WorkArea
 from mmdata.store.format.manifest import MANIFEST, Manifest
 
 
-class Run:
-    def __init__(self, dataset: Any, source: Source, images: str, shard_bytes: int, area: WorkArea) -> None:
-        self._dataset, self._source, self._area = dataset, source, area
-        self._images, self._shard_bytes = images, shard_bytes
-        self._recipe = self._fingerprint()
+class Planned(NamedTuple):
+    contents: Contents
+    choices: Choices
+    inputs: Inputs
+
+
+class Request:
+    """What `prepare` was asked to store. Asking how it would be stored writes nothing."""
+
+    def __init__(self, dataset: Any, path: str | os.PathLike[str], images: str, shard_bytes: int) -> None:
+        self.dataset, self.path, self.images, self.shard_bytes = dataset, path, images, shard_bytes
+        self.source = Source(dataset)
+        self.store = Path(path).expanduser().resolve()
+        self.has_built_samples = False
+
+    @cached_property
+    def recipe(self) -> Fingerprint:
+        """The fingerprint from before any sample was built."""
+        return self.fingerprint()
+
+    def fingerprint(self) -> Fingerprint:
+        return fingerprint([without_epochs(self.source.dataset), self.images, self.shard_bytes])
+
+    @cached_property
+    def planned(self) -> Planned:
+        """Decide on the store's contents. This builds a few samples, so a no-op does without it."""
+        with (
+            one_thread(),
+            watching(self.store, self.recipe.data_files) as watcher,
+            warnings.catch_warnings(record=True) as caught,
+        ):
+            warnings.simplefilter("always", UserWarning)
+            contents = plan_contents(self.dataset, self.images)
+        self.has_built_samples = True
+        choices = Choices(
+            json.loads(json.dumps(contents.settings)),
+            [str(each.message) for each in caught if each.category is UserWarning],
+            bool(contents.user_transforms(self.dataset)),
+        )
+        return Planned(contents, choices, watcher.inputs)
+
+
+class Preparation:
+    """Carries out a request, while the store is locked."""
+
+    def __init__(self, request: Request, area: WorkArea) -> None:
+        self._request, self._source, self._recipe, self._area = request, request.source, request.recipe, area
         self._ledger = Ledger(area)
         self._n_built = 0
         if self._recipe.obstacle:
@@ -43,9 +86,6 @@ class Run:
         for message in self._ledger.choices.warnings:
             _warn(message)
 
-    def _fingerprint(self) -> Fingerprint:
-        return fingerprint([without_epochs(self._source.dataset), self._images, self._shard_bytes])
-
     def _why_stale(self) -> str | None:
         if reason := self._ledger.why_stale(self._recipe.digest):
             return reason
@@ -53,29 +93,20 @@ class Run:
             self._ledger.finished(key) for key, _ in self._source.parts(self._ledger.plan)
         ):
             return None
-        _, choices, _ = self._planned
+        choices = self._request.planned.choices
         return None if choices.settings == self._ledger.choices.settings else "the way to store it differs"
 
-    @cached_property
-    def _planned(self) -> tuple[Job, Choices, Inputs]:
-        """This builds a few samples, so a no-op does without it."""
-        area, files = self._area, self._recipe.data_files
-        with watching(area.store, files) as watcher, warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", UserWarning)
-            contents = plan_contents(self._dataset, self._images)
-        choices = Choices(
-            json.loads(json.dumps(contents.settings)),
-            [str(each.message) for each in caught if each.category is UserWarning],
-            bool(contents.user_transforms(self._dataset)),
+    def _job(self, shard_bytes: int) -> Job:
+        area, contents = self._area, self._request.planned.contents
+        return Job(
+            self._source.dataset, contents, shard_bytes, area.store, area.staging, self._recipe.data_files
         )
-        job = Job(self._source.dataset, contents, self._shard_bytes, area.store, area.staging, files)
-        return job, choices, watcher.inputs
 
     def _start_over(self, reason: str) -> None:
-        job, choices, read_first = self._planned
+        _, choices, read_first = self._request.planned
         if (self._area.store / MANIFEST).exists():
             say(f"Building {self._area.store} anew: {reason}")
-        plan, inputs = make_plan(job, self._source)
+        plan, inputs = make_plan(self._job(self._request.shard_bytes), self._source)
         inputs.files |= read_first.files
         self._ledger.start_over(self._recipe.digest, choices, plan, inputs)
 
@@ -86,7 +117,7 @@ class Run:
             tasks = self._open_tasks(outcomes, advance)
             if (first := next(tasks, None)) is None:
                 return outcomes
-            description = self._planned[0].contents.description
+            description = self._request.planned.contents.description
             say_estimate(self._area.store, self._source, self._ledger.plan, description, self._is_fresh)
             with closing(self._results(chain([first], tasks), advance, n_workers, executor)) as results:
                 for key, built in results:
@@ -110,7 +141,7 @@ class Run:
     def _results(
         self, tasks: Tasks, advance: Callable[[int], None], n_workers: int, executor: Executor | None
     ) -> Results:
-        job = dataclasses.replace(self._planned[0], shard_bytes=self._ledger.plan.shard_bytes)
+        job = self._job(self._ledger.plan.shard_bytes)
         if executor is None and n_workers <= 1:
             return run_here(job, tasks, advance)
         if not self._source.is_splittable:
@@ -123,7 +154,7 @@ class Run:
 
     def finish(self, outcomes: dict[str, Outcome]) -> None:
         shards = [entry for outcome in outcomes.values() for entry in outcome.shards]
-        if not shards and isinstance(self._dataset, Iterator):
+        if not shards and isinstance(self._request.dataset, Iterator):
             raise DataError("the iterator gave no samples. If it is used up, make a new one")
         recipe = self._ledger.recipe
         digest = recipe and fingerprint([recipe, [entry.name for entry in shards]]).digest
@@ -149,8 +180,8 @@ class Run:
 
     def _accept_used_state(self) -> None:
         """A transform may fill caches as it works. It is then still the one that made this store."""
-        if self._recipe.digest and "_planned" in vars(self):
-            after = self._fingerprint()
+        if self._recipe.digest and self._request.has_built_samples:
+            after = self._request.fingerprint()
             if after.digest and after.file_digests == self._recipe.file_digests:
                 self._ledger.add_alias(after.digest)
 
@@ -158,8 +189,8 @@ class Run:
         """The mesh transforms that a reader must be given, since a store names no user's code."""
         if not self._ledger.choices.needs_transforms:
             return None
-        return self._planned[0].contents.user_transforms(self._dataset)
+        return self._request.planned.contents.user_transforms(self._request.dataset)
 
 
 def _warn(message: str, category: type[Warning] = UserWarning) -> None:
-    warnings.warn(message, category, stacklevel=4)
+    warnings.warn(message, category, stacklevel=5)

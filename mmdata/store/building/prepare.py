@@ -10,12 +10,12 @@ from typing import Any, Protocol
 
 from mmdata.datasets.epoch import whole_number
 from mmdata.errors import DataError, StoreError
-from mmdata.store.building.plan import Source
-from mmdata.store.building.preparation import Run
+from mmdata.store.building.preparation import Preparation, Request
 from mmdata.store.building.tasks import one_thread
 from mmdata.store.building.work_area import work_area
 from mmdata.store.reading.dataset import PreparedDataset
 
+SHARD_BYTES = 256 << 20
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -31,7 +31,7 @@ def prepare(
     num_workers: int = 0,
     executor: Executor | None = None,
     images: str = "auto",
-    shard_bytes: int = 256 << 20,
+    shard_bytes: int = SHARD_BYTES,
 ) -> PreparedDataset:
     """Build every sample once, store them at `path`, and open the store.
 
@@ -52,12 +52,16 @@ def prepare(
         raise DataError(
             "executor must be a concurrent.futures.Executor, such as a Dask client's get_executor()"
         )
-    source, store = Source(dataset), Path(path).expanduser().resolve()
-    with _explaining_full_disk(store), one_thread(), work_area(store) as area:
-        run = Run(dataset, source, images, shard_bytes, area)
-        run.finish(run.build(num_workers, executor))
+    return fulfil(Request(dataset, path, images, shard_bytes), num_workers, executor)
+
+
+def fulfil(request: Request, num_workers: int, executor: Executor | None = None) -> PreparedDataset:
+    """`prepare`, for a caller that has looked at the request's plan first."""
+    with _explaining_full_disk(request.store), one_thread(), work_area(request.store) as area:
+        preparation = Preparation(request, area)
+        preparation.finish(preparation.build(num_workers, executor))
         # Opened under the lock, so that it is this run's store and not the next one's.
-        return PreparedDataset(path, mesh_transform=run.users_transforms())
+        return PreparedDataset(request.path, mesh_transform=preparation.users_transforms())
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from mmdata.io.lru_cache import LRUCache
 from mmdata.io.media import MediaLoader
 from mmdata.io.urls import read_url, url_name
 from mmdata.mesh.domain import AnyMesh
+from mmdata.store.format.deferred import Deferred
 from mmdata.store.format.mesh_leaves import copy_of, mesh_bytes
 from mmdata.store.format.references import Reference
 
@@ -44,7 +45,7 @@ class _ImageFile:
 
 
 class RowMedia(MediaLoader):
-    """It hands out copies, since a transform may edit what it is given."""
+    """Loads one row's media through the shared cache. It gives copies, since a transform may edit them."""
 
     def __init__(self, decoded: LRUCache) -> None:
         self._decoded = decoded
@@ -82,6 +83,10 @@ class RowMedia(MediaLoader):
 
     def reference_to(self, mesh: AnyMesh) -> Reference | None:
         return next((each for each in self._references if each.stands_for(mesh)), None)
+
+    def deferred(self, mesh: AnyMesh) -> Deferred | None:
+        """What names the mesh's folder in the store, if the mesh is huge and unchanged."""
+        return reference.deferred() if (reference := self.reference_to(mesh)) else None
 
     @property
     def has_references(self) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 from rich.filesize import decimal
 
+from mmdata.datasets.wrappers import held_by, walk
 from mmdata.progress import say
 from mmdata.reprs import counted
 from mmdata.store.building.plan import Plan, Source
@@ -46,7 +47,6 @@ def say_summary(headline: str, dataset: Any, outcomes: Sequence[Outcome], n_byte
 
 def _skipped_in(dataset: Any) -> list[Exception]:
     """The rows that were left out when the dataset, or those that it wraps, were made."""
-    if isinstance(skipped := getattr(dataset, "skipped", None), list):
-        return skipped
-    inner = getattr(dataset, "datasets", None) or [getattr(dataset, "dataset", None)]
-    return [error for each in inner if each is not None for error in _skipped_in(each)]
+    lists = (getattr(each, "skipped", None) for each in walk(dataset, held_by))
+    # Each once, since a user's wrapper may show the list of the dataset inside it.
+    return list(dict.fromkeys(error for errors in lists if isinstance(errors, list) for error in errors))

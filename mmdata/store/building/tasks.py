@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from mmdata.datasets.skips import Skips
 from mmdata.datasets.streaming import StreamingDataset
 from mmdata.errors import StoreError, located
 from mmdata.io.rows.rows import FetchedRow
@@ -81,10 +82,15 @@ def items_of(job: Job, part: TaskRows, outcome: Outcome, watcher: Watcher) -> It
     if part is None:
         yield from enumerate(job.contents.builder(job.dataset))
     elif isinstance(job.dataset, StreamingDataset):
-        stream, skips = job.dataset._part(part)
-        for item in job.contents.builder(stream):
-            row = part[skips._n_rows - 1]
-            yield row if isinstance(row, int) else row.position, item
+        stream = job.contents.builder(job.dataset.unsplit(part))
+        skips = Skips(allowed=stream.skip_bad_rows)
+        numbers = (row if isinstance(row, int) else row.position for row in part)
+        for number, build_row in zip(numbers, stream.row_builders(), strict=True):
+            item = None
+            with skips.watching():
+                item = build_row()
+            if item is not None:
+                yield number, item
         outcome.n_skipped = len(skips.errors)
         outcome.first_skipped = str(skips.errors[0]) if skips.errors else None
         # A missing file is never opened, and its row must come back once it is there.

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import torch
+from tensordict import TensorDict
 
 from mmdata.mesh.domain import AnyMesh, DomainMesh
+from mmdata.mesh.fingerprint import edit_count, sample_hash
 
 T = TypeVar("T")
 
@@ -36,3 +38,27 @@ def leaves_of(mesh: AnyMesh) -> Iterator[tuple[Any, Any]]:
     yield "cells", mesh.cells
     for name in ("point_data", "cell_data", "global_data"):
         yield from (((name, key), value) for key, value in getattr(mesh, name).items(True, False))
+
+
+class MeshSnapshot:
+    """A mesh as it is now. It can tell later whether transforms have left the mesh alone."""
+
+    def __init__(self, mesh: AnyMesh) -> None:
+        self.mesh = mesh
+        # Held, so that no new tensor can take the id of an old one.
+        self._leaves = list(leaves_of(mesh))
+        self._state = _state(mesh)
+
+    def stands_for(self, mesh: AnyMesh) -> bool:
+        return mesh is self.mesh and _state(mesh) == self._state
+
+
+def _state(mesh: AnyMesh) -> list[Any]:
+    return [(place, _leaf_state(value)) for place, value in leaves_of(mesh)]
+
+
+def _leaf_state(value: Any) -> Any:
+    if not isinstance(value, torch.Tensor):
+        return None if isinstance(value, TensorDict) else id(value)
+    # torch does not count an edit through NumPy, so some of the values are compared too.
+    return id(value), edit_count(value), None if value.is_nested else sample_hash([value])

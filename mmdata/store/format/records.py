@@ -21,7 +21,7 @@ from mmdata.mesh.domain import DomainMesh
 from mmdata.mesh.mesh import Mesh
 from mmdata.messages.message import Message
 from mmdata.store.format.columns import Column, ColumnHasher, ColumnWriter, tensor_of
-from mmdata.store.format.deferred import Deferred, Sealed
+from mmdata.store.format.deferred import Deferred
 
 # Shorter lists are as small in the record as their place in a column would be.
 _MIN_COLUMN_LIST = 8
@@ -33,8 +33,8 @@ Restore: TypeAlias = Callable[[str, Any, "Decoder"], Any]
 
 def encode(value: Any, columns: ColumnWriter, key: str) -> Any:
     """`key` is where the value sits in the sample, for errors."""
-    if isinstance(value, Sealed | Deferred):
-        return _encode_deferred(value.deferred if isinstance(value, Sealed) else value, columns, key)
+    if isinstance(value, Deferred):
+        return _encode_deferred(value, columns, key)
     if isinstance(value, np.ndarray | np.generic):
         return _encode_numpy(value, columns, key)
     if isinstance(value, float) and not math.isfinite(value):
@@ -73,9 +73,9 @@ def encode(value: Any, columns: ColumnWriter, key: str) -> Any:
     raise _refusal(key, f"a {type(value).__name__}")
 
 
-def digest(value: Any) -> bytes:
+def digest(value: Any, key: str = "value") -> bytes:
     """A hash of all that a store would keep of the value."""
-    return xxhash.xxh3_128_digest(json.dumps(encode(value, ColumnHasher(), "value")).encode())
+    return xxhash.xxh3_128_digest(json.dumps(encode(value, ColumnHasher(), key)).encode())
 
 
 def _encode_deferred(deferred: Deferred, columns: ColumnWriter, key: str) -> Any:

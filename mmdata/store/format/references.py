@@ -2,48 +2,27 @@
 
 import os
 from pathlib import Path
-from typing import Any
 
-import torch
 import xxhash
-from tensordict import TensorDict
 
 from mmdata.errors import DataError, StoreError
 from mmdata.io.meshes.read import read_mesh
 from mmdata.mesh.domain import AnyMesh
-from mmdata.mesh.fingerprint import edit_count, sample_hash
 from mmdata.store.format.deferred import Deferred
-from mmdata.store.format.mesh_leaves import leaves_of
+from mmdata.store.format.mesh_leaves import MeshSnapshot
 from mmdata.store.format.sizes import n_points
 
 
-class Reference:
-    """A mesh as it was opened from a folder. It can tell whether transforms have left the mesh alone."""
+class Reference(MeshSnapshot):
+    """A mesh as it was opened from a folder."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = str(folder.resolve())
         self.stamp = _stamp(self.folder)
-        self.mesh = read_mesh(folder)
-        # Held, so that no new tensor can take the id of an old one.
-        self._leaves = list(leaves_of(self.mesh))
-        self._state = _state(self.mesh)
-
-    def stands_for(self, mesh: AnyMesh) -> bool:
-        return mesh is self.mesh and _state(mesh) == self._state
+        super().__init__(read_mesh(folder))
 
     def deferred(self) -> Deferred:
-        return Deferred("mesh_folder", [self.folder, self.stamp], n_points(self.mesh))
-
-
-def _state(mesh: AnyMesh) -> list[Any]:
-    return [(place, _leaf_state(value)) for place, value in leaves_of(mesh)]
-
-
-def _leaf_state(value: Any) -> Any:
-    if not isinstance(value, torch.Tensor):
-        return None if isinstance(value, TensorDict) else id(value)
-    # torch does not count an edit through NumPy, so some of the values are compared too.
-    return id(value), edit_count(value), None if value.is_nested else sample_hash([value])
+        return Deferred("mesh_folder", [self.folder, self.stamp], n_points(self.mesh), n_points(self.mesh))
 
 
 def _stamp(folder: str) -> str:

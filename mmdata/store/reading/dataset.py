@@ -53,19 +53,19 @@ class PreparedDataset(HasEpoch, Dataset[Sample]):
         super().__init__()
         self.path = Path(path).expanduser().absolute()
         self._lease = hold(self.path)
-        self._mesh_transform = mesh_transform
+        self.mesh_transform = mesh_transform
         self._pixels = pixels
         self._open()
         for number in range(len(self._entries)):
             self._folder(number)
 
     def _open(self) -> None:
-        manifest = self._lease.manifest
+        self.manifest = manifest = self._lease.manifest
         self._entries = manifest.shards
         self._starts = [0, *accumulate(entry.samples for entry in self._entries)]
         self._open_shards: dict[int, Shard] = {}
         with located(file=self.path):
-            self._restorer = Restorer(manifest.contents, self._mesh_transform, self._pixels, self.path)
+            self._restorer = Restorer(manifest.contents, self.mesh_transform, self._pixels, self.path)
         with _readers_lock:
             _readers.add(self)
 
@@ -73,9 +73,11 @@ class PreparedDataset(HasEpoch, Dataset[Sample]):
         return self._starts[-1]
 
     def __getitem__(self, index: int) -> Sample:
-        return self._read(checked_index(index, len(self)))
+        return self.read(index)
 
-    def _read(self, index: int, wanted: Callable[[Any], bool] | None = None) -> Sample:
+    def read(self, index: int, wanted: Callable[[Any], bool] | None = None) -> Sample:
+        """A sample with only the keys for which `wanted(key)` is true. The others are not decoded."""
+        index = checked_index(index, len(self))
         number = bisect_right(self._starts, index) - 1
         return self._shard(number).read(index - self._starts[number], self._restore, wanted)
 
@@ -127,7 +129,7 @@ class PreparedDataset(HasEpoch, Dataset[Sample]):
         return shard
 
     def __getstate__(self) -> dict[str, Any]:
-        opened = ("_entries", "_starts", "_open_shards", "_restorer")
+        opened = ("manifest", "_entries", "_starts", "_open_shards", "_restorer")
         return {name: value for name, value in vars(self).items() if name not in opened}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""The part of a sample that is made at read time: pixels, meshes in folders, and random draws."""
+"""The part of a sample that is made at read time: pixels, meshes in folders, and random mesh_steps."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +9,7 @@ import torch
 
 from mmdata.errors import DataError, StoreError
 from mmdata.io.images import load_image
-from mmdata.store.format import draws
+from mmdata.store.format import mesh_steps
 from mmdata.store.format.pixels import Pixels
 from mmdata.store.format.records import Decoder
 from mmdata.store.format.references import open_reference
@@ -26,7 +26,7 @@ class Restorer:
         try:
             self.pixels = [Pixels(described) for described in settings.get("image_processors", ())]
             self._described = settings.get("mesh_transforms", ())
-            self.transforms = draws.restore(self._described, mesh_transform)
+            self.transforms = mesh_steps.restore(self._described, mesh_transform)
         except (ValueError, LookupError, TypeError, RuntimeError, AttributeError) as error:
             raise StoreError(f"the manifest's contents are damaged: {error!r}") from error
         if self._as_levels:
@@ -66,12 +66,13 @@ class Restorer:
     def _rest(self, number: int, first: int) -> MeshTransform:
         if (number, first) not in self._rests:
             if (transform := self.transforms[number]) is None:
-                needed = [each for each in self._described if draws.user_steps(each)]
+                needed = [each for each in self._described if mesh_steps.user_steps(each)]
                 what = "the same transform" if len(needed) == 1 else f"a list of the {len(needed)} transforms"
+                names = ", ".join(mesh_steps.user_steps(needed))
                 raise StoreError(
-                    f"the store runs {', '.join(draws.user_steps(needed))} at read time, and holds no code: "
+                    f"the store runs {names} at read time, and holds no code: "
                     f"pass {what} again, as PreparedDataset(path, mesh_transform=...)",
                     file=self._store,
                 )
-            self._rests[number, first] = draws.only_steps(transform, first)
+            self._rests[number, first] = mesh_steps.only_steps(transform, first)
         return self._rests[number, first]

@@ -48,6 +48,13 @@ def is_random(transform: object) -> bool:
     return bool(getattr(transform, "random", False))
 
 
+def steps_of(transform: MeshTransform | None) -> list[MeshTransform]:
+    """Flatten nested Composes into their steps. An empty Compose counts as a step."""
+    if isinstance(transform, Compose) and transform.transforms:
+        return [step for inner in transform.transforms for step in steps_of(inner)]
+    return [] if transform is None else [transform]
+
+
 def apply_transform(transform: MeshTransform, mesh: AnyMesh, key: tuple[int, ...]) -> Any:
     """Apply a transform. What a step draws depends only on `key` and on the step's position in a Compose."""
     _require_transform(transform)

@@ -1,35 +1,48 @@
-"""A mesh transform, applied to each mesh of a conversation."""
+"""Applying a mesh transform to each mesh of a conversation."""
 
 import copy
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
+from mmdata.mesh.domain import AnyMesh
 from mmdata.messages.message import Message, MessagePart
 from mmdata.transforms.meshes.compose import MeshTransform, apply_transform
+
+# Takes a mesh and its random key, and gives a mesh, a text or a list of images.
+KeyedTransform = Callable[[AnyMesh, tuple[int, ...]], Any]
 
 
 def transform_meshes(
     messages: Sequence[Message], transform: MeshTransform | None, key: tuple[int, ...]
 ) -> list[Message]:
-    """Copies of the messages, with each mesh replaced by the mesh, text or images that it turns into."""
-    if transform is None:
-        return list(messages)
+    """Apply a mesh transform, if there is one, to each mesh of the messages."""
+    return (
+        list(messages)
+        if transform is None
+        else replace_meshes(messages, partial(apply_transform, transform), key)
+    )
+
+
+def replace_meshes(messages: Sequence[Message], apply: KeyedTransform, key: tuple[int, ...]) -> list[Message]:
+    """Copy the messages, with each mesh replaced by the mesh, text or images that it turns into."""
     copies = [copy.copy(message) for message in messages]
-    for message, groups in zip(copies, transformed_parts(messages, transform, key), strict=True):
+    for message, groups in zip(copies, transformed_parts(messages, apply, key), strict=True):
         message.content = [part for parts in groups for part in parts]
     return copies
 
 
 def transformed_parts(
-    messages: Sequence[Message], transform: MeshTransform | None, key: tuple[int, ...]
+    messages: Sequence[Message], apply: KeyedTransform, key: tuple[int, ...]
 ) -> list[list[list[MessagePart]]]:
-    """For each part of each message, the parts that it turns into."""
+    """For each part of each message, the parts that it turns into. A mesh's key ends with its position."""
     positions = itertools.count()
 
     def transformed(part: MessagePart) -> list[MessagePart]:
-        if transform is None or part["type"] != "mesh":
-            return [part]
-        result = apply_transform(transform, part["content"], (*key, next(positions)))
+        if part["type"] != "mesh":
+            return [dict(part)]
+        result = apply(part["content"], (*key, next(positions)))
         if isinstance(result, list):
             return [{"type": "image", "content": image} for image in result]
         return [

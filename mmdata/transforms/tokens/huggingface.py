@@ -1,9 +1,10 @@
 """The model transform for models that transformers loads."""
 
+import copy
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 from transformers import AutoProcessor, PreTrainedTokenizerBase
 
@@ -66,12 +67,18 @@ class HuggingFaceTransform:
         self._template = ChatTemplate(form, self.special_tokens, closing) if form else None
         self._tokenize = ChatTokenizer(self.tokenizer.backend_tokenizer, self.special_tokens)
         self._added_around = ([], []) if self.processor is self.tokenizer else _added_around(self.tokenizer)
-        self._vision = VisionInputs(self.processor)
+        self.vision = VisionInputs(self.processor)
         if processor_kwargs:
-            self._vision.check_settings()
-        self.concatenated_keys = self._vision.concatenated_keys
+            self.vision.check_settings()
+        self.concatenated_keys = self.vision.concatenated_keys
         self._mesh_token = _choose_mesh_token(self.processor, list(self.special_tokens), example)
         self.mesh_token_id = self.special_tokens[self._mesh_token]
+
+    def with_vision(self, vision: Any) -> Self:
+        """A copy that gets its pixels from another object like `vision`, such as the store's cache."""
+        transform = copy.copy(self)
+        transform.vision = vision
+        return transform
 
     def encode(self, text: str, add_bos: bool = True, add_eos: bool = True) -> list[int]:
         """The tokens of plain text, without the chat template, between the BOS and EOS that the model has."""
@@ -101,11 +108,11 @@ class HuggingFaceTransform:
             raise DataError("the conversation has no messages" + " before its answer" * inference)
         given = [image for message in messages for image in message.get_media()]
         images = [image if is_upright_rgb(image) else load_image(image) for image in given]
-        image_texts, pixels = self._vision.of_images(images)
+        image_texts, pixels = self.vision.of_images(images)
         chat = self._chat_tokens(messages, checked_tools(sample.get("tools")), image_texts, inference)
         length = self._prompt_length(chat) if inference else self._training_length(chat)
         if (n_images := sum(stop <= length for _, stop in chat.images)) < len(images):
-            _, pixels = self._vision.of_images(images[:n_images])
+            _, pixels = self.vision.of_images(images[:n_images])
         mesh_starts = [start for start, stop in chat.meshes if stop <= length]
         return {
             **{key: value for key, value in sample.items() if key not in ("messages", "tools")},
@@ -115,7 +122,7 @@ class HuggingFaceTransform:
             "mesh_starts": mesh_starts,
             "cut_tokens": len(chat.tokens) - length,
             **pixels,
-            **self._vision.of_tokens(chat.tokens[:length]),
+            **self.vision.of_tokens(chat.tokens[:length]),
         }
 
     def _chat_tokens(
@@ -128,7 +135,7 @@ class HuggingFaceTransform:
         rendered = self._template.render(
             messages, tools, image_texts=image_texts, mesh_text=mesh_text, as_prompt=as_prompt
         )
-        rendered.images = [self._vision.with_brackets(rendered.text, span) for span in rendered.images]
+        rendered.images = [self.vision.with_brackets(rendered.text, span) for span in rendered.images]
         # A processor lets its tokenizer add a BOS, unless the template wrote one.
         has_bos = self.bos_id is not None and rendered.text.startswith(self.tokenizer.bos_token)
         chat = self._tokenize(rendered) if has_bos else self._tokenize(rendered, *self._added_around)

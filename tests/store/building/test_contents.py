@@ -30,7 +30,7 @@ from mmdata import (
 from mmdata.datasets.sizes import size_of
 from mmdata.io.lru_cache import LRUCache
 from mmdata.store.building.contents import plan_contents
-from mmdata.store.format import draws, pixels
+from mmdata.store.format import mesh_steps, pixels
 from mmdata.store.format.manifest import read_manifest
 from mmdata.store.format.records import digest
 from mmdata.store.format.shards import check_shard
@@ -49,6 +49,7 @@ from mmdata.transforms import (
     SelectFields,
     StandardizeFields,
 )
+from mmdata.transforms.meshes.compose import steps_of
 from tests.families.vision_families import BUILDERS
 from tests.samples import COLUMN_MAP, assert_same, bytes_transform, strip, write_ply
 
@@ -209,7 +210,7 @@ def test_media_of_many_rows_are_decoded_and_processed_once(tmp_path, vlm_transfo
         count_calls(monkeypatch, Image, "open"),
         count_calls(monkeypatch, mmdata.io.media, "read_mesh"),
         count_calls(monkeypatch, Normalize, "__call__"),
-        count_calls(monkeypatch, type(vlm_transform._vision), "of_images"),
+        count_calls(monkeypatch, type(vlm_transform.vision), "of_images"),
     ]
     assert len(list(builder)) == 6
     assert list(map(len, counted)) == [1, 1, 1, 1]
@@ -262,8 +263,11 @@ def test_random_steps_run_at_read_time_with_the_datasets_draws(tmp_path, rows_fi
 
 
 def test_every_step_that_keeps_a_mesh_can_be_named_by_a_store():
+    steps = [step for transform in RANDOM for step in steps_of(transform)]
     exported = set(mmdata.transforms.__all__) - {"Compose", "MeshToText", "RenderViews"}
-    assert exported == set(draws._OWN_STEPS)
+    assert {type(step).__name__ for step in steps} == exported
+    whole = Compose([SampleCells(1), *steps])
+    assert mesh_steps.restore(json.loads(json.dumps([mesh_steps.describe(whole)])), None) == [whole]
 
 
 def test_sizes_are_known_without_reading_samples(tmp_path, rows_file, vlm_transform, monkeypatch):
@@ -309,7 +313,7 @@ class Jitter:
 
 @pytest.mark.parametrize("large_bytes", [0, 1 << 20])
 def test_a_users_random_step_is_passed_again(tmp_path, rows_file, monkeypatch, large_bytes):
-    monkeypatch.setattr("mmdata.store.building.samples._LARGE_BYTES", large_bytes)
+    monkeypatch.setattr("mmdata.store.building.meshes._LARGE_BYTES", large_bytes)
     steps = Compose([shift_in_place, Jitter(), SampleCells(5)])
     dataset = of_file(bytes_transform, rows_file, mesh_transform=steps)
     prepare(dataset, store := tmp_path / "store")
@@ -454,7 +458,7 @@ def test_a_referenced_mesh_that_is_gone_or_changed_is_an_error(tmp_path, huge, c
 
 
 def test_a_large_stored_mesh_is_not_copied_for_a_draw(tmp_path, monkeypatch):
-    monkeypatch.setattr("mmdata.store.building.samples._LARGE_BYTES", 1000)
+    monkeypatch.setattr("mmdata.store.building.meshes._LARGE_BYTES", 1000)
     dataset = of_cells(bytes_transform, "mesh", [strip(500)], mesh_transform=SampleCells(5))
     stored = prepare(dataset, tmp_path / "store")
     monkeypatch.delattr("mmdata.store.format.columns.Column.tensor")

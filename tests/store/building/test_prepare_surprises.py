@@ -4,7 +4,6 @@ from torch.utils.data import Dataset, Subset
 from mmdata import (
     ConcatDataset,
     DataError,
-    MixedDataset,
     PreparedDataset,
     StoreError,
     multimodal_instruct_dataset,
@@ -55,14 +54,6 @@ def test_another_epoch_rebuilds_nothing(wrap, epochs, tmp_path, capsys):
     assert_same(stored[0], wrap(dataset)[0])
 
 
-def test_the_epoch_counts_where_its_draw_is_stored(tmp_path):
-    mix = MixedDataset([random_dataset()], [1])
-    for epoch in range(2):
-        mix.set_epoch(epoch)
-        with pytest.warns(UserWarning, match="one draw"):
-            assert_same(prepare(mix, tmp_path)[0], mix[0])
-
-
 class Wrapper(Dataset):
     def __init__(self, held):
         self.held, self.itself = held, self
@@ -78,6 +69,14 @@ class Wrapper(Dataset):
 def test_a_users_wrapper_does_not_freeze_draws_silently(hold, tmp_path):
     with pytest.warns(UserWarning, match="sits inside a Wrapper"):
         prepare(Wrapper(hold(random_dataset())), tmp_path)
+
+
+def test_the_epoch_counts_where_its_draw_is_stored(tmp_path):
+    wrapper = Wrapper(dataset := random_dataset())
+    for epoch in range(2):
+        dataset.set_epoch(epoch)
+        with pytest.warns(UserWarning, match="one draw"):
+            assert_same(prepare(wrapper, tmp_path)[0], wrapper[0])
 
 
 def test_an_undeclared_draw_is_noticed_after_a_row_without_a_mesh(tmp_path):

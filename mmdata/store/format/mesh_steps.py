@@ -1,46 +1,21 @@
-"""A mesh transform in two parts: the start, whose result is stored, and the random rest."""
+"""The steps of a mesh transform that run at read time, and how a manifest names them."""
 
-import dataclasses
 import itertools
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from mmdata.errors import StoreError
 from mmdata.mesh.any_mesh import parts_of
 from mmdata.mesh.domain import AnyMesh
-from mmdata.transforms.meshes.compose import Compose, MeshTransform, is_random
-from mmdata.transforms.meshes.fields import SelectFields, StandardizeFields
-from mmdata.transforms.meshes.geometry import Compact, Crop, Normalize, Reorder
-from mmdata.transforms.meshes.rotation import RandomRotate
+from mmdata.transforms.meshes.as_config import arguments_of, own_class
+from mmdata.transforms.meshes.compose import Compose, MeshTransform, is_random, steps_of
+from mmdata.transforms.meshes.fields import SelectFields
 from mmdata.transforms.meshes.sampling import SampleCells, SampleFarthestPoints, SamplePoints
-
-# All that a store can name. Any other step is passed again by whoever opens the store.
-_OWN_STEPS: dict[str, Any] = {
-    "Compact": Compact,
-    "Crop": Crop,
-    "Normalize": Normalize,
-    "RandomRotate": RandomRotate,
-    "Reorder": Reorder,
-    "SampleCells": SampleCells,
-    "SampleFarthestPoints": SampleFarthestPoints,
-    "SamplePoints": SamplePoints,
-    "SelectFields": SelectFields,
-    "StandardizeFields": StandardizeFields,
-}
-
-
-def steps_of(transform: MeshTransform | None) -> list[MeshTransform]:
-    """An empty Compose counts as a step, so that `only_steps` keeps the numbers of the others."""
-    if isinstance(transform, Compose) and transform.transforms:
-        return [step for inner in transform.transforms for step in steps_of(inner)]
-    return [] if transform is None else [transform]
 
 
 def only_steps(transform: MeshTransform, start: int, stop: int | None = None) -> MeshTransform:
-    """The other steps are left empty and not taken out, since a step's draw depends on its position."""
+    """Keep the steps in this range. The others become empty, since a step's position seeds its generator."""
     numbers = itertools.count()
 
     def kept(step: MeshTransform) -> MeshTransform:
@@ -57,7 +32,10 @@ def n_fixed_steps(transform: MeshTransform | None) -> int:
 
 
 def first_step_on_folders(transform: MeshTransform) -> int:
-    """Choosing fields reads nothing, so a start that does no more is not worth a copy of a huge mesh."""
+    """The first step that runs at read time on a huge mesh, which the store only refers to.
+
+    Choosing fields reads nothing, so a start that does no more is not worth a copy of the mesh.
+    """
     start = steps_of(transform)[: n_fixed_steps(transform)]
     return 0 if all(type(step) is SelectFields for step in start) else len(start)
 
@@ -70,16 +48,10 @@ def describe(transform: MeshTransform) -> Any:
 def _describe(step: Any) -> Any:
     if isinstance(step, Compose):
         return [_describe(inner) for inner in step.transforms]
-    name = getattr(step, "__name__", type(step).__name__)
-    if _OWN_STEPS.get(name) is not type(step):
-        return {"user": name, "random": is_random(step)}
+    if (arguments := arguments_of(step)) is None:
+        return {"user": getattr(step, "__name__", type(step).__name__), "random": is_random(step)}
     # As text, since an open side of a Crop is infinite, which strict JSON cannot say.
-    arguments = {field.name: getattr(step, field.name) for field in dataclasses.fields(step)}
-    return {"name": name, "arguments": json.dumps(arguments, default=_plain_number)}
-
-
-def _plain_number(value: Any) -> Any:
-    return value.item() if isinstance(value, np.generic) else float(value)
+    return {"name": type(step).__name__, "arguments": json.dumps(arguments)}
 
 
 def user_steps(described: Any) -> list[str]:
@@ -106,9 +78,9 @@ def restore(described: Sequence[Any], given: Any) -> list[MeshTransform | None]:
 def _rebuilt(described: Any) -> MeshTransform:
     if isinstance(described, list):
         return Compose([_rebuilt(inner) for inner in described])
-    if described["name"] not in _OWN_STEPS:
+    if (kind := own_class(described["name"])) is None:
         raise StoreError(f"the store needs the mesh transform {described['name']!r}, which mmdata lacks")
-    step: MeshTransform = _OWN_STEPS[described["name"]](**json.loads(described["arguments"]))
+    step: MeshTransform = kind(**json.loads(described["arguments"]))
     return step
 
 

@@ -1,0 +1,141 @@
+"""The stages of a pipeline. Each holds a transform, and declares what a store must know of it."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from mmdata.datasets.sample import RandomKey, Sample, finish_sample, join_sides
+from mmdata.errors import DataError
+from mmdata.mesh.domain import AnyMesh
+from mmdata.messages.message import meshes_of, validate_messages
+from mmdata.transforms.meshes.compose import apply_transform, is_random, steps_of
+from mmdata.transforms.meshes.in_messages import replace_meshes
+from mmdata.transforms.messages.chosen_rejected import SIDES
+from mmdata.transforms.protocols import apply_model_transform
+
+# The "messages", and whatever else the model transform is given, such as "tools".
+Conversation = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A transform declares `random` and `reads_meshes` as attributes. None means that it does not say."""
+
+    transform: Any
+
+    @property
+    def random(self) -> bool | None:
+        """Whether the result can differ between calls or epochs."""
+        return _declared([self.transform], "random")
+
+    @property
+    def reads_meshes(self) -> bool | None:
+        """Whether the tokens or pixels can depend on what a transformed mesh holds."""
+        return _declared([self.transform], "reads_meshes")
+
+
+class MessageStage(Stage):
+    """Turns a row into its conversations, and joins their samples into the row's. Here there is one."""
+
+    reads_meshes = False
+
+    def check_columns(self, columns: list[str]) -> None:
+        if check_columns := getattr(self.transform, "check_columns", None):
+            check_columns(columns)
+
+    def __call__(self, row: dict[str, Any]) -> list[Conversation]:
+        if not isinstance(output := self.transform(row), Mapping):
+            kind = type(output).__name__
+            raise TypeError(f"the message transform must return a dict with 'messages', but gave a {kind}")
+        if "messages" in output:
+            validate_messages(output["messages"])
+        return [dict(output)]
+
+    def join(self, samples: Sequence[Sample]) -> Sample:
+        return samples[0]
+
+
+class PairStage(MessageStage):
+    """Turns a row into a chosen and a rejected conversation."""
+
+    def __call__(self, row: dict[str, Any]) -> list[Conversation]:
+        pair = self.transform(row)
+        if "chosen" not in pair or "rejected" not in pair:
+            raise TypeError(f"the message transform must give 'chosen' and 'rejected', but gave {list(pair)}")
+        for side in SIDES:
+            if "assistant" not in [message.role for message in pair[side]]:
+                raise DataError(f"the {side} conversation has no answer")
+        tools = {"tools": pair["tools"]} if "tools" in pair else {}
+        return [{"messages": pair[side], **tools} for side in SIDES]
+
+    def join(self, samples: Sequence[Sample]) -> Sample:
+        return join_sides(samples)
+
+
+class MeshStage(Stage):
+    """Applies a mesh transform, or none, to each mesh of a conversation."""
+
+    @property
+    def random(self) -> bool | None:
+        return is_random(self.transform) or _declared(steps_of(self.transform), "random")
+
+    @property
+    def reads_meshes(self) -> bool | None:
+        return _declared(steps_of(self.transform), "reads_meshes")
+
+    def __call__(self, conversation: Conversation, key: RandomKey) -> Conversation:
+        if "messages" not in conversation:
+            return conversation
+        if self.transform is None:
+            return {**conversation, "messages": list(conversation["messages"])}
+        return {**conversation, "messages": replace_meshes(conversation["messages"], self.apply, key)}
+
+    def apply(self, mesh: AnyMesh, key: tuple[int, ...]) -> Any:
+        return mesh if self.transform is None else apply_transform(self.transform, mesh, key)
+
+
+class TokenStage(Stage):
+    """Turns a conversation into a sample, with a model transform."""
+
+    gives_pixels: ClassVar[bool] = True
+
+    @property
+    def vision(self) -> Any:
+        """What makes the pixels. None for a user's transform, which may change them afterwards."""
+        return getattr(self.transform, "vision", None) if _is_ours(self.transform) else None
+
+    def __call__(self, conversation: Conversation) -> Sample:
+        # Taken first, because a model transform may consume the messages.
+        meshes = meshes_of(conversation.get("messages", ()))
+        return finish_sample(apply_model_transform(self.transform, conversation), meshes)
+
+
+@dataclass(frozen=True)
+class PlainTextStage(TokenStage):
+    """Encodes the text of one message without a chat template, and trains every token."""
+
+    add_eos: bool
+    max_seq_len: int | None
+    gives_pixels = False
+
+    def __call__(self, conversation: Conversation) -> Sample:
+        text = conversation["messages"][0].text_content
+        tokens = self.transform.encode(text=text, add_bos=True, add_eos=self.add_eos)
+        kept = tokens if self.max_seq_len is None else tokens[: self.max_seq_len - 1]
+        if n_cut := len(tokens) - len(kept):
+            message = f"samples are being cut to fit max_seq_len={self.max_seq_len}: see their 'cut_tokens'"
+            warnings.warn(message, stacklevel=1)
+        return finish_sample({"tokens": kept, "mask": [False] * len(kept), "cut_tokens": n_cut}, [])
+
+
+def _declared(transforms: Iterable[object], name: str) -> bool | None:
+    """True if any transform declares it, and None if a user's says nothing. For ours, silence means False."""
+    answers = [getattr(each, name, False if _is_ours(each) else None) for each in transforms]
+    if any(answer is True for answer in answers):
+        return True
+    return False if all(answer is False for answer in answers) else None
+
+
+def _is_ours(transform: object) -> bool:
+    return type(transform).__module__.partition(".")[0] == __name__.partition(".")[0]

@@ -1,0 +1,26 @@
+"""The model transform of an inspection that has no model."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mmdata.errors import DataError
+from mmdata.messages.message import Message
+from mmdata.transforms.tokens.chat_tokens import check_encodable
+from mmdata.transforms.tokens.chat_turns import checked_tools
+
+
+class NoTokenizer:
+    """Stands in for the model transform, and refuses what any tokenizer would. Its token means nothing."""
+
+    max_seq_len = None
+
+    def __call__(self, sample: Mapping[str, Any]) -> dict[str, Any]:
+        messages: Sequence[Message] = sample["messages"]
+        checked_tools(sample.get("tools"))
+        if all(message.masked for message in messages):
+            raise DataError("every message is masked, so there is nothing to train on")
+        return {"tokens": self.encode("".join(message.text_content for message in messages)), "mask": [False]}
+
+    def encode(self, text: str, **_: Any) -> list[int]:
+        check_encodable(text)
+        return [0]
