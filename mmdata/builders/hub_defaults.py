@@ -10,8 +10,8 @@ _HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 _DATA_FILE = re.compile(r"\.(json|jsonl|ndjson|csv|tsv|parquet|arrow|txt)$", re.IGNORECASE)
 
 
-def within(source: Any, key: str, value: Any, *, default: str) -> dict[str, Any]:
-    """`{key: value}` for `load_dataset`, except where it picks from a repository and `source` is not one.
+def hub_option(source: Any, key: str, value: Any, *, default: str) -> dict[str, Any]:
+    """Return `{key: value}` for `load_dataset`, or `{}` if `source` is no repository to pick files from.
 
     So a preset opens a user's own file or rows, with no need to unset its defaults.
     """
@@ -19,7 +19,7 @@ def within(source: Any, key: str, value: Any, *, default: str) -> dict[str, Any]
         return {}
     name, folder = os.fspath(source), Path(source).expanduser()
     if folder.is_dir():
-        has_subsets = key == "name" and _names_subsets(folder / "README.md")
+        has_subsets = key == "name" and _card_lists_subsets(folder / "README.md")
         applies = value != default or has_subsets or (folder / value).exists()
     elif name in _FORMATS:
         applies = key == "data_files"
@@ -28,5 +28,5 @@ def within(source: Any, key: str, value: Any, *, default: str) -> dict[str, Any]
     return {key: value} if applies else {}
 
 
-def _names_subsets(card: Path) -> bool:
+def _card_lists_subsets(card: Path) -> bool:
     return card.is_file() and b"config_name:" in card.read_bytes()

@@ -3,48 +3,19 @@
 from typing import Any
 
 from mmdata.datasets.preference import PreferenceDataset
-from mmdata.datasets.row_dataset import RowFilter
 from mmdata.transforms.messages.chosen_rejected import ChosenRejectedToMessages
-from mmdata.transforms.messages.columns import ColumnMap, Folder
+from mmdata.transforms.messages.conversations import TurnsToMessages
+from mmdata.transforms.messages.options import passes_options_to, pop_options
 from mmdata.transforms.protocols import ModelTransform
 
 
-def preference_dataset(
-    tokenizer: ModelTransform,
-    *,
-    source: Any,
-    column_map: ColumnMap = None,
-    train_on_input: bool | None = None,
-    masking_strategy: str | None = None,
-    new_system_prompt: str | None = None,
-    image_tag: str | None = None,
-    mesh_tag: str | None = None,
-    image_dir: Folder = None,
-    mesh_dir: Folder = None,
-    filter_fn: RowFilter | None = None,
-    split: str = "train",
-    **options: Any,
-) -> PreferenceDataset:
+@passes_options_to(TurnsToMessages, PreferenceDataset)
+def preference_dataset(tokenizer: ModelTransform, *, source: Any, **options: Any) -> PreferenceDataset:
     """Build pairs from "chosen" and "rejected": whole conversations, or answers to the row's "prompt".
 
-    The prompt is also looked for in "conversations", "messages" and "question". For the other arguments, see
-    `multimodal_chat_dataset`.
+    The prompt is also looked for in "conversations", "messages" and "question". The assistant's earlier
+    turns are trained on both sides, unless `masking_strategy` is "train_on_last". For the other arguments,
+    see `multimodal_chat_dataset`.
     """
-    to_messages = ChosenRejectedToMessages(
-        train_on_input,
-        column_map,
-        new_system_prompt,
-        masking_strategy,
-        image_dir=image_dir,
-        mesh_dir=mesh_dir,
-        image_tag=image_tag,
-        mesh_tag=mesh_tag,
-    )
-    return PreferenceDataset(
-        source=source,
-        message_transform=to_messages,
-        tokenizer=tokenizer,
-        filter_fn=filter_fn,
-        split=split,
-        **options,
-    )
+    to_messages = ChosenRejectedToMessages(**pop_options(options, TurnsToMessages))
+    return PreferenceDataset(source=source, message_transform=to_messages, tokenizer=tokenizer, **options)

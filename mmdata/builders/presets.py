@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from mmdata.builders.chat import multimodal_chat_dataset
-from mmdata.builders.hub_defaults import within
+from mmdata.builders.hub_defaults import hub_option
 from mmdata.builders.instruct import alpaca_dataset, instruct_dataset
 from mmdata.builders.preference import preference_dataset
-from mmdata.transforms.messages.columns import ColumnMap, checked_column_map
+from mmdata.transforms.messages.columns import checked_column_map
+from mmdata.transforms.messages.options import passes_options_to
 from mmdata.transforms.protocols import ModelTransform
 
 Built = TypeVar("Built")
@@ -20,16 +21,15 @@ def _preset(
     columns: Mapping[str, str] | None = None,
     data_dir: str | None = None,
 ) -> Callable[..., Built]:
-    def build(
-        tokenizer: ModelTransform, *, source: Any = hub_name, column_map: ColumnMap = None, **options: Any
-    ) -> Built:
+    @passes_options_to(builder)
+    def build(tokenizer: ModelTransform, *, source: Any = hub_name, **options: Any) -> Built:
         if data_dir is not None:
-            options = within(source, "data_dir", data_dir, default=data_dir) | options
-        column_map = {**(columns or {}), **checked_column_map(column_map)}
-        return builder(tokenizer, source=source, column_map=column_map, **options)
+            options = hub_option(source, "data_dir", data_dir, default=data_dir) | options
+        options["column_map"] = {**(columns or {}), **checked_column_map(options.get("column_map"))}
+        return builder(tokenizer, source=source, **options)
 
     build.__name__ = build.__qualname__ = name
-    build.__doc__ = f"`{builder.__name__}` on {hub_name}, or on a `source` with the same columns."
+    build.__doc__ = f"Call `{builder.__name__}` on {hub_name}, or on a `source` with the same columns."
     return build
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from mmdata.datasets.sft import MessageDataset
 from mmdata.datasets.stages import PairStage
+from mmdata.transforms.messages.options import passes_options_to
 from mmdata.transforms.protocols import ModelTransform, RowTransform
 
 
@@ -17,6 +18,7 @@ class PreferenceDataset(MessageDataset):
 
     _message_stage = PairStage
 
+    @passes_options_to(MessageDataset)
     def __init__(
         self, *, source: Any, message_transform: RowTransform, tokenizer: ModelTransform, **options: Any
     ) -> None:

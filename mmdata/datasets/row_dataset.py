@@ -23,6 +23,20 @@ class RowDataset(HasPipeline, Dataset[Sample]):
     With `streaming=True`, the constructor gives a `StreamingDataset` of the same samples instead. A loader
     tells the two kinds apart by class, so one object cannot be both.
 
+    Args:
+        split: A split, or a part of one such as "train[:90%]". A lone file is the split "train".
+        filter_fn: Keeps the rows for which it returns true.
+        on_error: "skip" builds every sample once, up front, and leaves out the rows that raise DataError.
+            It warns with their count, and the dataset's `skipped` holds each error.
+        seed: With the epoch and the row number, it seeds the random transforms.
+        streaming: Return an iterable dataset of the same samples, in the source's order. A source that is
+            an `IterableDataset` needs this.
+        packed: Make a builder return a `PackedDataset`, whose packs have the model transform's `max_seq_len`.
+            Streams and preference pairs cannot be packed, and the dataset classes take only False.
+        **options: Passed to `datasets.load_dataset`. Local text files take `encoding`. JSON also takes
+            `field`, the key that holds the rows. CSV also takes `delimiter`, and `column_names` if it has
+            no header.
+
     Attributes:
         skipped: The error of each row that `on_error="skip"` left out.
     """
@@ -42,6 +56,7 @@ class RowDataset(HasPipeline, Dataset[Sample]):
         /,
         *,
         source: Any,
+        split: str = "train",
         filter_fn: RowFilter | None = None,
         on_error: Literal["raise", "skip"] = "raise",
         seed: int = 0,
@@ -61,7 +76,7 @@ class RowDataset(HasPipeline, Dataset[Sample]):
         super().__init__()
         self.pipeline = pipeline
         skip = on_error == "skip"
-        rows = open_rows(source, streaming=streaming, allow_bad_rows=skip, **options)
+        rows = open_rows(source, split=split, streaming=streaming, allow_bad_rows=skip, **options)
         with located(file=rows.first_file):
             if not (columns := rows.column_names):
                 raise DataError("there are no rows, or none that can be read")

@@ -7,14 +7,20 @@ from mmdata.datasets.row_dataset import RowDataset
 from mmdata.datasets.stages import MeshStage, MessageStage, TokenStage
 from mmdata.messages.message import Message
 from mmdata.transforms.meshes.compose import MeshTransform
+from mmdata.transforms.messages.options import passes_options_to
 from mmdata.transforms.protocols import ModelTransform, RowTransform, check_model_transform
 
 
 class MessageDataset(RowDataset):
-    """Rows that become samples by way of messages."""
+    """Rows that become samples by way of messages.
+
+    Args:
+        mesh_transform: Applied to each mesh. See `mmdata.transforms`.
+    """
 
     _message_stage: ClassVar[type[MessageStage]] = MessageStage
 
+    @passes_options_to(RowDataset)
     def __init__(
         self,
         *,

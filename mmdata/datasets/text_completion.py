@@ -10,6 +10,7 @@ from mmdata.errors import DataError, suggest
 from mmdata.io.rows.row import find_column
 from mmdata.messages.message import Message
 from mmdata.transforms.messages.columns import Columns
+from mmdata.transforms.messages.options import also_by_position, passes_options_to
 from mmdata.transforms.protocols import check_model_transform
 
 
@@ -23,13 +24,14 @@ class TextCompletionDataset(RowDataset):
     add_eos = stage_attribute("tokens", "add_eos", "Whether each text ends with the EOS token.")
     max_seq_len = stage_attribute("tokens", "max_seq_len", "A sample has fewer tokens than this.")
 
+    @also_by_position("filter_fn")
+    @passes_options_to(RowDataset)
     def __init__(
         self,
         tokenizer: Any,
         source: Any,
         column: str = "text",
         add_eos: bool = True,
-        filter_fn: Any = None,
         *,
         max_seq_len: int | None = None,
         **options: Any,
@@ -43,7 +45,7 @@ class TextCompletionDataset(RowDataset):
             Columns(["text"], {"text": column}, image_dir=None, mesh_dir=None), column
         )
         pipeline = Pipeline(messages, MeshStage(None), PlainTextStage(tokenizer, add_eos, max_seq_len))
-        super().__init__(pipeline, source=source, filter_fn=filter_fn, **options)
+        super().__init__(pipeline, source=source, **options)
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ def mask_messages(messages: Sequence[Message], masking_strategy: str) -> None:
 
 
 def _start_of_last_answer(messages: Sequence[Message]) -> int:
-    """A turn can be several messages, as when prose leads into a tool call."""
+    """Return the index at which the last answer starts. It may span messages, as prose and a tool call do."""
     start = max((index for index, message in enumerate(messages) if message.role == "assistant"), default=0)
     while start and messages[start - 1].role == "assistant" and not messages[start - 1].eot:
         start -= 1

@@ -62,7 +62,7 @@ class Message:
     @overload
     def get_media(self, kind: Literal["mesh"]) -> list[AnyMesh]: ...
     def get_media(self, kind: str = "image") -> list[Any]:
-        """The message's images, or with "mesh" its meshes, in order."""
+        """Return the message's images, or with "mesh" its meshes, in order."""
         if kind not in ("image", "mesh"):
             raise ValueError(f"kind must be 'image' or 'mesh', not {kind!r}")
         return [part["content"] for part in self.content if part["type"] == kind]
@@ -81,12 +81,12 @@ class Message:
         return vars(self) == vars(other) if isinstance(other, Message) else NotImplemented
 
     def __repr__(self) -> str:
-        content = listed(map(_shown, self.content))
+        content = listed(map(_part_repr, self.content))
         flags = ", ipython=True" * bool(self.ipython) + ", eot=False" * (not self.eot)
         return f"Message(role={self.role!r}, content=[{content}], masked={self.masked}{flags})"
 
 
-def _shown(part: MessagePart) -> str:
+def _part_repr(part: MessagePart) -> str:
     content = part["content"]
     if isinstance(content, Image):
         return f"<image: {content.width}x{content.height}>"

@@ -10,7 +10,7 @@ from mmdata.messages.message import MessagePart
 
 
 def split_at_tags(text: str, kind_of_tag: Mapping[str, str]) -> list[MessagePart]:
-    """The text's parts, with one that has no content yet in the place of each tag."""
+    """Split a text into parts, with a placeholder (content None) for each tag."""
     longest_first = sorted(kind_of_tag, key=len, reverse=True)
     pieces = re.split(f"({'|'.join(map(re.escape, longest_first))})", text)
     return [

@@ -29,7 +29,7 @@ class PromptTemplate:
         self.template = template
 
     def __call__(self, messages: Sequence[Message], inference: bool = False) -> list[Message]:
-        return [_between(message, *self.template.get(message.role, ("", ""))) for message in messages]
+        return [_wrap_message(message, *self.template.get(message.role, ("", ""))) for message in messages]
 
 
 class ChatMLTemplate(PromptTemplate):
@@ -42,7 +42,7 @@ class ChatMLTemplate(PromptTemplate):
     def __call__(self, messages: Sequence[Message], inference: bool = False) -> list[Message]:
         formatted = super().__call__(messages)
         if messages and messages[-1].role == "assistant" and not messages[-1].text_content:
-            formatted[-1] = _between(messages[-1], self.template["assistant"][0], "")
+            formatted[-1] = _wrap_message(messages[-1], self.template["assistant"][0], "")
         return formatted
 
 
@@ -67,10 +67,10 @@ class QuestionAnswerTemplate(PromptTemplate):
         super().__init__({"user": ("Question: ", "\n\nAnswer: ")})
 
 
-def _between(message: Message, before: str, after: str) -> Message:
-    content = [*_text(before), *message.content, *_text(after)]
+def _wrap_message(message: Message, before: str, after: str) -> Message:
+    content = [*_text_parts(before), *message.content, *_text_parts(after)]
     return Message(message.role, content, message.masked, message.ipython, message.eot)
 
 
-def _text(text: str) -> list[MessagePart]:
+def _text_parts(text: str) -> list[MessagePart]:
     return [{"type": "text", "content": text}] if text else []

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from mmdata.transforms.messages.columns import MEDIA_COLUMNS, ColumnMap, Columns, Folder, checked_column_map
+from mmdata.transforms.messages.columns import MEDIA_COLUMNS, checked_column_map
+from mmdata.transforms.messages.options import also_by_position, passes_options_to
 from mmdata.transforms.messages.placement import Placement
 from mmdata.transforms.messages.to_messages import ToMessages
 from mmdata.transforms.messages.turns import text_turn
@@ -22,32 +23,23 @@ class AlpacaToMessages(ToMessages):
     """Turn a row's "instruction" and optional "input" into Alpaca's prompt, and its "output" into the answer.
 
     The prompt is trained too, unless `train_on_input` or `masking_strategy` says otherwise. Media are read
-    only if `column_map` names their column or their folder is given.
+    only if `column_map` names their column or their folder is given. For the arguments, see
+    `multimodal_instruct_dataset`.
     """
 
-    def __init__(
-        self,
-        train_on_input: bool | None = None,
-        column_map: ColumnMap = None,
-        masking_strategy: str | None = None,
-        *,
-        new_system_prompt: str | None = None,
-        image_dir: Folder = None,
-        mesh_dir: Folder = None,
-    ) -> None:
-        mapped = checked_column_map(column_map)
-        unread = [
-            kind
-            for kind, folder in (("image", image_dir), ("mesh", mesh_dir))
-            if folder is None and not any(key in mapped for key in MEDIA_COLUMNS[kind])
-        ]
-        optional = {"input": ("input",), **dict.fromkeys(unread, ())}
-        required = ("instruction", "output")
-        columns = Columns(required, column_map, image_dir=image_dir, mesh_dir=mesh_dir, optional=optional)
-        if train_on_input is None and masking_strategy is None:
-            train_on_input = True
-        super().__init__(columns, train_on_input, masking_strategy, new_system_prompt)
-        self._placement = Placement(columns)
+    @also_by_position("train_on_input", "column_map", "masking_strategy")
+    @passes_options_to(ToMessages)
+    def __init__(self, **options: Any) -> None:
+        mapped = checked_column_map(options.get("column_map"))
+        unread = {
+            kind: ()
+            for kind, keys in MEDIA_COLUMNS.items()
+            if options.get(f"{kind}_dir") is None and mapped.keys().isdisjoint(keys)
+        }
+        if options.get("train_on_input") is None and options.get("masking_strategy") is None:
+            options["train_on_input"] = True
+        super().__init__(("instruction", "output"), {"input": ("input",), **unread}, **options)
+        self._placement = Placement(self.columns)
         self.template = dict(_TEMPLATE)
 
     def __call__(self, sample: Mapping[str, Any]) -> dict[str, Any]:
@@ -57,4 +49,4 @@ class AlpacaToMessages(ToMessages):
         # An empty answer passes, as it does in torchtune.
         answer = self.columns.text(sample, "output", may_be_blank=True)
         turns = [text_turn("user", prompt), text_turn("assistant", answer)]
-        return {"messages": self._finish(self._placement(turns, self.columns.media(sample)))}
+        return {"messages": self._apply_options(self._placement(turns, self.columns.media(sample)))}

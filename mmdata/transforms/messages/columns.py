@@ -1,4 +1,4 @@
-"""Which column of a row plays which part."""
+"""Reading a row's text and media through a column map."""
 
 import json
 import os
@@ -50,24 +50,24 @@ class Columns:
         optional: Mapping[str, tuple[str, ...]] | None = None,
         mesh_files: Sequence[str] = (),
     ) -> None:
-        self._names = {key: (key,) for key in required} | MEDIA_COLUMNS | dict(optional or {})
+        self._candidates = {key: (key,) for key in required} | MEDIA_COLUMNS | dict(optional or {})
         given = {"image": image_dir, "mesh": mesh_dir}
         for kind, folder in given.items():
             if not isinstance(folder, str | os.PathLike | None):
                 raise DataError(f"{kind}_dir must be a path, not {folder!r}")
         self._folders = {key: Path(d).expanduser().absolute() for key, d in given.items() if d is not None}
         self._required = required
-        self._mapped: list[str] = []
+        self._mapped_keys: list[str] = []
         self._mesh_files = mesh_files
         for name, column in checked_column_map(column_map).items():
             key = _KIND_OF_PLURAL.get(name, name)
-            if key not in self._names:
-                raise DataError(f"unknown column_map key {key!r}. {suggest(key, self._names)}")
+            if key not in self._candidates:
+                raise DataError(f"unknown column_map key {key!r}. {suggest(key, self._candidates)}")
             if not isinstance(column, str) and (column is not None or key in required):
                 raise DataError(f"column_map[{name!r}] must be the name of a column, not {column!r}")
-            self._names[key] = () if column is None else (column,)
-            self._mapped.append(key)
-        self._folded = {key: _folded(names) for key, names in self._names.items()}
+            self._candidates[key] = () if column is None else (column,)
+            self._mapped_keys.append(key)
+        self._folded = {key: _folded(names) for key, names in self._candidates.items()}
         self._media_columns = self._folded["image"] | self._folded["mesh"]
         for pattern in mesh_files:
             if "{id}" not in pattern:
@@ -75,34 +75,34 @@ class Columns:
 
     def check(self, columns: Collection[str]) -> None:
         """Refuse a column that no row has: a mistyped media column would look like rows without media."""
-        expected = {*self._required, *self._folders, *self._mapped}
-        for key, names in self._names.items():
+        expected = {*self._required, *self._folders, *self._mapped_keys}
+        for key, names in self._candidates.items():
             if key in expected and names and not any(find_column(name, columns) for name in names):
                 fix = f"set column_map[{key!r}]"
-                if key in self._folders and key not in self._mapped:
+                if key in self._folders and key not in self._mapped_keys:
                     fix += f", to None if {key}_dir is only for paths inside the turns"
                 raise DataError(f"no such column: {fix}. {suggest(names[0], columns)}", column=names[0])
 
     def warn_of_unread(self, columns: Collection[str]) -> None:
         unread = _folded(tuple(columns)).difference(*self._folded.values())
         for key, names in _EXPECTED_ELSEWHERE.items():
-            if key not in self._mapped:
-                fix = f": set column_map[{key!r}] to it, or to None" if key in self._names else ""
+            if key not in self._mapped_keys:
+                fix = f": set column_map[{key!r}] to it, or to None" if key in self._candidates else ""
                 for name in sorted(unread.intersection(names)):
                     warnings.warn(f"the column {name!r} is not read{fix}", stacklevel=1)
 
     def reads(self, key: str) -> bool:
-        return bool(self._names[key])
+        return bool(self._candidates[key])
 
     def name(self, row: Mapping[str, Any], key: str) -> str | None:
-        """The first of the key's columns that has a value in this row."""
-        if not self._names[key] or self._folded[key].isdisjoint(_folded(tuple(row))):
+        """Return the first of the key's columns that has a value in this row, or None."""
+        if not self._candidates[key] or self._folded[key].isdisjoint(_folded(tuple(row))):
             return None
-        return next((name for name in self._names[key] if cell_of(row, name) is not None), None)
+        return next((name for name in self._candidates[key] if cell_of(row, name) is not None), None)
 
     def cell(self, row: Mapping[str, Any], key: str) -> tuple[str, Any]:
-        """The column and the value of a key that every row must have."""
-        names = self._names[key]
+        """Return the column and the value of a key that every row must have."""
+        names = self._candidates[key]
         name = names[0] if len(names) == 1 else self.name(row, key) or names[0]
         value = cell_of(row, name)
         if value is None:
@@ -125,14 +125,14 @@ class Columns:
     def media(self, row: Mapping[str, Any]) -> Media:
         if not self._mesh_files and self._media_columns.isdisjoint(_folded(tuple(row))):
             return {"image": [], "mesh": []}
-        return {"image": self._media(row, "image"), "mesh": self._media(row, "mesh")}
+        return {"image": self._read_media(row, "image"), "mesh": self._read_media(row, "mesh")}
 
-    def _media(self, row: Mapping[str, Any], kind: str) -> list[Any]:
+    def _read_media(self, row: Mapping[str, Any], kind: str) -> list[Any]:
         by_id = kind == "mesh" and self._mesh_files
         filled = {}
-        for name in self._names[kind]:
+        for name in self._candidates[kind]:
             with located(column=name):
-                cell = self._file_of_id(row) if by_id else cell_of(row, name)
+                cell = self._mesh_file_for_id(row) if by_id else cell_of(row, name)
                 if isinstance(cell, str) and _JSON_LIST.fullmatch(cell):
                     cell = parsed(cell, "the list")
                 if cell is not None and (media := self.decode(kind, cell, row)):
@@ -146,7 +146,7 @@ class Columns:
         folders = self._search_path(kind, row)
         return images_in_cell(cell, folders) if kind == "image" else meshes_in_cell(cell, folders)
 
-    def _file_of_id(self, row: Mapping[str, Any]) -> str:
+    def _mesh_file_for_id(self, row: Mapping[str, Any]) -> str:
         files = [pattern.replace("{id}", self.text(row, "mesh").strip()) for pattern in self._mesh_files]
         folders = self._search_path("mesh", row)
         return next(
@@ -168,12 +168,12 @@ def checked_column_map(column_map: ColumnMap) -> Mapping[str, str | None]:
 
 @lru_cache(maxsize=256)
 def _folded(names: tuple[str, ...]) -> frozenset[str]:
-    """Most rows lack most optional columns, so their absence is worth finding quickly."""
+    """Normalize column names for comparison. Cached, since each row is searched for the optional columns."""
     return frozenset(name.strip().casefold() for name in names)
 
 
 def parsed(cell: object, what: str) -> Any:
-    """A nested value, which a CSV cell, and often a JSON one, holds as JSON text."""
+    """Parse a cell that holds a nested value as JSON text, as a CSV's does. Return other cells unchanged."""
     if not isinstance(cell, str):
         return cell
     try:

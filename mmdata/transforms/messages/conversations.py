@@ -5,7 +5,8 @@ from typing import Any
 
 from mmdata.errors import located
 from mmdata.messages.message import Message
-from mmdata.transforms.messages.columns import ColumnMap, Columns, Folder, Media, list_in
+from mmdata.transforms.messages.columns import Media, list_in
+from mmdata.transforms.messages.options import also_by_position, passes_options_to
 from mmdata.transforms.messages.placement import Placement
 from mmdata.transforms.messages.to_messages import ToMessages
 from mmdata.transforms.messages.tool_calls import read_tools
@@ -16,24 +17,35 @@ CHAT_COLUMNS = {"tools": ("tools",), "system": ()}
 
 
 class TurnsToMessages(ToMessages):
-    """A transform whose rows hold turns. Its columns include CHAT_COLUMNS."""
+    """The base of the transforms whose rows hold turns. Its optional keys must include `CHAT_COLUMNS`.
 
-    _placement: Placement
+    Args:
+        image_tag: The text that marks each image's place, which a row with images must then have. By default
+            it is "<image>", and a row that marks no place has its images before the first question.
+        mesh_tag: The same for meshes. By default "<mesh>" or "<point>".
+    """
 
-    def _turns(self, row: Mapping[str, Any], column: str, cell: object) -> list[Turn]:
+    @passes_options_to(ToMessages)
+    def __init__(
+        self, *keys: Any, image_tag: str | None = None, mesh_tag: str | None = None, **options: Any
+    ) -> None:
+        super().__init__(*keys, **options)
+        self._placement = Placement(self.columns, image_tag, mesh_tag)
+
+    def _read_turns(self, row: Mapping[str, Any], column: str, cell: object) -> list[Turn]:
         with located(column=column):
             items = list_in(cell, "the turns")
             return read_turns(items, lambda kind, source: self.columns.decode(kind, source, row))
 
-    def _messages(
+    def _build_messages(
         self, row: Mapping[str, Any], column: str, turns: list[Turn], media: Media
     ) -> list[Message]:
         if self.columns.reads("system") and (system := self.columns.optional_text(row, "system")):
             turns = [text_turn("system", system), *turns]
         with located(column=column):
-            return self._finish(self._placement(turns, media))
+            return self._apply_options(self._placement(turns, media))
 
-    def _tools(self, row: Mapping[str, Any]) -> dict[str, Any]:
+    def _tools_entry(self, row: Mapping[str, Any]) -> dict[str, Any]:
         if self.columns.name(row, "tools") is None:
             return {}
         column, cell = self.columns.cell(row, "tools")
@@ -41,10 +53,11 @@ class TurnsToMessages(ToMessages):
             tools = read_tools(cell)
         return {"tools": tools} if tools else {}
 
-    def _conversation(self, row: Mapping[str, Any], key: str) -> dict[str, Any]:
+    def _read_conversation(self, row: Mapping[str, Any], key: str) -> dict[str, Any]:
         column, cell = self.columns.cell(row, key)
-        messages = self._messages(row, column, self._turns(row, column, cell), self.columns.media(row))
-        return {"messages": messages, **self._tools(row)}
+        turns = self._read_turns(row, column, cell)
+        messages = self._build_messages(row, column, turns, self.columns.media(row))
+        return {"messages": messages, **self._tools_entry(row)}
 
 
 class ShareGPTToMessages(TurnsToMessages):
@@ -54,32 +67,17 @@ class ShareGPTToMessages(TurnsToMessages):
     `["{id}.ply"]`, the mesh column holds an id. For the other arguments, see `multimodal_chat_dataset`.
     """
 
+    @also_by_position(
+        "train_on_input", "column_map", "new_system_prompt", "image_dir", "image_tag", "masking_strategy"
+    )
+    @passes_options_to(TurnsToMessages)
     def __init__(
-        self,
-        train_on_input: bool | None = None,
-        column_map: ColumnMap = None,
-        new_system_prompt: str | None = None,
-        image_dir: Folder = None,
-        image_tag: str | None = "<image>",
-        masking_strategy: str | None = None,
-        *,
-        mesh_dir: Folder = None,
-        mesh_tag: str | None = None,
-        mesh_files: Sequence[str] = (),
+        self, *, image_tag: str | None = "<image>", mesh_files: Sequence[str] = (), **options: Any
     ) -> None:
-        columns = Columns(
-            ["conversations"],
-            column_map,
-            image_dir=image_dir,
-            mesh_dir=mesh_dir,
-            optional=CHAT_COLUMNS,
-            mesh_files=mesh_files,
-        )
-        super().__init__(columns, train_on_input, masking_strategy, new_system_prompt)
-        self._placement = Placement(columns, image_tag, mesh_tag)
+        super().__init__(["conversations"], CHAT_COLUMNS, mesh_files, image_tag=image_tag, **options)
 
     def __call__(self, sample: Mapping[str, Any]) -> dict[str, Any]:
-        return self._conversation(sample, "conversations")
+        return self._read_conversation(sample, "conversations")
 
 
 class OpenAIToMessages(TurnsToMessages):
@@ -88,23 +86,10 @@ class OpenAIToMessages(TurnsToMessages):
     Reads OpenAI's and TRL's typed parts and tool calls. For the arguments, see `multimodal_chat_dataset`.
     """
 
-    def __init__(
-        self,
-        train_on_input: bool | None = None,
-        column_map: ColumnMap = None,
-        new_system_prompt: str | None = None,
-        masking_strategy: str | None = None,
-        *,
-        image_dir: Folder = None,
-        mesh_dir: Folder = None,
-        image_tag: str | None = None,
-        mesh_tag: str | None = None,
-    ) -> None:
-        columns = Columns(
-            ["messages"], column_map, image_dir=image_dir, mesh_dir=mesh_dir, optional=CHAT_COLUMNS
-        )
-        super().__init__(columns, train_on_input, masking_strategy, new_system_prompt)
-        self._placement = Placement(columns, image_tag, mesh_tag)
+    @also_by_position("train_on_input", "column_map", "new_system_prompt", "masking_strategy")
+    @passes_options_to(TurnsToMessages)
+    def __init__(self, **options: Any) -> None:
+        super().__init__(["messages"], CHAT_COLUMNS, **options)
 
     def __call__(self, sample: Mapping[str, Any]) -> dict[str, Any]:
-        return self._conversation(sample, "messages")
+        return self._read_conversation(sample, "messages")

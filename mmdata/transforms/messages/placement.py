@@ -19,12 +19,12 @@ class Placement:
     """
 
     def __init__(self, columns: Columns, image_tag: str | None = None, mesh_tag: str | None = None) -> None:
-        self._given = {
+        self._explicit_tags = {
             kind: tag for kind, tag in (("image", image_tag), ("mesh", mesh_tag)) if tag is not None
         }
-        for tag in self._given.values():
+        for tag in self._explicit_tags.values():
             check_tag(tag)
-        tags = _USUAL_TAGS | {kind: (tag,) for kind, tag in self._given.items()}
+        tags = _USUAL_TAGS | {kind: (tag,) for kind, tag in self._explicit_tags.items()}
         self._tags = {kind: tags[kind] for kind in tags if columns.reads(kind)}
 
     def __call__(self, turns: Sequence[Turn], media: Media) -> list[Message]:
@@ -42,15 +42,15 @@ class Placement:
         typed = {part["type"] for turn in turns for part in turn.parts if part["content"] is None}
         kinds = [kind for kind in self._tags if kind not in typed and any(media.values())]
         kind_of_tag = {tag: kind for kind in kinds for tag in self._tags[kind]}
-        turns = [replace(turn, parts=self._with_places(turn, kind_of_tag)) for turn in turns]
+        turns = [replace(turn, parts=self._split_at_tags(turn, kind_of_tag)) for turn in turns]
         unplaced: list[MessagePart] = []
         for kind in self._tags:
             parts = [part for turn in turns for part in turn.parts if part["type"] == kind]
             places = [part for part in parts if part["content"] is None]
             if not places and [part["content"] for part in parts] == media[kind]:
                 continue  # The column repeats what the parts hold, as in many scripts for TRL.
-            if places or (kind in self._given and media[kind]):
-                self._fill(places, kind, media[kind], "parts" if kind in typed else "tags")
+            if places or (kind in self._explicit_tags and media[kind]):
+                self._fill_placeholders(places, kind, media[kind], "parts" if kind in typed else "tags")
             else:
                 unplaced += [{"type": kind, "content": medium} for medium in media[kind]]
         if unplaced:
@@ -60,8 +60,8 @@ class Placement:
             question.parts[:0] = unplaced
         return turns
 
-    def _with_places(self, turn: Turn, kind_of_tag: dict[str, str]) -> list[MessagePart]:
-        """Copies of the parts, split at tags, and without the places of a medium that is mapped to None."""
+    def _split_at_tags(self, turn: Turn, kind_of_tag: dict[str, str]) -> list[MessagePart]:
+        """Copy a turn's parts, split at tags. Drop the placeholders of a medium that is mapped to None."""
         parts: list[MessagePart] = []
         for part in turn.parts:
             if part["type"] == "text" and part["content"] and kind_of_tag and turn.role != "assistant":
@@ -70,7 +70,9 @@ class Placement:
                 parts.append(dict(part))
         return parts
 
-    def _fill(self, places: list[MessagePart], kind: str, media: list[object], marks: str) -> None:
+    def _fill_placeholders(
+        self, places: list[MessagePart], kind: str, media: list[object], marks: str
+    ) -> None:
         if len(places) != len(media):
             marked = f"{kind} parts" if marks == "parts" else f"{' or '.join(self._tags[kind])} tags"
             raise DataError(

@@ -6,7 +6,7 @@ from typing import Any
 
 from mmdata.errors import DataError, located
 from mmdata.io.rows.row import text_of
-from mmdata.transforms.messages.columns import ColumnMap, Columns, Folder, checked_column_map, list_in
+from mmdata.transforms.messages.columns import list_in
 from mmdata.transforms.messages.input_output import exchange
 from mmdata.transforms.messages.placement import Placement
 from mmdata.transforms.messages.to_messages import ToMessages
@@ -16,26 +16,16 @@ from mmdata.transforms.messages.turns import Turn, text_turn
 class TheCauldronToMessages(ToMessages):
     """Turn "texts", a list of `{"user": ..., "assistant": ...}`, into messages, with "images" first."""
 
-    def __init__(
-        self,
-        column_map: ColumnMap = None,
-        new_system_prompt: str | None = None,
-        *,
-        train_on_input: bool | None = None,
-        masking_strategy: str | None = None,
-        image_dir: Folder = None,
-        mesh_dir: Folder = None,
-    ) -> None:
-        columns = Columns(["texts"], column_map, image_dir=image_dir, mesh_dir=mesh_dir)
-        super().__init__(columns, train_on_input, masking_strategy, new_system_prompt)
-        self._placement = Placement(columns)
+    def __init__(self, **options: Any) -> None:
+        super().__init__(["texts"], **options)
+        self._placement = Placement(self.columns)
 
     def __call__(self, sample: Mapping[str, Any]) -> dict[str, Any]:
         column, cell = self.columns.cell(sample, "texts")
         media = self.columns.media(sample)
         with located(column=column):
             turns = [turn for pair in list_in(cell, "the texts") for turn in _turns_of_pair(pair)]
-            return {"messages": self._finish(self._placement(turns, media))}
+            return {"messages": self._apply_options(self._placement(turns, media))}
 
 
 def _turns_of_pair(pair: object) -> list[Turn]:
@@ -47,28 +37,19 @@ def _turns_of_pair(pair: object) -> list[Turn]:
 class ScienceQAToMessages(ToMessages):
     """Ask a question with its hint and lettered choices. Answer with the solution and the choice."""
 
-    def __init__(
-        self,
-        *,
-        column_map: ColumnMap,
-        new_system_prompt: str | None,
-        train_on_input: bool | None,
-        masking_strategy: str | None,
-        image_dir: Folder,
-    ) -> None:
-        required, optional = ("question", "choices", "answer"), {"hint": ("hint",), "solution": ("solution",)}
-        columns = Columns(required, column_map, image_dir=image_dir, mesh_dir=None, optional=optional)
-        super().__init__(columns, train_on_input, masking_strategy, new_system_prompt)
+    def __init__(self, **options: Any) -> None:
+        optional = {"hint": ("hint",), "solution": ("solution",)}
+        super().__init__(("question", "choices", "answer"), optional, **options)
 
     def __call__(self, sample: Mapping[str, Any]) -> dict[str, Any]:
-        choices = self._choices(sample)
+        choices = self._lettered_choices(sample)
         hint, solution = (self.columns.optional_text(sample, key) for key in ("hint", "solution"))
         question = [hint and f"Hint: {hint}", self.columns.text(sample, "question"), *choices]
-        answer = [solution, f"Answer: {choices[self._answer(sample, len(choices))]}"]
+        answer = [solution, f"Answer: {choices[self._answer_index(sample, len(choices))]}"]
         texts = ("\n".join(filter(None, lines)) for lines in (question, answer))
-        return {"messages": self._finish(exchange(self.columns.media(sample), *texts))}
+        return {"messages": self._apply_options(exchange(self.columns.media(sample), *texts))}
 
-    def _choices(self, row: Mapping[str, Any]) -> list[str]:
+    def _lettered_choices(self, row: Mapping[str, Any]) -> list[str]:
         column, cell = self.columns.cell(row, "choices")
         with located(column=column):
             choices = list_in(cell, "the choices")
@@ -76,7 +57,7 @@ class ScienceQAToMessages(ToMessages):
                 raise DataError(f"there must be 1 to 26 choices, and there are {len(choices)}")
             return [f"{ascii_uppercase[index]}. {text_of(choice)}" for index, choice in enumerate(choices)]
 
-    def _answer(self, row: Mapping[str, Any], n_choices: int) -> int:
+    def _answer_index(self, row: Mapping[str, Any], n_choices: int) -> int:
         text = self.columns.text(row, "answer").strip().removesuffix(".0")
         if text not in map(str, range(n_choices)):
             reason = f"the answer must be the index of a choice, 0 to {n_choices - 1}, not {text!r:.80}"
@@ -87,22 +68,10 @@ class ScienceQAToMessages(ToMessages):
 class Cap3DToMessages(ToMessages):
     """Ask for a description of the mesh that the row's id names. The answer is its caption."""
 
-    def __init__(
-        self,
-        *,
-        prompt: str,
-        mesh_files: Sequence[str],
-        column_map: ColumnMap,
-        new_system_prompt: str | None,
-        train_on_input: bool | None,
-        masking_strategy: str | None,
-        mesh_dir: Folder,
-    ) -> None:
-        column_map = {"mesh": "id", **checked_column_map(column_map)}
-        columns = Columns(["caption"], column_map, image_dir=None, mesh_dir=mesh_dir, mesh_files=mesh_files)
-        super().__init__(columns, train_on_input, masking_strategy, new_system_prompt)
+    def __init__(self, prompt: str, mesh_files: Sequence[str], **options: Any) -> None:
+        super().__init__(["caption"], {}, mesh_files, **options)
         self.prompt = prompt
 
     def __call__(self, sample: Mapping[str, Any]) -> dict[str, Any]:
         caption = self.columns.text(sample, "caption")
-        return {"messages": self._finish(exchange(self.columns.media(sample), self.prompt, caption))}
+        return {"messages": self._apply_options(exchange(self.columns.media(sample), self.prompt, caption))}

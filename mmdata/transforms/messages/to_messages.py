@@ -1,15 +1,26 @@
 """What the message transforms share: a column map, the masks and a new system prompt."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 
 from mmdata.errors import DataError
 from mmdata.messages.masks import check_masking_strategy, mask_messages
 from mmdata.messages.message import Message
-from mmdata.transforms.messages.columns import Columns
+from mmdata.transforms.messages.columns import ColumnMap, Columns, Folder
 
 
 class ToMessages:
-    """The base of the message transforms.
+    """The base of the message transforms. A subclass names its keys by position, as `Columns` takes them.
+
+    Args:
+        column_map: The column of each key, such as "input", "output", "image" or "mesh", where their names
+            differ. Media are also read from "images" and "meshes". Map a medium or an optional key to None
+            to leave it out. Case and outer spaces are ignored. A mapped column that no row has is an error.
+        image_dir: Where relative image paths start. By default beside the data file, then in the working
+            directory. If the rows have no image column, also pass `column_map={"image": None}`.
+        mesh_dir: The same for meshes.
+        new_system_prompt: A system message to put first. It replaces the row's own.
+        masking_strategy: "train_on_assistant" (the default), "train_on_all" or "train_on_last".
+        train_on_input: True means "train_on_all", and trains a system message of the row's own too.
 
     Attributes:
         columns: Reads the row. `columns.name(row, "mesh")` gives the column that holds a row's mesh.
@@ -17,11 +28,26 @@ class ToMessages:
 
     def __init__(
         self,
-        columns: Columns,
-        train_on_input: bool | None,
-        masking_strategy: str | None,
-        new_system_prompt: str | None,
+        required: Collection[str],
+        optional: Mapping[str, tuple[str, ...]] | None = None,
+        mesh_files: Sequence[str] = (),
+        /,
+        *,
+        column_map: ColumnMap = None,
+        image_dir: Folder = None,
+        mesh_dir: Folder = None,
+        new_system_prompt: str | None = None,
+        masking_strategy: str | None = None,
+        train_on_input: bool | None = None,
     ) -> None:
+        self.columns = Columns(
+            required,
+            column_map,
+            image_dir=image_dir,
+            mesh_dir=mesh_dir,
+            optional=optional,
+            mesh_files=mesh_files,
+        )
         if train_on_input not in (None, True, False):
             raise DataError(f"train_on_input must be True or False, not {train_on_input!r}")
         if not isinstance(new_system_prompt, str | None):
@@ -32,15 +58,14 @@ class ToMessages:
             raise DataError(f"train_on_input={train_on_input} contradicts masking_strategy={strategy!r}")
         self.train_on_input = bool(train_on_input)
         self.new_system_prompt = new_system_prompt
-        self.columns = self._columns = columns
 
     def check_columns(self, columns: Collection[str]) -> None:
         """Raise DataError if rows with these columns cannot be read. A dataset calls this when it opens."""
         self.columns.check(columns)
         self.columns.warn_of_unread(columns)
 
-    def _finish(self, messages: list[Message]) -> list[Message]:
-        """Mask by the strategy, except that a message which the row itself masks stays masked."""
+    def _apply_options(self, messages: list[Message]) -> list[Message]:
+        """Apply the masking strategy and `new_system_prompt`. A message that the row masks stays masked."""
         left_out = [message for message in messages if message.masked]
         # In torchtune, train_on_input covers the row's own system message too.
         if not self.train_on_input:

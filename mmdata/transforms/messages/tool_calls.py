@@ -10,15 +10,15 @@ from mmdata.transforms.messages.columns import list_in, parsed
 
 
 def calls_of(turn: dict[str, Any]) -> Any:
-    """An OpenAI turn's calls, or None. Tables often hold them as JSON text, to give the column one type."""
+    """Return an OpenAI turn's calls, or None. Tables often hold them as JSON, to give a column one type."""
     calls = turn.get("tool_calls") or turn.get("function_call") or None
     return parsed(calls, "the tool call") or None
 
 
 def calls_as_text(calls: object) -> str:
-    """The JSON of `{"name": ..., "arguments": {...}}`, or of a list of those if there are several."""
+    """Write a call as the JSON of `{"name": ..., "arguments": {...}}`, and several as a list of those."""
     given = parsed(calls, "the tool call")
-    plain = [_plain_call(call) for call in (given if isinstance(given, list) and given else [given])]
+    plain = [_name_and_arguments(call) for call in (given if isinstance(given, list) and given else [given])]
     return as_json(plain[0] if len(plain) == 1 else plain, "the tool call")
 
 
@@ -29,7 +29,7 @@ def as_json(value: object, what: str) -> str:
         raise DataError(f"cannot write {what} as JSON: {error}") from None
 
 
-def _plain_call(call: Any) -> dict[str, Any]:
+def _name_and_arguments(call: Any) -> dict[str, Any]:
     function = call.get("function") or call if isinstance(call, dict) else None
     if not isinstance(function, dict) or not isinstance(function.get("name"), str):
         raise DataError(f"a tool call must be a dict of 'name' and 'arguments', not {call!r:.80}")
@@ -51,18 +51,20 @@ def read_tools(cell: object) -> list[dict[str, Any]]:
 
 
 def replies_in_call_order(turns: Sequence[Any]) -> list[tuple[int, Any]]:
-    """The numbered turns. Messages keep no call ids, so only order says which call a reply answers."""
+    """Enumerate the turns, with tool replies in the order of their calls, since messages keep no ids."""
     numbered = list(enumerate(turns))
     for index, turn in enumerate(turns):
         calls = calls_of(turn) if isinstance(turn, dict) else None
         if not isinstance(calls, list) or len(calls) < 2:
             continue
-        ids = [_id(call, "id") for call in calls]
+        ids = [_call_id(call, "id") for call in calls]
         following = slice(index + 1, index + 1 + len(calls))
-        if None not in ids and all(_id(reply, "tool_call_id") in ids for _, reply in numbered[following]):
+        if None not in ids and all(
+            _call_id(reply, "tool_call_id") in ids for _, reply in numbered[following]
+        ):
             numbered[following] = sorted(numbered[following], key=lambda n: ids.index(n[1]["tool_call_id"]))
     return numbered
 
 
-def _id(item: object, key: str) -> object:
+def _call_id(item: object, key: str) -> object:
     return item.get(key) if isinstance(item, dict) else None

@@ -13,16 +13,16 @@ from mmdata.transforms.messages.tool_calls import as_json, calls_as_text, calls_
 # Gives the images or meshes that a typed part names.
 Decode = Callable[[str, object], list[Any]]
 
-_CALLERS = ("function_call", "tool_call")
+_TOOL_CALL_SPEAKERS = ("function_call", "tool_call")
 _REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 _SPEAKERS: dict[Role, tuple[str, ...]] = {
     "system": ("system", "developer"),
     "user": ("user", "human"),
-    "assistant": ("assistant", "gpt", "model", *_CALLERS),
+    "assistant": ("assistant", "gpt", "model", *_TOOL_CALL_SPEAKERS),
     "ipython": ("ipython", "tool", "observation", "function", "function_response", "tool_response"),
 }
 ROLE_OF_SPEAKER = {speaker: role for role, speakers in _SPEAKERS.items() for speaker in speakers}
-_PLAIN_SPEAKERS = ROLE_OF_SPEAKER.keys() - _CALLERS
+_PLAIN_SPEAKERS = ROLE_OF_SPEAKER.keys() - _TOOL_CALL_SPEAKERS
 _KIND_OF_TYPE = {
     **dict.fromkeys(("text", "input_text", "output_text"), "text"),
     **dict.fromkeys(("image", "image_url", "input_image"), "image"),
@@ -32,7 +32,7 @@ _KIND_OF_TYPE = {
 
 @dataclass(slots=True)
 class Turn:
-    """A message in the making. A part whose content is None waits for one of the row's media."""
+    """A message before its media are placed. A part whose content is None is a placeholder for one."""
 
     role: Role
     parts: list[MessagePart]
@@ -59,7 +59,7 @@ def read_turns(items: Sequence[Any], decode: Decode) -> list[Turn]:
 
 
 def _plain_turns(items: Sequence[Any]) -> list[Turn] | None:
-    """The turns, if each is a speaker and a text and no more. Most are, and they need none of the checks."""
+    """Read turns that each hold only a speaker and a text, or return None. A fast path for most rows."""
     turns = []
     for item in items:
         if type(item) is not dict or len(item) != 2:
@@ -79,28 +79,28 @@ def _read_turn(item: object, decode: Decode) -> list[Turn]:
             f"expected a dict of 'role' and 'content', or of 'from' and 'value', not {item!r:.80}"
         )
     speaker = _speaker(item)
-    content = _first(item, "content", "value")
-    calls = content if speaker in _CALLERS else calls_of(item)
+    content = _first_value(item, "content", "value")
+    calls = content if speaker in _TOOL_CALL_SPEAKERS else calls_of(item)
     # SlimOrca gives every question the weight 0, which must not undo train_on_input.
     masked = item.get("weight") == 0 and ROLE_OF_SPEAKER[speaker] == "assistant"
     for key in filter(item.get, _REASONING_KEYS):
         warnings.warn(f"a turn's {key!r} is not read: put it in the text", stacklevel=1)
     if calls is None:
-        if ROLE_OF_SPEAKER[speaker] == "ipython" and _is_data(content):
+        if ROLE_OF_SPEAKER[speaker] == "ipython" and _is_json_reply(content):
             content = as_json(content, "the tool's reply")
-        parts = [*_parts_of("image", item.get("images"), decode), *_read_parts(content, decode)]
+        parts = [*_media_parts("image", item.get("images"), decode), *_read_parts(content, decode)]
         ipython, eot = bool(item.get("ipython")), item.get("eot") is not False
         return [Turn(ROLE_OF_SPEAKER[speaker], parts, masked, ipython, eot)]
     if ROLE_OF_SPEAKER[speaker] != "assistant":
         raise DataError(f"only the assistant can call a tool, and this is from {speaker!r}")
     call = Turn("assistant", [{"type": "text", "content": calls_as_text(calls)}], masked, ipython=True)
-    prose = [] if content is None or speaker in _CALLERS else _read_parts(content, decode)
+    prose = [] if content is None or speaker in _TOOL_CALL_SPEAKERS else _read_parts(content, decode)
     has_prose = any(part["type"] != "text" or part["content"] for part in prose)
     return [Turn("assistant", prose, masked), call] if has_prose else [call]
 
 
 def _speaker(item: dict[str, Any]) -> str:
-    given = _first(item, "role", "from")
+    given = _first_value(item, "role", "from")
     if given is None:
         raise DataError(f"there is no 'role' or 'from'. {suggest('role', item)}")
     speaker = str(given).strip().lower()
@@ -109,7 +109,7 @@ def _speaker(item: dict[str, Any]) -> str:
     return speaker
 
 
-def _is_data(content: object) -> bool:
+def _is_json_reply(content: object) -> bool:
     """Whether a tool's reply is a JSON list or object of its own, rather than typed parts."""
     if not isinstance(content, list | tuple | dict):
         return False
@@ -135,21 +135,21 @@ def _read_part(item: object, decode: Decode) -> list[MessagePart]:
         raise DataError(f"unknown part type {item.get('type')!r}. {suggest(name, _KIND_OF_TYPE)}")
     kind = _KIND_OF_TYPE[name]
     if kind == "text":
-        return [{"type": "text", "content": text_of(_first(item, "text", "content"))}]
-    source = _first(item, name, kind, f"{kind}_url", "url", "path", "base64", "content")
+        return [{"type": "text", "content": text_of(_first_value(item, "text", "content"))}]
+    source = _first_value(item, name, kind, f"{kind}_url", "url", "path", "base64", "content")
     if isinstance(source, Mapping) and source.get("url") is not None:
         source = source["url"]
     elif source is not None and source is item.get("base64") and not str(source).startswith("data:"):
         source = f"data:;base64,{source}"
-    return _parts_of(kind, source, decode) or [{"type": kind, "content": None, "index": item.get("index")}]
+    return _media_parts(kind, source, decode) or [{"type": kind, "content": None, "index": item.get("index")}]
 
 
-def _parts_of(kind: str, source: object, decode: Decode) -> list[MessagePart]:
+def _media_parts(kind: str, source: object, decode: Decode) -> list[MessagePart]:
     return [] if source is None else [{"type": kind, "content": medium} for medium in decode(kind, source)]
 
 
-def _first(item: dict[str, Any], *keys: str) -> Any:
-    """Arrow gives every dict of a column the keys of all of them, so a null counts as absent."""
+def _first_value(item: dict[str, Any], *keys: str) -> Any:
+    """Return the first non-null value of these keys. Arrow pads a column's dicts with null keys."""
     for key in keys:
         if not is_null(value := item.get(key)):
             return value
