@@ -1,4 +1,4 @@
-"""The callable that a `_component_` names, or the nearest name that exists."""
+"""Importing the callable that a `_component_` names, with a hint if it does not exist."""
 
 import difflib
 import importlib
@@ -19,9 +19,8 @@ def resolve(name: object) -> Callable[..., Any]:
     """Import a dotted name, such as `package.module.function` or `module.Class.method`."""
     parts = str(name).split(".")
     if not isinstance(name, str) or len(parts) < 2 or not all(parts):
-        raise DataError(
-            f"a {COMPONENT} is a dotted name such as 'mmdata.vqa_dataset', not {name!r}{_ours(parts[-1])}"
-        )
+        hint = _mmdata_hint(parts[-1])
+        raise DataError(f"a {COMPONENT} is a dotted name such as 'mmdata.vqa_dataset', not {name!r}{hint}")
     # The `mmdata` command does not look in the working directory by itself, as `python -m` does.
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
@@ -29,15 +28,15 @@ def resolve(name: object) -> Callable[..., Any]:
     for depth, part in enumerate(parts):
         parent, dotted = found, ".".join(parts[: depth + 1])
         is_last = depth == len(parts) - 1
-        found = None if is_last else _module(dotted, name)
+        found = None if is_last else _import_if_exists(dotted, name)
         if found is None and parent is not None:
             found = getattr(parent, part, None)
         if found is None or (is_last and not callable(found)):
-            raise DataError(_not_found(parts, depth, parent))
+            raise DataError(_not_found_message(parts, depth, parent))
     return found  # type: ignore[no-any-return]
 
 
-def _module(dotted: str, component: str) -> ModuleType | None:
+def _import_if_exists(dotted: str, component: str) -> ModuleType | None:
     try:
         return importlib.import_module(dotted)
     except ModuleNotFoundError as error:
@@ -46,29 +45,29 @@ def _module(dotted: str, component: str) -> ModuleType | None:
         raise DataError(f"cannot import the {COMPONENT} {component!r}: {error}") from error
 
 
-def _not_found(parts: list[str], depth: int, parent: Any) -> str:
-    name, ours = ".".join(parts), _ours(parts[-1])
+def _not_found_message(parts: list[str], depth: int, parent: Any) -> str:
+    name, hint = ".".join(parts), _mmdata_hint(parts[-1])
     if depth == len(parts) - 1:
         public = [each for each in dir(parent) if not each.startswith("_") and each != parts[-1]]
-        return f"there is no {COMPONENT} {name!r}" + (ours or f". {suggest(parts[-1], public)}")
+        return f"there is no {COMPONENT} {name!r}" + (hint or f". {suggest(parts[-1], public)}")
     reason = f"cannot import the {COMPONENT} {name!r}: there is no module {'.'.join(parts[: depth + 1])!r}"
-    if ours and parts[0] in ("mmdata", "torchtune"):
-        return reason + ours
-    if nearest := difflib.get_close_matches(parts[depth], _names_within(parent), n=1, cutoff=0.75):
+    if hint and parts[0] in ("mmdata", "torchtune"):
+        return reason + hint
+    if nearest := difflib.get_close_matches(parts[depth], _importable_names(parent), n=1, cutoff=0.75):
         return f"{reason}. Did you mean {'.'.join([*parts[:depth], *nearest, *parts[depth + 1 :]])!r}?"
     return f"{reason}, installed or in the working directory {str(Path.cwd())!r}"
 
 
-def _names_within(parent: Any) -> set[str]:
-    """The modules of a package, or those at the top. A folder is one even without an `__init__.py`."""
+def _importable_names(parent: Any) -> set[str]:
+    """List a package's modules, or the top-level ones. A folder counts even without an `__init__.py`."""
     folders = [str(Path.cwd())] if parent is None else list(getattr(parent, "__path__", ()))
     modules = pkgutil.iter_modules(None if parent is None else folders)
     names = {module.name for module in modules} | set(["mmdata"] if parent is None else dir(parent))
     return names | {path.name for folder in folders for path in Path(folder).glob("*/")}
 
 
-def _ours(attribute: str) -> str:
-    """A hint, if mmdata has that name."""
+def _mmdata_hint(attribute: str) -> str:
+    """Suggest the dotted name under which mmdata exports this attribute, or return ""."""
     for module in _OUR_MODULES:
         if attribute in importlib.import_module(module).__all__ and attribute != "transforms":
             return f". Did you mean '{module}.{attribute}'?"

@@ -1,15 +1,19 @@
 """`_component_`: a config names a callable, and its sibling keys are the arguments."""
 
 import difflib
+import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
-from mmdata.config import parameters
+from mmdata.builders.chat import chat_dataset
+from mmdata.builders.text import text_completion_dataset
 from mmdata.config.component_names import resolve
+from mmdata.config.parameters import keywords, loader_keywords
 from mmdata.config.value_types import COMPONENT as COMPONENT
-from mmdata.config.value_types import check_value
+from mmdata.config.value_types import check_value, yaml_type
 from mmdata.datasets.sft import SFTDataset
 from mmdata.errors import DataError, suggest
+from mmdata.transforms.messages.options import options_of, signature_of, takes_any_keyword
 
 _DATASET_SECTIONS = ("dataset", "eval_dataset")
 
@@ -23,7 +27,7 @@ def instantiate(node: Any, *args: Any) -> Any:
     arguments = {key: instantiate(value) for key, value in _arguments(node).items()}
     if COMPONENT not in node:
         return arguments
-    _check_call(node, args, "the config")
+    _check_binding(node, args, "the config")
     return resolve(node[COMPONENT])(*args, **arguments)
 
 
@@ -32,9 +36,9 @@ def check_components(node: Any, where: str, *, beside: Collection[str] = ()) -> 
 
     `beside` names the keys of the outermost section that are not its component's, for the nearest match.
     """
-    sections = list(_sections(node, where))
+    sections = list(_nested_sections(node, where))
     for place, section in sections:
-        _refuse_misspelt_marker(section, place)
+        _refuse_misspelt_component_key(section, place)
     for place, section in sections:
         if COMPONENT in section:
             others = dict.fromkeys(beside if place == where else (), Any)
@@ -43,9 +47,9 @@ def check_components(node: Any, where: str, *, beside: Collection[str] = ()) -> 
 
 def check_complete(node: Any, where: str, *args: Any) -> None:
     """Refuse a component that lacks an argument. `args` stand for those that the outermost will be given."""
-    for place, section in _sections(node, where):
+    for place, section in _nested_sections(node, where):
         if COMPONENT in section:
-            _check_call(section, args if place == where else (), place)
+            _check_binding(section, args if place == where else (), place)
 
 
 def check_arguments(
@@ -55,17 +59,17 @@ def check_arguments(
     annotations: Mapping[str, Any] | None = None,
 ) -> None:
     """Refuse an unknown argument or a wrong type. `annotations` replace those of the function."""
-    known = parameters.keywords(function) | dict(annotations or {})
-    is_open = parameters.takes_any_keyword(function)
-    if is_open and arguments.keys() - known:
-        known |= {
-            name: kind for name, kind in _further_keywords(function, where).items() if name not in known
-        }
-    # What a user's `**options` take is unknown, so only a key that is nearly a known one is refused.
-    lenient = is_open and not parameters.is_ours(function)
-    check_keys([key for key in arguments if not lenient or _is_near(key, known, 0.85)], known, where)
+    known = keywords(function) | dict(annotations or {})
+    unknown = [key for key in arguments if key not in known]
+    if not unknown or not takes_any_keyword(function):
+        check_keys(unknown, known, where)
+    elif str(getattr(function, "__module__", "")).startswith("mmdata."):
+        # Whatever takes a `split` opens a source, and passes further keywords to `datasets`.
+        check_keys(unknown, known | loader_keywords() if "split" in known else known, where)
+    else:
+        _check_user_options(unknown, known, where)
     for name, value in arguments.items():
-        check_value(value, known.get(name, Any), f"{where}.{name}")
+        check_value(value, yaml_type(known.get(name, Any)), f"{where}.{name}")
 
 
 def check_keys(names: Collection[str], known: Collection[str], where: str) -> None:
@@ -75,17 +79,21 @@ def check_keys(names: Collection[str], known: Collection[str], where: str) -> No
             raise DataError(f"unknown config key {key!r}. {suggest(name, known)}")
 
 
-def _further_keywords(function: Callable[..., Any], where: str) -> dict[str, Any]:
-    further = parameters.handed_on(function)
-    if where in _DATASET_SECTIONS and not parameters.is_ours(function):
-        # A user's builder most likely hands them to one of ours, but may give them other types.
-        further = dict.fromkeys(parameters.handed_on(SFTDataset), Any) | further
-    if "split" in further:
-        further |= {name: kind for name, kind in parameters.loader_keywords().items() if name not in further}
-    return further
+def _check_user_options(names: Collection[str], known: dict[str, Any], where: str) -> None:
+    """Refuse only the names that are nearly a known one, since a user's `**options` may take anything."""
+    builder_keys = keywords(chat_dataset) | keywords(text_completion_dataset)
+    if where in _DATASET_SECTIONS:
+        # A user's builder most likely passes them to a dataset of ours.
+        known = known | dict.fromkeys(["source", *options_of(SFTDataset)]) | loader_keywords()
+    for name in [name for name in names if name not in known and name not in builder_keys]:
+        if _is_near_miss(name, known, 0.85):
+            check_keys([name], known, where)
+        elif where in _DATASET_SECTIONS and _is_near_miss(name, builder_keys, 0.85):
+            # It need not call one of our builders, so this may be no mistake.
+            warnings.warn(f"{where}.{name} may be misspelt. {suggest(name, builder_keys)}", stacklevel=1)
 
 
-def _is_near(name: object, known: Collection[str], cutoff: float) -> bool:
+def _is_near_miss(name: object, known: Collection[str], cutoff: float) -> bool:
     folded = str(name).casefold()
     # Two swapped letters cost a short name more than the cutoff allows.
     swaps = (folded[:at] + folded[at : at + 2][::-1] + folded[at + 2 :] for at in range(len(folded)))
@@ -93,17 +101,18 @@ def _is_near(name: object, known: Collection[str], cutoff: float) -> bool:
     return is_swapped or bool(difflib.get_close_matches(folded, known, n=1, cutoff=cutoff))
 
 
-def _refuse_misspelt_marker(section: Mapping[Any, Any], where: str) -> None:
-    """Such a section would be handed on as a plain dict. Without an underscore, the key may name a column."""
+def _refuse_misspelt_component_key(section: Mapping[Any, Any], where: str) -> None:
+    """Refuse a misspelt `_component_`, whose section would otherwise be passed on as a plain dict."""
     for key in map(str, section):
+        # A key without an underscore at either end may name a column.
         is_marked = key != COMPONENT and key != key.strip("_")
-        if is_marked and (key == "_target_" or _is_near(key, [COMPONENT], 0.8)):
+        if is_marked and (key == "_target_" or _is_near_miss(key, [COMPONENT], 0.8)):
             raise DataError(f"unknown config key {f'{where}.{key}'!r}. Did you mean {COMPONENT!r}?")
 
 
-def _check_call(node: Mapping[str, Any], args: tuple[Any, ...], where: str) -> None:
+def _check_binding(node: Mapping[str, Any], args: tuple[Any, ...], where: str) -> None:
     try:
-        parameters.signature(resolve(node[COMPONENT])).bind(*args, **_arguments(node))
+        signature_of(resolve(node[COMPONENT])).bind(*args, **_arguments(node))
     except TypeError as error:
         raise DataError(f"the arguments in {where} do not fit {node[COMPONENT]}: {error}") from None
 
@@ -112,9 +121,9 @@ def _arguments(node: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in node.items() if key != COMPONENT}
 
 
-def _sections(node: Any, where: str) -> Iterator[tuple[str, dict[str, Any]]]:
+def _nested_sections(node: Any, where: str) -> Iterator[tuple[str, dict[str, Any]]]:
     if isinstance(node, dict):
         yield where, node
     children = node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ()
     for key, child in children:
-        yield from _sections(child, f"{where}.{key}")
+        yield from _nested_sections(child, f"{where}.{key}")

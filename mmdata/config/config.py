@@ -3,15 +3,18 @@
 import copy
 import dataclasses
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, ConfigDict, Field, field_validator
+from pydantic.dataclasses import dataclass
 
 from mmdata.config.components import COMPONENT, check_complete, check_components, check_keys
 from mmdata.config.library_sections import check_lora, checked_training
 from mmdata.config.text import read_values
-from mmdata.config.value_types import check_value
-from mmdata.errors import DataError, located, suggest
+from mmdata.config.value_types import Nullable, naming_keys, one_of
+from mmdata.errors import DataError, located
 from mmdata.store.building.contents import IMAGE_CHOICES
 
 FREEZABLE = ("language_model", "vision_tower", "connector", "mesh_encoder")
@@ -22,7 +25,16 @@ _ENCODER_KEYS = ("fields", "learning_rate")
 _ENCODER_SIZES = ("field_width", "n_tokens", "hidden_size")
 
 
-@dataclass
+def _refuse_empty(text: str) -> str:
+    if not text:
+        raise ValueError("is an empty text")
+    return text
+
+
+_Name = Annotated[str, AfterValidator(_refuse_empty)]
+
+
+@dataclass(config=ConfigDict(strict=True))
 class MeshEncoderConfig:
     fields: list[str] = field(default_factory=list)
     learning_rate: float = 2e-3
@@ -30,21 +42,30 @@ class MeshEncoderConfig:
     component: dict[str, Any] = field(default_factory=lambda: {COMPONENT: _DEFAULT_ENCODER})
 
 
-@dataclass
+@dataclass(config=ConfigDict(strict=True))
 class Config:
-    model: str
+    model: _Name
     dataset: dict[str, Any]
     training: dict[str, Any] = field(default_factory=dict)
     transform: dict[str, Any] = field(default_factory=dict)
-    eval_dataset: dict[str, Any] | None = None
-    store: str | None = None
-    store_images: str = "auto"
-    mesh_encoder: MeshEncoderConfig | None = field(default_factory=MeshEncoderConfig)
-    lora: dict[str, Any] | None = field(default_factory=dict)
-    freeze: list[str] = field(default_factory=list)
-    init_from: str | None = None
+    eval_dataset: Nullable[dict[str, Any]] = None
+    store: Nullable[_Name] = None
+    store_images: Annotated[str, one_of(IMAGE_CHOICES)] = "auto"
+    mesh_encoder: Nullable[MeshEncoderConfig] = field(default_factory=MeshEncoderConfig)
+    lora: Nullable[dict[str, Any]] = field(default_factory=dict)
+    freeze: list[Annotated[str, one_of(FREEZABLE)]] = field(default_factory=list)
+    init_from: Nullable[_Name] = None
     cache_image_features: bool = True
-    max_new_tokens: int = 64
+    max_new_tokens: Annotated[int, Field(ge=1)] = 64
+
+    @field_validator("mesh_encoder", mode="before")
+    @classmethod
+    def _split_encoder_section(cls, section: Any) -> Any:
+        if not isinstance(section, dict):
+            return section
+        component: dict[str, Any] = {COMPONENT: _DEFAULT_ENCODER} | section
+        own = {key: component.pop(key) for key in _ENCODER_KEYS if key in component}
+        return MeshEncoderConfig(**own, component=component)
 
     @property
     def output_dir(self) -> Path:
@@ -55,7 +76,7 @@ class Config:
         return self.mesh_encoder.fields if self.mesh_encoder else []
 
     def to_dict(self) -> dict[str, Any]:
-        """The config as its YAML would spell it."""
+        """Return the config in the form of its YAML file."""
         values = dataclasses.asdict(self)
         if encoder := values["mesh_encoder"]:
             values["mesh_encoder"] = encoder.pop("component") | encoder
@@ -63,18 +84,11 @@ class Config:
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Config":
-        """Read `to_dict`'s form. No component is imported."""
+        """Check and read a config in the form of its YAML file. No component is imported."""
         values = copy.deepcopy(dict(values))
-        _check_fields(cls, values, "")
-        if (encoder := values.get("mesh_encoder")) is not None:
-            own = {key: encoder.pop(key) for key in _ENCODER_KEYS if key in encoder}
-            _check_fields(MeshEncoderConfig, own, "mesh_encoder")
-            values["mesh_encoder"] = MeshEncoderConfig(
-                **own, component={COMPONENT: _DEFAULT_ENCODER} | encoder
-            )
-        config = cls(**values)
-        _check_choices(config)
-        return config
+        check_keys(values, [each.name for each in dataclasses.fields(cls)], "")
+        with naming_keys(values, ""):
+            return cls(**values)
 
 
 def load_config(file: Path, overrides: Sequence[str] = (), *, to_train: bool = True) -> Config:
@@ -89,30 +103,6 @@ def load_config(file: Path, overrides: Sequence[str] = (), *, to_train: bool = T
             check_lora(config.lora or {})
             config.training = checked_training(config.training)
         return config
-
-
-def _check_fields(section: Any, values: Mapping[str, Any], where: str) -> None:
-    fields = {each.name: each for each in dataclasses.fields(section)}
-    check_keys(values, fields, where)
-    for name, each in fields.items():
-        if name in values:
-            kind = dict | None if name == "mesh_encoder" else each.type
-            check_value(values[name], kind, f"{where}.{name}".lstrip("."), may_be_component=False)
-        elif each.default is each.default_factory is dataclasses.MISSING:
-            raise DataError(f"the config lacks the key {name!r}")
-
-
-def _check_choices(config: Config) -> None:
-    for name in config.freeze:
-        if name not in FREEZABLE:
-            raise DataError(f"freeze names the unknown part {name!r}. {suggest(name, FREEZABLE)}")
-    if config.store_images not in IMAGE_CHOICES:
-        raise DataError(f"unknown store_images. {suggest(config.store_images, IMAGE_CHOICES)}")
-    if config.max_new_tokens < 1:
-        raise DataError("max_new_tokens must be at least 1")
-    for name in ("model", "store", "init_from"):
-        if getattr(config, name) == "":
-            raise DataError(f"{name} is an empty text")
 
 
 def _check_data_sections(config: Config) -> None:

@@ -1,13 +1,13 @@
 """Checks of the config's `lora` and `training` sections, which are the arguments of peft and transformers."""
 
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from enum import Enum
-from typing import Any
+from typing import Annotated, Any
 
 from mmdata.config.components import check_arguments, check_keys
-from mmdata.config.value_types import alternatives, check_value
-from mmdata.errors import DataError, suggest
+from mmdata.config.value_types import check_value, one_of, union_members, yaml_type
+from mmdata.errors import DataError
 
 # Each must keep this value, since another would be ignored, fail late, or change what a step trains on.
 _FIXED_TRAINING = {
@@ -59,7 +59,7 @@ def check_lora(settings: Mapping[str, Any]) -> None:
 def checked_training(settings: Mapping[str, Any]) -> dict[str, Any]:
     from transformers import TrainingArguments
 
-    choices = {field.name: _choices(field) for field in dataclasses.fields(TrainingArguments)}
+    choices = {field.name: _choices_of(field) for field in dataclasses.fields(TrainingArguments)}
     # YAML reads the `no` of `save_strategy: no` as false.
     settings = {
         key: "no" if value is False and "no" in choices.get(key, ()) else value
@@ -69,7 +69,7 @@ def checked_training(settings: Mapping[str, Any]) -> dict[str, Any]:
     _check_fixed(settings, _FIXED_TRAINING, "training")
     for key, value in settings.items():
         if isinstance(value, str) and choices[key]:
-            _check_choice(value, choices[key], f"training.{key}")
+            check_value(value, Annotated[str, one_of(choices[key])], f"training.{key}")
     _check_reporters(settings.get("report_to") or [])
     _check_fsdp(settings.get("fsdp_config") or {})
     if not settings.get("output_dir"):
@@ -87,11 +87,11 @@ def _check_fsdp(options: Mapping[str, Any]) -> None:
     check_keys(options, [*_FSDP_TYPES, *_FIXED_FSDP], "training.fsdp_config")
     _check_fixed(options, _FIXED_FSDP, "training.fsdp_config")
     for key in options.keys() & _FSDP_TYPES.keys():
-        check_value(options[key], _FSDP_TYPES[key], f"training.fsdp_config.{key}")
+        check_value(options[key], yaml_type(_FSDP_TYPES[key]), f"training.fsdp_config.{key}")
 
 
-def _choices(field: dataclasses.Field[Any]) -> list[Any]:
-    enums = [kind for kind in alternatives(field.type) if isinstance(kind, type) and issubclass(kind, Enum)]
+def _choices_of(field: dataclasses.Field[Any]) -> list[Any]:
+    enums = [kind for kind in union_members(field.type) if isinstance(kind, type) and issubclass(kind, Enum)]
     return [*field.metadata.get("choices", ()), *(member.value for kind in enums for member in kind)]
 
 
@@ -99,9 +99,6 @@ def _check_reporters(names: str | list[str]) -> None:
     from transformers.integrations.integration_utils import INTEGRATION_TO_CALLBACK
 
     for name in [names] if isinstance(names, str) else names:
-        _check_choice(name, ["none", "all", *INTEGRATION_TO_CALLBACK], "training.report_to")
-
-
-def _check_choice(value: str, choices: Collection[Any], where: str) -> None:
-    if value not in choices:
-        raise DataError(f"{where} is not valid: {value!r:.80} is no choice. {suggest(value, choices)}")
+        check_value(
+            name, Annotated[str, one_of(["none", "all", *INTEGRATION_TO_CALLBACK])], "training.report_to"
+        )

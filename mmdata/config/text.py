@@ -1,4 +1,4 @@
-"""A config's YAML and the overrides of the command line, as plain values."""
+"""Reading a config's YAML and the command line's overrides into plain values."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ from mmdata.io.rows.text import read_text
 _FOLDER_KEY = "config_dir"
 # With these, null and {} mean opposite things, and a section whose lines are commented out reads as null.
 _NEVER_BLANK = ("lora", "mesh_encoder")
-_PASTING_SLIPS = {
+_PASTING_MISTAKES = {
     r"```": "is a Markdown fence: delete it",
     r" *\t": "is indented with a tab: use spaces",
     r" *(-|\w+:)?\xa0": "has a no-break space, as text from a web page may: type a plain one",
@@ -28,52 +28,52 @@ def read_values(file: Path, overrides: Sequence[str]) -> dict[str, Any]:
         tree = _parse(read_text(file))
     except OSError as error:
         raise DataError(f"cannot read the config: {error.strerror}") from None
-    tree[_FOLDER_KEY] = _escaped(str(file.absolute().parent))
-    return {key: value for key, value in _resolved(tree, overrides).items() if key != _FOLDER_KEY}
+    tree[_FOLDER_KEY] = _escape_interpolations(str(file.absolute().parent))
+    return {key: value for key, value in _override_and_resolve(tree, overrides).items() if key != _FOLDER_KEY}
 
 
 def overridden(values: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
     """Apply overrides to values that are already resolved, in which a `${` is plain text."""
-    return _resolved(OmegaConf.create(_escaped(dict(values))), overrides)
+    return _override_and_resolve(OmegaConf.create(_escape_interpolations(dict(values))), overrides)
 
 
-def _escaped(value: Any) -> Any:
+def _escape_interpolations(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _escaped(item) for key, item in value.items()}
+        return {key: _escape_interpolations(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_escaped(item) for item in value]
+        return [_escape_interpolations(item) for item in value]
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 
-def _resolved(tree: DictConfig, overrides: Sequence[str]) -> dict[str, Any]:
+def _override_and_resolve(tree: DictConfig, overrides: Sequence[str]) -> dict[str, Any]:
     for override in overrides:
-        _apply(tree, override)
+        _apply_override(tree, override)
     try:
         values: Any = OmegaConf.to_container(tree, resolve=True, throw_on_missing=True)
     except MissingMandatoryValue as error:
         raise DataError(f"the config needs a value: pass {error.full_key}=VALUE, or edit it") from None
     except OmegaConfBaseException as error:
-        raise _invalid(error) from None
+        raise _as_data_error(error) from None
     return dict(values)
 
 
-def _invalid(error: OmegaConfBaseException) -> DataError:
+def _as_data_error(error: OmegaConfBaseException) -> DataError:
     return DataError(f"{error.full_key or 'the config'} is not valid: {_first_line(error)}")
 
 
 def _parse(text: str) -> DictConfig:
     try:
-        _check_outline(yaml.compose(text, yaml.SafeLoader))
+        _check_top_level(yaml.compose(text, yaml.SafeLoader))
         tree = OmegaConf.create(text)
     except yaml.YAMLError as error:
         raise DataError(f"the config is not valid YAML: {_yaml_problem(error, text)}") from None
     except OmegaConfBaseException as error:
-        raise _invalid(error) from None
+        raise _as_data_error(error) from None
     assert isinstance(tree, DictConfig)
     return tree
 
 
-def _check_outline(root: yaml.Node | None) -> None:
+def _check_top_level(root: yaml.Node | None) -> None:
     if not isinstance(root, yaml.MappingNode):
         raise DataError("a config must be a mapping with the keys 'model', 'dataset' and 'training'")
     for key, value in root.value:
@@ -83,7 +83,7 @@ def _check_outline(root: yaml.Node | None) -> None:
             raise DataError(f"{key.value} is blank: write {{}} for its defaults, or null to do without it")
 
 
-def _apply(tree: DictConfig, override: str) -> None:
+def _apply_override(tree: DictConfig, override: str) -> None:
     key, has_value, text = (part.strip() for part in override.partition("="))
     removes = key.startswith("~")
     path = key.removeprefix("~").split(".")
@@ -95,7 +95,7 @@ def _apply(tree: DictConfig, override: str) -> None:
         if removes:
             _remove(tree, path)
         else:
-            _set(tree, path, _value(text))
+            _set(tree, path, _parse_override_value(text))
     except DataError:
         raise
     except yaml.YAMLError as error:
@@ -105,7 +105,7 @@ def _apply(tree: DictConfig, override: str) -> None:
         raise DataError(f"the override {override!r} is not valid: {_first_line(error)}") from None
 
 
-def _value(text: str) -> Any:
+def _parse_override_value(text: str) -> Any:
     # On a command line, "Answer in 1 word #tag" holds no comment.
     if "#" in text and text[0] not in "'\"[{":
         return text
@@ -116,12 +116,12 @@ def _value(text: str) -> Any:
 def _set(tree: DictConfig, path: list[str], value: Any) -> None:
     # Another component would not take the arguments of the one that it replaces.
     merges = isinstance(value, dict) and COMPONENT not in value
-    _detach(tree, path if merges else path[:-1])
+    _copy_interpolated_sections(tree, path if merges else path[:-1])
     OmegaConf.update(tree, ".".join(path), value, merge=merges)
 
 
 def _remove(tree: DictConfig, path: list[str]) -> None:
-    _detach(tree, path[:-1])
+    _copy_interpolated_sections(tree, path[:-1])
     parent = OmegaConf.select(tree, ".".join(path[:-1]))
     keys = (
         parent if isinstance(parent, DictConfig) else range(len(parent)) if OmegaConf.is_list(parent) else ()
@@ -132,7 +132,7 @@ def _remove(tree: DictConfig, path: list[str]) -> None:
     del parent[by_name[path[-1]]]
 
 
-def _detach(tree: DictConfig, path: list[str]) -> None:
+def _copy_interpolated_sections(tree: DictConfig, path: list[str]) -> None:
     """Copy each `${section}` on the way. OmegaConf would follow it, and change the section that it names."""
     for depth in range(1, len(path) + 1):
         key = ".".join(path[:depth])
@@ -150,7 +150,7 @@ def _yaml_problem(error: yaml.YAMLError, text: str) -> str:
         return _first_line(error)
     # The parser stumbles on or after the line at fault.
     lines = list(enumerate(text.splitlines()[: mark.line + 1], start=1))
-    for pattern, cause in _PASTING_SLIPS.items():
+    for pattern, cause in _PASTING_MISTAKES.items():
         for number, line in lines:
             if re.match(pattern, line):
                 return f"line {number} {cause}"

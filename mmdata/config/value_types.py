@@ -1,100 +1,136 @@
-"""Whether a value from YAML fits a Python annotation. Only what is surely wrong is refused."""
+"""Checking a config's values with pydantic, and wording its errors in the terms of YAML."""
 
 import os
-import types
 from collections import abc
-from typing import Any, Literal, Union, get_args, get_origin
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar, Union, get_args, get_origin
+
+from pydantic import AfterValidator, BeforeValidator, TypeAdapter, ValidationError, WrapValidator
 
 from mmdata.errors import DataError, suggest
 
 COMPONENT = "_component_"
 
-_SCALARS: dict[Any, tuple[type, ...]] = {
-    bool: (bool,),
-    int: (int,),
-    float: (int, float),
-    str: (str,),
-    types.NoneType: (types.NoneType,),
-}
-_WORDS: dict[Any, str] = {
-    bool: "true or false",
-    int: "a whole number",
-    float: "a number",
-    str: "a text",
-    types.NoneType: "null",
-}
 _LISTS = (list, tuple, set, frozenset, abc.Sequence, abc.Collection, abc.Iterable, abc.Set)
 _MAPPINGS = (dict, abc.Mapping, abc.MutableMapping)
+# What a key takes, by the type of pydantic's error.
+_EXPECTED = {
+    "bool_type": "true or false",
+    "int_type": "a whole number",
+    "float_type": "a number",
+    "string_type": "a text",
+    "list_type": "a list",
+    "dict_type": "keys and values",
+    "dataclass_exact_type": "keys and values",
+    "callable_type": f"{{{COMPONENT}: NAME, ...}}",
+}
 
 
-def check_value(value: Any, annotation: Any, where: str, *, may_be_component: bool = True) -> None:
-    """Refuse a value of the wrong type. What a `_component_` gives is unknown until it is called."""
-    if may_be_component and isinstance(value, dict) and COMPONENT in value:
-        return
-    kinds = alternatives(annotation)
-    if value == "None" and types.NoneType in kinds:
-        raise DataError(f"{where} is the text 'None'. For no value, write null")
-    fitting = [kind for kind in kinds if _fits(value, kind)]
-    if not fitting:
-        raise DataError(f"{where} is not valid: {_complaint(value, kinds)}")
-    if len(fitting) == 1:
-        _check_items(value, fitting[0], where)
+def _refuse_text_none(value: Any) -> Any:
+    if value == "None":
+        raise ValueError("is the text 'None'. For no value, write null")
+    return value
 
 
-def alternatives(annotation: Any) -> tuple[Any, ...]:
-    if get_origin(annotation) in (Union, types.UnionType):
-        return get_args(annotation)
-    return (types.NoneType if annotation is None else annotation,)
+T = TypeVar("T")
+Nullable: TypeAlias = Annotated[T | None, BeforeValidator(_refuse_text_none)]
 
 
-def _fits(value: Any, kind: Any) -> bool:
-    base = get_origin(kind) or kind
+def one_of(choices: Collection[Any]) -> AfterValidator:
+    """Make a validator that refuses any other value, and suggests the nearest choice."""
+
+    def check(value: Any) -> Any:
+        if value not in choices:
+            raise ValueError(f"is not valid: {value!r:.80} is no choice. {suggest(value, choices)}")
+        return value
+
+    return AfterValidator(check)
+
+
+def check_value(value: Any, annotation: Any, where: str) -> None:
+    """Raise DataError unless the value of the key `where` has this type. Nothing is coerced."""
+    with naming_keys(value, where):
+        TypeAdapter(annotation).validate_python(value, strict=True)
+
+
+def yaml_type(annotation: Any) -> Any:
+    """Translate a parameter's annotation into the type of the config values that may be given for it."""
+    members = [_yaml_member(member) for member in union_members(annotation)]
+    # Where several members are lists, or several are dicts, any items pass.
+    origins = [get_origin(member) for member in members]
+    members += [origin for origin in (list, dict) if origins.count(origin) > 1]
+    union: Any = Union[*members]
+    if NoneType in members:
+        union = Nullable[union]  # type: ignore[misc]
+    return Annotated[union, WrapValidator(_unless_component)]
+
+
+def union_members(annotation: Any) -> tuple[Any, ...]:
+    return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+
+
+def _yaml_member(annotation: Any) -> Any:
+    base, inner = get_origin(annotation) or annotation, get_args(annotation)
+    if base in (bool, int, float, str, NoneType):
+        return base
     if base is Literal:
-        return value in get_args(kind)
-    if base in _SCALARS:
-        return type(value) in _SCALARS[base]
-    if base in _LISTS:
-        return isinstance(value, list) or (isinstance(value, dict) and issubclass(dict, base))
+        return Annotated[Any, one_of(inner)]
     if base in _MAPPINGS:
-        return isinstance(value, dict)
-    if _is_path(base):
-        return isinstance(value, str)
-    return not _is_callable(base)
-
-
-def _is_path(kind: Any) -> bool:
-    return isinstance(kind, type) and issubclass(kind, os.PathLike)
-
-
-def _is_callable(kind: Any) -> bool:
-    return isinstance(kind, type) and issubclass(kind, abc.Callable)  # type: ignore[arg-type]
-
-
-def _check_items(value: Any, kind: Any, where: str) -> None:
-    base, inner = get_origin(kind), get_args(kind)
-    if base in _MAPPINGS and inner:
-        for key, item in value.items():
-            check_value(key, inner[0], f"a key of {where}")
-            check_value(item, inner[1], f"{where}.{key}")
-    elif base in _LISTS and isinstance(value, list) and (len(inner) == 1 or ... in inner):
-        for index, item in enumerate(value):
-            check_value(item, inner[0], f"{where}.{index}")
-
-
-def _complaint(value: Any, kinds: tuple[Any, ...]) -> str:
-    choices = [choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
-    if choices:
-        return f"{value!r:.80} is no choice. {suggest(value, choices)}"
-    words = dict.fromkeys(_word(get_origin(kind) or kind) for kind in kinds)
-    complaint = f"it takes {', or '.join(words)}, not {value!r:.80}"
-    if str in kinds and isinstance(value, bool | int | float | dict):
-        return f"{complaint}. If that is meant as a text, put it in quotes"
-    return complaint
-
-
-def _word(base: Any) -> str:
+        return dict[*map(yaml_type, inner)] if len(inner) == 2 else dict  # type: ignore[misc]
     if base in _LISTS:
-        return "a list"
-    if base in _MAPPINGS:
-        return "keys and values"
-    return _WORDS.get(base) or ("a text" if _is_path(base) else f"{{{COMPONENT}: NAME, ...}}")
+        items: Any = list[yaml_type(inner[0])] if len(inner) == 1 or ... in inner else list  # type: ignore[misc]
+        return items | dict if issubclass(dict, base) else items
+    if isinstance(base, type) and issubclass(base, os.PathLike):
+        return str
+    # Only what is surely wrong is refused, and another class may accept a plain value.
+    return Callable if isinstance(base, type) and issubclass(base, Callable) else Any  # type: ignore[arg-type]
+
+
+def _unless_component(value: Any, validate: Callable[[Any], Any]) -> Any:
+    """Accept any `_component_`, since its result is unknown until it is called."""
+    return value if isinstance(value, dict) and COMPONENT in value else validate(value)
+
+
+@contextmanager
+def naming_keys(value: Any, where: str) -> Iterator[None]:
+    """Turn pydantic's error about `value`, which stands at `where`, into a DataError that names the key."""
+    try:
+        yield
+    except ValidationError as failure:
+        # Each member of a union reports an error. The deepest is from the member that the user meant.
+        errors = [(_key_path(value, error["loc"]), error) for error in failure.errors()]
+        path, _ = max(errors, key=lambda each: len(each[0]))
+        key = ".".join(map(str, [where, *path] if where else path))
+        raise DataError(_error_message(key, [error for at, error in errors if at == path])) from None
+
+
+def _key_path(value: Any, location: Sequence[str | int]) -> list[str | int]:
+    """Return the keys and indices of an error's location, without pydantic's labels of union members."""
+    path = []
+    for part in location:
+        if part in value if isinstance(value, dict) else isinstance(value, list) and isinstance(part, int):
+            path.append(part)
+            value = value[part]
+    return path
+
+
+def _error_message(key: str, errors: list[Any]) -> str:
+    first = next((error for error in errors if error["type"] not in _EXPECTED), errors[0])
+    if "[key]" in first["loc"]:
+        key, errors = f"the key {key}", [first]
+    match first["type"]:
+        case "missing":
+            return f"the config lacks the key {first['loc'][-1]!r}"
+        case "greater_than_equal":
+            return f"{key} must be at least {first['ctx']['ge']}, not {first['input']}"
+        case "value_error":
+            return f"{key} {first['ctx']['error']}"
+        case kind if kind not in _EXPECTED:
+            return f"{key} is not valid: {first['msg']}"
+    expected = dict.fromkeys(_EXPECTED[error["type"]] for error in errors)
+    message = f"{key} is not valid: it takes {', or '.join(expected)}, not {first['input']!r:.80}"
+    if "a text" in expected and isinstance(first["input"], int | float | dict):
+        return f"{message}. If that is meant as a text, put it in quotes"
+    return message

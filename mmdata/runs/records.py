@@ -4,9 +4,10 @@ import dataclasses
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar, get_origin
+from typing import Any, TypeVar
 
-from mmdata.config.value_types import alternatives
+from pydantic import ValidationError, create_model
+
 from mmdata.errors import StoreError
 
 Record = TypeVar("Record")
@@ -29,10 +30,10 @@ def read_json(file: Path) -> dict[str, Any]:
 
 
 def as_record(kind: type[Record], values: Mapping[str, Any], file: Path) -> Record:
-    """A dataclass from the entries that its fields name, each of which must have its field's type."""
-    fields = dataclasses.fields(kind)  # type: ignore[arg-type]
-    for field in fields:
-        allowed = tuple(get_origin(each) or each for each in alternatives(field.type))
-        if field.name not in values or not isinstance(values[field.name], allowed):
-            raise StoreError(f"is damaged: its {field.name!r} is missing or of the wrong type", file=file)
-    return kind(**{field.name: values[field.name] for field in fields})
+    """Build a dataclass from the entries that its fields name. Each must be present, with the right type."""
+    types: dict[str, Any] = {each.name: each.type for each in dataclasses.fields(kind)}  # type: ignore[arg-type]
+    try:
+        return kind(**dict(create_model(kind.__name__, **types).model_validate(values, strict=True)))
+    except ValidationError as error:
+        name = error.errors()[0]["loc"][0]
+        raise StoreError(f"is damaged: its {name!r} is missing or of the wrong type", file=file) from None

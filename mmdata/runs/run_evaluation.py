@@ -6,11 +6,14 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from mmdata.config.components import COMPONENT, check_components, instantiate
 from mmdata.config.packs import unpacked
 from mmdata.config.text import overridden
+from mmdata.config.value_types import check_value
 from mmdata.errors import DataError, suggest
 from mmdata.evaluation.evaluator import Evaluator
 from mmdata.evaluation.results import Evaluation
@@ -20,14 +23,18 @@ from mmdata.runs.preprocessing import lacks_mesh_transform
 from mmdata.runs.run_folder import EVAL_FOLDER, SavedRun, read_run
 from mmdata.runs.saved_model import checked_device, load_model, load_transform
 
-_NUMBER_KEYS = ("max_new_tokens", "training.per_device_eval_batch_size", "training.seed")
+_NUMBER_KEYS = {
+    "max_new_tokens": Annotated[int, Field(ge=1)],
+    "training.per_device_eval_batch_size": Annotated[int, Field(ge=1)],
+    "training.seed": Annotated[int, Field(ge=0)],
+}
 # These pick rows within a source, so they say nothing of another.
 _CHOICES_WITHIN_SOURCE = ("split", "data_files", "data_dir", "name", "revision")
 
 
 @dataclass
-class _Arguments:
-    """In place of TrainingArguments, whose stored values could start loggers and processes."""
+class _EvaluationArguments:
+    """A stand-in for TrainingArguments, whose stored values could start loggers and processes."""
 
     per_device_eval_batch_size: int
     seed: int
@@ -45,17 +52,17 @@ def evaluate_run(
     device: str | None = None,
     trust_code: bool = False,
 ) -> tuple[Evaluation, Path]:
-    """The evaluation, and the folder that it was written to."""
+    """Evaluate a saved run. Return the evaluation, and the folder that it was written to."""
     run = read_run(path)
     run.verify()
-    values = _with_overrides(run, overrides)
+    values = _evaluation_settings(run, overrides)
     section = values["eval_dataset"]
     if not trust_code:
         # A name that the user typed is the user's choice, and not the folder's.
         typed = re.findall(r"[\w.]+", " ".join(each for each in overrides if COMPONENT in each))
         trust.refuse_code(section, trust.DATASETS | set(typed), run.folder)
     check_components(section, "eval_dataset")
-    arguments = _Arguments(**values["training"], bf16=has_bf16(checked_device(device)))
+    arguments = _EvaluationArguments(**values["training"], bf16=has_bf16(checked_device(device)))
     transform = load_transform(run, trust_code=trust_code)
     dataset = instantiate(unpacked(section), transform)
     if run.preprocessing.mesh_transform and lacks_mesh_transform(dataset):
@@ -69,14 +76,14 @@ def evaluate_run(
         num_beams=num_beams,
     )
     model = load_model(run, transform, base_model=base_model, device=device, trust_code=trust_code)
-    folder = _writable(output or run.folder / EVAL_FOLDER)
+    folder = _make_output_folder(output or run.folder / EVAL_FOLDER)
     evaluation = evaluator.evaluate(model)
     evaluation.write(folder)
     return evaluation, folder
 
 
-def _with_overrides(run: SavedRun, overrides: Sequence[str]) -> dict[str, Any]:
-    """The keys that an evaluation reads. Without an eval_dataset, they start from the training section."""
+def _evaluation_settings(run: SavedRun, overrides: Sequence[str]) -> dict[str, Any]:
+    """Return the keys that an evaluation reads, with overrides. `eval_dataset` defaults to `dataset`."""
     keys = [each.partition("=")[0].strip().removeprefix("~") for each in overrides]
     for key in keys:
         if key.partition(".")[0] != "eval_dataset" and key not in _NUMBER_KEYS:
@@ -93,7 +100,10 @@ def _with_overrides(run: SavedRun, overrides: Sequence[str]) -> dict[str, Any]:
     }
     stored = {"eval_dataset": section, "max_new_tokens": config.max_new_tokens, "training": training}
     values = overridden(stored, overrides)
-    _check(values)
+    if not isinstance(values.get("eval_dataset"), dict) or COMPONENT not in values["eval_dataset"]:
+        raise DataError(f"eval_dataset needs a {COMPONENT}. For another file, pass eval_dataset.source=FILE")
+    for key, annotation in _NUMBER_KEYS.items():
+        check_value((values | values["training"]).get(key.removeprefix("training.")), annotation, key)
     if config.eval_dataset is None and values["eval_dataset"] == config.dataset:
         raise DataError(
             "the run's config has no eval_dataset. Name the held-out rows, as in "
@@ -102,18 +112,8 @@ def _with_overrides(run: SavedRun, overrides: Sequence[str]) -> dict[str, Any]:
     return values
 
 
-def _check(values: dict[str, Any]) -> None:
-    if not isinstance(section := values.get("eval_dataset"), dict) or COMPONENT not in section:
-        raise DataError(f"eval_dataset needs a {COMPONENT}. For another file, pass eval_dataset.source=FILE")
-    for key in _NUMBER_KEYS:
-        name, lowest = key.removeprefix("training."), 0 if key.endswith("seed") else 1
-        value = (values if name == key else values["training"]).get(name)
-        if type(value) is not int or value < lowest:
-            raise DataError(f"{key} must be a whole number of at least {lowest}, not {value!r:.80}")
-
-
-def _writable(folder: Path) -> Path:
-    """Checked before the answers are made, which takes long."""
+def _make_output_folder(folder: Path) -> Path:
+    """Create the folder and check that it is writable, before the slow generation of answers."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

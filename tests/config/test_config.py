@@ -4,14 +4,17 @@ import dataclasses
 import inspect
 import re
 import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from fractions import Fraction
 from pathlib import Path
+from typing import Literal
 
 import pytest
 import yaml
 
 import mmdata
 from mmdata import DataError
-from mmdata.config.components import check_components, instantiate
+from mmdata.config.components import check_arguments, check_components, instantiate
 from mmdata.config.config import Config, MeshEncoderConfig, load_config
 from mmdata.config.text import overridden
 
@@ -272,6 +275,86 @@ def test_config_survives_its_dict(file):
 def test_own_component_may_take_any_further_key(file):
     dataset = {"_component_": "my_parts.things.builder", "folder": "a", "mean": "b", "seed": "c"}
     assert load_config(file, [f"dataset={dataset}"]).dataset == dataset
+
+
+def test_own_builder_takes_the_keys_of_every_builder(file):
+    builders = [getattr(mmdata, name) for name in mmdata.__all__ if name.endswith("_dataset")]
+    keys = {key for builder in builders for key in inspect.signature(builder).parameters} - {"options"}
+    check_components({"_component_": "my_parts.things.builder", **dict.fromkeys(keys)}, "dataset")
+
+
+def test_own_builder_warns_of_a_key_that_is_nearly_a_builders(file):
+    dataset = {"_component_": "my_parts.things.builder", "folder": "a", "image_dirs": ["b"]}
+    with pytest.warns(UserWarning, match="dataset.image_dirs .* Did you mean 'image_dir'"):
+        assert load_config(file, [f"dataset={dataset}"]).dataset == dataset
+
+
+COMPACT = {"_component_": "mmdata.transforms.Compact"}
+
+
+def check_argument(annotation, value):
+    def component(x): ...
+
+    component.__annotations__["x"] = annotation
+    check_arguments(component, {"x": value}, "part")
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [
+        (float, 3),
+        (Path, "a/b"),
+        (tuple[int, ...], [1, 2]),
+        (tuple[int, str], [1, "a"]),
+        (Iterable[str], {"a": 1}),
+        (list[int] | list[str], [1, "a"]),
+        (Literal["all"] | int, 3),
+        (str, "None"),
+        (Fraction, "1/3"),
+        ("OnlyForTypeCheckers", 3),
+        (int, COMPACT),
+        (Mapping[str, Sequence[Callable]], {"a": [COMPACT]}),
+    ],
+)
+def test_value_that_may_fit_its_annotation_passes(annotation, value):
+    check_argument(annotation, value)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value", "reason"),
+    [
+        (int, "3", "part.x .* a whole number, not '3'"),
+        (int, 3.0, "part.x .* a whole number, not 3.0"),
+        (float, True, "part.x .* a number, not True"),
+        (bool, 1, "part.x .* true or false, not 1"),
+        (Sequence[str], "ab", "part.x .* a list, not 'ab'"),
+        (int | Path, [], "part.x .* a whole number, or a text, not"),
+        (str | Mapping[str, list[int]], {"a": [1, "b"]}, r"part\.x\.a\.1 .* a whole number, not 'b'"),
+        (dict[str, str], {1: "a"}, r"the key part\.x\.1 .* put it in quotes"),
+        (dict[str, int | None], {"a": "None"}, r"part\.x\.a is the text 'None'"),
+        (bool | Literal["gaussian"], "gausian", "part.x .* Did you mean 'gaussian'"),
+    ],
+)
+def test_value_of_another_type_is_refused_and_not_coerced(annotation, value, reason):
+    with pytest.raises(DataError, match=reason):
+        check_argument(annotation, value)
+
+
+@pytest.mark.parametrize(
+    ("values", "reason"),
+    [
+        ({"max_new_tokens": "3"}, "max_new_tokens .* a whole number"),
+        ({"max_new_tokens": True}, "max_new_tokens .* a whole number"),
+        ({"cache_image_features": 0}, "cache_image_features .* true or false"),
+        ({"mesh_encoder": {"learning_rate": "1"}}, "mesh_encoder.learning_rate .* a number"),
+        ({"mesh_encoder": "None"}, "mesh_encoder is the text 'None'"),
+        ({"store": "None"}, "store is the text 'None'"),
+        ({3: "a"}, "unknown config key 3"),
+    ],
+)
+def test_top_level_value_is_not_coerced(values, reason):
+    with pytest.raises(DataError, match=reason):
+        Config.from_dict({"model": "name", "dataset": {}, **values})
 
 
 def test_component_resolves_from_the_working_directory():
