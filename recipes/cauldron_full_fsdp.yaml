@@ -18,7 +18,7 @@ eval_dataset:
 store: stores/cauldron
 mesh_encoder: null
 lora: null
-# The language model and the connector train. With `connector` here too, the store keeps the image features.
+# The language model and the connector train. Freeze `connector` too, and the store caches image features.
 freeze: [vision_tower]
 
 training:

@@ -1,4 +1,4 @@
-# Your own rows with a picture, a mesh, both or neither. LoRA and a new mesh encoder train together.
+# Your own rows with an image, a mesh, both or neither. LoRA and a new mesh encoder train together.
 #   {"question": "Is the flange bent?", "answer": "Yes.", "picture": "17.jpg", "geometry": "17.stl"}
 #   mmdata train recipes/mesh_image_lora.yaml dataset.source=FILE eval_dataset.source=FILE
 model: HuggingFaceTB/SmolVLM-256M-Instruct
@@ -14,10 +14,10 @@ dataset:
   mesh_transform:
     _component_: mmdata.transforms.Compose
     transforms:
-      # Points that no cell uses would sway the centre and the scale.
+      # Points that no cell uses would shift the centre and the scale.
       - _component_: mmdata.transforms.Compact
       - _component_: mmdata.transforms.Normalize
-      # With no seed, it draws anew in each epoch, also from the store.
+      # Without a seed, it samples new points in each epoch, even from the store.
       - {_component_: mmdata.transforms.SamplePoints, n: 2048, surface: true}
       # A step of your own would go here. This one is transforms/jitter.py, in the working directory.
       # - {_component_: transforms.jitter.Jitter, sigma: 0.005}
@@ -28,7 +28,7 @@ eval_dataset:
   mesh_transform: ${dataset.mesh_transform}
 
 store: stores/mesh_image
-# The encoder starts from nothing, so it learns faster. If every mesh has colours, add `fields: [colors]`.
+# The encoder is untrained, so it gets a higher rate. If every mesh has colours, add `fields: [colors]`.
 mesh_encoder: {learning_rate: 1.0e-3}
 lora: {r: 16, lora_alpha: 32}
 

@@ -12,7 +12,7 @@ dataset:
     _component_: mmdata.transforms.Compose
     transforms:
       - _component_: mmdata.transforms.Normalize
-      # With a seed, the store keeps these points alone. Without, it would copy each whole cloud.
+      # With a seed, the store keeps only these points. Without one, it would copy each whole cloud.
       - {_component_: mmdata.transforms.SamplePoints, n: 1024, seed: 0}
   packed: true
 eval_dataset:

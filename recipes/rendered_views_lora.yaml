@@ -1,4 +1,4 @@
-# A stock vision model sees each mesh as four pictures. The result is a plain peft adapter.
+# A stock vision model sees each mesh as four rendered images. The result is a plain peft adapter.
 #   {"part": "bracket", "scan": "17.ply", "defects": ["crack", "burr"]}
 #   mmdata train recipes/rendered_views_lora.yaml dataset.source=FILE eval_dataset.source=FILE \
 #     dataset.scan_dir=FOLDER
@@ -8,11 +8,11 @@ transform:
   processor_kwargs: {do_image_splitting: false}
 
 dataset:
-  # A builder of your own: this is builders/inspections.py, in the working directory. Any other serves too.
+  # A builder of your own: this is builders/inspections.py, in the working directory. Any builder works.
   _component_: builders.inspections.inspection_dataset
   source: data/inspections/train.jsonl
   scan_dir: data/inspections/scans
-  # The views are the same in each epoch, so they are drawn and shown to the vision tower only once.
+  # The views are the same in each epoch, so they are rendered and pass the vision tower only once.
   mesh_transform: {_component_: mmdata.transforms.RenderViews, views: 4, size: 512, up: z}
 eval_dataset:
   _component_: builders.inspections.inspection_dataset

@@ -1,9 +1,9 @@
-# Multiple-choice questions about pictures, with LoRA. The result is a plain peft adapter.
+# Multiple-choice questions about images, with LoRA. The result is a plain peft adapter.
 #   mmdata train recipes/scienceqa_lora.yaml
 model: HuggingFaceTB/SmolVLM-256M-Instruct
 transform:
   max_seq_len: 2048
-  # One tile an image. Splitting shows small print better, for up to 17 times the image tokens.
+  # One tile per image. Splitting shows small print better, for up to 17 times the image tokens.
   processor_kwargs: {do_image_splitting: false}
 
 dataset:
@@ -16,7 +16,7 @@ eval_dataset:
   column_map: ${dataset.column_map}
   split: validation[:512]
 
-# It also keeps the vision tower's output, so that no epoch runs the tower.
+# The store also caches the vision tower's output, so that no epoch runs the tower.
 store: stores/scienceqa
 mesh_encoder: null
 lora: {r: 16, lora_alpha: 32, lora_dropout: 0.05}

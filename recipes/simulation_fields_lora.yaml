@@ -15,7 +15,7 @@ dataset:
     transforms:
       # First, so that the other fields are never read.
       - {_component_: mmdata.transforms.SelectFields, fields: "${mesh_encoder.fields}"}
-      # Points from all over the mesh. With a seed they are drawn once, and training reads only the store.
+      # Points from all over the mesh. With a seed they are sampled once, so training reads only the store.
       - {_component_: mmdata.transforms.SamplePoints, n: 8192, seed: 0}
       - _component_: mmdata.transforms.Normalize
       # Put your own numbers here: mmdata.field_stats gives those of the training meshes.

@@ -5,9 +5,9 @@ import numpy as np
 
 
 def test_the_example_runs_and_writes_the_format_that_the_manual_describes(tmp_path, monkeypatch):
-    manual = (Path(__file__).parents[2] / "docs/memmap.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/formats.md").read_text().partition("## Tensor trees")[2]
     monkeypatch.chdir(tmp_path)
-    exec(manual.split("```python\n")[1].partition("```")[0], {})
+    exec(manual.split("```python\n")[1].partition("```")[0], {"json": json, "Path": Path})
 
     assert json.loads(Path("tree/mmdata.json").read_text()) == {
         "format_version": 1,
@@ -24,4 +24,4 @@ def test_the_example_runs_and_writes_the_format_that_the_manual_describes(tmp_pa
         "field-0": {**dense, "dtype": "torch.float32", "shape": [2], "key": "shape"},
         "unit": {"type": "NonTensorData"},
     }
-    assert np.fromfile("tree/field-0.memmap", "<f4").tolist() == [2.0, 4.0]
+    assert np.fromfile("tree/field-0.memmap", "<f4").tolist() == [1.0, 2.0]

@@ -102,7 +102,7 @@ def assert_trains(name, texts, sample, patterns):
 
 
 def test_the_manual_gives_the_number_of_templates():
-    manual = (Path(__file__).parents[3] / "docs" / "chat-templates.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[3] / "docs" / "tokens.md").read_text(encoding="utf-8")
     assert f"all {len(STOCK_TEMPLATES)} stock templates" in manual
 
 
