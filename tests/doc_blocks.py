@@ -46,6 +46,10 @@ class Block:
         return kinds.get(self.language)
 
     @property
+    def runs_commands(self):
+        return self.kind == "commands" and bool(self.commands)
+
+    @property
     def commands(self):
         """The arguments of each `mmdata` line, and of each `torchrun ... -m mmdata` line."""
         found = []

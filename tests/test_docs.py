@@ -1,9 +1,12 @@
 import inspect
+import io
 import logging
 import re
 import sys
 import warnings
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import fields
+from itertools import pairwise
 from pathlib import Path
 from unittest import mock
 
@@ -17,6 +20,7 @@ from mmdata.cli import main as cli
 from mmdata.config.components import check_components
 from mmdata.config.config import Config
 from tests.doc_blocks import PAGES, ROOT, is_training, read_blocks, trains
+from tests.doc_checks import VacuousExample, check_output, check_page, run_python
 from tests.tiny_models import SMOLLM, SMOLVLM
 
 BLOCKS = {page: read_blocks(page.read_text()) for page in PAGES}
@@ -28,9 +32,7 @@ def each_page(pages):
 
 
 def has_examples(page):
-    return any(
-        block.kind == "python" or (block.kind == "commands" and block.commands) for block in BLOCKS[page]
-    )
+    return any(block.kind == "python" or block.runs_commands for block in BLOCKS[page])
 
 
 @pytest.fixture(autouse=True)
@@ -44,33 +46,38 @@ def empty_working_directory(tmp_path, monkeypatch):
 
 
 def run_command(command):
+    """Run a command in this process, and return what it prints."""
     words = command.words
     if is_training(command) and not any(word.startswith("training.max_steps=") for word in words):
         words = [*words, "training.max_steps=2"]
     if any(word.startswith("recipes/") for word in words) and not Path("recipes").exists():
         Path("recipes").symlink_to(ROOT / "recipes")
-    logger = logging.getLogger("mmdata")
+    logger, printed = logging.getLogger("mmdata"), io.StringIO()
     with (
         mock.patch.object(sys, "argv", ["mmdata", *words]),
         mock.patch.multiple(logger, handlers=[], level=logger.level),
         warnings.catch_warnings(),
+        redirect_stdout(printed),
+        redirect_stderr(printed),
         pytest.raises(SystemExit) as ending,
     ):
         cli.main()
-    assert (ending.value.code or 0) == command.status, f"mmdata {' '.join(words)}"
+    assert (ending.value.code or 0) == command.status, f"mmdata {' '.join(words)}\n{printed.getvalue()}"
+    return printed.getvalue()
 
 
 def run_blocks(blocks, filename):
     names = {"__name__": "example"}
-    for block in blocks:
+    for block, following in pairwise([*blocks, None]):
         if block.kind == "file":
             Path(block.saved_as).parent.mkdir(parents=True, exist_ok=True)
             Path(block.saved_as).write_text(block.text)
         elif block.kind == "python":
-            exec(compile("\n" * block.line + block.text, filename, "exec"), names)
-        elif block.kind == "commands":
-            for command in block.commands:
-                run_command(command)
+            run_python(block, filename, names)
+        elif block.runs_commands:
+            printed = "".join(map(run_command, block.commands))
+            if following and following.kind == "output":
+                check_output(following.text, printed)
     return names
 
 
@@ -86,14 +93,104 @@ def test_readme_example_makes_a_batch():
 @pytest.mark.filterwarnings("ignore:skipped 1 of")
 @each_page(filter(has_examples, PAGES[1:]))
 def test_examples_pass_their_own_assertions(page, request):
-    python = [block.text for block in BLOCKS[page] if block.kind == "python"]
-    assert not python or any("assert " in text for text in python)
     if trains(BLOCKS[page]):
         # transformers takes a name for a folder if there is one.
         for name, fixture in {SMOLVLM: "tiny_vlm", SMOLLM: "tiny_lm"}.items():
             Path(name).parent.mkdir(exist_ok=True)
             Path(name).symlink_to(request.getfixturevalue(fixture))
     run_blocks(BLOCKS[page], page)
+
+
+@each_page(PAGES)
+def test_examples_check_exact_values(page):
+    check_page(BLOCKS[page])
+
+
+def python(*texts):
+    return "\n\n".join(f"```python\n{text}\n```" for text in texts)
+
+
+def check_and_run(markdown):
+    blocks = read_blocks(markdown)
+    check_page(blocks)
+    run_blocks(blocks, "page")
+
+
+ROOT_OF_NINE = "import math\nx = math.sqrt(9)\n"
+FAILING_COMMAND = "```sh\nmmdata verify absent  # exits 1\n```\n\n"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "",
+        "# assert x == 3",
+        "print('assert x == 3')",
+        "assert True",
+        "assert 1 + 1 == 2",
+        "assert len([n for n in range(3)]) == 3",
+        "three = 3\nassert three == 3",
+        "assert x",
+        "assert not x - 3",
+        "assert bool(x) == True",
+        "assert (x == 4, 'a tuple is true')",
+        "assert x == x",
+        "assert x > 0",
+        "assert x != 4",
+        "assert x is not None",
+        "assert x == 4 or True",
+        "assert x == 3 and x",
+        "assert x == 3\nassert x",
+        "if x > 3:\n    assert x == 3",
+        "for _ in []:\n    assert x == 3",
+        "def never_called():\n    assert x == 3",
+        "try:\n    assert x == 4\nexcept AssertionError:\n    pass",
+    ],
+)
+def test_vacuous_python_is_refused(code):
+    with pytest.raises(VacuousExample):
+        check_and_run(python(ROOT_OF_NINE + code))
+
+
+@pytest.mark.parametrize(
+    "markdown",
+    [
+        python("import mmdata", ROOT_OF_NINE + "assert x == 3"),
+        python(ROOT_OF_NINE + "assert x == 3", "x += 1"),
+        python("three = 3", "assert three == 3"),
+        python(ROOT_OF_NINE, "# Needs a GPU.\nassert x == 3"),
+        FAILING_COMMAND,
+        FAILING_COMMAND + "```text\n...\n```",
+        FAILING_COMMAND + FAILING_COMMAND + "```text\nError: ...\n```",
+        FAILING_COMMAND + "Save this as `a.txt`:\n\n```text\nError: ...\n```",
+    ],
+)
+def test_unchecked_blocks_are_refused(markdown):
+    with pytest.raises(VacuousExample):
+        check_and_run(markdown)
+
+
+@pytest.mark.parametrize(
+    ("markdown", "right", "wrong"),
+    [
+        (python(ROOT_OF_NINE, "assert x == VALUE != 0"), "3", "4"),
+        (python(ROOT_OF_NINE + "found = []\nfound.append(x)\nassert found == [VALUE]"), "3", "4"),
+        (python(ROOT_OF_NINE + "for n in (1, 2):\n    assert x * n == VALUE * n"), "3", "4"),
+        (FAILING_COMMAND + "```text\nError: ...VALUE...\n```", "absent", "present"),
+    ],
+)
+def test_real_checks_pass_only_with_the_right_value(markdown, right, wrong):
+    check_and_run(markdown.replace("VALUE", right))
+    with pytest.raises(AssertionError):
+        check_and_run(markdown.replace("VALUE", wrong))
+
+
+@pytest.mark.parametrize("expected", ["3 rows\n12 rows", "2 rows", "12 rows\n12 rows", "12...3 rows"])
+def test_output_must_match_whole_lines_in_order(expected):
+    printed = "12 rows\nprogress\n  3   rows\n"
+    check_output("12 ...\n\n3 rows", printed)
+    with pytest.raises(AssertionError):
+        check_output(expected, printed)
 
 
 @each_page(page for page in PAGES if page.name != "performance.md")
@@ -148,6 +245,17 @@ def test_a_command_must_exit_as_its_page_says():
     run_blocks(read_blocks("```sh\nmmdata verify absent  # exits 1\n```"), "page")
     with pytest.raises(AssertionError, match="mmdata verify absent"):
         run_blocks(read_blocks("```sh\nmmdata verify absent\n```"), "page")
+
+
+def test_training_and_lora_keys_in_the_prose_exist():
+    from peft import LoraConfig
+    from transformers import TrainingArguments
+
+    text = "".join(page.read_text() for page in PAGES)
+    for section, arguments in {"training": TrainingArguments, "lora": LoraConfig}.items():
+        named = set(re.findall(rf"`'?~?{section}\.(\w+)", text))
+        assert named
+        assert named - {field.name for field in fields(arguments)} == set()
 
 
 def test_files_shown_from_the_repository_are_shown_as_they_are():
