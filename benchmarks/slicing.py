@@ -36,10 +36,11 @@ import numpy as np
 import torch
 
 from mmdata import Mesh
-from mmdata.mesh import slicing
-from mmdata.mesh.compiled_engine import CompiledEngine
-from mmdata.mesh.engine import Engine
-from mmdata.mesh.torch_engine import TorchEngine
+from mmdata.mesh.mesh import tensors_of
+from mmdata.mesh.slicing import operations
+from mmdata.mesh.slicing.compiled_engine import CompiledEngine
+from mmdata.mesh.slicing.engine import Engine
+from mmdata.mesh.slicing.torch_engine import TorchEngine
 
 # Makes one call ready, outside the timing.
 Prepare = Callable[[], Callable[[], Any]]
@@ -71,7 +72,10 @@ class Block:
         return slice(start, start + self.size)
 
     def ours(self, engine: Engine | None, block: slice) -> Mesh:
-        return slicing.compact(slicing.slice_cells(self.mesh, block, engine), engine)
+        if engine is None:
+            return self.mesh.slice_cells(block).compact()
+        kept = operations.slice_cells(tensors_of(self.mesh), block, engine)
+        return Mesh._from_tensors(operations.compact(kept, engine))
 
     def theirs(self, peer: Any, block: slice) -> Any:
         sliced = peer.slice_cells(block)
@@ -94,7 +98,9 @@ class Keep:
         return self.selection
 
     def ours(self, engine: Engine | None, selection: torch.Tensor) -> Mesh:
-        return slicing.slice_points(self.mesh, selection, engine)
+        if engine is None:
+            return self.mesh.slice_points(selection)
+        return Mesh._from_tensors(operations.slice_points(tensors_of(self.mesh), selection, engine))
 
     def theirs(self, peer: Any, selection: torch.Tensor) -> Any:
         return peer.slice_points(selection)

@@ -49,8 +49,8 @@ from .mesh.adjacency import Adjacency as Adjacency
 from .mesh.bvh import BVH as BVH
 from .mesh.domain import DomainMesh as DomainMesh
 from .mesh.mesh import Mesh as Mesh
-from .mesh.reduction import reduce_parts as reduce_parts
-from .mesh.statistics import field_stats as field_stats
+from .mesh.statistics.fields import field_stats as field_stats
+from .mesh.statistics.reduction import reduce_parts as reduce_parts
 from .messages.masks import CROSS_ENTROPY_IGNORE_IDX as CROSS_ENTROPY_IGNORE_IDX
 from .messages.masks import mask_messages as mask_messages
 from .messages.message import Message as Message

@@ -8,9 +8,10 @@ from typing import Any
 import torch
 
 from mmdata.errors import DataError, suggest
+from mmdata.mesh.any_mesh import parts_of
 from mmdata.mesh.domain import AnyMesh, DomainMesh
-from mmdata.mesh.mesh import Mesh
-from mmdata.mesh.normals import point_normals
+from mmdata.mesh.mesh import Mesh, tensors_of
+from mmdata.mesh.tensors.simplices import point_normals
 
 
 def collate_meshes(
@@ -20,12 +21,12 @@ def collate_meshes(
     meshes = [mesh for of_sample in meshes_by_sample for mesh in of_sample]
     if not meshes:
         return {}
-    parts_by_mesh = [mesh.parts() if isinstance(mesh, DomainMesh) else [mesh] for mesh in meshes]
+    parts_by_mesh = [parts_of(mesh) for mesh in meshes]
     parts = [part for of_mesh in parts_by_mesh for part in of_mesh]
     point_offsets = _offsets([sum(part.n_points for part in of_mesh) for of_mesh in parts_by_mesh])
     return {
         "mesh_points": torch.cat([_points_in_3d(part) for part in parts]),
-        "mesh_normals": torch.cat([point_normals(part) for part in parts]),
+        "mesh_normals": torch.cat([point_normals(tensors_of(part)) for part in parts]),
         "mesh_fields": torch.cat(
             [torch.empty(int(point_offsets[-1]), 0), *(_field_of_all(meshes, name) for name in fields)], dim=1
         ),

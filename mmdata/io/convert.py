@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from mmdata.errors import DataError, located
 from mmdata.io.meshes.read import is_mesh_path, read_mesh
-from mmdata.mesh.domain import AnyMesh, DomainMesh
+from mmdata.mesh.any_mesh import map_parts
 from mmdata.mesh.mesh import Mesh
 from mmdata.progress import with_progress
 
@@ -41,9 +41,7 @@ def _convert_one(source: Path, target: Path, reorder: bool, keep_ids: bool) -> N
         return part
 
     with located(file=source):
-        mesh: AnyMesh = read_mesh(source)
-        mesh = mesh.map(prepared) if isinstance(mesh, DomainMesh) else prepared(mesh)
-        mesh.save(target)
+        map_parts(read_mesh(source), prepared).save(target)
 
 
 def _list_folder(source: Path, target: Path) -> tuple[list[Path], list[Path]]:

@@ -1,23 +1,14 @@
 """Which points and cells are neighbours."""
 
-from __future__ import annotations
-
 import operator
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
-import numpy as np
 from torch import Tensor
 
 from mmdata.errors import DataError
-from mmdata.mesh.arrays import Array, cells_array, on_device_of
-from mmdata.mesh.inputs import as_integers
-from mmdata.mesh.structure import Structure
-
-if TYPE_CHECKING:
-    from mmdata.mesh.mesh import Mesh
+from mmdata.mesh.saveable import Structure
+from mmdata.mesh.tensors.inputs import as_integers
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,12 +20,13 @@ class Adjacency(Structure):
     (3, [1, 2], [[1, 2], [], [0]])
     """
 
+    _MEMBERS = ("offsets", "indices")
+
     offsets: Tensor
     indices: Tensor
 
     def __post_init__(self) -> None:
-        for name, given in self._tensors().items():
-            object.__setattr__(self, name, as_integers(given, name))
+        self._assign(as_integers(self.offsets, "offsets"), as_integers(self.indices, "indices"))
         if self.offsets.device != self.indices.device:
             raise DataError(f"offsets is on {self.offsets.device}, but indices on {self.indices.device}")
         # Only the ends, so that a stored one opens at once. The rest is checked as it is read.
@@ -62,43 +54,3 @@ class Adjacency(Structure):
 
     def __repr__(self) -> str:
         return f"Adjacency(n_rows={len(self)}, n_indices={len(self.indices)})"
-
-
-def point_to_cells(mesh: Mesh) -> Adjacency:
-    return _adjacency(mesh, *_incidence(cells_array(mesh), mesh.n_points))
-
-
-def point_to_points(mesh: Mesh) -> Adjacency:
-    from mmdata.mesh.adjacency_kernels import link_points
-
-    return _linked(mesh, link_points, mesh.n_points)
-
-
-def cell_to_cells(mesh: Mesh) -> Adjacency:
-    from mmdata.mesh.adjacency_kernels import link_cells
-
-    return _linked(mesh, link_cells, mesh.n_cells)
-
-
-def _linked(mesh: Mesh, link: Callable[..., None], n_rows: int) -> Adjacency:
-    cells = cells_array(mesh)
-    return _adjacency(mesh, *_count_and_fill(link, n_rows, cells, *_incidence(cells, mesh.n_points)))
-
-
-def _incidence(cells: Array, n_points: int) -> tuple[Array, Array]:
-    from mmdata.mesh.adjacency_kernels import link_points_to_cells
-
-    return _count_and_fill(link_points_to_cells, n_points, cells)
-
-
-def _count_and_fill(link: Callable[..., None], n_rows: int, *inputs: Array) -> tuple[Array, Array]:
-    offsets = np.zeros(n_rows + 1, np.int64)
-    link(*inputs, offsets[1:], np.empty(0, np.int64))
-    np.cumsum(offsets, out=offsets)
-    indices = np.empty(offsets[-1], np.int64)
-    link(*inputs, offsets[:-1].copy(), indices)
-    return offsets, indices
-
-
-def _adjacency(mesh: Mesh, offsets: Array, indices: Array) -> Adjacency:
-    return Adjacency(on_device_of(mesh, offsets), on_device_of(mesh, indices))

@@ -1,10 +1,11 @@
 """Treat a Mesh as a domain of one part, so that an algorithm is written once for both."""
 
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 from mmdata.mesh.domain import AnyMesh, DomainMesh
 from mmdata.mesh.mesh import Mesh
+from mmdata.mesh.tensors.named_fields import PLACES, Field, named_leaves, rewrite_group
 
 SameMesh = TypeVar("SameMesh", Mesh, DomainMesh, AnyMesh)
 
@@ -22,3 +23,24 @@ def shared_dimensions(mesh: AnyMesh) -> int:
     """How many coordinates a point has. A part without points has no say."""
     parts = parts_of(mesh)
     return next((part for part in parts if part.n_points), parts[0]).points.shape[1]
+
+
+def fields_of(mesh: AnyMesh) -> Iterator[Field]:
+    """Yield the fields of every part, and then a domain's own global data."""
+    for part in parts_of(mesh):
+        for place in PLACES:
+            yield from named_leaves(getattr(part, place), place)
+    if isinstance(mesh, DomainMesh):
+        yield from named_leaves(mesh.global_data, "global_data")
+
+
+def rewrite_fields(mesh: SameMesh, function: Callable[[Field], Any]) -> SameMesh:
+    """Return the mesh with `function(field)` as the value of each field. None drops the field."""
+
+    def rewrite(part: Mesh) -> Mesh:
+        return part.replace(**{name: rewrite_group(getattr(part, name), name, function) for name in PLACES})
+
+    mesh = map_parts(mesh, rewrite)
+    if isinstance(mesh, DomainMesh):
+        return mesh.replace(global_data=rewrite_group(mesh.global_data, "global_data", function))
+    return mesh

@@ -1,26 +1,16 @@
 """A bounding volume hierarchy. Its shape follows from the number of cells, so it needs no links."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from mmdata.errors import DataError
-from mmdata.mesh.arrays import Array, cells_array, on_device_of, points_array
-from mmdata.mesh.box import as_box
-from mmdata.mesh.curve import cell_order
-from mmdata.mesh.inputs import as_integers
-from mmdata.mesh.structure import Structure
+from mmdata.mesh.saveable import Structure
+from mmdata.mesh.spatial.box import FAN_OUT, as_box, level_sizes
+from mmdata.mesh.tensors.inputs import as_integers
 
-if TYPE_CHECKING:
-    from mmdata.mesh.mesh import Mesh
-
-# Cells in a leaf, and children of a node. It is part of the stored format.
-FAN_OUT = 32
 _DAMAGED = "the BVH is damaged:"
 
 
@@ -32,12 +22,14 @@ class BVH(Structure):
     next 32 of the level below. `boxes` has each one's lower and upper corner, level by level from the root.
     """
 
+    _MEMBERS = ("boxes", "order")
+
     boxes: Tensor
     order: Tensor
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "order", as_integers(self.order, "order"))
-        n_boxes = sum(_level_sizes(len(self.order))[:-1])
+        self._assign(self.boxes, as_integers(self.order, "order"))
+        n_boxes = sum(level_sizes(len(self.order))[:-1])
         is_table = isinstance(self.boxes, Tensor) and self.boxes.ndim == 3
         if not is_table or self.boxes.dtype != torch.float64 or self.boxes.shape[:2] != (n_boxes, 2):
             raise DataError(f"boxes must be a float64 tensor of shape ({n_boxes}, 2, n_dimensions)")
@@ -45,7 +37,7 @@ class BVH(Structure):
     def candidates(self, lower: Any, upper: Any) -> Tensor:
         """The ascending ids of every cell that meets the closed box, and of the others in their leaves."""
         lower, upper = as_box(lower, upper, self.boxes.shape[2]).to(self.boxes.device)
-        *sizes, n_cells = _level_sizes(len(self.order))
+        *sizes, n_cells = level_sizes(len(self.order))
         nodes = torch.zeros(1, dtype=torch.int64, device=self.boxes.device)
         for level in self.boxes.split(sizes):
             nodes = _children(nodes, len(level))
@@ -63,38 +55,6 @@ class BVH(Structure):
         return f"BVH(n_cells={len(self.order)}, n_boxes={len(self.boxes)})"
 
 
-def _level_sizes(n_cells: int) -> list[int]:
-    """The number of boxes on each level from the root down, and then the number of cells."""
-    sizes = [-(-n_cells // FAN_OUT), n_cells]
-    while sizes[0] > 1:
-        sizes.insert(0, -(-sizes[0] // FAN_OUT))
-    return sizes
-
-
 def _children(nodes: Tensor, level_size: int) -> Tensor:
     children = (nodes[:, None] * FAN_OUT + torch.arange(FAN_OUT, device=nodes.device)).flatten()
     return children[children < level_size]
-
-
-def build(mesh: Mesh) -> BVH:
-    points, cells = points_array(mesh), cells_array(mesh)
-    order = cell_order(points, cells)
-    levels = [_leaf_boxes(points, cells if len(cells) else np.arange(len(points))[:, None], order)]
-    while len(levels[0]) > 1:
-        levels.insert(0, _parent_boxes(levels[0]))
-    order = order.astype(np.int32 if len(order) <= 2**31 else np.int64)
-    return BVH(on_device_of(mesh, np.concatenate(levels)), on_device_of(mesh, order))
-
-
-def _leaf_boxes(points: Array, cells: Array, order: Array) -> Array:
-    from mmdata.mesh.spatial_kernels import find_leaf_boxes
-
-    boxes = np.empty((_level_sizes(len(order))[-2], 2, points.shape[1]))
-    boxes[:, 0], boxes[:, 1] = np.inf, -np.inf
-    find_leaf_boxes(points, cells, order, FAN_OUT, boxes)
-    return boxes
-
-
-def _parent_boxes(boxes: Array) -> Array:
-    starts = np.arange(0, len(boxes), FAN_OUT)
-    return np.stack([np.minimum.reduceat(boxes[:, 0], starts), np.maximum.reduceat(boxes[:, 1], starts)], 1)

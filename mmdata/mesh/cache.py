@@ -5,45 +5,44 @@ Edits in place are looked for at each use, at a cost that does not grow with the
 structure is written anywhere.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar, cast
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar, cast
 
 import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from mmdata.mesh import adjacency, bvh
-from mmdata.mesh.fields import unchecked_fields
+from mmdata.mesh.adjacency import Adjacency
+from mmdata.mesh.bvh import BVH
 from mmdata.mesh.fingerprint import edit_count, full_hash, sample_hash
-from mmdata.mesh.saveable import required_entries
-from mmdata.mesh.structure import Structure
-
-if TYPE_CHECKING:
-    from mmdata.mesh.mesh import Mesh
+from mmdata.mesh.saveable import Structure, required_entries
+from mmdata.mesh.spatial import neighbors
+from mmdata.mesh.spatial.box import build_bvh
+from mmdata.mesh.tensors.arrays import Array
+from mmdata.mesh.tensors.fields import unchecked_fields
+from mmdata.mesh.tensors.mesh_tensors import MeshTensors
 
 S = TypeVar("S", bound=Structure)
 
 
 @dataclass(frozen=True)
-class Kind(Generic[S]):
+class StructureKind(Generic[S]):
     name: str
     cls: type[S]
-    build: Callable[[Mesh], S]
+    build: Callable[[MeshTensors], tuple[Array, Array]]
     needs_positions: bool = False
 
-    def sources(self, mesh: Mesh) -> list[Tensor]:
+    def sources(self, mesh: MeshTensors) -> list[Tensor]:
         return [mesh.cells, mesh.points] if self.needs_positions else [mesh.cells]
 
 
-POINT_TO_CELLS = Kind("point_to_cells", adjacency.Adjacency, adjacency.point_to_cells)
-POINT_TO_POINTS = Kind("point_to_points", adjacency.Adjacency, adjacency.point_to_points)
-CELL_TO_CELLS = Kind("cell_to_cells", adjacency.Adjacency, adjacency.cell_to_cells)
-BOXES = Kind("bvh", bvh.BVH, bvh.build, needs_positions=True)
-_KINDS: dict[str, Kind[Any]] = {
-    kind.name: kind for kind in (POINT_TO_CELLS, POINT_TO_POINTS, CELL_TO_CELLS, BOXES)
+POINT_TO_CELLS = StructureKind("point_to_cells", Adjacency, neighbors.point_to_cells)
+POINT_TO_POINTS = StructureKind("point_to_points", Adjacency, neighbors.point_to_points)
+CELL_TO_CELLS = StructureKind("cell_to_cells", Adjacency, neighbors.cell_to_cells)
+BVH_BOXES = StructureKind("bvh", BVH, build_bvh, needs_positions=True)
+_KINDS: dict[str, StructureKind[Any]] = {
+    kind.name: kind for kind in (POINT_TO_CELLS, POINT_TO_POINTS, CELL_TO_CELLS, BVH_BOXES)
 }
 
 
@@ -56,86 +55,82 @@ class _Origin(NamedTuple):
     full_hash: int
 
 
-class _Entry(NamedTuple):
+class _CacheEntry(NamedTuple):
     structure: Structure
     origin: _Origin
     edit_counts: list[int | None]
 
 
-Cache: TypeAlias = dict[str, _Entry]
+Cache: TypeAlias = dict[str, _CacheEntry]
 
 
-def get(mesh: Mesh, kind: Kind[S]) -> S:
-    if (structure := peek(mesh, kind)) is None:
-        structure, sources = kind.build(mesh), kind.sources(mesh)
+def get(cache: Cache, mesh: MeshTensors, kind: StructureKind[S]) -> S:
+    """Return the cached structure, building it first if it is missing or stale."""
+    if (structure := peek(cache, mesh, kind)) is None:
+        structure = kind.cls(*(torch.from_numpy(array).to(mesh.device) for array in kind.build(mesh)))
+        sources = kind.sources(mesh)
         origin = _Origin(mesh.n_points, mesh.n_cells, sample_hash(sources), full_hash(sources))
-        mesh._cache[kind.name] = _entry(mesh, kind, structure, origin)
+        cache[kind.name] = _entry(mesh, kind, structure, origin)
     return structure
 
 
-def peek(mesh: Mesh, kind: Kind[S], *, thorough: bool = False) -> S | None:
-    """The structure, if the mesh has it and it is still right."""
-    entry = mesh._cache.get(kind.name)
+def peek(cache: Cache, mesh: MeshTensors, kind: StructureKind[S], *, thorough: bool = False) -> S | None:
+    """Return the cached structure, or None if it is missing or stale. A stale one is dropped."""
+    entry = cache.get(kind.name)
     if entry is not None and _is_current(mesh, kind, entry, thorough):
         return cast(S, entry.structure)
-    mesh._cache.pop(kind.name, None)
+    cache.pop(kind.name, None)
     return None
 
 
-def shared(old: Mesh, new: Mesh) -> Cache:
-    """What `old` has built from tensors that `new` has too."""
+def shared(cache: Cache, old: MeshTensors, new: MeshTensors) -> Cache:
+    """Return the entries that were built from tensors that `new` shares with `old`."""
     return {
         name: entry
-        for name, entry in list(old._cache.items())
+        for name, entry in list(cache.items())
         if all(a is b for a, b in zip(_KINDS[name].sources(old), _KINDS[name].sources(new), strict=True))
     }
 
 
-def moved(old: Mesh, new: Mesh) -> Cache:
-    """The cache of `old`, for its copy on some device."""
+def moved(cache: Cache, old: MeshTensors, new: MeshTensors) -> Cache:
+    """Return the cache for `new`, which is a copy of `old` on some device."""
     return {
-        name: _entry(new, _KINDS[name], entry.structure.to(new.device), entry.origin)
-        for name, entry in _current(old, thorough=False).items()
+        name: _entry(new, kind, structure.to(new.device), cache[name].origin)
+        for name, kind in _KINDS.items()
+        if (structure := peek(cache, old, kind)) is not None
     }
 
 
-def to_entries(mesh: Mesh) -> dict[str, TensorDict]:
-    """What the cache adds to the mesh's tree: nothing, if it is empty."""
+def to_entries(cache: Cache, mesh: MeshTensors) -> dict[str, TensorDict]:
+    """Return what the cache adds to the mesh's saved tree: nothing, if it is empty."""
     trees = {
-        name: entry.structure._to_tree().set("origin", torch.tensor(entry.origin, device="cpu"))
-        for name, entry in _current(mesh, thorough=True).items()
+        name: structure._to_tree().set("origin", torch.tensor(cache[name].origin, device="cpu"))
+        for name, kind in _KINDS.items()
+        if (structure := peek(cache, mesh, kind, thorough=True)) is not None
     }
     return {"cache": unchecked_fields(trees, ())} if trees else {}
 
 
-def from_entries(mesh: Mesh, tree: TensorDict) -> Cache:
+def from_entries(mesh: MeshTensors, tree: TensorDict) -> Cache:
     if (trees := tree.get("cache")) is None:
         return {}
     return {name: _read_entry(mesh, kind, trees[name]) for name, kind in _KINDS.items() if name in trees}
 
 
-def _read_entry(mesh: Mesh, kind: Kind[Any], tree: TensorDict) -> _Entry:
+def _read_entry(mesh: MeshTensors, kind: StructureKind[Any], tree: TensorDict) -> _CacheEntry:
     (origin,) = required_entries(tree, ("origin",), kind.name)
     return _entry(mesh, kind, kind.cls._from_tree(tree), _Origin(*origin.tolist()))
 
 
-def _entry(mesh: Mesh, kind: Kind[Any], structure: Structure, origin: _Origin) -> _Entry:
-    return _Entry(structure, origin, _edit_counts(kind.sources(mesh), structure))
+def _entry(mesh: MeshTensors, kind: StructureKind[Any], structure: Structure, origin: _Origin) -> _CacheEntry:
+    return _CacheEntry(structure, origin, _edit_counts(kind.sources(mesh), structure))
 
 
 def _edit_counts(sources: list[Tensor], structure: Structure) -> list[int | None]:
-    return [edit_count(tensor) for tensor in (*sources, *structure._tensors().values())]
+    return [edit_count(tensor) for tensor in (*sources, *structure._members().values())]
 
 
-def _current(mesh: Mesh, *, thorough: bool) -> Cache:
-    return {
-        name: mesh._cache[name]
-        for name, kind in _KINDS.items()
-        if peek(mesh, kind, thorough=thorough) is not None
-    }
-
-
-def _is_current(mesh: Mesh, kind: Kind[Any], entry: _Entry, thorough: bool) -> bool:
+def _is_current(mesh: MeshTensors, kind: StructureKind[Any], entry: _CacheEntry, thorough: bool) -> bool:
     sources, origin = kind.sources(mesh), entry.origin
     if (mesh.n_points, mesh.n_cells) != (origin.n_points, origin.n_cells):
         return False

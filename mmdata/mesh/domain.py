@@ -7,14 +7,13 @@ import torch
 from tensordict import TensorDict
 
 from mmdata.errors import DataError
-from mmdata.mesh import display
-from mmdata.mesh.equality import identical
-from mmdata.mesh.fields import move_fields, unchecked_fields
-from mmdata.mesh.inputs import as_fields
-from mmdata.mesh.mesh import Mesh
+from mmdata.mesh.mesh import Mesh, tensors_of
+from mmdata.mesh.rendering.display import describe_fields, notebook_html
 from mmdata.mesh.saveable import Saveable, required_entries
-
-_MEMBERS = ("interior", "boundaries", "global_data")
+from mmdata.mesh.tensors.equality import identical
+from mmdata.mesh.tensors.fields import move_fields, unchecked_fields
+from mmdata.mesh.tensors.inputs import as_fields
+from mmdata.reprs import listed, quoted
 
 
 class DomainMesh(Saveable):
@@ -25,7 +24,7 @@ class DomainMesh(Saveable):
     DomainMesh(interior=Mesh(2 points in 1D, 1 segment), boundaries=['inlet'], global_data={'mach': float32})
     """
 
-    __slots__ = _MEMBERS
+    __slots__ = _MEMBERS = ("interior", "boundaries", "global_data")
 
     interior: Mesh
     boundaries: dict[str, Mesh]
@@ -39,15 +38,8 @@ class DomainMesh(Saveable):
         boundaries = _as_boundaries({} if boundaries is None else boundaries, interior)
         self._assign(interior, boundaries, as_fields(global_data, (), interior.device, "global_data"))
 
-    def _assign(self, *members: object) -> None:
-        for name, member in zip(_MEMBERS, members, strict=True):
-            object.__setattr__(self, name, member)
-
-    def _members(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _MEMBERS}
-
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _MEMBERS:
+        if name in self._MEMBERS:
             self._assign(*self.replace(**{name: value})._members().values())
         else:
             object.__setattr__(self, name, value)
@@ -75,11 +67,11 @@ class DomainMesh(Saveable):
     def _to_tree(self) -> TensorDict:
         boundaries = unchecked_fields({name: mesh._to_tree() for name, mesh in self.boundaries.items()}, ())
         members = (self.interior._to_tree(), boundaries, self.global_data)
-        return unchecked_fields(dict(zip(_MEMBERS, members, strict=True)), ())
+        return unchecked_fields(dict(zip(self._MEMBERS, members, strict=True)), ())
 
     @classmethod
     def _from_tree(cls, tree: TensorDict) -> Self:
-        interior, boundaries, global_data = required_entries(tree, _MEMBERS, "domain")
+        interior, boundaries, global_data = required_entries(tree, cls._MEMBERS, "domain")
         boundaries = {name: Mesh._from_tree(part) for name, part in boundaries.items()}
         return cls(Mesh._from_tree(interior), boundaries, global_data)
 
@@ -90,10 +82,12 @@ class DomainMesh(Saveable):
         return isinstance(other, DomainMesh) and identical(self._members(), other._members())
 
     def __repr__(self) -> str:
-        return display.domain_line(self)
+        boundaries = f"boundaries=[{listed(map(quoted, self.boundaries))}]" if self.boundaries else ""
+        shown = (f"interior={self.interior!r}", boundaries, describe_fields(self.global_data, "global_data"))
+        return f"{type(self).__name__}({', '.join(filter(None, shown))})"
 
     def _repr_html_(self) -> str:
-        return display.notebook_html(self)
+        return notebook_html([tensors_of(part) for part in self.parts()], repr(self))
 
 
 AnyMesh: TypeAlias = Mesh | DomainMesh

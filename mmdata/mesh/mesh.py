@@ -6,16 +6,20 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from mmdata.mesh import cache, crop, display, reorder, slicing
+from mmdata.mesh import cache
 from mmdata.mesh.adjacency import Adjacency
 from mmdata.mesh.bvh import BVH
-from mmdata.mesh.equality import identical
-from mmdata.mesh.fields import move_fields, unchecked_fields
-from mmdata.mesh.inputs import as_cells, as_fields, as_points
+from mmdata.mesh.interop import pyvista_meshes, trimesh_meshes
+from mmdata.mesh.rendering.display import describe_mesh, notebook_html
 from mmdata.mesh.saveable import Saveable, required_entries
-from mmdata.mesh.selection import Indices
-
-_PARTS = ("points", "cells", "point_data", "cell_data", "global_data")
+from mmdata.mesh.slicing.operations import compact, slice_cells, slice_points
+from mmdata.mesh.slicing.selection import Indices
+from mmdata.mesh.spatial.crop import crop
+from mmdata.mesh.spatial.reorder import reorder
+from mmdata.mesh.tensors.equality import identical
+from mmdata.mesh.tensors.fields import move_fields, unchecked_fields
+from mmdata.mesh.tensors.inputs import as_cells, as_fields, as_points
+from mmdata.mesh.tensors.mesh_tensors import MeshTensors
 
 
 class Mesh(Saveable):
@@ -30,7 +34,8 @@ class Mesh(Saveable):
     ([[2, 1, 0]], [8, 7, 5])
     """
 
-    __slots__ = (*_PARTS, "_cache")
+    _MEMBERS = MeshTensors._fields
+    __slots__ = (*_MEMBERS, "_cache")
 
     points: Tensor
     cells: Tensor
@@ -56,33 +61,20 @@ class Mesh(Saveable):
             as_fields(cell_data, (cells.shape[0],), points.device, "cell_data"),
             as_fields(global_data, (), points.device, "global_data"),
         )
+        self._cache = {}
 
     @classmethod
-    def _unchecked(
-        cls,
-        points: Tensor,
-        cells: Tensor,
-        point_data: TensorDict,
-        cell_data: TensorDict,
-        global_data: TensorDict,
-    ) -> Self:
-        """A mesh of parts that are known to fit together."""
+    def _from_tensors(cls, tensors: MeshTensors) -> Self:
+        """Wrap the result of an algorithm, without the checks of the constructor."""
         mesh = cls.__new__(cls)
-        mesh._assign(points, cells, point_data, cell_data, global_data)
+        mesh._assign(*tensors)
+        object.__setattr__(mesh, "_cache", {})
         return mesh
 
-    def _assign(self, *parts: Tensor | TensorDict) -> None:
-        for name, part in zip(_PARTS, parts, strict=True):
-            object.__setattr__(self, name, part)
-        object.__setattr__(self, "_cache", {})
-
-    def _parts(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _PARTS}
-
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _PARTS:
+        if name in self._MEMBERS:
             changed = self.replace(**{name: value})
-            self._assign(*changed._parts().values())
+            self._assign(*tensors_of(changed))
             self._cache = changed._cache
         else:
             object.__setattr__(self, name, value)
@@ -104,8 +96,8 @@ class Mesh(Saveable):
 
     def replace(self, **parts: Any) -> Self:
         """A mesh with other `points`, `cells`, `point_data`, `cell_data` or `global_data`."""
-        mesh = type(self)(**self._parts() | parts)
-        mesh._cache = cache.shared(self, mesh)
+        mesh = type(self)(**self._members() | parts)
+        mesh._cache = cache.shared(self._cache, tensors_of(self), tensors_of(mesh))
         return mesh
 
     def slice_points(self, indices: Indices) -> "Mesh":
@@ -114,99 +106,95 @@ class Mesh(Saveable):
         `indices` is an int, a forward slice, a list, array or tensor of integers, a bool or uint8 mask, or
         None or `...` for all. Cells refer to the last copy of a point that is selected more than once.
         """
-        return slicing.slice_points(self, indices)
+        return self._from_tensors(slice_points(tensors_of(self), indices))
 
     def slice_cells(self, indices: Indices) -> "Mesh":
         """Keep these cells, in this order, and every point. Follow with `compact` to drop unused points."""
-        return slicing.slice_cells(self, indices)
+        return self._from_tensors(slice_cells(tensors_of(self), indices))
 
     def compact(self) -> "Mesh":
         """Drop the points that no cell uses, and keep the order of the rest. A cloud is unchanged."""
-        return slicing.compact(self)
+        return self._from_tensors(compact(tensors_of(self))) if self.n_cells else self.replace()
 
     def crop(self, lower: Any, upper: Any) -> "Mesh":
         """Keep the cells with every corner in the closed box, and their points; of a cloud, the points in it.
 
         If the mesh has a `bvh`, only what lies near the box is read.
         """
-        return crop.crop(self, lower, upper)
+        bvh = cache.peek(self._cache, tensors := tensors_of(self), cache.BVH_BOXES)
+        return self._from_tensors(crop(tensors, lower, upper, None if bvh is None else bvh.candidates))
 
     def reorder(self, keep_ids: bool = False) -> "Mesh":
         """Sort the cells along a Hilbert curve and number the points by first use, for cheap reads from disk.
 
         `keep_ids` adds the former numbers as the point field and the cell field "original_id".
         """
-        return reorder.reorder(self, keep_ids)
+        return self._from_tensors(reorder(tensors_of(self), keep_ids))
 
     def point_to_cells(self) -> Adjacency:
         """For each point, the cells that use it. Cached, and saved with the mesh."""
-        return cache.get(self, cache.POINT_TO_CELLS)
+        return cache.get(self._cache, tensors_of(self), cache.POINT_TO_CELLS)
 
     def point_to_points(self) -> Adjacency:
         """For each point, the others that share a cell with it. Cached, and saved with the mesh."""
-        return cache.get(self, cache.POINT_TO_POINTS)
+        return cache.get(self._cache, tensors_of(self), cache.POINT_TO_POINTS)
 
     def cell_to_cells(self) -> Adjacency:
         """For each cell, the others that share a facet with it. Cached, and saved with the mesh."""
-        return cache.get(self, cache.CELL_TO_CELLS)
+        return cache.get(self._cache, tensors_of(self), cache.CELL_TO_CELLS)
 
     def bvh(self) -> BVH:
         """The boxes around the cells, or around a cloud's points. Cached, and saved with the mesh."""
-        return cache.get(self, cache.BOXES)
+        return cache.get(self._cache, tensors_of(self), cache.BVH_BOXES)
 
     def to(self, device: torch.device | str | int) -> Self:
         """The mesh with its tensors and cached structures on that device."""
         device = torch.device(device)
         fields = (move_fields(data, device) for data in (self.point_data, self.cell_data, self.global_data))
-        mesh = self._unchecked(self.points.to(device), self.cells.to(device), *fields)
-        mesh._cache = cache.moved(self, mesh)
+        mesh = self._from_tensors(MeshTensors(self.points.to(device), self.cells.to(device), *fields))
+        mesh._cache = cache.moved(self._cache, tensors_of(self), tensors_of(mesh))
         return mesh
 
     def to_trimesh(self) -> Any:
         """This mesh as a trimesh geometry."""
-        from mmdata.mesh import interop
-
-        return interop.to_trimesh(self)
+        return trimesh_meshes.to_trimesh(tensors_of(self))
 
     @staticmethod
     def from_trimesh(mesh: Any) -> "Mesh":
         """The mesh that a trimesh geometry holds."""
-        from mmdata.mesh import interop
-
-        return interop.from_trimesh(mesh)
+        return Mesh(*trimesh_meshes.from_trimesh(mesh))
 
     def to_pyvista(self) -> Any:
         """This mesh as a PyVista dataset. It needs the extra `vtk`."""
-        from mmdata.mesh import interop
-
-        return interop.to_pyvista(self)
+        return pyvista_meshes.to_pyvista(tensors_of(self))
 
     @staticmethod
     def from_pyvista(dataset: Any) -> "Mesh":
         """The mesh that a PyVista dataset holds."""
-        from mmdata.mesh import interop
-
-        return interop.from_pyvista(dataset)
+        return Mesh(*pyvista_meshes.from_pyvista(dataset))
 
     def _to_tree(self) -> TensorDict:
-        return unchecked_fields(self._parts() | cache.to_entries(self), ())
+        return unchecked_fields(self._members() | cache.to_entries(self._cache, tensors_of(self)), ())
 
     @classmethod
     def _from_tree(cls, tree: TensorDict) -> Self:
-        mesh = cls(*required_entries(tree, _PARTS, "mesh"))
-        mesh._cache = cache.from_entries(mesh, tree)
+        mesh = cls(*required_entries(tree, cls._MEMBERS, "mesh"))
+        mesh._cache = cache.from_entries(tensors_of(mesh), tree)
         return mesh
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self)._from_tree, (self._parts() | cache.to_entries(self),)
+        return type(self)._from_tree, (self._members() | cache.to_entries(self._cache, tensors_of(self)),)
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Mesh):
-            return False
-        return identical(self._parts(), other._parts())
+        return isinstance(other, Mesh) and identical(self._members(), other._members())
 
     def __repr__(self) -> str:
-        return display.mesh_line(self)
+        return f"{type(self).__name__}({describe_mesh(tensors_of(self))})"
 
     def _repr_html_(self) -> str:
-        return display.notebook_html(self)
+        return notebook_html([tensors_of(self)], repr(self))
+
+
+def tensors_of(mesh: Mesh) -> MeshTensors:
+    """Return the mesh as the plain tuple that algorithms take. `Mesh(*tensors)` is the way back."""
+    return MeshTensors(mesh.points, mesh.cells, mesh.point_data, mesh.cell_data, mesh.global_data)

@@ -1,16 +1,29 @@
-"""`save` and `load` for meshes and their structures."""
+"""The base classes of Mesh, DomainMesh, Adjacency and BVH."""
 
 import os
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
+import torch
 from tensordict import TensorDict
 
 from mmdata.errors import StoreError
 from mmdata.memmap.classes import TreeBacked
+from mmdata.mesh.tensors.equality import identical
+from mmdata.mesh.tensors.fields import unchecked_fields
 
 
 class Saveable(TreeBacked):
+    """An object that consists of the attributes named in `_MEMBERS`, and can be saved as a folder."""
+
     __slots__ = ()
+    _MEMBERS: ClassVar[tuple[str, ...]]
+
+    def _members(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._MEMBERS}
+
+    def _assign(self, *members: object) -> None:
+        for name, member in zip(self._MEMBERS, members, strict=True):
+            object.__setattr__(self, name, member)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write this as a folder of raw tensors, whole or not at all."""
@@ -27,6 +40,24 @@ class Saveable(TreeBacked):
         if not isinstance(loaded, cls):
             raise StoreError(f"this holds a {type(loaded).__name__}, not a {cls.__name__}", file=path)
         return loaded
+
+
+class Structure(Saveable):
+    """A frozen dataclass of tensors that a mesh caches. `__post_init__` checks them without reading them."""
+
+    def to(self, device: torch.device | str | int) -> Self:
+        """The same, with its tensors on that device."""
+        return type(self)(*(tensor.to(device) for tensor in self._members().values()))
+
+    def _to_tree(self) -> TensorDict:
+        return unchecked_fields(self._members(), ())
+
+    @classmethod
+    def _from_tree(cls, tree: TensorDict) -> Self:
+        return cls(*required_entries(tree, cls._MEMBERS, cls.__name__))
+
+    def __eq__(self, other: Any) -> bool:
+        return type(other) is type(self) and identical(self._members(), other._members())
 
 
 def required_entries(tree: TensorDict, names: tuple[str, ...], what: str) -> list[Any]:

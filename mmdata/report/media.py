@@ -15,9 +15,9 @@ from PIL.Image import Image
 from mmdata.io.images import ImageSource
 from mmdata.io.lru_cache import LRUCache
 from mmdata.io.urls import url_name
-from mmdata.mesh.any_mesh import parts_of
+from mmdata.mesh.any_mesh import fields_of, parts_of
 from mmdata.mesh.domain import AnyMesh
-from mmdata.mesh.named_fields import Field, fields_of
+from mmdata.mesh.tensors.named_fields import Field
 from mmdata.report.findings import FieldRange
 from mmdata.store.building.row_media import RowMedia
 

@@ -8,7 +8,7 @@ import torch
 
 from mmdata import DomainMesh, Mesh, StoreError, load_memmap
 from mmdata.mesh.fingerprint import SMALL_BYTES
-from tests.mesh.structure_support import EMPTY, STRUCTURES, bare_copy, sheet, with_structures
+from tests.mesh.spatial.support import EMPTY, STRUCTURES, bare_copy, sheet, with_structures
 
 ADJACENCIES = STRUCTURES[:3]
 MESHES = {"sheet": lambda: sheet(9), **EMPTY}

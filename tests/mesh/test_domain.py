@@ -18,7 +18,7 @@ from mmdata import (
     prepare,
     save_memmap,
 )
-from tests.mesh.structure_support import STRUCTURES, with_structures
+from tests.mesh.spatial.support import STRUCTURES, with_structures
 from tests.samples import bytes_transform, strip
 
 INLET = Mesh([[0, 0, 0], [0, 1, 0]], [[1, 0]], {"heat": [7.0, 8.0]})

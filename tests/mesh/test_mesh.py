@@ -11,7 +11,7 @@ from tensordict import TensorDict
 
 import mmdata.mesh.mesh
 from mmdata import DataError, Mesh, StoreError, save_memmap
-from tests.mesh.slicing_support import mesh_with_fields
+from tests.mesh.slicing.support import mesh_with_fields
 
 POINTS = [[0, 0, 0], [1, 0, 0], [0, 1, 0]]
 NAN = float("nan")

@@ -7,8 +7,8 @@ import numpy as np
 
 from mmdata.errors import DataError
 from mmdata.io.meshes.source import Source
+from mmdata.mesh.interop.scenes import unit_vectors
 from mmdata.mesh.mesh import Mesh
-from mmdata.mesh.splitting.parts import unit_vectors
 from mmdata.mesh.splitting.polygons import triangulate
 from mmdata.mesh.splitting.ragged import Array, Fields, Ragged, check_indices
 

@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any
 
 from mmdata.errors import DataError
-from mmdata.io.meshes.isolated_reader import receive
+from mmdata.io.meshes.isolation_child import receive
 
-_START = "import sys; sys.path[:] = sys.argv[1:]; from mmdata.io.meshes.isolated_reader import serve; serve()"
+_START = "import sys; sys.path[:] = sys.argv[1:]; from mmdata.io.meshes.isolation_child import serve; serve()"
 
 
 class _Child:

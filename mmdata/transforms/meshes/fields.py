@@ -9,20 +9,18 @@ import torch
 from torch import Tensor
 
 from mmdata.errors import DataError
-from mmdata.mesh.any_mesh import SameMesh, parts_of
+from mmdata.mesh.any_mesh import SameMesh, fields_of, parts_of, rewrite_fields
 from mmdata.mesh.domain import AnyMesh
-from mmdata.mesh.named_fields import (
+from mmdata.mesh.tensors.inputs import float_dtype
+from mmdata.mesh.tensors.named_fields import (
     APPEARANCE,
     Field,
     answers_to,
     as_names,
-    fields_of,
     last_word,
     require_names,
-    rewrite_fields,
     without_place,
 )
-from mmdata.mesh.normalize import float_dtype
 from mmdata.transforms.meshes.arguments import misfit
 
 # The collator and the renderer rely on the scale of these.

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mmdata.errors import DataError
-from mmdata.mesh.any_mesh import SameMesh, map_parts
+from mmdata.mesh.any_mesh import SameMesh, map_parts, parts_of
 from mmdata.mesh.mesh import Mesh
-from mmdata.mesh.normalize import normalize
+from mmdata.mesh.spatial.normalize import into_unit_ball
 from mmdata.transforms.meshes.arguments import as_numbers
 
 
@@ -26,7 +26,8 @@ class Normalize:
     """
 
     def __call__(self, mesh: SameMesh) -> SameMesh:
-        return normalize(mesh)
+        normalize = into_unit_ball([part.points for part in parts_of(mesh)])
+        return map_parts(mesh, lambda part: part.replace(points=normalize(part.points)))
 
 
 @dataclass(frozen=True)

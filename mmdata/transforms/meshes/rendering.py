@@ -7,8 +7,10 @@ from typing import ClassVar
 
 from PIL import Image
 
+from mmdata.mesh.any_mesh import parts_of
 from mmdata.mesh.domain import AnyMesh
-from mmdata.mesh.render import FRAMES, angles_around, pictures
+from mmdata.mesh.mesh import tensors_of
+from mmdata.mesh.rendering.render import FRAMES, angles_around, render_views
 from mmdata.transforms.meshes.arguments import as_numbers, as_range, misfit, require_integer
 
 
@@ -60,4 +62,5 @@ class RenderViews:
 
     def __call__(self, mesh: AnyMesh) -> list[Image.Image]:
         angles = self.views if isinstance(self.views, Sequence) else angles_around(self.views)
-        return pictures(mesh, angles, self.up, self.size, self.background, self.field, self.value_range)
+        parts = [tensors_of(part) for part in parts_of(mesh)]
+        return render_views(parts, angles, self.up, self.size, self.background, self.field, self.value_range)

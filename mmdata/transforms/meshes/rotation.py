@@ -9,9 +9,16 @@ import numpy as np
 from torch import Tensor
 
 from mmdata.errors import DataError
-from mmdata.mesh.any_mesh import SameMesh, shared_dimensions
-from mmdata.mesh.named_fields import as_names
-from mmdata.mesh.rotation import FieldKinds, rotate, rotation_about, uniform_rotation
+from mmdata.mesh.any_mesh import SameMesh, map_parts, rewrite_fields, shared_dimensions
+from mmdata.mesh.mesh import Mesh
+from mmdata.mesh.spatial.rotation import (
+    FieldKinds,
+    rotate_field,
+    rotate_vectors,
+    rotation_about,
+    uniform_rotation,
+)
+from mmdata.mesh.tensors.named_fields import as_names
 from mmdata.transforms.meshes.arguments import Seedable, as_numbers, misfit
 
 _AXES = {"x": (1, 0, 0), "y": (0, 1, 0), "z": (0, 0, 1)}
@@ -61,8 +68,14 @@ class RandomRotate(Seedable):
         raise misfit(self, "axis", "'x', 'y', 'z' or a direction", self.axis)
 
     def __call__(self, mesh: SameMesh, rng: np.random.Generator | None = None) -> SameMesh:
-        rotation = self._draw(shared_dimensions(mesh), self._generator(rng))
-        return rotate(mesh, rotation, FieldKinds(self.vectors, self.tensors, self.fixed))
+        dimensions, kinds = shared_dimensions(mesh), FieldKinds(self.vectors, self.tensors, self.fixed)
+        rotation = self._draw(dimensions, self._generator(rng))
+
+        def rotate_points(part: Mesh) -> Mesh:
+            return part.replace(points=rotate_vectors(part.points, rotation)) if part.n_points else part
+
+        rotated = rewrite_fields(mesh, lambda field: rotate_field(field, rotation, kinds, {3, dimensions}))
+        return map_parts(rotated, rotate_points)
 
     def _draw(self, dimensions: int, rng: np.random.Generator) -> Tensor:
         axis = _AXES[self.axis] if isinstance(self.axis, str) else self.axis

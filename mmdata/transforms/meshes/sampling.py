@@ -6,9 +6,10 @@ import numpy as np
 
 from mmdata.mesh.any_mesh import SameMesh
 from mmdata.mesh.domain import DomainMesh
-from mmdata.mesh.mesh import Mesh
-from mmdata.mesh.sampling import sample_cells, sample_farthest_points, sample_points
-from mmdata.mesh.skin import skin
+from mmdata.mesh.mesh import Mesh, tensors_of
+from mmdata.mesh.sampling.points import cloud_of_points, farthest_point_ids, sample_points
+from mmdata.mesh.sampling.rows import draw_block, draw_rows
+from mmdata.mesh.spatial.skin import skin
 from mmdata.transforms.meshes.arguments import Seedable, require_integer
 from mmdata.transforms.meshes.compose import keyed_generator
 
@@ -51,7 +52,11 @@ class SampleCells(_Sampler):
     """
 
     def _sample(self, mesh: Mesh, rng: np.random.Generator) -> Mesh:
-        return sample_cells(mesh, int(self.n), rng)
+        if mesh.n_cells > self.n:
+            return mesh.slice_cells(draw_block(mesh.n_cells, int(self.n), rng)).compact()
+        if not mesh.n_cells and mesh.n_points > self.n:
+            return mesh.slice_points(draw_block(mesh.n_points, int(self.n), rng))
+        return mesh.compact()
 
 
 @dataclass(frozen=True)
@@ -67,7 +72,11 @@ class SamplePoints(_Sampler):
     surface: bool = False
 
     def _sample(self, mesh: Mesh, rng: np.random.Generator) -> Mesh:
-        return sample_points(skin(mesh) if self.surface else mesh, int(self.n), rng)
+        if self.surface and mesh.n_cells:
+            mesh = Mesh(*skin(tensors_of(mesh)))
+        if not mesh.n_cells:
+            return mesh.slice_points(draw_rows(mesh.n_points, int(self.n), rng))
+        return Mesh(*sample_points(tensors_of(mesh), int(self.n), rng))
 
 
 @dataclass(frozen=True)
@@ -80,4 +89,8 @@ class SampleFarthestPoints(_Sampler):
     """
 
     def _sample(self, mesh: Mesh, rng: np.random.Generator) -> Mesh:
-        return sample_farthest_points(mesh, int(self.n), rng)
+        mesh = mesh.compact()
+        if not mesh.n_points:
+            return mesh
+        ids = farthest_point_ids(mesh.points, int(self.n), rng)
+        return Mesh(*cloud_of_points(tensors_of(mesh), ids)) if mesh.n_cells else mesh.slice_points(ids)

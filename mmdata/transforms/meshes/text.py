@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from mmdata.errors import DataError
-from mmdata.mesh.any_mesh import map_parts, parts_of
+from mmdata.mesh.any_mesh import parts_of
 from mmdata.mesh.domain import AnyMesh, DomainMesh
-from mmdata.mesh.mesh import Mesh
-from mmdata.mesh.normalize import normalize
-from mmdata.mesh.render import visible_surface
+from mmdata.mesh.mesh import Mesh, tensors_of
+from mmdata.mesh.rendering.render import visible_surface
 from mmdata.transforms.meshes.arguments import as_range, require_integer
+from mmdata.transforms.meshes.geometry import Normalize
 
 _KEYWORDS = {1: "p", 2: "l", 3: "f"}
 _N_NUMBERS = {"v": 3} | {keyword: n_corners for n_corners, keyword in _KEYWORDS.items()}
@@ -50,7 +50,7 @@ class MeshToText:
             object.__setattr__(self, "bounds", as_range(self, "bounds", self.bounds))
 
     def __call__(self, mesh: AnyMesh) -> str:
-        parts = parts_of(map_parts(mesh, visible_surface))
+        parts = [visible_surface(tensors_of(part)) for part in parts_of(mesh)]
         steps = self._quantized(torch.cat([part.points.detach().double() for part in parts]))
         names = ["interior", *mesh.boundaries] if isinstance(mesh, DomainMesh) else [None]
         lines, start = [], 0
@@ -73,7 +73,7 @@ class MeshToText:
         meshes = [each.mesh(lowest, (highest - lowest) / (self.bins - 1)) for each in objects]
         named = {str(each.name): mesh for each, mesh in zip(boundaries, meshes[1:], strict=True)}
         mesh: AnyMesh = meshes[0] if interior.name is None else DomainMesh(meshes[0], named)
-        return mesh if self.bounds else normalize(mesh)
+        return mesh if self.bounds else Normalize()(mesh)
 
     def _quantized(self, points: Tensor) -> Tensor:
         if not points.isfinite().all():

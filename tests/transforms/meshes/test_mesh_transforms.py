@@ -7,7 +7,7 @@ import torch
 
 from mmdata import DataError, DomainMesh, Mesh, transforms
 from mmdata.config.components import instantiate
-from mmdata.mesh import simplices
+from mmdata.mesh.tensors import simplices
 from mmdata.transforms import (
     Compact,
     Compose,

@@ -10,7 +10,7 @@ from PIL import Image
 
 import mmdata
 from mmdata import DataError, DomainMesh, Mesh, Message
-from mmdata.mesh.paint import NAN_COLOR, RAMP
+from mmdata.mesh.rendering.paint import NAN_COLOR, RAMP
 from mmdata.transforms import Compose, MeshToText, Normalize, RandomRotate, RenderViews
 from mmdata.transforms.meshes.in_messages import transform_meshes
 from tests.samples import BLUE, COLUMN_MAP, RED, strip

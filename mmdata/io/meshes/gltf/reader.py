@@ -1,0 +1,103 @@
+"""glTF 2 files, binary (.glb) and JSON (.gltf), flattened into one mesh.
+
+Parsed here because trimesh silently ignores sparse accessors, triangle fans, the indices of lines, skins and
+GPU instances, and gives zeros for compressed positions.
+"""
+
+import numpy as np
+
+from mmdata.errors import DataError
+from mmdata.io.meshes.fields import narrow
+from mmdata.io.meshes.geometry import Geometry
+from mmdata.io.meshes.gltf.document import Document
+from mmdata.io.meshes.gltf.primitives import Part, read_parts
+from mmdata.io.meshes.gltf.scene import Placement, place_meshes
+from mmdata.io.meshes.source import Source
+from mmdata.mesh.interop.scenes import join_fields, normal_matrices, unit_vectors
+from mmdata.mesh.splitting.ragged import Array, Fields, Ragged, check_indices
+
+# How JSON that lacks a key, or has a value of the wrong type or shape, fails where it is used.
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+
+
+def read_gltf(source: Source) -> Geometry:
+    try:
+        return _join(_read_scene(Document(source)), source)
+    except DataError:
+        raise
+    except _MALFORMED as error:
+        raise DataError(f"is not valid glTF ({type(error).__name__}: {error})") from error
+
+
+def _read_scene(document: Document) -> list[Part]:
+    known: dict[tuple[int, str], list[Part]] = {}
+    placed = []
+    for placement in place_meshes(document):
+        key = (id(placement.mesh), repr(placement.morph_weights))
+        if key not in known:
+            known[key] = read_parts(document, placement.mesh, placement.morph_weights)
+        placed += [_move(part, placement) for part in known[key]]
+    if document.json.get("animations"):
+        document.source.warn("kept the pose at rest and left out the animations")
+    return placed
+
+
+def _move(part: Part, placement: Placement) -> Part:
+    """All instances of a part, in world coordinates. Arrays here are indexed by instance, then vertex."""
+    matrices = placement.matrices[:, None]
+    if placement.joints is not None and "JOINTS_0" in part.fields:
+        matrices = _blend(placement.joints, part.fields)[None]
+    linear = matrices[..., :3, :3]
+    turns, signs = normal_matrices(linear)
+    fields = {name: np.concatenate([values] * len(matrices)) for name, values in part.fields.items()}
+    if "normals" in fields and (linear != np.eye(3)).any():
+        fields["normals"] = unit_vectors(_apply(turns, part.fields["normals"]).reshape(-1, 3))
+    if "TANGENT" in fields:
+        tangents = part.fields["TANGENT"]
+        turned = unit_vectors(_apply(linear, tangents[:, :3]).reshape(-1, 3))
+        fields["TANGENT"] = np.column_stack([turned, (signs * tangents[:, 3]).reshape(-1)]).astype(np.float32)
+    points = _apply(linear, part.points) + matrices[..., :3, 3]
+    signs = np.broadcast_to(signs, points.shape[:2])
+    return Part(points.reshape(-1, 3), fields, [_repeat_cells(table, signs) for table in part.cells])
+
+
+def _apply(matrices: Array, vectors: Array) -> Array:
+    if matrices.shape[1] == 1:
+        return np.asarray(vectors @ matrices[:, 0].transpose(0, 2, 1))
+    return np.asarray(matrices @ vectors[..., None])[..., 0]
+
+
+def _blend(joints: Array, fields: Fields) -> Array:
+    """The matrix of each vertex of a skin. It takes the place of the node's own."""
+    sets = [name.removeprefix("JOINTS_") for name in fields if name.startswith("JOINTS_")]
+    indices = np.column_stack([fields[f"JOINTS_{number}"] for number in sets])
+    weights = np.column_stack([fields[f"WEIGHTS_{number}"] for number in sets])
+    indices = np.where(weights > 0, indices, 0)
+    check_indices(indices, len(joints), "joint")
+    blended = sum(joints[i] * w[:, None, None] for i, w in zip(indices.T, weights.T, strict=True))
+    total = weights.sum(axis=1)[:, None, None]
+    return np.where(total > 0, blended / total, np.eye(4))
+
+
+def _repeat_cells(cells: Array, signs: Array) -> Array:
+    n_instances, n_points = signs.shape
+    repeated = cells + n_points * np.arange(n_instances)[:, None, None]
+    if cells.shape[1] == 3:
+        # A mirror turns triangles inside out, and reversing them turns them back.
+        mirrored = signs[:, cells[:, 0]] < 0
+        repeated[mirrored] = repeated[mirrored][:, [0, 2, 1]]
+    return np.asarray(repeated.reshape(-1, cells.shape[1]))
+
+
+def _join(parts: list[Part], source: Source) -> Geometry:
+    if not parts:
+        raise DataError("holds no vertices")
+    offsets = np.cumsum([0, *(len(part.points) for part in parts)])
+    tables = [table + offset for part, offset in zip(parts, offsets, strict=False) for table in part.cells]
+    width = max((table.shape[1] for table in tables if len(table)), default=tables[0].shape[1])
+    if lines := sum(len(table) for table in tables if 1 < table.shape[1] < width):
+        source.warn(f"kept the triangles and left out {lines} line segments")
+    cells = np.concatenate([table for table in tables if table.shape[1] == width])
+    points = narrow(np.concatenate([part.points for part in parts]))
+    fields = join_fields([part.fields for part in parts], [len(part.points) for part in parts], source.warn)
+    return Geometry(points, Ragged.from_table(cells), fields)

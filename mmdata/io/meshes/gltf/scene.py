@@ -1,0 +1,104 @@
+"""Where a glTF scene puts its meshes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mmdata.errors import DataError
+from mmdata.io.meshes.gltf.document import Document, Json
+from mmdata.mesh.splitting.ragged import Array
+
+# Instances let a small file describe a scene that no memory holds.
+_MAX_INSTANCED = 100_000_000
+_REST = {"translation": np.zeros((1, 3)), "rotation": np.array([[0.0, 0, 0, 1]]), "scale": np.ones((1, 3))}
+
+
+@dataclass
+class Placement:
+    """A mesh with a 4 x 4 matrix for each instance, or with `joints`, the matrices that its skin blends."""
+
+    mesh: Json
+    matrices: Array
+    morph_weights: list[float]
+    joints: Array | None = None
+
+
+def place_meshes(document: Document) -> list[Placement]:
+    """The meshes of the default scene, depth first."""
+    if not document.json.get("nodes"):
+        meshes = document.json.get("meshes", [])
+        return [Placement(mesh, np.eye(4)[None], mesh.get("weights", [])) for mesh in meshes]
+    nodes = document.json["nodes"]
+    children = {child for node in nodes for child in node.get("children", [])}
+    shown = _world_matrices(document, _scene_roots(document, children))
+    world = _world_matrices(document, sorted(set(range(len(nodes))) - children)) | shown
+    placements = [_place(document, index, world) for index in shown if "mesh" in nodes[index]]
+    if hidden := len(document.json.get("meshes", [])) - len({id(place.mesh) for place in placements}):
+        document.source.warn(f"left out {hidden} meshes that are not in the default scene")
+    _check_size(document, placements)
+    return placements
+
+
+def _scene_roots(document: Document, children: set[int]) -> list[int]:
+    if document.json.get("scenes"):
+        return list(dict.fromkeys(document.item("scenes", document.json.get("scene", 0)).get("nodes", [])))
+    return [index for index in range(len(document.json["nodes"])) if index not in children]
+
+
+def _world_matrices(document: Document, roots: list[int]) -> dict[int, Array]:
+    world: dict[int, Array] = {}
+    waiting: list[tuple[int, Array]] = [(root, np.eye(4)) for root in reversed(roots)]
+    while waiting:
+        index, parent = waiting.pop()
+        if index in world:
+            raise DataError(f"node {index} has two parents, or is its own ancestor")
+        node = document.item("nodes", index)
+        if "matrix" in node:
+            world[index] = parent @ np.array(node["matrix"], np.float64).reshape(4, 4).T
+        else:
+            parts = {key: np.array([node[key]], np.float64) for key in _REST if key in node}
+            world[index] = parent @ _compose(parts)[0]
+        waiting.extend((child, world[index]) for child in reversed(node.get("children", [])))
+    return world
+
+
+def _compose(parts: dict[str, Array]) -> Array:
+    """Matrices from rows of translations, rotations (quaternions x, y, z, w) and scales."""
+    translation, rotation, scale = (parts.get(key, rest).astype(np.float64) for key, rest in _REST.items())
+    rotation = rotation / np.linalg.norm(rotation, axis=1, keepdims=True).clip(1e-30)
+    cross = np.cross(np.eye(3), rotation[:, None, :3])
+    turn = np.eye(3) + 2 * rotation[:, 3, None, None] * cross + 2 * cross @ cross
+    matrices = np.tile(np.eye(4), (max(len(translation), len(rotation), len(scale)), 1, 1))
+    matrices[:, :3, :3], matrices[:, :3, 3] = turn * scale[:, None, :], translation
+    return matrices
+
+
+def _place(document: Document, index: int, world: dict[int, Array]) -> Placement:
+    node = document.item("nodes", index)
+    mesh = document.item("meshes", node["mesh"])
+    placement = Placement(mesh, world[index][None], node.get("weights") or mesh.get("weights") or [])
+    if instancing := node.get("extensions", {}).get("EXT_mesh_gpu_instancing"):
+        parts = {name.lower(): document.array(i) for name, i in instancing["attributes"].items()}
+        placement.matrices = world[index] @ _compose(parts)
+    if "skin" in node:
+        skin = document.item("skins", node["skin"])
+        placement.joints = np.stack([world[joint] for joint in skin["joints"]])
+        if "inverseBindMatrices" in skin:
+            unbind = document.array(skin["inverseBindMatrices"]).reshape(-1, 4, 4).transpose(0, 2, 1)
+            placement.joints = placement.joints @ unbind[: len(placement.joints)]
+    return placement
+
+
+def _check_size(document: Document, placements: list[Placement]) -> None:
+    counts: dict[int, int] = {}
+    total = 0
+    for placement in placements:
+        if id(placement.mesh) not in counts:
+            primitives = placement.mesh["primitives"]
+            accessors = [part.get("indices", part["attributes"].get("POSITION")) for part in primitives]
+            accessors += {part["attributes"].get("POSITION") for part in primitives}
+            sizes = [document.item("accessors", i)["count"] for i in accessors if i is not None]
+            counts[id(placement.mesh)] = sum(max(size, 0) for size in sizes)
+        total += len(placement.matrices) * counts[id(placement.mesh)]
+    if total > max(_MAX_INSTANCED, len(document.source.data)):
+        raise DataError(f"the scene claims {total} vertices and indices, too many for a file of its size")

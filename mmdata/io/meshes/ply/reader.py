@@ -1,0 +1,103 @@
+"""PLY files, text and binary.
+
+Parsed here because trimesh fails on faces stored before vertices and on binary faces of mixed sizes, covers
+concave faces wrongly, and splits vertices at texture seams.
+"""
+
+import numpy as np
+
+from mmdata.errors import DataError
+from mmdata.io.meshes.columns import Columns, take_columns, to_fields
+from mmdata.io.meshes.fields import narrow
+from mmdata.io.meshes.geometry import Geometry, at_first_corner
+from mmdata.io.meshes.ply.body import read_elements
+from mmdata.io.meshes.ply.header import INDEX_LISTS, Header, split_header
+from mmdata.io.meshes.source import Source
+from mmdata.io.meshes.text import whole_numbers
+from mmdata.io.meshes.textures import is_painted, load_texture, sample_texture
+from mmdata.mesh.splitting.polygons import strip_triangles
+from mmdata.mesh.splitting.ragged import Array, Ragged, check_indices
+
+
+def read_ply(source: Source) -> Geometry:
+    header, body = split_header(source.data)
+    elements = read_elements(header, body)
+    if not (vertices := elements.pop("vertex", None)):
+        raise DataError("holds no vertices")
+    geometry = Geometry(_take_points(vertices, header), point_data=to_fields(vertices, source))
+    _take_faces(elements, geometry, source)
+    geometry.global_data = {name: to_fields(columns, source) for name, columns in elements.items()}
+    if header.textures and not is_painted(geometry.point_data.get("colors")):
+        _paint(geometry, header.textures, source)
+    return geometry
+
+
+def _take_indices(columns: Columns, element: str) -> Ragged:
+    lists = {name: column for name, column in columns.items() if isinstance(column, Ragged)}
+    names = [name for name in lists if name.lower() in INDEX_LISTS] or list(lists)
+    if len(names) != 1:
+        raise DataError(f"the {element!r} element has no list named 'vertex_indices'")
+    del columns[names[0]]
+    return Ragged(whole_numbers(lists[names[0]].values, "a vertex index"), lists[names[0]].sizes)
+
+
+def _take_points(vertices: Columns, header: Header) -> Array:
+    if (points := take_columns(vertices, "x y z", "x y")) is None:
+        raise DataError("the 'vertex' element has no properties x and y")
+    if points.shape[1] == 2:
+        points = np.pad(points, ((0, 0), (0, 1)))
+    properties = next(element.properties for element in header.elements if element.name == "vertex")
+    if any(prop.type == "f8" and prop.name.lower() in ("x", "y", "z") for prop in properties):
+        return points.astype(np.float64)
+    return points if points.dtype == np.float32 else narrow(points.astype(np.float64))
+
+
+def _take_faces(elements: dict[str, Columns], geometry: Geometry, source: Source) -> None:
+    """Take the cells from faces, else from strips, else from edges."""
+    if columns := elements.pop("face", None):
+        geometry.faces = _take_indices(columns, "face")
+        _take_corner_uv(columns, geometry.faces, geometry)
+        geometry.face_data = to_fields(columns, source)
+    elif columns := elements.pop("tristrips", None):
+        geometry.faces = Ragged.from_table(strip_triangles(_cut_strips(_take_indices(columns, "tristrips"))))
+        if columns:
+            source.warn(f"left out the strips' properties {list(columns)}")
+    elif (ends := take_columns(elements.get("edge", {}), "vertex1 vertex2")) is not None:
+        geometry.faces = Ragged.from_table(whole_numbers(ends, "a vertex index"))
+        geometry.face_data = to_fields(elements.pop("edge"), source)
+    for name in ("tristrips", "edge"):
+        if geometry.faces is not None and elements.pop(name, {}):
+            source.warn(f"kept the faces and left out the {name!r} element")
+
+
+def _take_corner_uv(columns: Columns, faces: Ragged, geometry: Geometry) -> None:
+    uv = columns.get("texcoord")
+    if isinstance(uv, Ragged) and (textured := uv.sizes == 2 * faces.sizes)[uv.sizes > 0].all():
+        del columns["texcoord"]
+        geometry.corner_data["uv"] = np.zeros((len(faces.values), 2), np.float32)
+        geometry.corner_data["uv"][np.repeat(textured, faces.sizes)] = uv.values.reshape(-1, 2)
+
+
+def _cut_strips(lists: Ragged) -> Ragged:
+    """A strip ends at -1, and at the end of its list."""
+    marked = np.insert(lists.values, np.cumsum(lists.sizes), -1)
+    return Ragged(marked[marked != -1], np.diff(np.flatnonzero(marked == -1), prepend=-1) - 1)
+
+
+def _paint(geometry: Geometry, textures: list[str], source: Source) -> None:
+    uv, n_points = geometry.point_data.get("uv"), len(geometry.points)
+    chosen = np.zeros(n_points, np.int64)
+    if geometry.faces is not None and "uv" in geometry.corner_data:
+        corners, sizes = geometry.faces.values, geometry.faces.sizes
+        check_indices(corners, n_points)
+        uv = at_first_corner(geometry.corner_data["uv"], corners, n_points)
+        if (numbers := geometry.face_data.get("texnumber")) is not None and numbers.ndim == 1:
+            chosen = at_first_corner(np.repeat(numbers, sizes), corners, n_points)
+    if uv is None or uv.shape[1:] != (2,):
+        source.warn(f"left out the texture {textures[0]!r}: there are no texture coordinates")
+        return
+    colors = np.full((n_points, 3), 255, np.uint8)
+    for number, name in enumerate(textures):
+        if (pixels := load_texture(source.read_beside(name), name, source)) is not None:
+            colors[chosen == number] = sample_texture(pixels, uv[chosen == number])
+            geometry.point_data["colors"] = colors

@@ -1,0 +1,1 @@
+"""Convert meshes to and from trimesh, PyVista and VTK."""

@@ -1,0 +1,1 @@
+"""Render meshes as images, with no display or GL."""

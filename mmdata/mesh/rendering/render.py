@@ -1,0 +1,103 @@
+"""Shaded pictures of a mesh, drawn on the CPU by an orthographic camera."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from PIL import Image
+
+from mmdata.errors import DataError
+from mmdata.mesh.rendering.paint import Paint, field_colors, own_colors
+from mmdata.mesh.slicing.operations import compact
+from mmdata.mesh.spatial.normalize import into_unit_ball
+from mmdata.mesh.spatial.skin import skin
+from mmdata.mesh.tensors.arrays import Array
+from mmdata.mesh.tensors.mesh_tensors import MeshTensors
+from mmdata.mesh.tensors.simplices import given_normals
+
+# For each axis that may point up: the directions right, up and towards a camera at azimuth 0.
+FRAMES = {
+    "x": ((0, 0, 1), (1, 0, 0), (0, 1, 0)),
+    "y": ((1, 0, 0), (0, 1, 0), (0, 0, 1)),
+    "z": ((1, 0, 0), (0, 0, 1), (0, -1, 0)),
+}
+# The share of the picture's width that the bounding sphere takes.
+_FILL = 0.94
+# In pixels. A boundary that lies on the interior's surface is drawn over it.
+_BOUNDARY_LIFT = 0.25
+# Off the axes, where a box would be a plain square; from above and below in turn.
+_FIRST_AZIMUTH = 35
+_ELEVATIONS = (25, -20)
+# Each pixel is the mean of this many samples each way, which smooths edges.
+_SAMPLES = 2
+
+
+def angles_around(n_views: int) -> list[tuple[float, float]]:
+    return [(_FIRST_AZIMUTH + 360 * view / n_views, _ELEVATIONS[view % 2]) for view in range(n_views)]
+
+
+def render_views(
+    parts: Sequence[MeshTensors],
+    angles: Sequence[Sequence[float]],
+    up: str,
+    size: int,
+    background: Sequence[int],
+    field: str | None = None,
+    value_range: Sequence[float] | None = None,
+) -> list[Image.Image]:
+    """Render the parts together, in one image for each azimuth and elevation, all at one scale."""
+    surfaces = [visible_surface(part) for part in parts]
+    normalize = into_unit_ball([part.points for part in surfaces])
+    parts = [part._replace(points=normalize(part.points)) for part in surfaces if part.n_points]
+    paints = field_colors(parts, field, value_range) if field and parts else list(map(own_colors, parts))
+    images = []
+    for azimuth, elevation in angles:
+        view = _camera(azimuth, elevation, up)
+        depths = np.full((size * _SAMPLES, size * _SAMPLES), np.inf)
+        image = np.tile(np.array(background, np.uint8), (*depths.shape, 1))
+        for number, (part, paint) in enumerate(zip(parts, paints, strict=True)):
+            _draw(image, depths, part, paint, view, _BOUNDARY_LIFT if number else 0)
+        images.append(Image.fromarray(image).reduce(_SAMPLES))
+    return images
+
+
+def _camera(azimuth: float, elevation: float, up: str) -> Array:
+    """Rows that point right, down and away, for a camera at these angles in degrees."""
+    right, above, front = np.array(FRAMES[up], dtype=np.float64)
+    around, height = math.radians(azimuth), math.radians(elevation)
+    level = math.cos(around) * front + math.sin(around) * right
+    away = -math.cos(height) * level - math.sin(height) * above
+    across = math.cos(around) * right - math.sin(around) * front
+    return np.stack([across, np.cross(away, across), away])
+
+
+def visible_surface(part: MeshTensors) -> MeshTensors:
+    """What can be seen of a mesh: compacted, without the inside of a volume, and in 3D."""
+    part = compact(skin(part))
+    missing = 3 - part.points.shape[1]
+    if missing < 0:
+        raise DataError(f"points may have at most 3 dimensions here, and these have {part.points.shape[1]}")
+    return part._replace(points=torch.nn.functional.pad(part.points, (0, missing))) if missing else part
+
+
+def _draw(image: Array, depths: Array, part: MeshTensors, paint: Paint, view: Array, lift: float) -> None:
+    from mmdata.mesh.rendering.kernels import draw_beads, draw_triangles
+
+    size = len(image)
+    middle = (size - 1) / 2
+    screen = _doubles(part.points) @ (view.T * _FILL * size / 2) + (middle, middle, -lift)
+    cells = part.cells.long() if part.n_cells else torch.arange(part.n_points)[:, None]
+    corners = cells.contiguous().numpy(force=True)
+    if corners.shape[1] == 3:
+        draw_triangles(image, depths, screen, corners, *paint)
+        return
+    given = given_normals(part)
+    normals = np.empty((0, 3)) if given is None else _doubles(given) @ view.T
+    # Points are about as wide as the gaps between them would be on a surface.
+    share = 0.004 if corners.shape[1] == 2 else min(0.016, 0.6 / math.sqrt(len(corners)))
+    draw_beads(image, depths, screen, corners, *paint, normals, max(1.0, share * size))
+
+
+def _doubles(values: torch.Tensor) -> Array:
+    return values.double().numpy(force=True)

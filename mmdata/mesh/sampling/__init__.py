@@ -1,0 +1,1 @@
+"""Draw random points and cells from a mesh."""

@@ -1,0 +1,137 @@
+"""Sample a point cloud from a mesh."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import TensorDict
+from torch import Tensor
+
+from mmdata.errors import DataError
+from mmdata.mesh.tensors.fields import (
+    map_fields,
+    share_fields,
+    take_fields,
+    take_objects,
+    take_rows,
+    unchecked_fields,
+)
+from mmdata.mesh.tensors.inputs import as_cells, float_dtype
+from mmdata.mesh.tensors.mesh_tensors import MeshTensors
+from mmdata.mesh.tensors.simplices import (
+    area_vectors,
+    checked_chunks,
+    corner_values,
+    given_normals,
+    is_surface,
+    point_normals,
+    relative_sizes,
+    unit_vectors,
+)
+
+_NOT_FINITE = "cannot sample a mesh that has NaN or infinite coordinates"
+
+
+def sample_points(mesh: MeshTensors, n: int, rng: np.random.Generator) -> MeshTensors:
+    """Draw a cloud of `n` points, spread evenly over the cells. There must be at least one cell."""
+    cell_ids = _draw_cells(mesh, n, rng)
+    cells = take_rows(mesh.cells, cell_ids).long()
+    # A flat Dirichlet draw is uniform over a simplex of any dimension.
+    weights = torch.from_numpy(rng.dirichlet(np.ones(cells.shape[1]), n)).to(mesh.device)
+    point_data = map_fields(
+        mesh.point_data, lambda name, value: _sample_field(name, value, cells, weights), n
+    )
+    dtype = float_dtype(mesh.points)
+    if is_surface(mesh) and ("normals" not in point_data or given_normals(mesh) is not None):
+        point_data["normals"] = _sample_normals(mesh, cells, weights, dtype)
+    points = _interpolate(mesh.points, cells, weights).to(dtype)
+    return _cloud(points, point_data, mesh, cell_ids)
+
+
+def cloud_of_points(mesh: MeshTensors, ids: Tensor) -> MeshTensors:
+    """Return the points `ids` of a compacted mesh as a cloud, with normals and their cells' fields."""
+    point_data = share_fields(mesh.point_data)
+    if is_surface(mesh) and "normals" not in point_data:
+        point_data["normals"] = point_normals(mesh)
+    point_data = take_fields(point_data, ids)
+    return _cloud(take_rows(mesh.points, ids), point_data, mesh, _first_cells(mesh)[ids])
+
+
+def _cloud(points: Tensor, point_data: TensorDict, source: MeshTensors, cell_ids: Tensor) -> MeshTensors:
+    """The points, each with the fields of its cell too. "cell_" goes before a name that is taken."""
+    fields = dict(point_data.items())
+    carried = dict(take_fields(source.cell_data, cell_ids).items())
+    for key, value in carried.items():
+        name = key
+        while name in fields or (name != key and name in carried):
+            name = f"cell_{name}"
+        fields[name] = value
+    no_cells = as_cells(None, points.device)
+    point_data, cell_data = unchecked_fields(fields, (len(points),)), unchecked_fields({}, (0,))
+    return MeshTensors(points, no_cells, point_data, cell_data, source.global_data)
+
+
+def farthest_point_ids(points: Tensor, n: int, rng: np.random.Generator) -> Tensor:
+    """Pick `n` points: a random one, and then always the farthest from those picked so far."""
+    from mmdata.mesh.sampling.kernels import farthest_order
+
+    coordinates = np.ascontiguousarray(points.double().numpy(force=True).T)
+    if not np.isfinite(coordinates).all():
+        raise DataError(_NOT_FINITE)
+    order = farthest_order(coordinates, int(rng.integers(len(points))), min(n, len(points)))
+    return torch.from_numpy(np.resize(order, n)).to(points.device)
+
+
+def _first_cells(mesh: MeshTensors) -> Tensor:
+    """For each point of a compacted mesh, the first cell that uses it."""
+    owners = torch.arange(mesh.n_cells, device=mesh.device).repeat_interleave(mesh.cells.shape[1])
+    first = torch.full((mesh.n_points,), mesh.n_cells, device=mesh.device)
+    return first.scatter_reduce_(0, mesh.cells.flatten().long(), owners, "amin")
+
+
+def _draw_cells(mesh: MeshTensors, n: int, rng: np.random.Generator) -> Tensor:
+    """`n` cell ids, each cell as likely as it is large, in one pass that holds one chunk at a time.
+
+    Each chunk takes over each draw with its share of the size seen so far. The draws start out uniform, which
+    is what remains when no cell has any size.
+    """
+    drawn = rng.integers(mesh.n_cells, size=n)
+    total = 0.0
+    for start, cells in checked_chunks(mesh):
+        cumulative = relative_sizes(mesh.points.detach(), cells).cpu().numpy().cumsum()
+        size = float(cumulative[-1])
+        total += size
+        if not math.isfinite(total):
+            raise DataError(_NOT_FINITE)
+        if size > 0:
+            taken = rng.choice(n, rng.binomial(n, size / total), replace=False, shuffle=False)
+            # The targets lie in (0, size], where a search from the left never ends on a cell without size.
+            drawn[taken] = start + cumulative.searchsorted((1 - rng.random(taken.size)) * size)
+    return torch.from_numpy(drawn).to(mesh.device)
+
+
+def _interpolate(values: Tensor, cells: Tensor, weights: Tensor) -> Tensor:
+    corners = corner_values(values, cells)
+    return (corners * weights.T.reshape(corners.shape[:2] + (1,) * (values.ndim - 1))).sum(0)
+
+
+def _sample_field(name: str, value: Any, cells: Tensor, weights: Tensor) -> Any:
+    if isinstance(value, Tensor):
+        if value.is_floating_point() or value.is_complex():
+            return _interpolate(value, cells, weights).to(value.dtype)
+        if name == "colors" and value.dtype == torch.uint8:
+            return _interpolate(value, cells, weights).round().to(torch.uint8)
+    # A blend of two labels is not a label.
+    nearest = cells.gather(1, weights.argmax(1, keepdim=True))[:, 0]
+    return take_rows(value, nearest) if isinstance(value, Tensor) else take_objects(value, nearest)
+
+
+def _sample_normals(mesh: MeshTensors, triangles: Tensor, weights: Tensor, dtype: torch.dtype) -> Tensor:
+    """The mesh's own normals, blended; or the triangle's, where it has none or they cancel."""
+    normals = area_vectors(mesh.points, triangles)
+    if (given := given_normals(mesh)) is not None:
+        blended = _interpolate(given, triangles, weights)
+        normals = torch.where(blended.any(1, keepdim=True), blended, normals)
+        dtype = given.dtype if given.is_floating_point() else dtype
+    return unit_vectors(normals).to(dtype)

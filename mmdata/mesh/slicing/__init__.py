@@ -1,0 +1,1 @@
+"""Keep some of a mesh's points or cells."""

@@ -1,0 +1,73 @@
+"""Copy chosen rows of CPU tensors without torch's own loops, whose thread pool hangs in a forked child."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mmdata.errors import DataError
+from mmdata.mesh.slicing import kernels
+from mmdata.mesh.slicing.workers import Workers
+from mmdata.mesh.tensors.arrays import Array
+from mmdata.mesh.tensors.fields import take_rows
+
+_INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32}
+
+
+def gather_tensor(tensor: Tensor, ids: Array, workers: Workers, few_rows: float) -> Tensor:
+    if tensor.is_conj() or tensor.is_neg():
+        # Only torch knows what such a lazy view holds.
+        return take_rows(tensor, torch.from_numpy(ids))
+    try:
+        source = tensor.numpy()
+    except TypeError:
+        # NumPy has no bfloat16 or float8, but their bits move like any others.
+        bits = tensor.view(_INTEGER_OF_SIZE[tensor.element_size()])
+        return gather_tensor(bits, ids, workers, few_rows).view(tensor.dtype)
+    return as_tensor(gather_array(source, ids, workers, few_rows))
+
+
+def gather_array(source: Array, ids: Array, workers: Workers, few_rows: float) -> Array:
+    """The rows `ids`, which are not negative. NumPy copies up to `few_rows`, and a kernel any more."""
+    packed = source.flags.c_contiguous and source.flags.aligned
+    try:
+        if packed and (ids.size <= few_rows or not source.size):
+            return source.take(ids, axis=0)
+        rows = np.empty((ids.size, *source.shape[1:]), source.dtype)
+        workers.run((_packed_copier if packed else _strided_copier)(source, ids, rows), ids.size)
+    except IndexError:
+        raise DataError(f"a field with only {len(source)} rows does not fit its mesh") from None
+    return rows
+
+
+def _packed_copier(source: Array, ids: Array, rows: Array) -> Callable[[slice], None]:
+    words = _as_words(source)
+    width, out = words.size // len(source), rows.ravel().view(words.dtype)
+
+    def copy(part: slice) -> None:
+        if not kernels.gather_rows(words, width, ids[part], out[part.start * width :]):
+            raise IndexError
+
+    return copy
+
+
+def _strided_copier(source: Array, ids: Array, rows: Array) -> Callable[[slice], None]:
+    def copy(part: slice) -> None:
+        # `take` would first copy the whole array.
+        rows[part] = source[ids[part]]
+
+    return copy
+
+
+def as_tensor(array: Array) -> Tensor:
+    tensor = torch.from_numpy(array)
+    # An empty array has zero strides, which torch refuses to view as another dtype.
+    return tensor if array.size else tensor.new_empty(array.shape)
+
+
+def _as_words(source: Array) -> Array:
+    """The array as 4-byte words if its rows are made of them, or else as bytes."""
+    if source.nbytes // len(source) % 4 == 0 and (words := source.ravel().view(np.int32)).flags.aligned:
+        return words
+    return source.ravel().view(np.uint8)

@@ -1,0 +1,1 @@
+"""Neighbours, bounding boxes, spatial order, and changes of position."""

@@ -1,0 +1,74 @@
+"""Walk the nested fields of a mesh, without the checks that TensorDict repeats for every entry."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from tensordict import NonTensorData, NonTensorDataBase, NonTensorStack, TensorDict, is_tensorclass
+from torch import Tensor
+
+_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+
+
+def unchecked_fields(values: dict[Any, Any], batch_size: tuple[int, ...]) -> TensorDict:
+    return TensorDict._new_unsafe(values, torch.Size(batch_size), nested=False)
+
+
+def map_fields(
+    fields: TensorDict, function: Callable[[str, Any], Any], n_rows: int | None = None
+) -> TensorDict:
+    """A new tree of `function(name, value)` for each leaf. Pass `n_rows` if that changes their length."""
+    values = {
+        name: map_fields(value, function, n_rows) if isinstance(value, TensorDict) else function(name, value)
+        for name, value in fields.items()
+    }
+    return unchecked_fields(values, fields.batch_size if n_rows is None else (n_rows, *fields.batch_size[1:]))
+
+
+def share_fields(fields: TensorDict) -> TensorDict:
+    """A new tree over the same tensors, so that adding a field to one mesh leaves the other alone."""
+    return map_fields(fields, lambda _, value: value)
+
+
+def move_fields(fields: TensorDict, device: torch.device) -> TensorDict:
+    return map_fields(fields, lambda _, value: value if is_non_tensor(value) else value.to(device))
+
+
+def take_rows(tensor: Tensor, ids: Tensor) -> Tensor:
+    if tensor.dtype in _SIGNED:
+        # torch cannot gather its wide unsigned types.
+        return tensor.view(_SIGNED[tensor.dtype]).index_select(0, ids).view(tensor.dtype)
+    if not tensor.is_contiguous():
+        # index_select would first copy the whole tensor.
+        return tensor[ids]
+    return tensor.index_select(0, ids)
+
+
+def take_fields(
+    fields: TensorDict, ids: Tensor, take: Callable[[Tensor, Tensor], Tensor] = take_rows
+) -> TensorDict:
+    """The rows `ids` of every field. `take` gathers them from a tensor."""
+    return map_fields(
+        fields,
+        lambda _, value: take(value, ids) if isinstance(value, Tensor) else take_objects(value, ids),
+        ids.shape[0],
+    )
+
+
+def take_objects(value: Any, ids: Tensor) -> Any:
+    """The rows `ids` of a field that is not a tensor."""
+    if isinstance(value, NonTensorDataBase):
+        return NonTensorData(data=value.data, batch_size=(ids.shape[0], *value.batch_size[1:]))
+    return value[ids]
+
+
+def needs_gradient(value: Any) -> bool:
+    if isinstance(value, Tensor):
+        return value.requires_grad
+    if isinstance(value, TensorDict):
+        return any(map(needs_gradient, value.values()))
+    return not is_non_tensor(value) and is_tensorclass(value) and value.requires_grad
+
+
+def is_non_tensor(value: Any) -> bool:
+    return isinstance(value, NonTensorDataBase | NonTensorStack)

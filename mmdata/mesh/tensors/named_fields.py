@@ -1,0 +1,85 @@
+"""Find and rewrite fields by the names that users give them.
+
+A field's full name is its place and its keys, joined by dots: "point_data.flow.heat". It also answers to
+"flow.heat", and to the groups that hold it: "flow", "point_data.flow" and "point_data".
+"""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from tensordict import TensorDict
+
+from mmdata.errors import DataError, suggest
+from mmdata.mesh.tensors.fields import unchecked_fields
+
+PLACES = ("point_data", "cell_data", "global_data")
+# The last words of the names of fields that say how a surface looks.
+APPEARANCE = ("color", "colour", "rgb", "alpha", "uv")
+
+
+class Field(NamedTuple):
+    name: str
+    value: Any
+
+    @property
+    def is_global(self) -> bool:
+        return self.name.startswith("global_data.")
+
+    @property
+    def components(self) -> tuple[int, ...]:
+        """The shape of a tensor's value at one point or cell."""
+        return tuple(self.value.shape if self.is_global else self.value.shape[1:])
+
+
+def without_place(full_name: str) -> str:
+    return full_name.partition(".")[2]
+
+
+def last_word(name: str) -> str:
+    """In lower case and the singular: "normal" for "wall_normals", "WallNormals" and "flow.NORMALS"."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name.rpartition(".")[2])
+    return re.sub(r"ies$", "y", words[-1].lower()).removesuffix("s") if words else ""
+
+
+def answers_to(full_name: str, names: Iterable[str]) -> bool:
+    forms = (f"{full_name}.", f"{without_place(full_name)}.")
+    return any(form.startswith(f"{name}.") for name in names for form in forms)
+
+
+def as_names(names: object, argument: str) -> tuple[str, ...]:
+    listed = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
+    if not all(isinstance(name, str) and name for name in listed):
+        raise DataError(f"{argument} must be a list of field names such as ['flow.heat'], not {names!r}")
+    return tuple(map(str, listed))
+
+
+def require_names(names: Iterable[str], full_names: Collection[str], reason: str) -> None:
+    """Raise DataError for a name that no field answers to. `reason` is the start of the message."""
+    for name in names:
+        if name not in PLACES and not any(answers_to(full_name, [name]) for full_name in full_names):
+            choices = full_names if name.startswith(PLACES) else [without_place(n) or n for n in full_names]
+            raise DataError(f"{reason} {name!r}. {suggest(name, dict.fromkeys(choices))}")
+
+
+def named_leaves(group: TensorDict, prefix: str) -> Iterator[Field]:
+    """Yield the fields of a group at any depth, each named by `prefix` and its keys."""
+    for key, value in group.items():
+        if isinstance(value, TensorDict):
+            yield from named_leaves(value, f"{prefix}.{key}")
+        else:
+            yield Field(f"{prefix}.{key}", value)
+
+
+def rewrite_group(group: TensorDict, prefix: str, function: Callable[[Field], Any]) -> TensorDict:
+    """Return the group with `function(field)` as the value of each field. None drops the field."""
+    values = {}
+    for key, value in group.items():
+        if isinstance(value, TensorDict):
+            inner = rewrite_group(value, f"{prefix}.{key}", function)
+            # A group goes with the last of its fields.
+            if len(inner.keys()) or not len(value.keys()):
+                values[key] = inner
+        elif (leaf := function(Field(f"{prefix}.{key}", value))) is not None:
+            values[key] = leaf
+    return unchecked_fields(values, tuple(group.batch_size))

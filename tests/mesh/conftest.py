@@ -1,8 +1,0 @@
-import pytest
-
-from tests.mesh.slicing_support import ENGINES
-
-
-@pytest.fixture(params=ENGINES, scope="session")
-def engine(request):
-    return ENGINES[request.param]
