@@ -24,12 +24,11 @@ def collate_meshes(
     parts_by_mesh = [parts_of(mesh) for mesh in meshes]
     parts = [part for of_mesh in parts_by_mesh for part in of_mesh]
     point_offsets = _offsets([sum(part.n_points for part in of_mesh) for of_mesh in parts_by_mesh])
+    columns = (_joined([point_field(mesh, name) for mesh in meshes], name) for name in fields)
     return {
         "mesh_points": torch.cat([_points_in_3d(part) for part in parts]),
         "mesh_normals": torch.cat([point_normals(tensors_of(part)) for part in parts]),
-        "mesh_fields": torch.cat(
-            [torch.empty(int(point_offsets[-1]), 0), *(_field_of_all(meshes, name) for name in fields)], dim=1
-        ),
+        "mesh_fields": torch.cat([torch.empty(int(point_offsets[-1]), 0), *columns], dim=1),
         "mesh_cells": _cells_of_all(parts),
         "mesh_point_parts": torch.cat([_part_numbers(of_mesh) for of_mesh in parts_by_mesh]),
         "mesh_point_offsets": point_offsets,
@@ -78,10 +77,6 @@ def _points_in_3d(mesh: Mesh) -> torch.Tensor:
 
 def _part_numbers(parts: Sequence[Mesh]) -> torch.Tensor:
     return torch.cat([torch.full((part.n_points,), number) for number, part in enumerate(parts)])
-
-
-def _field_of_all(meshes: Sequence[AnyMesh], name: str) -> torch.Tensor:
-    return _joined([point_field(mesh, name) for mesh in meshes], name)
 
 
 def _joined(parts: list[torch.Tensor], name: str) -> torch.Tensor:

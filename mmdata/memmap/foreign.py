@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from mmdata.errors import StoreError, located
+from mmdata.errors import StoreError
 from mmdata.memmap import layout
-from mmdata.memmap.metadata import Metadata, check_version, class_entry, entry, read_metadata
+from mmdata.memmap.metadata import Metadata, class_entry, entry, read_described
 from mmdata.memmap.tensors import read_tensor
 
 _VALUES = (layout.VALUE, layout.SHARED_VALUE, layout.VALUE_STACK)
@@ -26,17 +26,9 @@ class ForeignReader:
 
     def read(self, folder: str) -> Any:
         """The tensors and JSON values of a TensorDict or a tensorclass, by their keys."""
-        file = f"{folder}/{layout.META_FILE}"
-        metadata = read_metadata(file)
-        with located(file=file):
-            try:
-                return self._read_contents(folder, metadata)
-            except (ValueError, TypeError, LookupError, RuntimeError) as error:
-                raise StoreError(f"is damaged: {error}") from error
+        return read_described(folder, lambda metadata: self._read_contents(folder, metadata))
 
     def _read_contents(self, folder: str, metadata: Metadata) -> Any:
-        if "_format_version" in metadata:
-            check_version(metadata, "_format_version", layout.TENSORDICT_FORMAT_VERSION)
         kind = class_entry(metadata)
         if kind in _VALUES:
             data = metadata.get("data", _PICKLED)

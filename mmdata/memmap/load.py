@@ -42,16 +42,11 @@ def _read_folder(folder: Path) -> Any:
     try:
         read_manifest(folder)
     except StoreError:
-        _check_is_saved_folder(folder)
+        if not folder.is_dir():
+            reason = "is not a folder" if folder.exists() else "does not exist"
+            raise StoreError(reason, file=folder) from None
+        if not is_memmap_folder(folder):
+            reason = "is missing, so the folder is damaged or was not written by save_memmap"
+            raise StoreError(reason, file=folder / MANIFEST_FILE) from None
         raise
     return read_tree(str(folder), shared_offsets={})
-
-
-def _check_is_saved_folder(folder: Path) -> None:
-    if not folder.is_dir():
-        raise StoreError("is not a folder" if folder.exists() else "does not exist", file=folder) from None
-    if not is_memmap_folder(folder):
-        raise StoreError(
-            "is missing, so the folder is damaged or was not written by save_memmap",
-            file=folder / MANIFEST_FILE,
-        ) from None

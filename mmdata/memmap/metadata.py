@@ -3,13 +3,15 @@
 import json
 import os
 import reprlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 
-from mmdata.errors import StoreError
+from mmdata.errors import StoreError, located
 from mmdata.memmap.files import open_stored
+from mmdata.memmap.layout import META_FILE, TENSORDICT_FORMAT_VERSION
 
 Metadata = dict[str, Any]
 T = TypeVar("T")
@@ -37,6 +39,20 @@ def read_metadata(file: str) -> Metadata:
     if not isinstance(metadata, dict):
         raise StoreError("does not hold a JSON object", file=file)
     return metadata
+
+
+def read_described(folder: str, read_contents: Callable[[Metadata], T]) -> T:
+    """Call `read_contents` on the folder's meta.json, and report whatever goes wrong as damage to it."""
+    file = f"{folder}/{META_FILE}"
+    metadata = read_metadata(file)
+    with located(file=file):
+        if "_format_version" in metadata:
+            check_version(metadata, "_format_version", TENSORDICT_FORMAT_VERSION)
+        try:
+            return read_contents(metadata)
+        except (ValueError, TypeError, LookupError, RuntimeError) as error:
+            # Each entry has the right type by now, but torch or tensordict finds that they make no sense.
+            raise StoreError(f"is damaged: {error}") from error
 
 
 def entry(metadata: Metadata, name: str, kind: type[T]) -> T:

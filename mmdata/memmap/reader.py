@@ -19,7 +19,7 @@ from mmdata.errors import StoreError
 from mmdata.memmap import layout
 from mmdata.memmap.batch import read_batch
 from mmdata.memmap.classes import TreeBacked, find_tensorclass, find_tree_backed
-from mmdata.memmap.metadata import Metadata, check_version, class_entry, damaged_entry, entry, read_metadata
+from mmdata.memmap.metadata import Metadata, class_entry, damaged_entry, entry, read_described, read_metadata
 from mmdata.memmap.nested import SharedOffsets
 from mmdata.memmap.tensors import check_fits_batch, read_tensor
 
@@ -28,16 +28,7 @@ _STACKS = {layout.LAZY_STACK: LazyStackedTensorDict, layout.VALUE_STACK: NonTens
 
 
 def read_tree(folder: str, shared_offsets: SharedOffsets) -> Any:
-    file = f"{folder}/{layout.META_FILE}"
-    metadata = read_metadata(file)
-    try:
-        return _read_contents(folder, metadata, shared_offsets)
-    except StoreError as error:
-        error.file = error.file or file
-        raise
-    except (ValueError, TypeError, LookupError, RuntimeError) as error:
-        # Each entry has the right type by now, but torch or tensordict finds that they make no sense.
-        raise StoreError(f"is damaged: {error}", file=file) from error
+    return read_described(folder, lambda metadata: _read_contents(folder, metadata, shared_offsets))
 
 
 def saved_class_name(folder: Path) -> str | None:
@@ -51,8 +42,6 @@ def saved_class_name(folder: Path) -> str | None:
 
 
 def _read_contents(folder: str, metadata: Metadata, shared_offsets: SharedOffsets) -> Any:
-    if "_format_version" in metadata:
-        check_version(metadata, "_format_version", layout.TENSORDICT_FORMAT_VERSION)
     kind = class_entry(metadata)
     if kind == layout.TENSORDICT:
         tree = _read_tensordict(folder, metadata, shared_offsets)

@@ -1,7 +1,5 @@
 """Writing a tree as folders, one for each collection in it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +22,20 @@ from mmdata.memmap.json_values import check_json_value
 from mmdata.memmap.metadata import Metadata, write_metadata
 from mmdata.memmap.tensors import tensor_suffixes, write_tensor
 
-Keys = tuple[str | int, ...]
+# The keys from the root to the value that is being written. An error leaves them there, for its message.
+Keys = list[str | int]
 
 
-def write_tree(folder: Path, tree: object, keys: Keys = ()) -> None:
-    """Write `tree` into `folder`. `keys` lead to it from the root, for error messages."""
+def write_tree(folder: Path, tree: object) -> None:
+    keys: Keys = []
+    try:
+        _write_folder(folder, tree, keys)
+    except DataError as error:
+        what = "this" if not keys else f"the key {keys[0] if len(keys) == 1 else tuple(keys)!r}"
+        raise DataError(f"cannot save {what}: {error.reason}") from None
+
+
+def _write_folder(folder: Path, tree: object, keys: Keys) -> None:
     folder.mkdir(exist_ok=True)
     write_metadata(folder / layout.META_FILE, _write_contents(folder, tree, keys))
 
@@ -46,37 +53,31 @@ def _write_contents(folder: Path, tree: object, keys: Keys) -> Metadata:
         return _write_tensorclass(folder, tree, keys)
     if isinstance(tree, TensorDictBase):
         return _write_tensordict(folder, tree, keys)
-    with _blaming(keys):
-        raise DataError(f"expected a TensorDict, a tensorclass or a Mesh, but got a {type(tree).__name__}")
+    raise DataError(f"expected a TensorDict, a tensorclass or a Mesh, but got a {type(tree).__name__}")
 
 
 def _write_tensordict(folder: Path, tree: TensorDictBase, keys: Keys) -> Metadata:
-    with _blaming(keys):
-        metadata = {**_header(layout.TENSORDICT), **describe_batch(tree)}
+    metadata = {**_header(layout.TENSORDICT), **describe_batch(tree)}
     names = layout.EntryNames()
     for key, value in tree.items():
         name = names.claim(key, tensor_suffixes(value) if isinstance(value, torch.Tensor) else ())
-        metadata[name] = _write_entry(folder / layout.file_stem(name), value, (*keys, key))
+        stem = folder / layout.file_stem(name)
+        keys.append(key)
+        if isinstance(value, torch.Tensor):
+            metadata[name] = write_tensor(stem, value)
+        else:
+            _write_folder(stem, value, keys)
+            metadata[name] = {"type": type(value).__name__}
+        keys.pop()
         if name != key:
             metadata[name]["key"] = key
     return metadata
 
 
-def _write_entry(stem: Path, value: object, keys: Keys) -> Metadata:
-    if isinstance(value, torch.Tensor):
-        with _blaming(keys):
-            return write_tensor(stem, value)
-    write_tree(stem, value, keys)
-    return {"type": type(value).__name__}
-
-
 def _write_tree_backed(folder: Path, value: TreeBacked, keys: Keys) -> Metadata:
     tag = public_tag(type(value))
     if tag is None:
-        with _blaming(keys):
-            raise DataError(
-                f"{type(value).__name__} is not one of mmdata's own classes, so could not be loaded"
-            )
+        raise DataError(f"{type(value).__name__} is not one of mmdata's own classes, so could not be loaded")
     return {**_write_tensordict(folder, value._to_tree(), keys), layout.EXTRAS: {"class": tag}}
 
 
@@ -87,20 +88,18 @@ def _write_tensorclass(folder: Path, tree: Any, keys: Keys) -> Metadata:
         fields = fields.copy()
         for key, value in beside.items():
             fields.set(key, NonTensorData(value, batch_size=fields.batch_size))
-    write_tree(folder / layout.FIELDS_FOLDER, fields, keys)
+    _write_folder(folder / layout.FIELDS_FOLDER, fields, keys)
     return _type_entry(tensorclass_name(type(tree)))
 
 
 def _write_value(folder: Path, holder: NonTensorDataBase, keys: Keys) -> Metadata:
     kind = _type_entry(layout.SHARED_VALUE if isinstance(holder, MetaData) else layout.VALUE)
-    with _blaming(keys):
-        batch = describe_batch(holder)
+    batch = describe_batch(holder)
     if isinstance(holder.data, TreeBacked):
         metadata = _write_tree_backed(folder, holder.data, keys)
         metadata[layout.EXTRAS]["holder"] = {**kind, **batch}
         return metadata
-    with _blaming(keys):
-        check_json_value(holder.data)
+    check_json_value(holder.data)
     # tensordict refuses unknown entries in this file, but lets anything into _metadata.
     return {**kind, "data": holder.data, "_metadata": {layout.EXTRAS: batch}, "_is_non_tensor": True}
 
@@ -109,9 +108,8 @@ def _write_value_stack(folder: Path, stack: NonTensorStack, keys: Keys) -> Metad
     if not _fits_one_file(stack):
         return _write_members(folder, stack, layout.VALUE_STACK, keys)
     data = stack.tolist()
-    with _blaming(keys):
-        check_json_value(data)
-        batch = describe_batch(stack)
+    check_json_value(data)
+    batch = describe_batch(stack)
     return {**_header(layout.VALUE_STACK), "stack_dim": 0, "device": None, "data": data, layout.EXTRAS: batch}
 
 
@@ -122,10 +120,11 @@ def _fits_one_file(values: Any) -> bool:
 
 
 def _write_members(folder: Path, stack: LazyStackedTensorDict, kind: str, keys: Keys) -> Metadata:
-    with _blaming(keys):
-        batch = describe_batch(stack)
+    batch = describe_batch(stack)
     for index, member in enumerate(stack.tensordicts):
-        write_tree(folder / str(index), member, (*keys, index))
+        keys.append(index)
+        _write_folder(folder / str(index), member, keys)
+        keys.pop()
     dim = {"stack_dim": stack.stack_dim, "stack_dim_name": stack.names[stack.stack_dim]}
     return {**_header(kind), **dim, layout.EXTRAS: batch}
 
@@ -137,12 +136,3 @@ def _header(kind: str) -> Metadata:
 
 def _type_entry(kind: str) -> Metadata:
     return {"_type": f"<class '{kind}'>"}
-
-
-@contextmanager
-def _blaming(keys: Keys) -> Iterator[None]:
-    try:
-        yield
-    except DataError as error:
-        what = "this" if not keys else f"the key {keys[0] if len(keys) == 1 else keys!r}"
-        raise DataError(f"cannot save {what}: {error.reason}") from None

@@ -26,7 +26,7 @@ from mmdata.mesh.tensors.mesh_tensors import MeshTensors
 S = TypeVar("S", bound=Structure)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class StructureKind(Generic[S]):
     name: str
     cls: type[S]
@@ -41,9 +41,7 @@ POINT_TO_CELLS = StructureKind("point_to_cells", Adjacency, neighbors.point_to_c
 POINT_TO_POINTS = StructureKind("point_to_points", Adjacency, neighbors.point_to_points)
 CELL_TO_CELLS = StructureKind("cell_to_cells", Adjacency, neighbors.cell_to_cells)
 BVH_BOXES = StructureKind("bvh", BVH, build_bvh, needs_positions=True)
-_KINDS: dict[str, StructureKind[Any]] = {
-    kind.name: kind for kind in (POINT_TO_CELLS, POINT_TO_POINTS, CELL_TO_CELLS, BVH_BOXES)
-}
+_KINDS: list[StructureKind[Any]] = [POINT_TO_CELLS, POINT_TO_POINTS, CELL_TO_CELLS, BVH_BOXES]
 
 
 class _Origin(NamedTuple):
@@ -61,7 +59,7 @@ class _CacheEntry(NamedTuple):
     edit_counts: list[int | None]
 
 
-Cache: TypeAlias = dict[str, _CacheEntry]
+Cache: TypeAlias = dict[StructureKind[Any], _CacheEntry]
 
 
 def get(cache: Cache, mesh: MeshTensors, kind: StructureKind[S]) -> S:
@@ -70,33 +68,33 @@ def get(cache: Cache, mesh: MeshTensors, kind: StructureKind[S]) -> S:
         structure = kind.cls(*(torch.from_numpy(array).to(mesh.device) for array in kind.build(mesh)))
         sources = kind.sources(mesh)
         origin = _Origin(mesh.n_points, mesh.n_cells, sample_hash(sources), full_hash(sources))
-        cache[kind.name] = _entry(mesh, kind, structure, origin)
+        cache[kind] = _entry(mesh, kind, structure, origin)
     return structure
 
 
 def peek(cache: Cache, mesh: MeshTensors, kind: StructureKind[S], *, thorough: bool = False) -> S | None:
     """Return the cached structure, or None if it is missing or stale. A stale one is dropped."""
-    entry = cache.get(kind.name)
+    entry = cache.get(kind)
     if entry is not None and _is_current(mesh, kind, entry, thorough):
         return cast(S, entry.structure)
-    cache.pop(kind.name, None)
+    cache.pop(kind, None)
     return None
 
 
 def shared(cache: Cache, old: MeshTensors, new: MeshTensors) -> Cache:
     """Return the entries that were built from tensors that `new` shares with `old`."""
     return {
-        name: entry
-        for name, entry in list(cache.items())
-        if all(a is b for a, b in zip(_KINDS[name].sources(old), _KINDS[name].sources(new), strict=True))
+        kind: entry
+        for kind, entry in list(cache.items())
+        if all(a is b for a, b in zip(kind.sources(old), kind.sources(new), strict=True))
     }
 
 
 def moved(cache: Cache, old: MeshTensors, new: MeshTensors) -> Cache:
     """Return the cache for `new`, which is a copy of `old` on some device."""
     return {
-        name: _entry(new, kind, structure.to(new.device), cache[name].origin)
-        for name, kind in _KINDS.items()
+        kind: _entry(new, kind, structure.to(new.device), cache[kind].origin)
+        for kind in _KINDS
         if (structure := peek(cache, old, kind)) is not None
     }
 
@@ -104,8 +102,8 @@ def moved(cache: Cache, old: MeshTensors, new: MeshTensors) -> Cache:
 def to_entries(cache: Cache, mesh: MeshTensors) -> dict[str, TensorDict]:
     """Return what the cache adds to the mesh's saved tree: nothing, if it is empty."""
     trees = {
-        name: structure._to_tree().set("origin", torch.tensor(cache[name].origin, device="cpu"))
-        for name, kind in _KINDS.items()
+        kind.name: structure._to_tree().set("origin", torch.tensor(cache[kind].origin, device="cpu"))
+        for kind in _KINDS
         if (structure := peek(cache, mesh, kind, thorough=True)) is not None
     }
     return {"cache": unchecked_fields(trees, ())} if trees else {}
@@ -114,7 +112,7 @@ def to_entries(cache: Cache, mesh: MeshTensors) -> dict[str, TensorDict]:
 def from_entries(mesh: MeshTensors, tree: TensorDict) -> Cache:
     if (trees := tree.get("cache")) is None:
         return {}
-    return {name: _read_entry(mesh, kind, trees[name]) for name, kind in _KINDS.items() if name in trees}
+    return {kind: _read_entry(mesh, kind, trees[kind.name]) for kind in _KINDS if kind.name in trees}
 
 
 def _read_entry(mesh: MeshTensors, kind: StructureKind[Any], tree: TensorDict) -> _CacheEntry:

@@ -10,7 +10,6 @@ from mmdata.errors import DataError
 from mmdata.mesh.mesh import Mesh, tensors_of
 from mmdata.mesh.rendering.display import describe_fields, notebook_html
 from mmdata.mesh.saveable import Saveable, required_entries
-from mmdata.mesh.tensors.equality import identical
 from mmdata.mesh.tensors.fields import move_fields, unchecked_fields
 from mmdata.mesh.tensors.inputs import as_fields
 from mmdata.reprs import listed, quoted
@@ -77,9 +76,6 @@ class DomainMesh(Saveable):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), tuple(self._members().values())
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, DomainMesh) and identical(self._members(), other._members())
 
     def __repr__(self) -> str:
         boundaries = f"boundaries=[{listed(map(quoted, self.boundaries))}]" if self.boundaries else ""

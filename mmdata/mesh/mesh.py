@@ -16,7 +16,6 @@ from mmdata.mesh.slicing.operations import compact, slice_cells, slice_points
 from mmdata.mesh.slicing.selection import Indices
 from mmdata.mesh.spatial.crop import crop
 from mmdata.mesh.spatial.reorder import reorder
-from mmdata.mesh.tensors.equality import identical
 from mmdata.mesh.tensors.fields import move_fields, unchecked_fields
 from mmdata.mesh.tensors.inputs import as_cells, as_fields, as_points
 from mmdata.mesh.tensors.mesh_tensors import MeshTensors
@@ -184,9 +183,6 @@ class Mesh(Saveable):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self)._from_tree, (self._members() | cache.to_entries(self._cache, tensors_of(self)),)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Mesh) and identical(self._members(), other._members())
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({describe_mesh(tensors_of(self))})"

@@ -41,6 +41,10 @@ class Saveable(TreeBacked):
             raise StoreError(f"this holds a {type(loaded).__name__}, not a {cls.__name__}", file=path)
         return loaded
 
+    def __eq__(self, other: object) -> bool:
+        # Two kinds never have the same members, so they need no test of their own.
+        return isinstance(other, Saveable) and identical(self._members(), other._members())
+
 
 class Structure(Saveable):
     """A frozen dataclass of tensors that a mesh caches. `__post_init__` checks them without reading them."""
@@ -55,9 +59,6 @@ class Structure(Saveable):
     @classmethod
     def _from_tree(cls, tree: TensorDict) -> Self:
         return cls(*required_entries(tree, cls._MEMBERS, cls.__name__))
-
-    def __eq__(self, other: Any) -> bool:
-        return type(other) is type(self) and identical(self._members(), other._members())
 
 
 def required_entries(tree: TensorDict, names: tuple[str, ...], what: str) -> list[Any]:

@@ -17,6 +17,7 @@ from mmdata.io.lru_cache import LRUCache
 from mmdata.io.urls import url_name
 from mmdata.mesh.any_mesh import fields_of, parts_of
 from mmdata.mesh.domain import AnyMesh
+from mmdata.mesh.tensors.fields import real_values
 from mmdata.mesh.tensors.named_fields import Field
 from mmdata.report.findings import FieldRange
 from mmdata.store.building.row_media import RowMedia
@@ -100,9 +101,9 @@ def _mesh_facts(mesh: AnyMesh) -> Facts:
 
 def _as_doubles(value: object) -> Iterator[np.ndarray]:
     """One type for all, so that a copy of a mesh in another format has the same digest."""
-    if not isinstance(value, torch.Tensor) or value.is_nested or value.layout != torch.strided:
+    if (values := real_values(value)) is None:
         return
-    rows = torch.view_as_real(value.resolve_conj()) if value.is_complex() else torch.atleast_1d(value)
+    rows = torch.atleast_1d(values)
     for start in range(0, len(rows) if rows.numel() else 0, _CHUNK_ROWS):
         yield rows[start : start + _CHUNK_ROWS].double().numpy(force=True).ravel()
 

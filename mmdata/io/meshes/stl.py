@@ -34,9 +34,8 @@ def read_stl(source: Source) -> Geometry:
     if "normals" in face_data and not face_data["normals"].any():
         del face_data["normals"]
     points, indices = _weld(corners.values)
-    return Geometry(
-        narrow(points) if is_text else points, Ragged(indices, corners.sizes), face_data=face_data
-    )
+    points = narrow(points) if is_text else points
+    return Geometry(points, Ragged(indices, corners.sizes), face_data=face_data)
 
 
 def _binary_size(data: bytes) -> int:
@@ -73,9 +72,8 @@ def _read_binary(source: Source) -> tuple[Ragged, Fields]:
     elif has_more:
         source.warn(f"left out {len(data) - size} bytes after the declared facets")
     facets = np.frombuffer(memoryview(data)[_HEADER_SIZE:size], _FACET)
-    fields = {"normals": facets["normal"].astype(np.float32)} | _attribute_fields(
-        facets["attribute"], data[:80]
-    )
+    fields = {"normals": facets["normal"].astype(np.float32)}
+    fields |= _attribute_fields(facets["attribute"], data[:80])
     return Ragged(facets["corners"].reshape(-1, 3), np.full(len(facets), 3)), fields
 
 
@@ -88,9 +86,8 @@ def _attribute_fields(attributes: Array, header: bytes) -> Fields:
         return {"colors": np.where(flagged, np.frombuffer(header, np.uint8, 3, mark + 6), own)}
     if flagged.any():
         # VisCAM: blue is lowest, and the flag means that there is a colour.
-        return {
-            "colors": to_bytes(np.where(flagged, attributes[:, None] >> np.array([10, 5, 0]) & 31, 31), 31)
-        }
+        own = to_bytes(attributes[:, None] >> np.array([10, 5, 0]) & 31, 31)
+        return {"colors": np.where(flagged, own, 255)}
     return {"attribute": attributes.astype(np.int32)} if attributes.any() else {}
 
 

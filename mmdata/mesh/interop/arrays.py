@@ -9,7 +9,7 @@ import torch
 from tensordict import NonTensorDataBase, TensorDict
 
 from mmdata.errors import DataError
-from mmdata.mesh.splitting.ragged import Array, Fields, check_indices
+from mmdata.mesh.splitting.ragged import Array, check_indices
 from mmdata.mesh.tensors.mesh_tensors import MeshTensors
 
 
@@ -18,8 +18,8 @@ class MeshArrays(NamedTuple):
 
     points: Array
     cells: Array
-    point_data: Fields
-    cell_data: Fields
+    point_data: dict[str, Any]
+    cell_data: dict[str, Any]
     global_data: Any = None
 
 
@@ -28,27 +28,28 @@ def warn_of_losses(losses: list[str]) -> None:
         warnings.warn(loss, stacklevel=3)
 
 
-def checked_geometry(mesh: MeshTensors) -> tuple[Array, Array]:
-    """Points with three coordinates, and cells that are safe to hand to code that does not check them."""
+def as_arrays(mesh: MeshTensors) -> MeshArrays:
+    """Copy a mesh, with 3D points and flat fields. Its cells are checked, as the libraries do not."""
     points, cells = _to_numpy(mesh.points), _to_numpy(mesh.cells).astype(np.int64)
     if points.shape[1] > 3:
         raise DataError(f"points may have at most 3 dimensions here, not {points.shape[1]}")
     check_indices(cells, len(points))
     points = points.astype(np.promote_types(points.dtype, np.float32))
-    return np.pad(points, ((0, 0), (0, 3 - points.shape[1]))), cells
+    fields = map(_flatten, (mesh.point_data, mesh.cell_data, mesh.global_data))
+    return MeshArrays(np.pad(points, ((0, 0), (0, 3 - points.shape[1]))), cells, *fields)
 
 
 def _to_numpy(tensor: torch.Tensor) -> Array:
     return np.array((tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True))
 
 
-def flatten_fields(fields: TensorDict, prefix: str = "") -> dict[str, Any]:
+def _flatten(fields: TensorDict, prefix: str = "") -> dict[str, Any]:
     """Arrays by name. A nested field is named by its path, such as "flow/speed"."""
     flat: dict[str, Any] = {}
     for key, value in fields.items():
         name = f"{prefix}{key}"
         if isinstance(value, TensorDict):
-            found = flatten_fields(value, f"{name}/")
+            found = _flatten(value, f"{name}/")
         elif isinstance(value, torch.Tensor):
             found = {name: _to_numpy(value)}
         elif isinstance(value, NonTensorDataBase) and not fields.batch_size:

@@ -6,13 +6,7 @@ import numpy as np
 
 from mmdata.errors import DataError
 from mmdata.extras import require_extra
-from mmdata.mesh.interop.arrays import (
-    MeshArrays,
-    checked_geometry,
-    copy_fields,
-    flatten_fields,
-    warn_of_losses,
-)
+from mmdata.mesh.interop.arrays import MeshArrays, as_arrays, copy_fields, warn_of_losses
 from mmdata.mesh.interop.vtk_arrays import split_arrays, to_arrays
 from mmdata.mesh.splitting import shapes
 from mmdata.mesh.splitting.ragged import Array
@@ -24,7 +18,7 @@ def to_pyvista(mesh: MeshTensors) -> Any:
     require_extra("vtk")
     import pyvista
 
-    points, cells = checked_geometry(mesh)
+    points, cells, point_data, cell_data, global_data = as_arrays(mesh)
     n_corners = cells.shape[1]
     counted = np.insert(cells, 0, n_corners, axis=1).reshape(-1)
     dataset: Any
@@ -36,11 +30,11 @@ def to_pyvista(mesh: MeshTensors) -> Any:
     else:
         kind: dict[str, Any] = {("verts", "lines", "faces")[n_corners - 1]: counted}
         dataset = pyvista.PolyData(points, **kind)
-    for data, fields in ((dataset.point_data, mesh.point_data), (dataset.cell_data, mesh.cell_data)):
-        for name, values in flatten_fields(fields).items():
+    for data, fields in ((dataset.point_data, point_data), (dataset.cell_data, cell_data)):
+        for name, values in fields.items():
             if len(values):
                 data.set_array(_for_vtk(values), name)
-    for name, value in flatten_fields(mesh.global_data).items():
+    for name, value in global_data.items():
         dataset.field_data[name] = _for_vtk(np.atleast_1d(value))
     return dataset
 

@@ -6,13 +6,7 @@ from typing import Any
 import numpy as np
 
 from mmdata.errors import DataError
-from mmdata.mesh.interop.arrays import (
-    MeshArrays,
-    checked_geometry,
-    copy_fields,
-    flatten_fields,
-    warn_of_losses,
-)
+from mmdata.mesh.interop.arrays import MeshArrays, as_arrays, copy_fields, warn_of_losses
 from mmdata.mesh.interop.scenes import join_fields, normal_matrices, unit_vectors
 from mmdata.mesh.splitting.ragged import Array, Fields
 from mmdata.mesh.tensors.mesh_tensors import MeshTensors
@@ -22,9 +16,7 @@ def to_trimesh(mesh: MeshTensors) -> Any:
     """A `trimesh.Trimesh`, or a `trimesh.PointCloud` if there are no cells. Points are not merged."""
     import trimesh
 
-    points, cells = checked_geometry(mesh)
-    point_data, cell_data = flatten_fields(mesh.point_data), flatten_fields(mesh.cell_data)
-    metadata = flatten_fields(mesh.global_data)
+    points, cells, point_data, cell_data, metadata = as_arrays(mesh)
     colors = _take_rgba(point_data)
     if not len(cells):
         # A PointCloud has no place for fields but its metadata.

@@ -107,7 +107,7 @@ def _to_fields(data: Any, n_rows: int | None, rows: str) -> Fields:
     fields = {}
     for index in range(data.GetNumberOfArrays()):
         array = data.GetAbstractArray(index)
-        name = _to_text(array.GetName() or f"unnamed_{index}")
+        name = to_text(array.GetName() or f"unnamed_{index}")
         fields[name] = _to_numpy(array)
         if n_rows not in (None, len(fields[name])):
             raise DataError(f"the field {name!r} has {len(fields[name])} rows for {n_rows} {rows}")
@@ -123,11 +123,11 @@ def _to_numpy(array: Any) -> Array:
     if array.IsA("vtkBitArray"):
         values = np.array([array.GetValue(index) for index in indices], bool)
     else:
-        values = np.array([_to_text(array.GetVariantValue(index).ToString()) for index in indices], str)
+        values = np.array([to_text(array.GetVariantValue(index).ToString()) for index in indices], str)
     width = array.GetNumberOfComponents()
     return values if width == 1 else values.reshape(-1, width)
 
 
-def _to_text(text: str | bytes) -> str:
+def to_text(text: str | bytes) -> str:
     # VTK gives bytes for text that is not UTF-8.
     return text if isinstance(text, str) else text.decode("latin-1")

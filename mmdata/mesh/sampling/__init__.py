@@ -1,1 +1,1 @@
-"""Draw random points and cells from a mesh."""
+"""Draw random points from a mesh."""

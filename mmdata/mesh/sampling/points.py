@@ -9,15 +9,8 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from mmdata.errors import DataError
-from mmdata.mesh.tensors.fields import (
-    map_fields,
-    share_fields,
-    take_fields,
-    take_objects,
-    take_rows,
-    unchecked_fields,
-)
-from mmdata.mesh.tensors.inputs import as_cells, float_dtype
+from mmdata.mesh.tensors.fields import map_fields, share_fields, take_field, take_fields, take_rows
+from mmdata.mesh.tensors.inputs import float_dtype
 from mmdata.mesh.tensors.mesh_tensors import MeshTensors
 from mmdata.mesh.tensors.simplices import (
     area_vectors,
@@ -32,8 +25,11 @@ from mmdata.mesh.tensors.simplices import (
 
 _NOT_FINITE = "cannot sample a mesh that has NaN or infinite coordinates"
 
+# Points, and their fields.
+Cloud = tuple[Tensor, dict[Any, Any]]
 
-def sample_points(mesh: MeshTensors, n: int, rng: np.random.Generator) -> MeshTensors:
+
+def sample_points(mesh: MeshTensors, n: int, rng: np.random.Generator) -> Cloud:
     """Draw a cloud of `n` points, spread evenly over the cells. There must be at least one cell."""
     cell_ids = _draw_cells(mesh, n, rng)
     cells = take_rows(mesh.cells, cell_ids).long()
@@ -49,7 +45,7 @@ def sample_points(mesh: MeshTensors, n: int, rng: np.random.Generator) -> MeshTe
     return _cloud(points, point_data, mesh, cell_ids)
 
 
-def cloud_of_points(mesh: MeshTensors, ids: Tensor) -> MeshTensors:
+def cloud_of_points(mesh: MeshTensors, ids: Tensor) -> Cloud:
     """Return the points `ids` of a compacted mesh as a cloud, with normals and their cells' fields."""
     point_data = share_fields(mesh.point_data)
     if is_surface(mesh) and "normals" not in point_data:
@@ -58,7 +54,7 @@ def cloud_of_points(mesh: MeshTensors, ids: Tensor) -> MeshTensors:
     return _cloud(take_rows(mesh.points, ids), point_data, mesh, _first_cells(mesh)[ids])
 
 
-def _cloud(points: Tensor, point_data: TensorDict, source: MeshTensors, cell_ids: Tensor) -> MeshTensors:
+def _cloud(points: Tensor, point_data: TensorDict, source: MeshTensors, cell_ids: Tensor) -> Cloud:
     """The points, each with the fields of its cell too. "cell_" goes before a name that is taken."""
     fields = dict(point_data.items())
     carried = dict(take_fields(source.cell_data, cell_ids).items())
@@ -67,9 +63,7 @@ def _cloud(points: Tensor, point_data: TensorDict, source: MeshTensors, cell_ids
         while name in fields or (name != key and name in carried):
             name = f"cell_{name}"
         fields[name] = value
-    no_cells = as_cells(None, points.device)
-    point_data, cell_data = unchecked_fields(fields, (len(points),)), unchecked_fields({}, (0,))
-    return MeshTensors(points, no_cells, point_data, cell_data, source.global_data)
+    return points, fields
 
 
 def farthest_point_ids(points: Tensor, n: int, rng: np.random.Generator) -> Tensor:
@@ -124,7 +118,7 @@ def _sample_field(name: str, value: Any, cells: Tensor, weights: Tensor) -> Any:
             return _interpolate(value, cells, weights).round().to(torch.uint8)
     # A blend of two labels is not a label.
     nearest = cells.gather(1, weights.argmax(1, keepdim=True))[:, 0]
-    return take_rows(value, nearest) if isinstance(value, Tensor) else take_objects(value, nearest)
+    return take_field(value, nearest)
 
 
 def _sample_normals(mesh: MeshTensors, triangles: Tensor, weights: Tensor, dtype: torch.dtype) -> Tensor:

@@ -2,7 +2,7 @@
 
 NumPy does the allocating, since it asks for huge pages and torch does not: page faults are otherwise the
 largest cost of a large result. Long runs of cells go part by part, which shares them among threads and keeps
-scratch arrays small.
+scratch arrays small. A window is the range from the lowest id in use to the highest.
 """
 
 from dataclasses import dataclass, field
@@ -29,13 +29,6 @@ MARKED_POINTS = 1 << 22
 _NO_SIEVE = np.empty(0, np.uint64)
 
 
-class _Window(NamedTuple):
-    """The `size` ids from `lowest` on."""
-
-    lowest: int
-    size: int
-
-
 class _PointSet(NamedTuple):
     lowest: int
     bits: Array
@@ -56,7 +49,7 @@ class CompiledEngine:
         corners = cells.numpy()
         if not corners.size:
             cell_ids, kept = np.empty(0, np.int64), np.empty(corners.shape, np.int64)
-        elif window.size > self.sparse_ratio * max(corners.size, point_ids.size):
+        elif len(window) > self.sparse_ratio * max(corners.size, point_ids.size):
             self._checked_window(corners, n_points)
             cell_ids, kept = _keep_by_hash(corners, point_ids)
         else:
@@ -84,7 +77,7 @@ class CompiledEngine:
         corners = cells.numpy()
         window = self._checked_window(corners, n_points)
         keys_fit = n_points.bit_length() + corners.size.bit_length() < 64
-        if keys_fit and window.size > self.sparse_ratio * corners.size:
+        if keys_fit and len(window) > self.sparse_ratio * corners.size:
             point_ids, renumbered = _used_by_sorting(corners)
         else:
             point_ids, renumbered = self._used_by_bitset(corners, window)
@@ -93,22 +86,22 @@ class CompiledEngine:
     def take(self, tensor: Tensor, ids: Tensor) -> Tensor:
         return gather_tensor(tensor, ids.numpy(), self.workers, self.gather_rows)
 
-    def _checked_window(self, corners: Array, n_points: int) -> _Window:
+    def _checked_window(self, corners: Array, n_points: int) -> range:
         ends: list[int] = []
         self.workers.run(lambda part: ends.extend(kernels.bounds(_entries(corners[part]))), len(corners))
         lowest, highest = min(ends), max(ends)
         if lowest < 0 or highest >= n_points:
             raise cells_out_of_range(corners, n_points)
-        return _Window(lowest, highest - lowest + 1)
+        return range(lowest, highest + 1)
 
     def _keep_by_bitset(
-        self, corners: Array, n_points: int, point_ids: Array, window: _Window, list_cells: bool
+        self, corners: Array, n_points: int, point_ids: Array, window: range, list_cells: bool
     ) -> tuple[Array, Array]:
         """One scan checks, selects and counts. Kept cells are read again, into a result of exact size."""
         bits = _empty_bitset(window)
-        ascending = kernels.add_members(point_ids, window.lowest, bits)
+        ascending = kernels.add_members(point_ids, window.start, bits)
         points = _ranked(bits, window)
-        sieve = _sieve(point_ids) if window.size > self.sieve_ratio * point_ids.size else _NO_SIEVE
+        sieve = _sieve(point_ids) if len(window) > self.sieve_ratio * point_ids.size else _NO_SIEVE
         kept_bits, places, total = self._select_cells(corners, n_points, points, sieve)
         positions = _positions_by_rank(point_ids, points) if total and not ascending else None
         width = corners.shape[1]
@@ -149,8 +142,8 @@ class CompiledEngine:
             total += count
         return kept_bits, places, total
 
-    def _used_by_bitset(self, corners: Array, window: _Window) -> tuple[Array, Array]:
-        dense = window.size <= min(corners.size, self.marked_points)
+    def _used_by_bitset(self, corners: Array, window: range) -> tuple[Array, Array]:
+        dense = len(window) <= min(corners.size, self.marked_points)
         bits = self._bitset_by_marks(corners, window) if dense else self._bitset_of(corners, window)
         points = _ranked(bits, window)
         renumbered = np.empty(corners.shape, np.int64)
@@ -162,17 +155,17 @@ class CompiledEngine:
         self.workers.run(renumber, len(corners))
         return _members(bits, points.lowest, points.n_members), renumbered
 
-    def _bitset_of(self, corners: Array, window: _Window) -> Array:
+    def _bitset_of(self, corners: Array, window: range) -> Array:
         bits = _empty_bitset(window)
         # On one thread, since two could lose each other's bits of a word.
         for part in self.workers.parts(len(corners)):
-            kernels.add_members(_entries(corners[part]), window.lowest, bits)
+            kernels.add_members(_entries(corners[part]), window.start, bits)
         return bits
 
-    def _bitset_by_marks(self, corners: Array, window: _Window) -> Array:
-        marks = np.zeros((window.size // 64 + 1) * 64, np.uint8)
+    def _bitset_by_marks(self, corners: Array, window: range) -> Array:
+        marks = np.zeros((len(window) // 64 + 1) * 64, np.uint8)
         self.workers.run(
-            lambda part: kernels.mark_members(_entries(corners[part]), window.lowest, marks), len(corners)
+            lambda part: kernels.mark_members(_entries(corners[part]), window.start, marks), len(corners)
         )
         return np.packbits(marks, bitorder="little").view("<u8").astype(np.uint64, copy=False)
 
@@ -186,38 +179,37 @@ def _words(part: slice) -> slice:
     return slice(part.start // 64, (part.stop + 63) // 64)
 
 
-def _window_of(ids: Array) -> _Window:
+def _window_of(ids: Array) -> range:
     lowest, highest = kernels.bounds(ids) if ids.size else (0, -1)
-    return _Window(lowest, highest - lowest + 1)
+    return range(lowest, highest + 1)
 
 
-def _row_ids(selection: Selection, n_rows: int, rows: str) -> tuple[Array, _Window]:
+def _row_ids(selection: Selection, n_rows: int, rows: str) -> tuple[Array, range]:
     if isinstance(selection, range):
         return _with_window(np.arange(selection.start, selection.stop, selection.step, dtype=np.int64))
     if selection.dtype == torch.bool:
         return _with_window(np.flatnonzero(selection.cpu().numpy()))
     ids = np.ascontiguousarray(selection.cpu().numpy())
     window = _window_of(ids)
-    if window.lowest < -n_rows or window.lowest + window.size > n_rows:
+    if window.start < -n_rows or window.stop > n_rows:
         raise selection_out_of_range(ids, n_rows, rows)
-    if window.lowest >= 0:
+    if window.start >= 0:
         return ids, window
     ids = ids % n_rows
     return ids, _window_of(ids)
 
 
-def _with_window(ascending: Array) -> tuple[Array, _Window]:
-    lowest, highest = (int(ascending[0]), int(ascending[-1])) if ascending.size else (0, -1)
-    return ascending, _Window(lowest, highest - lowest + 1)
+def _with_window(ascending: Array) -> tuple[Array, range]:
+    return ascending, range(int(ascending[0]), int(ascending[-1]) + 1) if ascending.size else range(0)
 
 
-def _empty_bitset(window: _Window) -> Array:
-    return np.zeros(window.size // 64 + 1, np.uint64)
+def _empty_bitset(window: range) -> Array:
+    return np.zeros(len(window) // 64 + 1, np.uint64)
 
 
-def _ranked(bits: Array, window: _Window) -> _PointSet:
+def _ranked(bits: Array, window: range) -> _PointSet:
     ranks = np.empty_like(bits)
-    return _PointSet(window.lowest, bits, ranks, kernels.count_members(bits, ranks))
+    return _PointSet(window.start, bits, ranks, kernels.count_members(bits, ranks))
 
 
 def _sieve(point_ids: Array) -> Array:

@@ -1,6 +1,6 @@
 """Copy chosen rows of CPU tensors without torch's own loops, whose thread pool hangs in a forked child."""
 
-from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -35,29 +35,22 @@ def gather_array(source: Array, ids: Array, workers: Workers, few_rows: float) -
         if packed and (ids.size <= few_rows or not source.size):
             return source.take(ids, axis=0)
         rows = np.empty((ids.size, *source.shape[1:]), source.dtype)
-        workers.run((_packed_copier if packed else _strided_copier)(source, ids, rows), ids.size)
+        workers.run(partial(_copy_packed if packed else _copy_strided, source, ids, rows), ids.size)
     except IndexError:
         raise DataError(f"a field with only {len(source)} rows does not fit its mesh") from None
     return rows
 
 
-def _packed_copier(source: Array, ids: Array, rows: Array) -> Callable[[slice], None]:
+def _copy_packed(source: Array, ids: Array, rows: Array, part: slice) -> None:
     words = _as_words(source)
-    width, out = words.size // len(source), rows.ravel().view(words.dtype)
-
-    def copy(part: slice) -> None:
-        if not kernels.gather_rows(words, width, ids[part], out[part.start * width :]):
-            raise IndexError
-
-    return copy
+    width, out = words.size // len(source), rows[part].ravel().view(words.dtype)
+    if not kernels.gather_rows(words, width, ids[part], out):
+        raise IndexError
 
 
-def _strided_copier(source: Array, ids: Array, rows: Array) -> Callable[[slice], None]:
-    def copy(part: slice) -> None:
-        # `take` would first copy the whole array.
-        rows[part] = source[ids[part]]
-
-    return copy
+def _copy_strided(source: Array, ids: Array, rows: Array, part: slice) -> None:
+    # `take` would first copy the whole array.
+    rows[part] = source[ids[part]]
 
 
 def as_tensor(array: Array) -> Tensor:

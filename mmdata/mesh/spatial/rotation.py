@@ -43,12 +43,6 @@ def rotation_about(axis: Sequence[float], angle: float) -> Tensor:
     return torch.from_numpy(np.eye(3) + math.sin(angle) * cross + (1 - math.cos(angle)) * cross @ cross)
 
 
-def uniform_rotation(rng: np.random.Generator) -> Tensor:
-    """A rotation drawn evenly from all in 3D, as a quaternion in a random direction is."""
-    real, *axis = rng.normal(size=4)
-    return rotation_about(axis, 2 * math.atan2(math.hypot(*axis), real))
-
-
 def rotate_field(field: Field, rotation: Tensor, kinds: FieldKinds, widths: set[int]) -> Any:
     """Return the field's value after the rotation. `widths` are the lengths that a vector may have."""
     value = field.value

@@ -38,9 +38,8 @@ def _find_folded_fans(points: Array, fans: Array, parents: Array) -> tuple[Array
 
 
 def _clip_ears(outlines: Ragged, normals: Array) -> Array:
-    from mmdata.mesh.splitting.ear_clipping import (
-        clip_ears,  # Most files need no numba, which is slow to import.
-    )
+    # Most files need no numba, which is slow to import.
+    from mmdata.mesh.splitting.ear_clipping import clip_ears
 
     # Dropping an axis, unlike rotating, keeps points on a line exactly on it.
     normals = np.repeat(normals, outlines.sizes, axis=0)
@@ -51,10 +50,6 @@ def _clip_ears(outlines: Ragged, normals: Array) -> Array:
     if size := clip_ears(x, y, outlines.sizes, triangles):
         raise DataError(f"a concave face with {size} corners is too intricate to split; triangulate it first")
     return triangles
-
-
-def strip_triangles(strips: Ragged) -> Array:
-    return split_strips(strips)[0]
 
 
 def split_strips(strips: Ragged) -> tuple[Array, Array]:

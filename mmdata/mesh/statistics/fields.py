@@ -13,6 +13,7 @@ from torch import Tensor
 from mmdata.errors import DataError, suggest
 from mmdata.mesh.any_mesh import fields_of, parts_of
 from mmdata.mesh.domain import AnyMesh
+from mmdata.mesh.tensors.fields import real_values
 from mmdata.mesh.tensors.named_fields import Field, answers_to, as_names, require_names, without_place
 
 # The most values that are copied at once, where a field is not contiguous float32 or float64 on the CPU.
@@ -95,9 +96,8 @@ class _Totals:
         self.n_rows += rows.shape[0]
 
     def result(self) -> FieldStats:
-        moments = (
-            torch.from_numpy(self._moments).T.unflatten(1, (*self.components, 1)).squeeze(-1).contiguous()
-        )
+        by_moment = torch.from_numpy(self._moments).T
+        moments = by_moment.unflatten(1, (*self.components, 1)).squeeze(-1).contiguous()
         count, total, lowest, highest, origin, mean, squares = moments
         # An infinite value leaves no origin to measure from, and the plain mean is the right one.
         mean = torch.where(lowest.isfinite() & highest.isfinite(), origin + mean, total / count)
@@ -124,13 +124,8 @@ def _numeric_fields(item: Any, number: int) -> Iterator[Field]:
     for mesh in meshes:
         yield from (Field("points", part.points) for part in parts_of(mesh))
         for field in fields_of(mesh):
-            value = field.value
-            if isinstance(value, Tensor) and value.layout == torch.strided and not value.is_nested:
-                yield (
-                    Field(field.name, torch.view_as_real(value.resolve_conj()))
-                    if value.is_complex()
-                    else field
-                )
+            if (values := real_values(field.value)) is not None:
+                yield Field(field.name, values)
 
 
 def _add(field: Field, totals: dict[str, _Totals], number: int) -> None:

@@ -7,6 +7,9 @@ import torch
 from tensordict import NonTensorData, NonTensorDataBase, NonTensorStack, TensorDict, is_tensorclass
 from torch import Tensor
 
+# Gathers the given rows of a tensor.
+Take = Callable[[Tensor, Tensor], Tensor]
+
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
@@ -44,22 +47,24 @@ def take_rows(tensor: Tensor, ids: Tensor) -> Tensor:
     return tensor.index_select(0, ids)
 
 
-def take_fields(
-    fields: TensorDict, ids: Tensor, take: Callable[[Tensor, Tensor], Tensor] = take_rows
-) -> TensorDict:
-    """The rows `ids` of every field. `take` gathers them from a tensor."""
-    return map_fields(
-        fields,
-        lambda _, value: take(value, ids) if isinstance(value, Tensor) else take_objects(value, ids),
-        ids.shape[0],
-    )
+def take_fields(fields: TensorDict, ids: Tensor, take: Take = take_rows) -> TensorDict:
+    """Gather the rows `ids` of every field."""
+    return map_fields(fields, lambda _, value: take_field(value, ids, take), ids.shape[0])
 
 
-def take_objects(value: Any, ids: Tensor) -> Any:
-    """The rows `ids` of a field that is not a tensor."""
+def take_field(value: Any, ids: Tensor, take: Take = take_rows) -> Any:
+    if isinstance(value, Tensor):
+        return take(value, ids)
     if isinstance(value, NonTensorDataBase):
         return NonTensorData(data=value.data, batch_size=(ids.shape[0], *value.batch_size[1:]))
     return value[ids]
+
+
+def real_values(value: object) -> Tensor | None:
+    """Return a dense tensor with complex numbers as pairs of real ones, and None for any other field."""
+    if not isinstance(value, Tensor) or value.is_nested or value.layout != torch.strided:
+        return None
+    return torch.view_as_real(value.resolve_conj()) if value.is_complex() else value
 
 
 def needs_gradient(value: Any) -> bool:

@@ -11,13 +11,7 @@ from torch import Tensor
 from mmdata.errors import DataError
 from mmdata.mesh.any_mesh import SameMesh, map_parts, rewrite_fields, shared_dimensions
 from mmdata.mesh.mesh import Mesh
-from mmdata.mesh.spatial.rotation import (
-    FieldKinds,
-    rotate_field,
-    rotate_vectors,
-    rotation_about,
-    uniform_rotation,
-)
+from mmdata.mesh.spatial.rotation import FieldKinds, rotate_field, rotate_vectors, rotation_about
 from mmdata.mesh.tensors.named_fields import as_names
 from mmdata.transforms.meshes.arguments import Seedable, as_numbers, misfit
 
@@ -86,6 +80,12 @@ class RandomRotate(Seedable):
                 raise DataError(f"a mesh in 2D can only turn about z, not about {self.axis!r}")
             axis = _AXES["z"]
         if axis is None and self.degrees == 180:
-            return uniform_rotation(rng)
+            return _uniform_rotation(rng)
         angle = math.radians(rng.uniform(-self.degrees, self.degrees))
         return rotation_about(axis or rng.normal(size=3).tolist(), angle)
+
+
+def _uniform_rotation(rng: np.random.Generator) -> Tensor:
+    """A rotation drawn evenly from all in 3D, as a quaternion in a random direction is."""
+    real, *axis = rng.normal(size=4)
+    return rotation_about(axis, 2 * math.atan2(math.hypot(*axis), real))

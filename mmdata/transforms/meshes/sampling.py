@@ -8,7 +8,6 @@ from mmdata.mesh.any_mesh import SameMesh
 from mmdata.mesh.domain import DomainMesh
 from mmdata.mesh.mesh import Mesh, tensors_of
 from mmdata.mesh.sampling.points import cloud_of_points, farthest_point_ids, sample_points
-from mmdata.mesh.sampling.rows import draw_block, draw_rows
 from mmdata.mesh.spatial.skin import skin
 from mmdata.transforms.meshes.arguments import Seedable, require_integer
 from mmdata.transforms.meshes.compose import keyed_generator
@@ -25,18 +24,16 @@ class _Sampler(Seedable):
 
     def __call__(self, mesh: SameMesh, rng: np.random.Generator | None = None) -> SameMesh:
         rng = self._generator(rng)
-        if isinstance(mesh, DomainMesh):
-            key = tuple(rng.integers(2**63, size=2))
-            interior = self._sample(mesh.interior, keyed_generator(key))
-            return mesh.replace(interior=interior, boundaries=self._sample_boundaries(mesh.boundaries, key))
-        return self._sample(mesh, rng)
+        return self._sample_domain(mesh, rng) if isinstance(mesh, DomainMesh) else self._sample(mesh, rng)
 
-    def _sample_boundaries(self, boundaries: dict[str, Mesh], key: tuple[int, ...]) -> dict[str, Mesh]:
-        """A boundary's draw follows from its name, whatever other parts there are."""
-        return {
+    def _sample_domain(self, mesh: DomainMesh, rng: np.random.Generator) -> DomainMesh:
+        """Seed each boundary's sample by its name, so that it does not depend on the other parts."""
+        key = tuple(rng.integers(2**63, size=2))
+        boundaries = {
             name: self._sample(part, keyed_generator(key, (0, *map(ord, name))))
-            for name, part in boundaries.items()
+            for name, part in mesh.boundaries.items()
         }
+        return mesh.replace(interior=self._sample(mesh.interior, keyed_generator(key)), boundaries=boundaries)
 
     def _sample(self, mesh: Mesh, rng: np.random.Generator) -> Mesh:
         raise NotImplementedError
@@ -53,9 +50,9 @@ class SampleCells(_Sampler):
 
     def _sample(self, mesh: Mesh, rng: np.random.Generator) -> Mesh:
         if mesh.n_cells > self.n:
-            return mesh.slice_cells(draw_block(mesh.n_cells, int(self.n), rng)).compact()
+            return mesh.slice_cells(_draw_block(mesh.n_cells, int(self.n), rng)).compact()
         if not mesh.n_cells and mesh.n_points > self.n:
-            return mesh.slice_points(draw_block(mesh.n_points, int(self.n), rng))
+            return mesh.slice_points(_draw_block(mesh.n_points, int(self.n), rng))
         return mesh.compact()
 
 
@@ -75,8 +72,9 @@ class SamplePoints(_Sampler):
         if self.surface and mesh.n_cells:
             mesh = Mesh(*skin(tensors_of(mesh)))
         if not mesh.n_cells:
-            return mesh.slice_points(draw_rows(mesh.n_points, int(self.n), rng))
-        return Mesh(*sample_points(tensors_of(mesh), int(self.n), rng))
+            return mesh.slice_points(_draw_rows(mesh.n_points, int(self.n), rng))
+        points, fields = sample_points(tensors_of(mesh), int(self.n), rng)
+        return Mesh(points, point_data=fields, global_data=mesh.global_data)
 
 
 @dataclass(frozen=True)
@@ -93,4 +91,20 @@ class SampleFarthestPoints(_Sampler):
         if not mesh.n_points:
             return mesh
         ids = farthest_point_ids(mesh.points, int(self.n), rng)
-        return Mesh(*cloud_of_points(tensors_of(mesh), ids)) if mesh.n_cells else mesh.slice_points(ids)
+        if not mesh.n_cells:
+            return mesh.slice_points(ids)
+        points, fields = cloud_of_points(tensors_of(mesh), ids)
+        return Mesh(points, point_data=fields, global_data=mesh.global_data)
+
+
+def _draw_block(n_rows: int, n: int, rng: np.random.Generator) -> slice | np.ndarray:
+    """The block wraps around, so that every row is as likely as any other."""
+    start = int(rng.integers(n_rows))
+    return slice(start, start + n) if start + n <= n_rows else np.arange(start, start + n) % n_rows
+
+
+def _draw_rows(n_rows: int, n: int, rng: np.random.Generator) -> np.ndarray:
+    """`n` rows in random order. None repeats until all are used."""
+    if n <= n_rows:
+        return rng.choice(n_rows, n, replace=False)
+    return np.resize(rng.permutation(n_rows), n if n_rows else 0)

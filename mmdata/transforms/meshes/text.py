@@ -112,9 +112,8 @@ class _Object:
     def add(self, keyword: str, words: list[str], bins: int) -> None:
         if keyword not in _N_NUMBERS:
             raise DataError("it must start with v, f, l, p or o")
-        if len(words) != _N_NUMBERS[keyword] or not all(
-            word.isdecimal() and len(word) < 19 for word in words
-        ):
+        are_whole = all(word.isdecimal() and len(word) < 19 for word in words)
+        if len(words) != _N_NUMBERS[keyword] or not are_whole:
             raise DataError(f"it needs {_N_NUMBERS[keyword]} whole numbers")
         numbers = list(map(int, words))
         if keyword == "v":

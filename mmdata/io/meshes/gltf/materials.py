@@ -34,9 +34,8 @@ def _sample(document: Document, reference: Json, attributes: Fields, used: Array
     if (pixels := document.image(image)) is None:
         return None
     cos, sin = np.cos(transform.get("rotation", 0)), np.sin(transform.get("rotation", 0))
-    uv = uv[used] * transform.get("scale", 1) @ np.array([[cos, -sin], [sin, cos]]) + transform.get(
-        "offset", 0
-    )
+    rotation = np.array([[cos, -sin], [sin, cos]])
+    uv = uv[used] * transform.get("scale", 1) @ rotation + transform.get("offset", 0)
     sampler = document.item("samplers", texture["sampler"]) if "sampler" in texture else {}
     u, v = _wrap(uv[:, 0], sampler.get("wrapS")), _wrap(uv[:, 1], sampler.get("wrapT"))
     return sample_texture(pixels, np.column_stack([u, 1 - v])) / 255

@@ -9,7 +9,7 @@ from mmdata.io.meshes.fields import color_fields, widen_unsigned
 from mmdata.io.meshes.gltf.document import Document, Json
 from mmdata.io.meshes.gltf.materials import base_color
 from mmdata.io.meshes.text import whole_numbers
-from mmdata.mesh.splitting.polygons import polyline_segments, strip_triangles
+from mmdata.mesh.splitting.polygons import polyline_segments, split_strips
 from mmdata.mesh.splitting.ragged import Array, Fields, Ragged, check_indices
 
 _POINTS, _LINES, _LINE_LOOP, _LINE_STRIP, _TRIANGLES, _TRIANGLE_STRIP, _TRIANGLE_FAN = range(7)
@@ -80,7 +80,7 @@ def _read_cells(document: Document, primitive: Json, n_points: int) -> Array:
         path = np.append(indices, indices[:1]) if mode == _LINE_LOOP else indices
         return polyline_segments(Ragged.from_table(path[None]))
     if mode == _TRIANGLE_STRIP:
-        return strip_triangles(Ragged.from_table(indices[None]))
+        return split_strips(Ragged.from_table(indices[None]))[0]
     if mode == _TRIANGLE_FAN:
         return np.column_stack([np.repeat(indices[:1], len(indices[2:])), indices[1:-1], indices[2:]])
     raise DataError(f"a primitive has the unknown mode {mode!r}")

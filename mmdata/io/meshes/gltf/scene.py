@@ -30,19 +30,17 @@ def place_meshes(document: Document) -> list[Placement]:
         return [Placement(mesh, np.eye(4)[None], mesh.get("weights", [])) for mesh in meshes]
     nodes = document.json["nodes"]
     children = {child for node in nodes for child in node.get("children", [])}
-    shown = _world_matrices(document, _scene_roots(document, children))
-    world = _world_matrices(document, sorted(set(range(len(nodes))) - children)) | shown
+    roots = shown_roots = sorted(set(range(len(nodes))) - children)
+    if document.json.get("scenes"):
+        scene = document.item("scenes", document.json.get("scene", 0))
+        shown_roots = list(dict.fromkeys(scene.get("nodes", [])))
+    shown = _world_matrices(document, shown_roots)
+    world = _world_matrices(document, roots) | shown
     placements = [_place(document, index, world) for index in shown if "mesh" in nodes[index]]
     if hidden := len(document.json.get("meshes", [])) - len({id(place.mesh) for place in placements}):
         document.source.warn(f"left out {hidden} meshes that are not in the default scene")
     _check_size(document, placements)
     return placements
-
-
-def _scene_roots(document: Document, children: set[int]) -> list[int]:
-    if document.json.get("scenes"):
-        return list(dict.fromkeys(document.item("scenes", document.json.get("scene", 0)).get("nodes", [])))
-    return [index for index in range(len(document.json["nodes"])) if index not in children]
 
 
 def _world_matrices(document: Document, roots: list[int]) -> dict[int, Array]:

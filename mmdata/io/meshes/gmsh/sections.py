@@ -65,11 +65,6 @@ class Numbers:
     def integers(self, code: str, count: int) -> list[int]:
         return list(whole_numbers(self.rows(1, (code, count))[0][0], f"a count in ${self._name}").tolist())
 
-    def skip(self, code: str, count: int) -> None:
-        self._position += count * np.dtype(code if self._is_binary else "f8").itemsize
-        if count < 0 or self._position > len(self._data):
-            raise DataError(f"${self._name} holds less than it declares")
-
     def count_line(self) -> int:
         """A count that is text in a binary file too."""
         if not self._is_binary:
@@ -127,11 +122,11 @@ class Layout:
         for dimension, count in enumerate(numbers.integers(self.size_type, 4)):
             for _ in range(count):
                 (tag,) = numbers.integers("i4", 1)
-                numbers.skip("f8", 3 if (dimension, self.version) == (0, "4.1") else 6)
+                numbers.rows(3 if (dimension, self.version) == (0, "4.1") else 6, ("f8", 1))
                 if n_groups := numbers.integers(self.size_type, 1)[0]:
                     groups[dimension, tag] = numbers.integers("i4", n_groups)[0]
                 if dimension:
-                    numbers.skip("i4", numbers.integers(self.size_type, 1)[0])
+                    numbers.rows(numbers.integers(self.size_type, 1)[0], ("i4", 1))
         numbers.finish()
         return groups
 

@@ -63,9 +63,8 @@ def _read_libraries(libraries: list[str], source: Source) -> dict[str, _Material
     materials: dict[str, _Material] = {}
     for library in dict.fromkeys(libraries):
         # Blanks part several libraries, or belong to the name of one.
-        for name in (
-            [library] if source.read_beside(library) is not None else re.split(r"(?<=\.mtl)\s+", library)
-        ):
+        is_one_name = source.read_beside(library) is not None
+        for name in [library] if is_one_name else re.split(r"(?<=\.mtl)\s+", library):
             if (data := source.read_beside(name)) is None:
                 source.warn(f"left out the materials of {name!r}, which is not beside the file")
             else:
@@ -100,10 +99,8 @@ def _leading_numbers(words: list[str]) -> list[float]:
 
 
 def _sample(material: _Material, uv: Array, load: Callable[[str], Array | None]) -> Array | None:
-    if (
-        material.texture is None
-        or (pixels := load(str(material.folder / material.texture.strip('"')))) is None
-    ):
+    pixels = None if material.texture is None else load(str(material.folder / material.texture.strip('"')))
+    if pixels is None:
         return None
     scale = [*_leading_numbers(material.options.get("s", "").split()), 1, 1][:2]
     offset = [*_leading_numbers(material.options.get("o", "").split()), 0, 0][:2]

@@ -15,7 +15,7 @@ from mmdata.io.meshes.ply.header import INDEX_LISTS, Header, split_header
 from mmdata.io.meshes.source import Source
 from mmdata.io.meshes.text import whole_numbers
 from mmdata.io.meshes.textures import is_painted, load_texture, sample_texture
-from mmdata.mesh.splitting.polygons import strip_triangles
+from mmdata.mesh.splitting.polygons import split_strips
 from mmdata.mesh.splitting.ragged import Array, Ragged, check_indices
 
 
@@ -59,7 +59,7 @@ def _take_faces(elements: dict[str, Columns], geometry: Geometry, source: Source
         _take_corner_uv(columns, geometry.faces, geometry)
         geometry.face_data = to_fields(columns, source)
     elif columns := elements.pop("tristrips", None):
-        geometry.faces = Ragged.from_table(strip_triangles(_cut_strips(_take_indices(columns, "tristrips"))))
+        geometry.faces = Ragged.from_table(split_strips(_cut_strips(_take_indices(columns, "tristrips")))[0])
         if columns:
             source.warn(f"left out the strips' properties {list(columns)}")
     elif (ends := take_columns(elements.get("edge", {}), "vertex1 vertex2")) is not None:

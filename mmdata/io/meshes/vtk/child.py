@@ -11,7 +11,7 @@ from vtkmodules import vtkIOLegacy, vtkIOXML
 from vtkmodules.vtkCommonCore import vtkOutputWindow, vtkStringOutputWindow
 
 from mmdata.errors import DataError
-from mmdata.mesh.interop.vtk_arrays import to_arrays
+from mmdata.mesh.interop.vtk_arrays import to_arrays, to_text
 
 _MESSAGE = re.compile(r"(?:ERROR|Warning): In .*, line \d+\n(?:\w+ \(\w+\): )?(.*)")
 # VTK reports some lost data as a mere warning, so only warnings that are known to lose none pass.
@@ -70,8 +70,7 @@ def _read_legacy(file: str, log: Any) -> Any:
 
 
 def _messages(log: Any) -> list[str]:
-    text = log.GetOutput()
-    return _MESSAGE.findall(text if isinstance(text, str) else text.decode("latin-1"))
+    return _MESSAGE.findall(to_text(log.GetOutput()))
 
 
 def _raise_first_fault(messages: list[str], file: str) -> None:
