@@ -17,7 +17,7 @@ from mmdata.mesh.tensors.simplices import point_normals
 def collate_meshes(
     meshes_by_sample: Sequence[Sequence[AnyMesh]], fields: Sequence[str]
 ) -> dict[str, torch.Tensor]:
-    """A domain is one mesh of the batch. "mesh_point_parts" has each point's place in its `parts()`."""
+    """Concatenate a batch's meshes. A domain counts as one; "mesh_point_parts" gives each point's part."""
     meshes = [mesh for of_sample in meshes_by_sample for mesh in of_sample]
     if not meshes:
         return {}
@@ -38,7 +38,7 @@ def collate_meshes(
 
 
 def point_field(mesh: AnyMesh, name: str) -> torch.Tensor:
-    """A point field as float32 columns. Dots reach into nested fields, and 8-bit colours run from 0 to 1."""
+    """Return a point field as float32 columns. Dots name nested fields; uint8 colours become 0 to 1."""
     if not isinstance(mesh, DomainMesh):
         return _columns(mesh, name, "a mesh")
     parts = {"the interior": mesh.interior}

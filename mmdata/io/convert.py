@@ -45,7 +45,7 @@ def _convert_one(source: Path, target: Path, reorder: bool, keep_ids: bool) -> N
 
 
 def _list_folder(source: Path, target: Path) -> tuple[list[Path], list[Path]]:
-    """The meshes in and below `source`, and everything else."""
+    """List the meshes in and below `source`, and separately everything else."""
     if target.resolve() == source.resolve() or target.is_file() or is_mesh_path(target):
         raise DataError("is the input, a file or a saved mesh. Give another folder to write to", file=target)
     meshes: list[Path] = []
@@ -58,7 +58,7 @@ def _list_folder(source: Path, target: Path) -> tuple[list[Path], list[Path]]:
 
 
 def _walk(folder: Path, avoided: set[Path]) -> Iterator[Path]:
-    """Links are followed, but never back into a folder on the way here, nor into the output."""
+    """Yield a folder's files and meshes. Links are followed, but not in a circle or into the output."""
     avoided = avoided | {folder.resolve()}
     for path in sorted(folder.iterdir()):
         if not path.is_dir() or _is_hidden(path) or is_mesh_path(path):

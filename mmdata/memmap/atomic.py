@@ -1,4 +1,4 @@
-"""Replacing a folder, whole or not at all."""
+"""Replace a folder atomically."""
 
 import ctypes
 import errno
@@ -97,7 +97,7 @@ def _exchange(first: Path, second: Path) -> bool:
 
 @contextmanager
 def _keeping_working_directory(target: Path) -> Iterator[None]:
-    """A process that works in the replaced folder would be left in a deleted one."""
+    """Re-enter the working directory if it was in the replaced folder, which is now deleted."""
     try:
         before = Path.cwd()
     except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""Which class a saved name stands for. Nothing outside mmdata is imported because a file names it."""
+"""Map between classes and their saved names. Nothing outside mmdata is imported because a file names it."""
 
 import sys
 from abc import ABC, abstractmethod
@@ -19,16 +19,16 @@ class TreeBacked(ABC):
 
     @abstractmethod
     def _to_tree(self) -> TensorDict:
-        """Everything that the object holds."""
+        """Return everything that the object holds as a TensorDict."""
 
     @classmethod
     @abstractmethod
     def _from_tree(cls, tree: TensorDict) -> Self:
-        """The object that `_to_tree` described. Raises DataError if the tree describes none."""
+        """Rebuild the object from the result of `_to_tree`. Raises DataError if the tree is invalid."""
 
 
 def public_tag(cls: type[TreeBacked]) -> str | None:
-    """The name that `cls` is saved under, such as "mmdata.Mesh". None if mmdata does not export it."""
+    """Return the name that `cls` is saved under, such as "mmdata.Mesh", or None if it is not public."""
     return f"{_PACKAGE}.{cls.__name__}" if _exported(cls.__name__) is cls else None
 
 
@@ -62,7 +62,7 @@ def find_tensorclass(name: str) -> Any:
 
 
 def _recency(cls: type) -> tuple[bool, int]:
-    """Orders the definitions of a class that was defined again, as happens in a notebook."""
+    """Sort key for the versions of a class that was redefined, as happens in a notebook."""
     module_names = getattr(sys.modules.get(cls.__module__), "__dict__", {})
     # Python lists subclasses in the order of their definition.
     return module_names.get(cls.__qualname__) is cls, type.__subclasses__(cls.__bases__[0]).index(cls)

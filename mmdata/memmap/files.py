@@ -48,7 +48,7 @@ class _Mapping:
 
 
 def open_stored(file: str) -> tuple[int, int]:
-    """A read-only descriptor of a regular file, and the file's size."""
+    """Open a regular file read-only, and return its descriptor and size."""
     try:
         # Without O_NONBLOCK, a pipe in the file's place would hang here.
         descriptor = os.open(file, os.O_RDONLY | os.O_NONBLOCK)
@@ -66,7 +66,7 @@ def open_stored(file: str) -> tuple[int, int]:
 
 
 def map_copy_on_write(file: str, size: int) -> NDArray[np.uint8]:
-    """The bytes of a file that must be `size` long. They are read on use, and edits stay in memory."""
+    """Memory-map a file that must be `size` bytes long. It is read on use, and edits stay in memory."""
     descriptor, actual_size = open_stored(file)
     try:
         if actual_size != size:
@@ -86,7 +86,7 @@ def _mapping_error(code: int, file: str) -> OSError:
 
 
 def folder_identity(folder: Path) -> tuple[int, int] | None:
-    """A value that changes when the folder is replaced. None if there is nothing at the path."""
+    """Return a value that changes when the folder is replaced, or None if the path does not exist."""
     try:
         status = folder.stat()
     except (FileNotFoundError, NotADirectoryError):

@@ -19,13 +19,13 @@ _PICKLED = object()
 
 @dataclass
 class ForeignReader:
-    """Entries named in `skipped` are not opened, at any depth. `warn` is told of pickled ones."""
+    """Reads such a folder, without the entries named in `skipped` at any depth, and warns of pickled ones."""
 
     skipped: Container[str]
     warn: Callable[[str], None]
 
     def read(self, folder: str) -> Any:
-        """The tensors and JSON values of a TensorDict or a tensorclass, by their keys."""
+        """Read the tensors and JSON values of a TensorDict or a tensorclass into a dict."""
         return read_described(folder, lambda metadata: self._read_contents(folder, metadata))
 
     def _read_contents(self, folder: str, metadata: Metadata) -> Any:
@@ -64,7 +64,7 @@ class ForeignReader:
 
 
 def _find_stem(folder: str, key: str, suffix: str) -> str:
-    """Older releases of TensorDict name a file by its key, with nothing escaped."""
+    """Find an entry's path. Older releases of TensorDict name a file by its key, with nothing escaped."""
     escaped, plain = f"{folder}/{layout.file_stem(key)}", f"{folder}/{key}"
     stays_inside = not {"", ".", ".."} & set(key.split("/"))
     is_old = stays_inside and not os.path.lexists(escaped + suffix) and os.path.lexists(plain + suffix)

@@ -1,4 +1,4 @@
-"""Which Python values come back from JSON unchanged."""
+"""Check that a Python value survives a round trip through JSON."""
 
 import json
 

@@ -26,7 +26,7 @@ _LONGEST_STEM_BYTES = 255 - len(PART_SHAPES_SUFFIX)
 
 
 def file_stem(entry_name: str) -> str:
-    """The name of an entry's file or folder, escaped as tensordict expects it."""
+    """Return the name of an entry's file or folder, escaped as tensordict expects it."""
     if entry_name in ("", ".", ".."):
         return "%2E" * len(entry_name) or "%"
     return _ESCAPED.sub(lambda match: f"%{ord(match[0]):02X}", entry_name)
@@ -40,7 +40,7 @@ class EntryNames:
         self._substitutes = (f"field-{number}" for number in itertools.count())
 
     def claim(self, key: str, suffixes: tuple[str, ...]) -> str:
-        """The key itself if it can name an entry with files that end in `suffixes`, else a substitute."""
+        """Reserve a name for files that end in `suffixes`: the key if it is usable, else a substitute."""
         name = key
         while not self._is_free(name, suffixes):
             name = next(self._substitutes)

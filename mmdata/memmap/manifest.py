@@ -29,7 +29,7 @@ def is_memmap_folder(folder: Path) -> bool:
 
 
 def added_paths(folder: Path) -> list[str]:
-    """What is in a saved folder that the save did not put there, relative to the folder."""
+    """List the relative paths in a saved folder that the save did not write."""
     written = {MANIFEST_FILE, *map(str, read_manifest(folder)["contents"])}
     return [path for path in _contents(folder) if path not in written]
 

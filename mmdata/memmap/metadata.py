@@ -56,7 +56,7 @@ def read_described(folder: str, read_contents: Callable[[Metadata], T]) -> T:
 
 
 def entry(metadata: Metadata, name: str, kind: type[T]) -> T:
-    """The entry `name`, which must be exactly of type `kind`."""
+    """Return the entry `name`, which must be exactly of type `kind`."""
     value = metadata.get(name)
     if type(value) is not kind:
         raise damaged_entry(metadata, name, f"of type {kind.__name__}")

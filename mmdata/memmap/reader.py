@@ -32,7 +32,7 @@ def read_tree(folder: str, shared_offsets: SharedOffsets) -> Any:
 
 
 def saved_class_name(folder: Path) -> str | None:
-    """The class that a folder says it holds, such as "mmdata.Mesh". None if it names none."""
+    """Return the class name that a folder records, such as "mmdata.Mesh", or None if it has none."""
     try:
         metadata = read_metadata(f"{folder}/{layout.META_FILE}")
         extras = metadata.get(layout.EXTRAS)

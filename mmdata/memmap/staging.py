@@ -1,4 +1,4 @@
-"""The hidden siblings that a folder has while it is being replaced."""
+"""The hidden staging folders and lock file beside a folder that is being replaced."""
 
 import errno
 import fcntl
@@ -53,7 +53,7 @@ def rename_if_vacant(source: Path, target: Path) -> bool:
 
 @contextmanager
 def staging_beside(target: Path) -> Iterator[Staging]:
-    """A new attempt with an empty folder, locked while in use and cleared afterwards."""
+    """Yield a new attempt with an empty folder, which is locked while in use and removed afterwards."""
     lock_file, descriptor = _new_lock(target)
     staging = Staging(target, lock_file)
     try:

@@ -1,4 +1,4 @@
-"""Which points and cells are neighbours."""
+"""The Adjacency class: neighbour lists in compressed sparse row (CSR) form."""
 
 import operator
 from dataclasses import dataclass
@@ -43,7 +43,7 @@ class Adjacency(Structure):
         return self.indices[self._span(*self.offsets[row : row + 2].tolist())]
 
     def tolist(self) -> list[list[int]]:
-        """The neighbours of each point or cell, as Python lists."""
+        """Return the neighbours of each point or cell as Python lists."""
         indices = self.indices.tolist()
         return [indices[self._span(start, stop)] for start, stop in pairwise(self.offsets.tolist())]
 

@@ -11,7 +11,7 @@ SameMesh = TypeVar("SameMesh", Mesh, DomainMesh, AnyMesh)
 
 
 def parts_of(mesh: AnyMesh) -> list[Mesh]:
-    """The interior, then the boundaries."""
+    """Return a domain's interior and then its boundaries, or a Mesh as its only part."""
     return mesh.parts() if isinstance(mesh, DomainMesh) else [mesh]
 
 
@@ -20,7 +20,7 @@ def map_parts(mesh: SameMesh, function: Callable[[Mesh], Mesh]) -> SameMesh:
 
 
 def shared_dimensions(mesh: AnyMesh) -> int:
-    """How many coordinates a point has. A part without points has no say."""
+    """Return the number of coordinates of a point, ignoring parts that have no points."""
     parts = parts_of(mesh)
     return next((part for part in parts if part.n_points), parts[0]).points.shape[1]
 

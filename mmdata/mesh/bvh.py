@@ -35,7 +35,7 @@ class BVH(Structure):
             raise DataError(f"boxes must be a float64 tensor of shape ({n_boxes}, 2, n_dimensions)")
 
     def candidates(self, lower: Any, upper: Any) -> Tensor:
-        """The ascending ids of every cell that meets the closed box, and of the others in their leaves."""
+        """Return the sorted ids of the cells in every leaf whose box meets the closed box."""
         lower, upper = as_box(lower, upper, self.boxes.shape[2]).to(self.boxes.device)
         *sizes, n_cells = level_sizes(len(self.order))
         nodes = torch.zeros(1, dtype=torch.int64, device=self.boxes.device)

@@ -1,4 +1,4 @@
-"""The structures that a mesh keeps once they are built, and when it lets go of them.
+"""A mesh's cache of adjacency lists and its BVH, and the rules that invalidate it.
 
 A structure belongs to the tensors that it was built from. A mesh with other tensors does not inherit it.
 Edits in place are looked for at each use, at a cost that does not grow with the mesh, and in full before the
@@ -45,7 +45,7 @@ _KINDS: list[StructureKind[Any]] = [POINT_TO_CELLS, POINT_TO_POINTS, CELL_TO_CEL
 
 
 class _Origin(NamedTuple):
-    """What a structure was built from. It holds on any device and in any process."""
+    """A fingerprint of the tensors that a structure was built from, valid on any device and process."""
 
     n_points: int
     n_cells: int

@@ -44,11 +44,11 @@ class DomainMesh(Saveable):
             object.__setattr__(self, name, value)
 
     def parts(self) -> list[Mesh]:
-        """The interior, and then the boundaries in their order."""
+        """Return the interior, and then the boundaries in their order."""
         return [self.interior, *self.boundaries.values()]
 
     def map(self, function: Callable[[Mesh], Mesh]) -> Self:
-        """The domain of `function(part)` for each of `parts()`, called in that order."""
+        """Apply `function` to each of `parts()`, in that order, and return a domain of the results."""
         return self._mapped(function, self.global_data)
 
     def _mapped(self, function: Callable[[Mesh], Mesh], global_data: TensorDict) -> Self:
@@ -56,17 +56,17 @@ class DomainMesh(Saveable):
         return type(self)(interior, dict(zip(self.boundaries, boundaries, strict=True)), global_data)
 
     def replace(self, **members: Any) -> Self:
-        """A domain with another `interior`, other `boundaries` or other `global_data`."""
+        """Return a domain with another `interior`, other `boundaries` or other `global_data`."""
         return type(self)(**self._members() | members)
 
     def to(self, device: torch.device | str | int) -> Self:
-        """The domain with every part and its global data on that device."""
+        """Return the domain with every part and its global data on `device`."""
         return self._mapped(lambda part: part.to(device), move_fields(self.global_data, torch.device(device)))
 
     def _to_tree(self) -> TensorDict:
         boundaries = unchecked_fields({name: mesh._to_tree() for name, mesh in self.boundaries.items()}, ())
-        members = (self.interior._to_tree(), boundaries, self.global_data)
-        return unchecked_fields(dict(zip(self._MEMBERS, members, strict=True)), ())
+        trees = {"interior": self.interior._to_tree(), "boundaries": boundaries}
+        return unchecked_fields(self._members() | trees, ())
 
     @classmethod
     def _from_tree(cls, tree: TensorDict) -> Self:

@@ -1,4 +1,4 @@
-"""Ways to notice that a tensor was edited in place, from the cheapest to the surest."""
+"""Detect that a tensor was edited in place: by its version counter, a partial hash or a full hash."""
 
 from collections.abc import Iterable
 
@@ -13,12 +13,12 @@ _CHUNK_ROWS = 1 << 16
 
 
 def edit_count(tensor: Tensor) -> int | None:
-    """How often torch has written to the tensor or a view of it. It does not count for inference tensors."""
+    """Return how often torch has written to the tensor or its views, or None for an inference tensor."""
     return None if tensor.is_inference() else tensor._version
 
 
 def sample_hash(tensors: Iterable[Tensor]) -> int:
-    """A hash of each small tensor, and of the first, middle and last rows of each large one."""
+    """Hash each small tensor whole, and the first, middle and last rows of each large one."""
     return _hash(rows for tensor in tensors for rows in _sample(tensor))
 
 

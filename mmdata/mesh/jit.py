@@ -1,4 +1,4 @@
-"""How kernels are compiled, and the machine instructions they need that numba does not offer."""
+"""Decorators that compile kernels with numba, and the CPU intrinsics that numba lacks."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast

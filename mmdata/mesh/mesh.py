@@ -65,9 +65,14 @@ class Mesh(Saveable):
     @classmethod
     def _from_tensors(cls, tensors: MeshTensors) -> Self:
         """Wrap the result of an algorithm, without the checks of the constructor."""
-        mesh = cls.__new__(cls)
-        mesh._assign(*tensors)
-        object.__setattr__(mesh, "_cache", {})
+        # Written out, because a loop here is a twentieth of the time of a small slice.
+        mesh, assign = cls.__new__(cls), object.__setattr__
+        assign(mesh, "points", tensors.points)
+        assign(mesh, "cells", tensors.cells)
+        assign(mesh, "point_data", tensors.point_data)
+        assign(mesh, "cell_data", tensors.cell_data)
+        assign(mesh, "global_data", tensors.global_data)
+        assign(mesh, "_cache", {})
         return mesh
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -90,11 +95,11 @@ class Mesh(Saveable):
 
     @property
     def device(self) -> torch.device:
-        """Where the points and cells are."""
+        """The device of the points and cells."""
         return self.points.device
 
     def replace(self, **parts: Any) -> Self:
-        """A mesh with other `points`, `cells`, `point_data`, `cell_data` or `global_data`."""
+        """Return a mesh with other `points`, `cells`, `point_data`, `cell_data` or `global_data`."""
         mesh = type(self)(**self._members() | parts)
         mesh._cache = cache.shared(self._cache, tensors_of(self), tensors_of(mesh))
         return mesh
@@ -116,7 +121,7 @@ class Mesh(Saveable):
         return self._from_tensors(compact(tensors_of(self))) if self.n_cells else self.replace()
 
     def crop(self, lower: Any, upper: Any) -> "Mesh":
-        """Keep the cells with every corner in the closed box, and their points; of a cloud, the points in it.
+        """Keep the cells that lie wholly in the closed box, and their points. A cloud keeps the points in it.
 
         If the mesh has a `bvh`, only what lies near the box is read.
         """
@@ -131,23 +136,23 @@ class Mesh(Saveable):
         return self._from_tensors(reorder(tensors_of(self), keep_ids))
 
     def point_to_cells(self) -> Adjacency:
-        """For each point, the cells that use it. Cached, and saved with the mesh."""
+        """Return the cells that use each point. The result is cached, and saved with the mesh."""
         return cache.get(self._cache, tensors_of(self), cache.POINT_TO_CELLS)
 
     def point_to_points(self) -> Adjacency:
-        """For each point, the others that share a cell with it. Cached, and saved with the mesh."""
+        """Return the points that share a cell with each point. The result is cached and saved."""
         return cache.get(self._cache, tensors_of(self), cache.POINT_TO_POINTS)
 
     def cell_to_cells(self) -> Adjacency:
-        """For each cell, the others that share a facet with it. Cached, and saved with the mesh."""
+        """Return the cells that share a facet with each cell. The result is cached and saved."""
         return cache.get(self._cache, tensors_of(self), cache.CELL_TO_CELLS)
 
     def bvh(self) -> BVH:
-        """The boxes around the cells, or around a cloud's points. Cached, and saved with the mesh."""
+        """Return a bounding volume hierarchy of the cells, or of a cloud's points. It is cached and saved."""
         return cache.get(self._cache, tensors_of(self), cache.BVH_BOXES)
 
     def to(self, device: torch.device | str | int) -> Self:
-        """The mesh with its tensors and cached structures on that device."""
+        """Return the mesh with its tensors and cached structures on `device`."""
         device = torch.device(device)
         fields = (move_fields(data, device) for data in (self.point_data, self.cell_data, self.global_data))
         mesh = self._from_tensors(MeshTensors(self.points.to(device), self.cells.to(device), *fields))
@@ -155,21 +160,21 @@ class Mesh(Saveable):
         return mesh
 
     def to_trimesh(self) -> Any:
-        """This mesh as a trimesh geometry."""
+        """Copy the mesh to a `trimesh.Trimesh`, or to a `trimesh.PointCloud` if it has no cells."""
         return trimesh_meshes.to_trimesh(tensors_of(self))
 
     @staticmethod
     def from_trimesh(mesh: Any) -> "Mesh":
-        """The mesh that a trimesh geometry holds."""
+        """Copy a trimesh `Trimesh`, `PointCloud` or `Scene` to a mesh."""
         return Mesh(*trimesh_meshes.from_trimesh(mesh))
 
     def to_pyvista(self) -> Any:
-        """This mesh as a PyVista dataset. It needs the extra `vtk`."""
+        """Copy the mesh to a PyVista dataset. This needs the extra `vtk`."""
         return pyvista_meshes.to_pyvista(tensors_of(self))
 
     @staticmethod
     def from_pyvista(dataset: Any) -> "Mesh":
-        """The mesh that a PyVista dataset holds."""
+        """Copy a PyVista dataset to a mesh, splitting its cells into simplices."""
         return Mesh(*pyvista_meshes.from_pyvista(dataset))
 
     def _to_tree(self) -> TensorDict:

@@ -26,7 +26,7 @@ class Saveable(TreeBacked):
             object.__setattr__(self, name, member)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write this as a folder of raw tensors, whole or not at all."""
+        """Save this as a folder of raw tensors. The write is atomic."""
         from mmdata.memmap.save import save_memmap
 
         save_memmap(self, path)
@@ -50,7 +50,7 @@ class Structure(Saveable):
     """A frozen dataclass of tensors that a mesh caches. `__post_init__` checks them without reading them."""
 
     def to(self, device: torch.device | str | int) -> Self:
-        """The same, with its tensors on that device."""
+        """Return this structure with its tensors on `device`."""
         return type(self)(*(tensor.to(device) for tensor in self._members().values()))
 
     def _to_tree(self) -> TensorDict:

@@ -1,4 +1,4 @@
-"""What is counted of an image or a mesh, worked out once for each file."""
+"""Summaries of images and meshes for `inspect`, computed once for each file."""
 
 import math
 import os
@@ -32,7 +32,7 @@ _CHUNK_ROWS = 1 << 18
 
 @dataclass(frozen=True)
 class Facts:
-    """`size` is an image's width and height, or a mesh's points and cells. `digest` is of decoded values."""
+    """A medium's summary: `size` is (width, height) or (points, cells), and `digest` hashes its values."""
 
     kind: str
     digest: int
@@ -100,7 +100,7 @@ def _mesh_facts(mesh: AnyMesh) -> Facts:
 
 
 def _as_doubles(value: object) -> Iterator[np.ndarray]:
-    """One type for all, so that a copy of a mesh in another format has the same digest."""
+    """Yield chunks of a field as float64, so that a mesh has the same digest in every file format."""
     if (values := real_values(value)) is None:
         return
     rows = torch.atleast_1d(values)

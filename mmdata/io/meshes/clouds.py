@@ -1,4 +1,4 @@
-"""A table with a row for each point, whether its columns have names or not."""
+"""Read a table with a row for each point as a point cloud, whether or not its columns have names."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ _MAX_COLUMNS = 64
 
 
 def cloud_from_table(table: Array, source: Source) -> Geometry:
-    """The columns are x, y and z, and then whatever their values show them to be."""
+    """Read unnamed columns as x, y and z, and guess the meaning of the others from their values."""
     if table.ndim != 2 or not 2 <= table.shape[1] <= _MAX_COLUMNS:
         raise DataError(
             f"holds a table of shape {table.shape}; a cloud has a row for each point, "
@@ -33,14 +33,14 @@ def cloud_from_columns(columns: Columns, source: Source) -> Geometry:
 
 
 def as_coordinates(table: Array) -> Array:
-    """Three columns of floats that hold the values exactly. A flat cloud lies at z = 0."""
+    """Convert to three columns of floats, without rounding. A 2D cloud lies at z = 0."""
     points = np.zeros((len(table), 3), np.promote_types(table.dtype, np.float32).newbyteorder("="))
     points[:, : table.shape[1]] = table
     return points
 
 
 def _name_columns(rest: Array, source: Source) -> Fields:
-    """One or two triples may be colours and normals. Anything else is kept as `extra`."""
+    """Name the columns after x, y and z: one or two triples as colours and normals, or else `extra`."""
     if not rest.size:
         return {}
     # An intensity may stand before or after the colours, so only a constant 255 is surely an opacity.

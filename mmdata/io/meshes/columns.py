@@ -1,9 +1,9 @@
-"""Named columns, such as x, red or nx, grouped into fields."""
+"""Group named columns, such as x, red or nx, into fields."""
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mmdata.io.meshes.fields import to_levels, widen_unsigned
+from mmdata.io.meshes.fields import to_uint8_colors, widen_unsigned
 from mmdata.io.meshes.source import Source
 from mmdata.mesh.splitting.ragged import Array, Fields, Ragged
 
@@ -42,7 +42,7 @@ def _side_by_side(columns: list[Array]) -> Array:
 
 
 def packed(table: Array, dtype: DTypeLike) -> Array:
-    """A contiguous copy, in `dtype`, of a table whose rows lie apart in a file's records."""
+    """Copy a strided view of a file's records to a contiguous table of `dtype`."""
     result = np.empty(table.shape, dtype)
     if table.size:
         # Moving each row as one item is several times faster than moving its numbers.
@@ -76,7 +76,7 @@ def _take_groups(columns: Columns) -> Fields:
         if group != "colors":
             fields[group] = widen_unsigned(table)
             continue
-        fields["colors"] = to_levels(table)
+        fields["colors"] = to_uint8_colors(table)
         if (alpha := take_columns(columns, "alpha", "diffuse_alpha")) is not None:
-            fields["alpha"] = to_levels(alpha[:, 0])
+            fields["alpha"] = to_uint8_colors(alpha[:, 0])
     return fields

@@ -1,4 +1,4 @@
-"""Number types and colours, as every format gives them to the user."""
+"""Convert numbers and colours to the dtypes that all readers return."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from mmdata.mesh.splitting.ragged import Array, Fields
 
 
 def narrow(values: Array) -> Array:
-    """Float32, unless that visibly moves the values, as it does a small site in map coordinates."""
+    """Cast to float32, unless that visibly moves the values, as it does a small site in map coordinates."""
     single = values.astype(np.float32)
     if not values.size:
         return single
@@ -17,33 +17,33 @@ def narrow(values: Array) -> Array:
 
 
 def widen_unsigned(values: Array) -> Array:
-    """A native, writable copy in a type that torch computes with, which wide unsigned types are not."""
+    """Copy to native byte order, and make wide unsigned types signed, as torch cannot compute with them."""
     kind, size = values.dtype.kind, values.dtype.itemsize
     if kind == "u" and int(values.max(initial=0)) >= 2**63:
         return values.astype(np.uint64)
     return values.astype(f"i{min(2 * size, 8)}" if kind == "u" and size > 1 else f"{kind}{size}")
 
 
-def to_bytes(levels: Array, white: float) -> Array:
+def scale_to_uint8(levels: Array, white: float) -> Array:
     return np.asarray(np.rint(np.nan_to_num(levels * (255 / white)).clip(0, 255)), dtype=np.uint8)
 
 
 def color_fields(channels: Array, white: float | None = None) -> Fields:
-    """`colors` from the first three channels and `alpha` from a fourth."""
-    fields = {"colors": to_levels(channels[:, :3], white)}
+    """Return uint8 `colors` from the first three channels, and `alpha` from a fourth."""
+    fields = {"colors": to_uint8_colors(channels[:, :3], white)}
     if channels.shape[1] > 3:
         # Some writers give alpha from 0 to 1 beside colours from 0 to 255.
-        fields["alpha"] = to_levels(channels[:, 3], white)
+        fields["alpha"] = to_uint8_colors(channels[:, 3], white)
     return fields
 
 
-def to_levels(channels: Array, white: float | None = None) -> Array:
-    """Bytes. Without `white`, the type or else the values tell whether the scale ends at 1, 255 or 65,535."""
-    return to_bytes(channels, white or (255 if channels.dtype == np.uint8 else _guess_white(channels)))
+def to_uint8_colors(channels: Array, white: float | None = None) -> Array:
+    """Scale colours to uint8. Without `white`, guess whether their scale ends at 1, 255 or 65,535."""
+    return scale_to_uint8(channels, white or (255 if channels.dtype == np.uint8 else _guess_white(channels)))
 
 
 def trailing_colors(lines: Lines, starts: Array, sizes: Array) -> Fields:
-    """Colours from the runs of three or four words. Rows with a run of another size are opaque white."""
+    """Read the three or four numbers that end some lines as colours. Other lines get opaque white."""
     fields: Fields = {}
     for width in (3, 4):
         if (chosen := sizes == width).any():

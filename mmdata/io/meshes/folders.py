@@ -1,4 +1,4 @@
-"""Folders that hold a mesh: mmdata's own, and PhysicsNeMo's .pmsh and .pdmsh. All open lazily."""
+"""Open saved meshes lazily: mmdata's own folders, and PhysicsNeMo's .pmsh and .pdmsh."""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -51,5 +51,5 @@ def format_named(file_type: str) -> Format:
 
 
 def recognise(data: bytes) -> str | None:
-    """The name of the format that the content looks like."""
+    """Return the name of the format that the content looks like, or None."""
     return next((name for name, format in FORMATS.items() if format.recognises(data)), None)

@@ -1,4 +1,4 @@
-"""What a reader returns, and how it becomes a Mesh."""
+"""The Geometry that every reader returns, and its conversion to a Mesh."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -31,7 +31,7 @@ class Geometry:
 
 
 def at_first_corner(values: Array, corners: Array, n_points: int) -> Array:
-    """For each point, the value of the first corner on it, or zero."""
+    """Give each point the value of the first face corner on it, or zero if there is none."""
     first = np.full(n_points, len(corners))
     np.minimum.at(first, corners, np.arange(len(corners)))
     return np.asarray(np.concatenate([values, np.zeros((1, *values.shape[1:]), values.dtype)])[first])
@@ -63,7 +63,7 @@ def to_mesh(geometry: Geometry, source: Source) -> Mesh:
 def _move_corner_data_to_points(
     corner_data: Fields, corners: Array, point_data: Fields, n_points: int
 ) -> Fields:
-    """Add a value for each point, and return the fields whose corners disagree on some point."""
+    """Add corner fields to `point_data`, and return those with seams, where a point's corners disagree."""
     seams = {}
     for name, values in corner_data.items():
         point_data.setdefault(name, at_first_corner(values, corners, n_points))
@@ -81,7 +81,7 @@ def check_points(points: Array) -> None:
 
 
 def _split_into_simplices(points: Array, faces: Ragged, source: Source) -> tuple[Array, Array]:
-    """The cells as indices into `faces.values`, and the face that each came from."""
+    """Return the simplices as indices into `faces.values`, and the face that each came from."""
     width = min(int(faces.sizes.max()), 3)
     if lower := np.count_nonzero(faces.sizes < width):
         source.warn(f"left out {lower} faces with fewer than {width} corners")

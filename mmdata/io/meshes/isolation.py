@@ -1,4 +1,4 @@
-"""Running another library's reader in a child process, where it may crash, print or run out of memory.
+"""Run another library's reader in a child process, where it may crash, print or run out of memory.
 
 The child is kept for the next file, because starting one costs far more than reading a small mesh.
 """
@@ -21,13 +21,13 @@ from mmdata.io.meshes.isolation_child import receive
 _START = "import sys; sys.path[:] = sys.argv[1:]; from mmdata.io.meshes.isolation_child import serve; serve()"
 
 
-class _Child:
+class _ReaderProcess:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
 
     def ask(self, request: dict[str, Any]) -> dict[str, Any] | None:
-        """The reply, or None if the child died."""
+        """Send a request and return the reply, or None if the child died."""
         with self._lock:
             reply = None
             try:
@@ -71,13 +71,13 @@ class _Child:
         self.stop()
 
 
-_child = _Child()
+_child = _ReaderProcess()
 atexit.register(_child.stop)
 os.register_at_fork(after_in_child=_child.forget)
 
 
 def read_isolated(reader: str, data: bytes, growth: int) -> Any:
-    """What `reader`, named "module:function", returns for a file of `data`: JSON values and arrays.
+    """Run `reader`, named "module:function", on a file of `data`. It may return JSON values and arrays.
 
     Its memory and time are bounded by what a file can need that grows `growth` times as it is read.
     """

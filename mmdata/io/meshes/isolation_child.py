@@ -35,7 +35,7 @@ def serve() -> None:
 
 
 def _answer_in_fork(reader: Callable[[str], Any], request: dict[str, Any], replies: IO[bytes]) -> bool:
-    """Whatever one file corrupts or allocates ends with its fork, and cannot reach the next file."""
+    """Answer in a fork, so that what one file corrupts or allocates cannot reach the next."""
     if fork := os.fork():
         return os.waitpid(fork, 0)[1] == 0
     status = 1

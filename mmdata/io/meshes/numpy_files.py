@@ -71,7 +71,7 @@ def _unzip(data: bytes) -> dict[str, bytes]:
 
 
 def _parse_array(data: bytes) -> Array | None:
-    """A view of the array in `data`. None unless it holds real numbers, or records of them."""
+    """Return a view of the array in `data`, or None unless it holds real numbers or records of them."""
     stream, formats = io.BytesIO(data), np.lib.format
     try:
         major, _ = formats.read_magic(stream)

@@ -75,7 +75,7 @@ def _read_faces(lines: Lines, rows: Array, source: Source) -> tuple[Ragged, Fiel
 
 
 def _read_face_colors(lines: Lines, starts: Array, extras: Array) -> Fields:
-    """Each face may end in nothing, an index into a colour map, RGB or RGBA."""
+    """Read what follows each face's corners: nothing, an index into a colour map, RGB or RGBA."""
     fields = trailing_colors(lines, starts, extras)
     if (indexed := extras == 1).any():
         fields["color_index"] = np.full(len(starts), -1, np.float32)

@@ -1,4 +1,4 @@
-"""What a reader is given: the file's bytes, the files beside it, and a place to report losses."""
+"""A reader's input: the file's bytes, the files beside it, and a list for warnings."""
 
 import os
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ class Source:
             self.losses.append(loss)
 
     def read_beside(self, name: str) -> bytes | None:
-        """The local file that this one names, or None. A URL or an absolute path counts by its last part."""
+        """Read a local file that this one names, or return None. A URL or absolute path counts by name."""
         if self.folder is None:
             return None
         named = PureWindowsPath(name.strip().strip('"'))

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mmdata.errors import DataError
-from mmdata.io.meshes.fields import narrow, to_bytes
+from mmdata.io.meshes.fields import narrow, scale_to_uint8
 from mmdata.io.meshes.geometry import Geometry
 from mmdata.io.meshes.source import Source
 from mmdata.io.meshes.text import Keywords, Lines, decode
@@ -48,7 +48,7 @@ def _is_text(data: bytes) -> bool:
 
 
 def _weld(corners: Array) -> tuple[Array, Array]:
-    """The distinct corners in order of first use, and each corner's index among them."""
+    """Merge equal corners. Return the distinct ones in order of first use, and each corner's index."""
     # The sum turns -0.0 into 0.0, so that bytes can be compared.
     corners = np.ascontiguousarray(corners + 0.0)
     keys = pa.Array.from_buffers(pa.binary(3 * corners.itemsize), len(corners), [None, pa.py_buffer(corners)])
@@ -78,15 +78,15 @@ def _read_binary(source: Source) -> tuple[Ragged, Fields]:
 
 
 def _attribute_fields(attributes: Array, header: bytes) -> Fields:
-    """The two spare bytes of each facet, which two rival conventions use for 15-bit colours."""
+    """Decode each facet's two attribute bytes, which two rival conventions use for 15-bit colours."""
     flagged = (attributes >= 0x8000)[:, None]
     if 0 <= (mark := header.find(b"COLOR=")) <= len(header) - 9:
         # Materialise: red is lowest, and the flag means the colour in the header.
-        own = to_bytes(attributes[:, None] >> np.array([0, 5, 10]) & 31, 31)
+        own = scale_to_uint8(attributes[:, None] >> np.array([0, 5, 10]) & 31, 31)
         return {"colors": np.where(flagged, np.frombuffer(header, np.uint8, 3, mark + 6), own)}
     if flagged.any():
         # VisCAM: blue is lowest, and the flag means that there is a colour.
-        own = to_bytes(attributes[:, None] >> np.array([10, 5, 0]) & 31, 31)
+        own = scale_to_uint8(attributes[:, None] >> np.array([10, 5, 0]) & 31, 31)
         return {"colors": np.where(flagged, own, 255)}
     return {"attribute": attributes.astype(np.int32)} if attributes.any() else {}
 

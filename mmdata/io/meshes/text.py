@@ -23,7 +23,7 @@ _PLAIN = {"\u00a0": " ", "\u2212": "-", "\ufeff": "", "\u200b": "", "\x1a": "", 
 
 
 def decode(data: bytes) -> str:
-    """The text, with plain blanks and line ends, whatever system saved it."""
+    """Decode text saved on any system, and normalize its spaces and line ends."""
     encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
     try:
         text = data.decode(encoding, "replace") if encoding else data.decode()
@@ -36,7 +36,7 @@ def decode(data: bytes) -> str:
 
 
 def parse_numbers(words: pa.Array, line_of: Callable[[int], int]) -> Array:
-    """The words as float64. `line_of` gives the line of the word at an index, for the error."""
+    """Parse words as float64. `line_of` gives the line of the word at an index, for the error."""
     with suppress(pa.ArrowInvalid):
         return _as_doubles(words)
     # Old Windows programs print NaN as -1.#IND00, most often in the normal of a face without area.
@@ -94,23 +94,23 @@ class Lines:
         return len(self.sizes)
 
     def raw(self, line: int) -> str:
-        """A line as written, comment included."""
+        """Return a line as written, with its comment."""
         return str(self._raw[int(self._kept[line])].as_py()).strip()
 
     def number(self, line: int) -> int:
-        """The number that an editor shows for a line."""
+        """Return the line number that an editor would show."""
         return int(self._kept[line]) + self._first_line
 
     def line_of_word(self, word: int) -> int:
         return self.number(int(np.searchsorted(self.starts, word, side="right")) - 1)
 
     def numbers(self, at: Array) -> Array:
-        """The words at these indices as float64, in the shape of the indices."""
+        """Parse the words at these indices as float64, in the shape of the indices."""
         flat = at.reshape(-1)
         return parse_numbers(self.words.take(flat), lambda i: self.line_of_word(flat[i])).reshape(at.shape)
 
     def table(self, lines: Array, first: int, width: int) -> Array:
-        """`width` numbers from each of these lines, from the word at `first` on."""
+        """Parse `width` numbers from each of these lines, starting at word `first`."""
         self.require(lines, self.sizes[lines] >= first + width, "has too few numbers")
         return self.numbers(self.starts[lines, None] + np.arange(first, first + width))
 
@@ -122,7 +122,7 @@ class Lines:
 
 
 class Keywords:
-    """Finds words in any case."""
+    """A case-insensitive index of the positions of words."""
 
     def __init__(self, words: pa.Array) -> None:
         encoded = pc.ascii_lower(words).dictionary_encode()

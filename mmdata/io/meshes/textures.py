@@ -1,4 +1,4 @@
-"""Colours looked up in a texture."""
+"""Load textures and sample colours from them."""
 
 import io
 
@@ -12,7 +12,7 @@ _FORMATS = ["PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "DDS", "PPM", "TGA"]
 
 
 def load_texture(data: bytes | None, name: str, source: Source) -> Array | None:
-    """RGB pixels, or None and a warning: the geometry is of use without them."""
+    """Decode a texture to RGB pixels. On failure warn and return None, as the geometry is still of use."""
     if data is None:
         source.warn(f"left out the texture {name!r}, which is not beside the file")
         return None
@@ -27,7 +27,7 @@ def load_texture(data: bytes | None, name: str, source: Source) -> Array | None:
 
 
 def sample_texture(pixels: Array, uv: Array) -> Array:
-    """The nearest pixels of a repeating texture, with (0, 0) at its bottom left."""
+    """Sample the nearest pixels of a repeating texture, with (0, 0) at its bottom left."""
     uv = np.nan_to_num(uv, posinf=0, neginf=0)
     # A coordinate of exactly 1 means the far edge, not the start of the next repeat.
     uv = np.where(uv == 1, 1, uv % 1)
@@ -37,6 +37,6 @@ def sample_texture(pixels: Array, uv: Array) -> Array:
     return np.asarray(pixels[rows, columns])
 
 
-def is_painted(colors: Array | None) -> bool:
-    """Whether vertex colours say anything. Editors save one plain colour beside a texture."""
+def has_varied_colors(colors: Array | None) -> bool:
+    """Whether the vertex colours vary. Editors save one plain colour beside a texture."""
     return colors is not None and bool((colors != colors[:1]).any())

@@ -70,7 +70,7 @@ def _point_rows(lines: Lines) -> Array:
 
 
 def _column_names(above: str, width: int, source: Source) -> list[str] | None:
-    """The names on the last line above the numbers, if it has one for each column."""
+    """Return the names on the last line above the numbers, if it has one for each column."""
     lines = [line.strip() for line in above.split("\n") if line.strip(" \t,;")]
     last = lines[-1].lstrip("#/ \t") if lines else ""
     names = [name.strip(" \"'") for name in re.split("[,;\t]" if re.search("[,;\t]", last) else " ", last)]

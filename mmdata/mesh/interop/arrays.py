@@ -44,7 +44,7 @@ def _to_numpy(tensor: torch.Tensor) -> Array:
 
 
 def _flatten(fields: TensorDict, prefix: str = "") -> dict[str, Any]:
-    """Arrays by name. A nested field is named by its path, such as "flow/speed"."""
+    """Copy fields to a flat dict of arrays. A nested field is named by its path, such as "flow/speed"."""
     flat: dict[str, Any] = {}
     for key, value in fields.items():
         name = f"{prefix}{key}"

@@ -14,7 +14,7 @@ from mmdata.mesh.tensors.mesh_tensors import MeshTensors
 
 
 def to_pyvista(mesh: MeshTensors) -> Any:
-    """A `pyvista.UnstructuredGrid` of tetrahedra, or else a `pyvista.PolyData`. It needs the extra `vtk`."""
+    """Build a `pyvista.UnstructuredGrid` of tetrahedra, or else a `pyvista.PolyData`."""
     require_extra("vtk")
     import pyvista
 
@@ -40,7 +40,7 @@ def to_pyvista(mesh: MeshTensors) -> Any:
 
 
 def from_pyvista(dataset: Any) -> MeshArrays:
-    """The mesh of any PyVista or VTK dataset, with its cells split as `read_mesh` splits those of a file."""
+    """Read any PyVista or VTK dataset, and split its cells as `read_mesh` does."""
     require_extra("vtk")
     from vtkmodules.vtkCommonDataModel import vtkDataSet
 
@@ -59,7 +59,7 @@ def from_pyvista(dataset: Any) -> MeshArrays:
 
 
 def _for_vtk(values: Array) -> Array:
-    """VTK has rows of numbers or strings, and no half precision."""
+    """Convert a field to what VTK holds: rows of numbers or strings, with no half precision."""
     if values.dtype.kind not in "biufU":
         raise DataError(f"PyVista holds real numbers and strings, not a field of type {values.dtype}")
     values = values.astype(np.float32) if values.dtype == np.float16 else values

@@ -1,4 +1,4 @@
-"""What it takes to move the parts of a scene and make one mesh of them."""
+"""Transform the parts of a scene, and join them into one mesh."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,7 @@ from mmdata.mesh.splitting.ragged import Array, Fields
 
 
 def normal_matrices(linear: Array) -> tuple[Array, Array]:
-    """Matrices that turn normals as these 3 x 3 ones turn a surface, and -1 for each mirror, else 1."""
+    """Return the normal matrix of each 3 x 3 transform, and its sign: -1 for a mirror, else 1."""
     # The cofactors, with the determinant's sign, are the inverse transpose but for a positive factor.
     cofactors = np.cross(np.roll(linear, -1, axis=-2), np.roll(linear, -2, axis=-2))
     signs = np.where((cofactors[..., 0, :] * linear[..., 0, :]).sum(axis=-1) < 0, -1, 1)
@@ -21,7 +21,7 @@ def unit_vectors(vectors: Array) -> Array:
 
 
 def join_fields(parts: list[Fields], counts: list[int], warn: Callable[[str], None]) -> Fields:
-    """The rows of one part after another. Parts that lack a field get zeros, or opaque white for colours."""
+    """Concatenate the parts' fields. A part that lacks one gets zeros, or opaque white for colours."""
     examples = {name: values for part in parts for name, values in part.items()}
     fields = {}
     for name, example in examples.items():

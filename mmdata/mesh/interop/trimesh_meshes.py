@@ -13,7 +13,7 @@ from mmdata.mesh.tensors.mesh_tensors import MeshTensors
 
 
 def to_trimesh(mesh: MeshTensors) -> Any:
-    """A `trimesh.Trimesh`, or a `trimesh.PointCloud` if there are no cells. Points are not merged."""
+    """Build a `trimesh.Trimesh`, or a `trimesh.PointCloud` if there are no cells. Points are not merged."""
     import trimesh
 
     points, cells, point_data, cell_data, metadata = as_arrays(mesh)
@@ -40,7 +40,7 @@ def to_trimesh(mesh: MeshTensors) -> Any:
 
 
 def from_trimesh(obj: Any) -> MeshArrays:
-    """The mesh of a `Trimesh` or a `PointCloud`, or of a `Scene` with its transforms applied."""
+    """Read a `Trimesh` or a `PointCloud`, or a `Scene` with its transforms applied."""
     import trimesh
 
     losses: list[str] = []
@@ -81,7 +81,7 @@ def _from_rgba(rgba: Any) -> Fields:
 
 
 def _visual_fields(visual: Any) -> tuple[Fields, Fields]:
-    """The point fields and the cell fields that say how a Trimesh looks."""
+    """Return a Trimesh's colours and texture coordinates, as point fields and cell fields."""
     if visual.kind == "face":
         return {}, _from_rgba(visual.face_colors)
     if visual.kind != "texture":
@@ -110,7 +110,7 @@ def _read_geometry(obj: Any, losses: list[str]) -> MeshArrays:
 
 
 def _read_scene(scene: Any, losses: list[str]) -> MeshArrays:
-    """trimesh's own joining drops attributes, and loses or blackens colours where parts differ in kind."""
+    """Join a scene's geometries. trimesh's own joining drops attributes, and loses or blackens colours."""
     placed = (scene.graph[node] for node in scene.graph.nodes_geometry)
     parts = [_transformed(_read_geometry(scene.geometry[name], losses), matrix) for matrix, name in placed]
     if not parts:

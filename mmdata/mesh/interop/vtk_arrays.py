@@ -1,4 +1,4 @@
-"""A VTK dataset as plain arrays, and those arrays as the parts of a mesh. Neither step needs torch."""
+"""Convert a VTK dataset to plain arrays, and split those into simplices. Neither step needs torch."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +12,7 @@ from mmdata.mesh.splitting.ragged import Array, Fields, Ragged
 
 
 def to_arrays(dataset: Any) -> dict[str, Any]:
-    """The points, cells and fields of any `vtkDataSet`, as dicts and lists of arrays over its memory."""
+    """Return the points, cells and fields of any `vtkDataSet` as arrays over its memory."""
     explicit = dataset if dataset.IsA("vtkPolyData") else _as_unstructured(dataset)
     points = _to_numpy(explicit.GetPoints().GetData()) if explicit.GetNumberOfPoints() else np.empty((0, 3))
     cells = _surface_cells(explicit) if dataset.IsA("vtkPolyData") else _grid_cells(explicit)
@@ -27,7 +27,7 @@ def to_arrays(dataset: Any) -> dict[str, Any]:
 
 
 def split_arrays(arrays: dict[str, Any], warn: Callable[[str], None]) -> tuple[Array, Fields, Fields]:
-    """The simplices, point data and cell data of what `to_arrays` returned."""
+    """Split the result of `to_arrays` into simplices, and return them with their point and cell data."""
     lists = (Ragged(*arrays[name]) for name in ("nodes", "faces", "faces_of_cells") if name in arrays)
     cells, point_data = Cells(arrays["types"], *lists), dict(arrays["point_data"])
     simplices, parents = split_cells(arrays["points"], cells, warn)
@@ -45,7 +45,7 @@ def split_arrays(arrays: dict[str, Any], warn: Callable[[str], None]) -> tuple[A
 
 
 def _warn_of_ghosts(arrays: dict[str, Any], parents: Array, warn: Callable[[str], None]) -> None:
-    """A parallel run writes the cells along a border in both pieces, so that they would count twice."""
+    """Warn of ghost cells, which a parallel run writes in both pieces along a border."""
     # The pieces of a structured grid are laid over each other, so its marks outlive the repeats.
     marks = None if arrays["is_structured"] else arrays["cell_data"].get("vtkGhostType")
     if marks is not None and (ghosts := np.count_nonzero(marks[parents])):
@@ -92,7 +92,7 @@ def _grid_cells(grid: Any) -> dict[str, Any]:
 
 
 def _to_lists(cell_array: Any) -> list[Array]:
-    """The values and the sizes of a `vtkCellArray`."""
+    """Return the values and the row sizes of a `vtkCellArray`."""
     if cell_array is None:
         return [np.empty(0, np.int64), np.empty(0, np.int64)]
     values = _to_numpy(cell_array.GetConnectivityArray()).astype(np.int64, copy=False)

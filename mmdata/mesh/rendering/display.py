@@ -1,4 +1,4 @@
-"""How a mesh shows itself: as a line that reads none of its values, and in a notebook as a picture."""
+"""A mesh's `repr`, which reads none of its values, and its picture in a notebook."""
 
 import base64
 import html

@@ -1,4 +1,4 @@
-"""The compiled loops that draw cells into a picture, keeping the nearest at each pixel.
+"""The compiled loops that rasterize cells, with a depth buffer.
 
 `screen` has a column, a row and a depth for each point, in pixels. `paint` has a row for each point or, if
 `per_cell`, each cell: red, green and blue, or, if there is a `palette`, a level from 0 to 1 in the first
@@ -20,7 +20,7 @@ _SLACK = 1e-9
 
 @inlined
 def _brightness(x: float, y: float, z: float) -> float:
-    """Of a surface with this normal, whichever side is seen."""
+    """Return the diffuse brightness of a two-sided surface with this normal."""
     length = math.sqrt(x * x + y * y + z * z)
     if not 0 < length < math.inf:
         return 1.0

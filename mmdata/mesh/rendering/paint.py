@@ -1,4 +1,4 @@
-"""What colour each point or cell has in a picture."""
+"""Choose the colour of each point or cell in a rendered image."""
 
 import math
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ _NO_PALETTE = np.empty((0, 3))
 
 
 class Paint(NamedTuple):
-    """The arguments of the drawing kernels that have these names."""
+    """A part's colours, as the rasterizing kernels take them."""
 
     paint: Array
     per_cell: bool
@@ -33,7 +33,7 @@ class Paint(NamedTuple):
 
 
 def own_colors(part: MeshTensors) -> Paint:
-    """The `colors` of the points, or else of the cells, or else grey."""
+    """Colour a part by its point `colors`, or else its cell `colors`, or else grey."""
     if (field := _find(part, "colors")) is None:
         return _plain(part)
     colors = _columns(field)
@@ -50,7 +50,7 @@ def own_colors(part: MeshTensors) -> Paint:
 
 
 def field_colors(parts: Sequence[MeshTensors], name: str, value_range: Sequence[float] | None) -> list[Paint]:
-    """One scale for all parts, by default from the lowest finite value to the highest."""
+    """Colour all parts by a field on one scale, by default from its lowest finite value to its highest."""
     fields = [_find(part, name) for part in parts]
     if all(field is None for field in fields):
         known = {without_place(f.name): None for part in parts for f in _row_fields(part)}

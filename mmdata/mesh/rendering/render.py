@@ -1,4 +1,4 @@
-"""Shaded pictures of a mesh, drawn on the CPU by an orthographic camera."""
+"""Render shaded images of a mesh on the CPU, with an orthographic camera."""
 
 import math
 from collections.abc import Sequence
@@ -63,7 +63,7 @@ def render_views(
 
 
 def _camera(azimuth: float, elevation: float, up: str) -> Array:
-    """Rows that point right, down and away, for a camera at these angles in degrees."""
+    """Return the view matrix for these angles in degrees. Its rows point right, down and away."""
     right, above, front = np.array(FRAMES[up], dtype=np.float64)
     around, height = math.radians(azimuth), math.radians(elevation)
     level = math.cos(around) * front + math.sin(around) * right
@@ -73,7 +73,7 @@ def _camera(azimuth: float, elevation: float, up: str) -> Array:
 
 
 def visible_surface(part: MeshTensors) -> MeshTensors:
-    """What can be seen of a mesh: compacted, without the inside of a volume, and in 3D."""
+    """Return the mesh compacted and in 3D, with a volume replaced by its boundary surface."""
     part = compact(skin(part))
     missing = 3 - part.points.shape[1]
     if missing < 0:

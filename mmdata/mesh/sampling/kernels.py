@@ -8,7 +8,7 @@ from mmdata.mesh.tensors.arrays import Array
 
 @kernel
 def farthest_order(coordinates: Array, first: int, n: int) -> Array:
-    """`n` different ids, each the point farthest from those before it. A row of `coordinates` is one axis."""
+    """Return `n` distinct ids, each the point farthest from those before. `coordinates` is (axes, points)."""
     n_points = coordinates.shape[1]
     order = np.empty(n, np.int64)
     nearest, distances = np.full(n_points, np.inf), np.empty(n_points)

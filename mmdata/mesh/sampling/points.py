@@ -55,7 +55,7 @@ def cloud_of_points(mesh: MeshTensors, ids: Tensor) -> Cloud:
 
 
 def _cloud(points: Tensor, point_data: TensorDict, source: MeshTensors, cell_ids: Tensor) -> Cloud:
-    """The points, each with the fields of its cell too. "cell_" goes before a name that is taken."""
+    """Add each point's cell fields to its own. A name that is taken gets the prefix "cell_"."""
     fields = dict(point_data.items())
     carried = dict(take_fields(source.cell_data, cell_ids).items())
     for key, value in carried.items():
@@ -78,14 +78,14 @@ def farthest_point_ids(points: Tensor, n: int, rng: np.random.Generator) -> Tens
 
 
 def _first_cells(mesh: MeshTensors) -> Tensor:
-    """For each point of a compacted mesh, the first cell that uses it."""
+    """Return the first cell that uses each point of a compacted mesh."""
     owners = torch.arange(mesh.n_cells, device=mesh.device).repeat_interleave(mesh.cells.shape[1])
     first = torch.full((mesh.n_points,), mesh.n_cells, device=mesh.device)
     return first.scatter_reduce_(0, mesh.cells.flatten().long(), owners, "amin")
 
 
 def _draw_cells(mesh: MeshTensors, n: int, rng: np.random.Generator) -> Tensor:
-    """`n` cell ids, each cell as likely as it is large, in one pass that holds one chunk at a time.
+    """Draw `n` cell ids with probability proportional to size, in one pass over chunks of cells.
 
     Each chunk takes over each draw with its share of the size seen so far. The draws start out uniform, which
     is what remains when no cell has any size.
@@ -122,7 +122,7 @@ def _sample_field(name: str, value: Any, cells: Tensor, weights: Tensor) -> Any:
 
 
 def _sample_normals(mesh: MeshTensors, triangles: Tensor, weights: Tensor, dtype: torch.dtype) -> Tensor:
-    """The mesh's own normals, blended; or the triangle's, where it has none or they cancel."""
+    """Interpolate the mesh's normals. Where it has none or they cancel, use the triangle's."""
     normals = area_vectors(mesh.points, triangles)
     if (given := given_normals(mesh)) is not None:
         blended = _interpolate(given, triangles, weights)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from mmdata.mesh.slicing import kernels
-from mmdata.mesh.slicing.engine import SPARSE_RATIO, Kept
+from mmdata.mesh.slicing.engine import SPARSE_RATIO, SliceIds
 from mmdata.mesh.slicing.gather import as_tensor, gather_array, gather_tensor
 from mmdata.mesh.slicing.selection import Selection, selection_out_of_range
 from mmdata.mesh.slicing.workers import Workers
@@ -44,7 +44,7 @@ class CompiledEngine:
     gather_rows: float = GATHER_ROWS
     workers: Workers = field(default_factory=Workers)
 
-    def keep_points(self, cells: Tensor, n_points: int, selection: Selection, list_cells: bool) -> Kept:
+    def keep_points(self, cells: Tensor, n_points: int, selection: Selection, list_cells: bool) -> SliceIds:
         point_ids, window = _row_ids(selection, n_points, "points")
         corners = cells.numpy()
         if not corners.size:
@@ -55,7 +55,7 @@ class CompiledEngine:
         else:
             cell_ids, kept = self._keep_by_bitset(corners, n_points, point_ids, window, list_cells)
         listed = torch.from_numpy(cell_ids) if list_cells else None
-        return Kept(torch.from_numpy(point_ids), listed, as_tensor(kept))
+        return SliceIds(torch.from_numpy(point_ids), listed, as_tensor(kept))
 
     def keep_cells(self, cells: Tensor, n_points: int, selection: Selection) -> tuple[Tensor, Tensor]:
         corners = cells.numpy()
@@ -97,7 +97,7 @@ class CompiledEngine:
     def _keep_by_bitset(
         self, corners: Array, n_points: int, point_ids: Array, window: range, list_cells: bool
     ) -> tuple[Array, Array]:
-        """One scan checks, selects and counts. Kept cells are read again, into a result of exact size."""
+        """Check, select and count the cells in one scan, then copy those kept into a result of exact size."""
         bits = _empty_bitset(window)
         ascending = kernels.add_members(point_ids, window.start, bits)
         points = _ranked(bits, window)
@@ -123,7 +123,7 @@ class CompiledEngine:
     def _select_cells(
         self, corners: Array, n_points: int, points: _PointSet, sieve: Array
     ) -> tuple[Array, dict[int, slice], int]:
-        """A bitset of the kept cells, where in the result each part that has any goes, and their number."""
+        """Return a bitset of the kept cells, each chunk's slice of the result, and their total."""
         (n_cells, width), (lowest, bits, ranks, _) = corners.shape, points
         kept_bits, counts = np.empty((n_cells + 63) // 64, np.uint64), {}
 
@@ -171,7 +171,7 @@ class CompiledEngine:
 
 
 def _entries(corners: Array) -> Array:
-    """Cells in one of the two forms that kernels are compiled for. Others are copied, so pass only a part."""
+    """Flatten cells to contiguous int32 or int64 for a kernel. This may copy, so pass only a chunk."""
     return np.ascontiguousarray(corners, np.int32 if corners.dtype == np.int32 else np.int64).ravel()
 
 

@@ -1,4 +1,4 @@
-"""What slicing needs from the code that does its index work."""
+"""The interface of a slicing engine, which computes the indices of a slice."""
 
 from typing import NamedTuple, Protocol
 
@@ -11,7 +11,7 @@ from mmdata.mesh.slicing.selection import Selection
 SPARSE_RATIO = 64
 
 
-class Kept(NamedTuple):
+class SliceIds(NamedTuple):
     """The old ids of the points and cells that a slice keeps, and those cells renumbered. All are int64."""
 
     point_ids: Tensor
@@ -20,16 +20,16 @@ class Kept(NamedTuple):
 
 
 class Engine(Protocol):
-    """Every engine gives the same results, and raises DataError for an index out of range."""
+    """Computes a slice's indices. All engines agree, and raise DataError for an index out of range."""
 
-    def keep_points(self, cells: Tensor, n_points: int, selection: Selection, list_cells: bool) -> Kept:
-        """What is left when only the selected points are kept. `cell_ids` may be None unless `list_cells`."""
+    def keep_points(self, cells: Tensor, n_points: int, selection: Selection, list_cells: bool) -> SliceIds:
+        """Keep the selected points and the cells among them. `cell_ids` may be None unless `list_cells`."""
 
     def keep_cells(self, cells: Tensor, n_points: int, selection: Selection) -> tuple[Tensor, Tensor]:
-        """The ids of the selected cells, and those cells as int64."""
+        """Return the ids of the selected cells, and those cells as int64."""
 
     def keep_used_points(self, cells: Tensor, n_points: int) -> tuple[Tensor, Tensor]:
-        """The ascending ids of the points that at least one cell uses, and the cells renumbered."""
+        """Return the sorted ids of the points that some cell uses, and the cells renumbered."""
 
     def take(self, tensor: Tensor, ids: Tensor) -> Tensor:
-        """A copy of the rows `ids`."""
+        """Gather the rows `ids` into a new tensor."""

@@ -29,7 +29,7 @@ def gather_tensor(tensor: Tensor, ids: Array, workers: Workers, few_rows: float)
 
 
 def gather_array(source: Array, ids: Array, workers: Workers, few_rows: float) -> Array:
-    """The rows `ids`, which are not negative. NumPy copies up to `few_rows`, and a kernel any more."""
+    """Gather the non-negative rows `ids`: with NumPy up to `few_rows` of them, and else with a kernel."""
     packed = source.flags.c_contiguous and source.flags.aligned
     try:
         if packed and (ids.size <= few_rows or not source.size):
@@ -60,7 +60,7 @@ def as_tensor(array: Array) -> Tensor:
 
 
 def _as_words(source: Array) -> Array:
-    """The array as 4-byte words if its rows are made of them, or else as bytes."""
+    """View the array as 4-byte words if its rows are made of them, or else as bytes."""
     if source.nbytes // len(source) % 4 == 0 and (words := source.ravel().view(np.int32)).flags.aligned:
         return words
     return source.ravel().view(np.uint8)

@@ -4,7 +4,7 @@ A set of points is a bitset over the window of ids that starts at `lowest`, smal
 `ranks` counts the members before each word, so a member's new number is one popcount away. The last bit is
 never a member, and stands for every id outside the window: whatever a cell holds, no read leaves the arrays.
 
-A sieve is a set folded into a power of two of words. It fits a nearer cache, and lets a few strangers pass.
+A sieve is a one-hash Bloom filter of the set. It fits a nearer cache, and has a few false positives.
 
 Ordered meshes give neighbours close numbers, so loops take rows in groups and first look for a way to treat a
 whole group alike: a span of ids with no members or with nothing else, or a run of consecutive rows.
@@ -32,7 +32,7 @@ _STRETCH = 256
 
 @inlined
 def _locate(point: int, lowest: int, n_words: int) -> tuple[Any, Any]:
-    """The word and the bit that stand for `point`."""
+    """Return the word and the bit of the bitset that stand for `point`."""
     offset = min(_unsigned(point - lowest), _unsigned(n_words) * _WORD - _ONE)
     return offset // _WORD, offset % _WORD
 
@@ -45,20 +45,20 @@ def _rank(point: int, lowest: int, bits: Array, ranks: Array) -> Any:
 
 @inlined
 def _fold(point: int, n_words: int) -> tuple[Any, Any]:
-    """The word and the bit of a sieve that `point` shares with others."""
+    """Return the word and the bit of the sieve that `point` hashes to."""
     return (_unsigned(point) // _WORD) & (_unsigned(n_words) - _ONE), _unsigned(point) % _WORD
 
 
 @inlined
 def _outside(point: int, last_point: Any) -> Any:
-    """A word whose sign bit says so. Vector units are quicker at this than at comparing 64-bit numbers."""
+    """Set the sign bit if `point` is out of range. This vectorizes better than a 64-bit comparison."""
     wide = _unsigned(np.int64(point))
     return wide | (last_point - wide)
 
 
 @inlined
 def _span(entries: Array, start: Any, stop: Any) -> tuple[Any, Any]:
-    """The lowest and highest of at least one entry."""
+    """Return the minimum and maximum of a non-empty run of entries."""
     first = last = np.int64(entries[start])
     for i in range(start, stop):
         first, last = min(first, np.int64(entries[i])), max(last, np.int64(entries[i]))
@@ -67,7 +67,7 @@ def _span(entries: Array, start: Any, stop: Any) -> tuple[Any, Any]:
 
 @inlined
 def _looks_local(entries: Array, start: Any, stop: Any) -> bool:
-    """A guess from the two ends, which spares scattered cells the search for their span."""
+    """Guess from its two ends whether a run's ids are close, so that scattered cells skip `_span`."""
     return bool(abs(np.int64(entries[start]) - np.int64(entries[stop - _ONE])) < _NEAR)
 
 
@@ -97,7 +97,7 @@ def mark_members(ids: Array, lowest: int, marks: Array) -> None:
 
 @kernel
 def copy_entries(entries: Array, n_points: int, out: Array) -> bool:
-    """False if an entry is out of range."""
+    """Copy the entries, and return False if one is out of range."""
     bad, last_point = _ZERO, _unsigned(n_points - 1)
     for i in range(_unsigned(entries.size)):
         out[i] = entries[i]
@@ -114,7 +114,7 @@ def fill_sieve(ids: Array, sieve: Array) -> None:
 
 @kernel
 def bounds(ids: Array) -> tuple[int, int]:
-    """The lowest and highest of at least one id."""
+    """Return the minimum and maximum of a non-empty array."""
     return _span(ids, _ZERO, _unsigned(ids.size))
 
 
@@ -158,7 +158,7 @@ def list_members(bits: Array, lowest: int, ids: Array) -> None:
 
 @inlined
 def _rank_stretch(entries: Array, lowest: int, bits: Array, ranks: Array, out: Array) -> None:
-    """Where every id in the span of the entries is a member, all their ranks are one subtraction away."""
+    """Replace entries by their ranks. If every id in their span is a member, one subtraction does it."""
     size = _unsigned(entries.size)
     if _looks_local(entries, _ZERO, size):
         first, last = _span(entries, _ZERO, size)
@@ -179,7 +179,7 @@ def rank_entries(entries: Array, lowest: int, bits: Array, ranks: Array, out: Ar
 
 @kernel
 def last_positions(ids: Array, lowest: int, bits: Array, ranks: Array, positions: Array) -> None:
-    """For each member, by rank, the last position at which `ids` lists it."""
+    """Write the last position of each member in `ids`, indexed by the member's rank."""
     for i in range(_unsigned(ids.size)):
         positions[_rank(ids[i], lowest, bits, ranks)] = i
 
@@ -188,7 +188,7 @@ def last_positions(ids: Array, lowest: int, bits: Array, ranks: Array, positions
 def _first_corners_in(
     entries: Array, start: Any, size: Any, width: Any, lowest: int, bits: Array, sieve: Array
 ) -> Any:
-    """A bit for each of `size` cells whose first corner passes the sieve or, without one, is a member."""
+    """Return a bitmask of the `size` cells whose first corner passes the sieve, or else is a member."""
     found = _ZERO
     if sieve.size:
         for cell in range(size):
@@ -207,7 +207,7 @@ def _first_corners_in(
 def _whole_cells(
     entries: Array, start: Any, size: Any, width: Any, lowest: int, bits: Array, sieve: Array
 ) -> Any:
-    """A bit for each of `size` cells made of members only."""
+    """Return a bitmask of the `size` cells whose corners are all members."""
     whole = _first_corners_in(entries, start, size, width, lowest, bits, sieve)
     for corner in range(_ZERO if sieve.size else _ONE, width):
         remaining = whole
@@ -306,7 +306,7 @@ def rank_cells(
 
 @kernel
 def replace_ranks(entries: Array, positions: Array) -> None:
-    """A loop of its own: inside `rank_cells`, these cache misses would not overlap."""
+    """Replace each rank by its position. Inside `rank_cells`, these cache misses would not overlap."""
     last = _unsigned(entries.size) - _ONE
     for i in range(_unsigned(entries.size)):
         prefetch(positions, _unsigned(entries[min(i + _ROWS_AHEAD, last)]))
@@ -315,7 +315,7 @@ def replace_ranks(entries: Array, positions: Array) -> None:
 
 @inlined
 def _find_slot(point: int, ids: Array, slots: Array) -> Any:
-    """The slot that holds a position of `point` in `ids`, or else the free one where it belongs."""
+    """Find the hash slot that holds a position of `point` in `ids`, or else the free one for it."""
     size = _unsigned(slots.size)
     slot = (_unsigned(point) * _GOLDEN_RATIO) >> (_WORD - trailing_zeros(size))
     while slots[slot] >= 0 and ids[_unsigned(slots[slot])] != point:

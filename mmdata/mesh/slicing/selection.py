@@ -1,4 +1,4 @@
-"""Turn the many ways to select rows into a few, and word the errors for indices out of range."""
+"""Normalize a user's indices to a range, a mask or an int64 tensor."""
 
 from collections.abc import Sequence
 from types import EllipsisType
@@ -25,7 +25,7 @@ class SelectionError(DataError, IndexError, TypeError):
 
 
 def as_selection(indices: Indices, n_rows: int, rows: str) -> Selection:
-    """`rows` says what is selected, for messages: "points" or "cells"."""
+    """Check and normalize `indices`. `rows` is "points" or "cells", for error messages."""
     if indices is None or indices is ...:
         return range(n_rows)
     if isinstance(indices, slice):
@@ -72,7 +72,7 @@ def _as_mask(tensor: Tensor, n_rows: int, rows: str) -> Tensor:
 
 
 def _as_int64(tensor: Tensor) -> Tensor:
-    """NumPy converts on the CPU, here and for masks: torch's thread pool hangs in a forked child."""
+    """Cast indices to int64. On the CPU NumPy does it, as torch's thread pool hangs in a forked child."""
     if tensor.dtype == torch.int64:
         return tensor
     # What would wrap around must stay out of range, and not count from the end.

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from mmdata.errors import DataError
-from mmdata.mesh.slicing.engine import SPARSE_RATIO, Kept
+from mmdata.mesh.slicing.engine import SPARSE_RATIO, SliceIds
 from mmdata.mesh.slicing.selection import Selection, selection_out_of_range
 from mmdata.mesh.tensors.arrays import cells_out_of_range
 from mmdata.mesh.tensors.fields import take_rows
@@ -24,7 +24,7 @@ class _Checks:
         self._pending: list[tuple[Tensor, Callable[[], DataError]]] = []
 
     def clamp(self, indices: Tensor, start: int, stop: int, error: Callable[[], DataError]) -> Tensor:
-        """`indices` forced into [start, stop). If that changes any, `settle` raises `error()`."""
+        """Clamp `indices` to [start, stop). If that changes any, `settle` raises `error()`."""
         if not indices.numel():
             return indices
         if start == stop:
@@ -49,19 +49,19 @@ class _Checks:
 class TorchEngine:
     sparse_ratio: float = SPARSE_RATIO
 
-    def keep_points(self, cells: Tensor, n_points: int, selection: Selection, list_cells: bool) -> Kept:
+    def keep_points(self, cells: Tensor, n_points: int, selection: Selection, list_cells: bool) -> SliceIds:
         checks = _Checks()
         point_ids = _row_ids(selection, n_points, "points", cells.device, checks)
         cells = _clamp_cells(cells, n_points, checks)
         if not cells.shape[0] or not point_ids.shape[0]:
             checks.settle()
-            return Kept(point_ids, point_ids.new_empty(0), point_ids.new_empty((0, cells.shape[1])))
+            return SliceIds(point_ids, point_ids.new_empty(0), point_ids.new_empty((0, cells.shape[1])))
         if n_points > self.sparse_ratio * max(cells.numel(), point_ids.shape[0]):
             positions = _positions_by_search(cells, point_ids)
         else:
             positions = _positions_by_table(cells, point_ids, n_points)
         cell_ids = _true_ids(_has_every_corner(positions), checks)
-        return Kept(point_ids, cell_ids, positions.index_select(0, cell_ids).long())
+        return SliceIds(point_ids, cell_ids, positions.index_select(0, cell_ids).long())
 
     def keep_cells(self, cells: Tensor, n_points: int, selection: Selection) -> tuple[Tensor, Tensor]:
         checks = _Checks()
@@ -118,7 +118,7 @@ def _has_every_corner(positions: Tensor) -> Tensor:
 
 
 def _positions_by_table(cells: Tensor, point_ids: Tensor, n_points: int) -> Tensor:
-    """For each cell entry, its last position in `point_ids`, or -1."""
+    """Return each cell entry's last position in `point_ids`, or -1, from a lookup table."""
     dtype = torch.int32 if point_ids.shape[0] <= torch.iinfo(torch.int32).max else torch.int64
     table = torch.full((n_points,), -1, dtype=dtype, device=cells.device)
     # Plain assignment would leave it to chance which of two duplicates wins.
@@ -129,7 +129,7 @@ def _positions_by_table(cells: Tensor, point_ids: Tensor, n_points: int) -> Tens
 
 
 def _positions_by_search(cells: Tensor, point_ids: Tensor) -> Tensor:
-    """The same as `_positions_by_table`, with nothing as long as the points."""
+    """Do as `_positions_by_table` by binary search, which allocates nothing as long as the points."""
     ascending, order = point_ids.sort(stable=True)
     last = (torch.searchsorted(ascending, cells.contiguous(), right=True) - 1).clamp_(min=0)
     return torch.where(ascending.take(last) == cells, order.take(last), -1)

@@ -10,7 +10,7 @@ import torch
 
 @dataclass(frozen=True)
 class Workers:
-    """Threads live only for one call, so a forked child inherits no pool, queue or lock."""
+    """Runs chunks of rows on threads that live for one call, so that a fork inherits no pool or lock."""
 
     # A multiple of 64, so that no two parts share a word of a bitset. A part's scratch arrays fit the cache.
     part_rows: int = 1 << 16

@@ -16,7 +16,7 @@ FAN_OUT = 32
 
 
 def as_box(lower: Any, upper: Any, n_dimensions: int | None = None) -> Tensor:
-    """The corners as the rows of a float64 tensor on the CPU. A side may be infinite, or have length 0."""
+    """Return the corners as the rows of a float64 CPU tensor. A side may be infinite, or have length 0."""
     corners = _as_corner(lower, "lower"), _as_corner(upper, "upper")
     wanted = len(corners[0]) if n_dimensions is None else n_dimensions
     if any(len(corner) != wanted for corner in corners):
@@ -43,7 +43,7 @@ def _as_corner(corner: Any, name: str) -> Tensor:
 
 
 def level_sizes(n_cells: int) -> list[int]:
-    """The number of boxes on each level from the root down, and then the number of cells."""
+    """Return the number of boxes on each level from the root down, and then the number of cells."""
     sizes = [-(-n_cells // FAN_OUT), n_cells]
     while sizes[0] > 1:
         sizes.insert(0, -(-sizes[0] // FAN_OUT))

@@ -15,7 +15,7 @@ CROWD = 256
 
 
 def cell_order(points: Array, cells: Array) -> Array:
-    """The ids of the cells in the order of their centres. For a cloud, the ids of its points."""
+    """Return the cell ids in the Hilbert order of their centres, or a cloud's point ids."""
     from mmdata.mesh.spatial.kernels import find_centres
 
     if not len(cells):
@@ -26,7 +26,7 @@ def cell_order(points: Array, cells: Array) -> Array:
 
 
 def curve_order(places: Array) -> Array:
-    """The ids of the rows along the curve. Equal rows keep their order."""
+    """Return the row ids in Hilbert order. The sort is stable."""
     keys = _keys(places)
     if keys is None:
         return np.arange(len(places))
@@ -40,7 +40,7 @@ def curve_order(places: Array) -> Array:
 
 
 def _keys(places: Array) -> Array | None:
-    """Each place's distance along the curve through a cube around them all. None if they are one spot."""
+    """Return each position's Hilbert index in a cube around them all, or None if they all coincide."""
     from mmdata.mesh.spatial.kernels import find_finite_box, find_keys
 
     lower, upper = np.full(places.shape[1], np.inf), np.full(places.shape[1], -np.inf)
@@ -59,7 +59,7 @@ def _keys(places: Array) -> Array | None:
 
 @functools.cache
 def _hilbert_steps(n_axes: int) -> Array:
-    """The curve as a state machine: `steps[state | orthant]` is `next_state | rank of the orthant`.
+    """Tabulate the curve as a state machine: `steps[state | orthant]` is `next_state | orthant's rank`.
 
     The curve visits a cube's orthants in Gray-code order. A state is the corner at which it enters the cube,
     and how far the axes are turned.

@@ -27,7 +27,7 @@ def find_finite_box(places: Array, lower: Array, upper: Array) -> None:
 
 @inlined
 def _spread(value: int, n_axes: int) -> int:
-    """The bits of `value`, moved apart to every `n_axes`th place."""
+    """Spread the bits of `value` to every `n_axes`th place, as for a Morton code."""
     if n_axes == 3:
         value = (value | value << 32) & 0x001F00000000FFFF
         value = (value | value << 16) & 0x001F0000FF0000FF
@@ -47,7 +47,7 @@ def _spread(value: int, n_axes: int) -> int:
 def find_keys(
     places: Array, axes: Array, lower: Array, half_side: float, bits: int, steps: Array, keys: Array
 ) -> None:
-    """Run each place's orthants, from the largest cube to the smallest, through the state machine `steps`."""
+    """Compute Hilbert indices, by running each position's orthants through the state machine `steps`."""
     n_axes, last = axes.size, (1 << bits) - 1
     digit = (1 << n_axes) - 1
     for row in range(places.shape[0]):

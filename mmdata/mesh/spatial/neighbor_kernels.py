@@ -20,7 +20,7 @@ def _append(row: int, value: int, cursors: Array, out: Array) -> None:
 
 @inlined
 def _is_first_mention(cells: Array, cell: int, corner: int) -> bool:
-    """False for the repeats of a point in a collapsed cell."""
+    """Whether no earlier corner of the cell is the same point, as happens in a degenerate cell."""
     is_first = True
     for earlier in range(corner):
         is_first &= cells[cell, earlier] != cells[cell, corner]
@@ -61,7 +61,7 @@ def _count_shared(cells: Array, cell: int, other: int) -> int:
 
 @inlined
 def _count_busier(cells: Array, starts: Array, cell: int, point: int) -> int:
-    """How many of the cell's points have more users than `point`. Of two with as many, the later has more."""
+    """Count the cell's points that are in more cells than `point`. Ties go to the higher id."""
     busier = 0
     for corner in range(cells.shape[1]):
         other = cells[cell, corner]

@@ -31,7 +31,7 @@ def reorder(mesh: MeshTensors, keep_ids: bool) -> MeshTensors:
 
 
 def _by_first_use(cells: Array, n_points: int) -> Array:
-    """Every point's id, with those that no cell uses at the end."""
+    """Return the point ids in the order of their first use, with unused points at the end."""
     from mmdata.mesh.spatial.kernels import list_by_first_use
 
     is_used, ids = np.zeros(n_points, np.bool_), np.empty(n_points, np.int64)

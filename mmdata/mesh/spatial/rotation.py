@@ -1,4 +1,4 @@
-"""Turn a mesh, and the fields on it that have a direction."""
+"""Rotate points, and the fields that hold vectors or tensors."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from mmdata.errors import DataError
 from mmdata.mesh.tensors.inputs import float_dtype
-from mmdata.mesh.tensors.named_fields import APPEARANCE, Field, answers_to, last_word, without_place
+from mmdata.mesh.tensors.named_fields import APPEARANCE, Field, last_word, matches_any, without_place
 
 # The last words of names that leave no doubt. "velocity_rms" ends in none of them.
 _VECTOR_WORDS = (
@@ -29,7 +29,7 @@ _SIX_TO_NINE, _NINE_TO_SIX = [0, 3, 5, 3, 1, 4, 5, 4, 2], [0, 4, 8, 1, 5, 2]
 
 
 class FieldKinds(NamedTuple):
-    """The names that the user gave for each way that a field can respond to a rotation."""
+    """The fields that the user declared to be vectors, tensors or unaffected by rotation."""
 
     vectors: Sequence[str]
     tensors: Sequence[str]
@@ -37,7 +37,7 @@ class FieldKinds(NamedTuple):
 
 
 def rotation_about(axis: Sequence[float], angle: float) -> Tensor:
-    """The 3 by 3 matrix that turns anticlockwise, as seen from the tip of `axis`, by `angle` in radians."""
+    """Return the 3 x 3 matrix that rotates by `angle` radians about `axis`, by the right-hand rule."""
     unit = np.divide(axis, math.hypot(*axis))
     cross = np.cross(np.eye(3), unit)
     return torch.from_numpy(np.eye(3) + math.sin(angle) * cross + (1 - math.cos(angle)) * cross @ cross)
@@ -67,14 +67,14 @@ def rotate_field(field: Field, rotation: Tensor, kinds: FieldKinds, widths: set[
 
 
 def _named_kind(full_name: str, kinds: FieldKinds) -> str | None:
-    """The most exact name decides: a field's own before its group's, and then the one that gives a place."""
+    """Return a field's declared kind. Its own name beats its group's, and a full name beats a short one."""
 
     def exactness(name: str) -> tuple[int, bool]:
         has_place = f"{full_name}.".startswith(f"{name}.")
         return name.count(".") + (not has_place), has_place
 
     named = [(name, kind) for kind, names in kinds._asdict().items() for name in names]
-    found = [(exactness(name), kind) for name, kind in named if answers_to(full_name, [name])]
+    found = [(exactness(name), kind) for name, kind in named if matches_any(full_name, [name])]
     return max(found)[1] if found else None
 
 
@@ -104,7 +104,7 @@ def _may_have_direction(field: Field, widths: set[int]) -> bool:
 
 
 def _is_appearance(name: str, widths: set[int]) -> bool:
-    """To a simulation, "grad_alpha" is a vector, and so is "uv" in 2D."""
+    """Whether a field is a colour, opacity or texture coordinate. "grad_alpha" is not, nor "uv" in 2D."""
     word = last_word(name)
     if word == "alpha":
         return without_place(name).lower() == "alpha"
@@ -119,14 +119,14 @@ def _require_shape(field: Field, kind: str, endings: list[tuple[int, ...]]) -> N
         raise DataError(f"the field {field.name!r} is named in {kind}, but {got}")
 
 
-def _precise(values: Tensor, rotation: Tensor, width: int) -> tuple[Tensor, Tensor]:
-    """Both in double precision, which a GPU never rounds to TF32."""
+def _in_double_precision(values: Tensor, rotation: Tensor, width: int) -> tuple[Tensor, Tensor]:
+    """Cast the values and the matrix to double precision, which a GPU never rounds to TF32."""
     dtype = torch.complex128 if values.is_complex() else torch.float64
     return values.to(dtype), rotation[:width, :width].to(values.device, dtype)
 
 
 def rotate_vectors(values: Tensor, rotation: Tensor) -> Tensor:
-    vectors, matrix = _precise(values, rotation, values.shape[-1])
+    vectors, matrix = _in_double_precision(values, rotation, values.shape[-1])
     return (vectors @ matrix.T).to(float_dtype(values))
 
 
@@ -135,5 +135,5 @@ def _rotate_tensors(values: Tensor, rotation: Tensor) -> Tensor:
         return _rotate_tensors(values[..., _SIX_TO_NINE], rotation)[..., _NINE_TO_SIX]
     if values.shape[-1] == 9:
         return _rotate_tensors(values.unflatten(-1, (3, 3)), rotation).flatten(-2)
-    tensors, matrix = _precise(values, rotation, values.shape[-1])
+    tensors, matrix = _in_double_precision(values, rotation, values.shape[-1])
     return (matrix @ tensors @ matrix.T).to(float_dtype(values))

@@ -1,4 +1,4 @@
-"""The outside of a volume mesh."""
+"""Extract the boundary surface of a tetrahedral mesh."""
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ _FACES = [[1, 2, 3], [0, 3, 2], [0, 1, 3], [0, 2, 1]]
 
 
 def skin(mesh: MeshTensors) -> MeshTensors:
-    """The faces that belong to one tetrahedron only, facing outwards, with its cell data, compacted.
+    """Return the outward faces that belong to one tetrahedron only, with its cell data, compacted.
 
     A mesh of any other cells is returned as it is.
     """

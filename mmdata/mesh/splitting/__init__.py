@@ -1,1 +1,1 @@
-"""Cells of any shape split into simplices, for the file readers and for other libraries' meshes."""
+"""Split cells of any shape into simplices, for the file readers and for other libraries' meshes."""

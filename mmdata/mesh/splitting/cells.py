@@ -1,4 +1,4 @@
-"""Cells of mixed shapes split into the simplices of their highest dimension."""
+"""Split cells of mixed shapes into the simplices of their highest dimension."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ _ANY_SIZE = (shapes.POLYLINE, shapes.STRIP, shapes.POLYGON)
 
 @dataclass
 class Cells:
-    """`types` are VTK's. Polyhedra have `faces`, and `faces_of_cells` has a row of them for every cell."""
+    """Cells with VTK type numbers. For polyhedra, `faces_of_cells` lists each cell's rows of `faces`."""
 
     types: Array
     nodes: Ragged
@@ -29,7 +29,7 @@ class Cells:
 
 
 def split_cells(points: Array, cells: Cells, warn: Callable[[str], None]) -> tuple[Array, Array]:
-    """Simplices in the order of their cells, and the cell of each. Vertices alone give none."""
+    """Split cells into simplices, in order, and return the parent cell of each. Vertices give none."""
     check_indices(cells.nodes.values, len(points))
     groups = _group_by_shape(cells)
     dimension = max((shape.dimension for shape, _ in groups), default=0)
@@ -75,7 +75,7 @@ class _Splitter:
         self._starts = cells.nodes.starts
 
     def __call__(self, shape: Shape, ids: Array) -> Iterator[tuple[Array, Array]]:
-        """Parts of the simplices of the cells `ids`, each with the cells that they came from."""
+        """Yield the simplices of the cells `ids` in batches, each with its parent cells."""
         if shape in shapes.SIMPLICES:
             yield self._corners(ids, np.arange(shape.n_corners)), ids
         elif shape.dimension < 3:

@@ -1,4 +1,4 @@
-"""Polygons, strips and polylines split into simplices."""
+"""Split polygons, strips and polylines into simplices."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from mmdata.mesh.splitting.ragged import Array, Ragged, runs
 
 
 def triangulate(points: Array, faces: Ragged) -> tuple[Array, Array]:
-    """Triangles as indices into `faces.values`, wound as their faces are, and the face of each."""
+    """Return triangles as indices into `faces.values`, wound as their faces are, and the face of each."""
     starts, counts = faces.starts, np.maximum(faces.sizes - 2, 0)
     parents = np.repeat(np.arange(len(counts)), counts)
     seconds = runs(starts + 1, counts)
@@ -29,7 +29,7 @@ def triangulate(points: Array, faces: Ragged) -> tuple[Array, Array]:
 
 
 def _find_folded_fans(points: Array, fans: Array, parents: Array) -> tuple[Array, Array]:
-    """The faces whose fan has a triangle that faces backwards, and the normals of all faces."""
+    """Return the faces whose triangle fan has a flipped triangle, and the normals of all faces."""
     apexes, seconds, thirds = (points.take(corner, axis=0).astype(np.float64) for corner in fans.T)
     areas = np.cross(seconds - apexes, thirds - apexes)
     normals = np.column_stack([np.bincount(parents, axis) for axis in areas.T])
@@ -53,7 +53,7 @@ def _clip_ears(outlines: Ragged, normals: Array) -> Array:
 
 
 def split_strips(strips: Ragged) -> tuple[Array, Array]:
-    """The triangles of strips and the strip of each, without the empty ones that only stitch two together."""
+    """Return the triangles of strips and the strip of each, without the degenerate ones that join two."""
     counts = np.maximum(strips.sizes - 2, 0)
     first = runs(strips.starts, counts)
     odd = runs(np.zeros_like(counts), counts) % 2

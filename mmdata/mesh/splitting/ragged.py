@@ -14,7 +14,7 @@ Fields = dict[str, Array]
 
 @dataclass
 class Ragged:
-    """`values` holds the rows one after another, and `sizes` their lengths."""
+    """A ragged array: `values` holds the rows one after another, and `sizes` their lengths."""
 
     values: Array
     sizes: Array
@@ -40,7 +40,7 @@ class Ragged:
 
 
 def runs(starts: Array, sizes: Array, step: int = 1) -> Array:
-    """One run of indices after another: `sizes[i]` of them from `starts[i]`, `step` apart."""
+    """Concatenate ranges of indices: `sizes[i]` of them from `starts[i]`, `step` apart."""
     shifts = starts - (np.cumsum(sizes) - sizes) * step
     return np.asarray(np.repeat(shifts, sizes) + np.arange(0, int(sizes.sum()) * step, step))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Shape:
-    """A cell's first `n_corners` nodes are its corners. `faces` lists them around each face, all one way.
+    """A kind of cell. Its first `n_corners` nodes are corners, which `faces` lists in one winding.
 
     A shape of any size has no `faces`, and `n_corners` is the least that it can have.
     """

@@ -1,4 +1,4 @@
-"""Solids split into tetrahedra, with no new points.
+"""Split solids into tetrahedra, with no new points.
 
 A face is split by its own corners alone, so the two solids that share it agree. Each solid is then the cone
 from one of its corners over the triangles that do not touch that corner.
@@ -20,14 +20,14 @@ _MAX_APEXES = 64
 
 @dataclass
 class Solids:
-    """`faces` holds the faces of one solid after another, and `owners` the solid of each, counted from 0."""
+    """Polyhedra: `faces` lists their faces, solid by solid, and `owners` the solid of each face."""
 
     faces: Ragged
     owners: Array
 
 
 def split_solids(points: Array, solids: Solids) -> tuple[Array, Array, int]:
-    """Tetrahedra with no negative volume, the solid of each, and how many solids they cover with overlap.
+    """Return tetrahedra of non-negative volume, the solid of each, and how many solids have overlaps.
 
     The faces of a solid must all point outwards or all inwards.
     """
@@ -50,7 +50,7 @@ def split_solids(points: Array, solids: Solids) -> tuple[Array, Array, int]:
 
 
 def orient_faces(solids: Solids) -> Solids:
-    """The same solids, each with all its faces turned the way that its first one is."""
+    """Orient all the faces of each solid consistently with its first one."""
     faces, owners = solids.faces, solids.owners
     tails, heads = faces.values, faces.values[_walk(faces, faces.starts + 1, np.ones_like(faces.sizes))]
     is_edge = tails != heads
@@ -71,7 +71,7 @@ def orient_faces(solids: Solids) -> Solids:
 
 
 def _walk(faces: Ragged, firsts: Array, directions: Array) -> Array:
-    """Indices into `faces.values` that go once around each face, from `firsts` in `directions`."""
+    """Return indices into `faces.values` that go once around each face, from `firsts` in `directions`."""
     rows = faces.rows
     starts = faces.starts[rows]
     steps = (np.arange(len(rows)) - starts) * directions[rows]
@@ -79,7 +79,7 @@ def _walk(faces: Ragged, firsts: Array, directions: Array) -> Array:
 
 
 def _split_faces(points: Array, faces: Ragged) -> tuple[Array, Array]:
-    """Triangles wound as their faces are, that do not depend on a face's first corner or direction."""
+    """Triangulate faces, keeping their winding. The split ignores a face's first corner and direction."""
     values, starts, sizes = faces.values, faces.starts, faces.sizes
     is_lowest = values == np.repeat(np.minimum.reduceat(values, starts), sizes)
     lowest = np.minimum.reduceat(np.where(is_lowest, np.arange(len(values)), len(values)), starts)
@@ -91,14 +91,14 @@ def _split_faces(points: Array, faces: Ragged) -> tuple[Array, Array]:
 
 
 def _cone_volumes(points: Array, apexes: Array, triangles: Array) -> Array:
-    """Six times the signed volume of each apex with its triangle."""
+    """Return six times the signed volume of the tetrahedron from each apex to its triangle."""
     tips = points.take(apexes, axis=0).astype(np.float64)
     a, b, c = (points.take(corner, axis=0) - tips for corner in triangles.T)
     return np.asarray(np.einsum("ij,ij->i", a, np.cross(b, c)))
 
 
 def _overlaps(volumes: Array, owners: Array) -> Array:
-    """The share of each solid's cone that is turned against the rest."""
+    """Return the share of each solid's volume that lies in inverted tetrahedra."""
     total, net = np.bincount(owners, np.abs(volumes)), np.abs(np.bincount(owners, volumes))
     return np.asarray((total - net) / np.where(total > 0, total, 1))
 

@@ -14,7 +14,7 @@ from mmdata.errors import DataError, suggest
 from mmdata.mesh.any_mesh import fields_of, parts_of
 from mmdata.mesh.domain import AnyMesh
 from mmdata.mesh.tensors.fields import real_values
-from mmdata.mesh.tensors.named_fields import Field, answers_to, as_names, require_names, without_place
+from mmdata.mesh.tensors.named_fields import Field, as_names, matches_any, require_names, without_place
 
 # The most values that are copied at once, where a field is not contiguous float32 or float64 on the CPU.
 CHUNK_VALUES = 1 << 20
@@ -38,7 +38,7 @@ class FieldStats:
 
 
 class StatsByField(dict[str, FieldStats]):
-    """The keys are full names such as "point_data.heat". Indexing also takes "heat", if only one fits."""
+    """FieldStats by full name, such as "point_data.heat". Indexing also takes "heat", if it is unique."""
 
     def __missing__(self, name: str) -> FieldStats:
         found = [full_name for full_name in self if without_place(full_name) == name]
@@ -61,12 +61,12 @@ def field_stats(source: Any, fields: Sequence[str] | None = None) -> StatsByFiel
     (6.0, 1.0)
     """
     names = None if fields is None else as_names(fields, "fields")
-    totals: dict[str, _Totals] = {}
+    totals: dict[str, _RunningMoments] = {}
     wanted: dict[str, bool] = {}
     for number, item in enumerate(_items(source)):
         for field in _numeric_fields(item, number):
             if field.name not in wanted:
-                wanted[field.name] = names is None or answers_to(field.name, names)
+                wanted[field.name] = names is None or matches_any(field.name, names)
             if wanted[field.name]:
                 _add(field, totals, number)
     require_names(names or (), wanted, "no mesh has a field of numbers called")
@@ -76,8 +76,8 @@ def field_stats(source: Any, fields: Sequence[str] | None = None) -> StatsByFiel
     return stats
 
 
-class _Totals:
-    """What is known so far of one field."""
+class _RunningMoments:
+    """The running moments of one field."""
 
     def __init__(self, components: tuple[int, ...]) -> None:
         from mmdata.mesh.statistics import field_kernels as statistics_kernels
@@ -128,11 +128,11 @@ def _numeric_fields(item: Any, number: int) -> Iterator[Field]:
                 yield Field(field.name, values)
 
 
-def _add(field: Field, totals: dict[str, _Totals], number: int) -> None:
+def _add(field: Field, totals: dict[str, _RunningMoments], number: int) -> None:
     rows, total = field.value[None] if field.is_global else field.value, totals.get(field.name)
     # Only a part that has rows decides the shape of a field.
     if total is None or (not total.n_rows and rows.shape[0]):
-        total = totals[field.name] = _Totals(field.components)
+        total = totals[field.name] = _RunningMoments(field.components)
     if not rows.shape[0]:
         return
     if field.components != total.components:

@@ -28,7 +28,7 @@ _LANES = 256
 def reduce_parts(
     parts: Iterable[Any], op: Literal["sum", "prod", "product", "min", "max"], dim: int | None = 0
 ) -> Tensor:
-    """What `op` gives along `dim` of `torch.cat(parts, dim)`, holding one part at a time.
+    """Reduce `torch.cat(parts, dim)` along `dim` with `op`, holding one part at a time.
 
     With `dim=None`, all values of all parts are reduced to one. Parts may be empty, and NaNs spread as they
     do in torch. With no values a sum is 0, a product is 1, and a minimum or maximum is a DataError.
@@ -58,7 +58,7 @@ def reduce_parts(
             result = _reduce_part(rows, reduce)
             total = result if total is None else combine(total, result)
             if lanes is None and not dim and _suits_lanes(rows):
-                lanes = _Lanes(op, rows, any_shape=dim is None)
+                lanes = _LaneAccumulator(op, rows, any_shape=dim is None)
     if total is None or dtype is None:
         if op in _EXTREMES:
             raise DataError(f"there is no {op} of parts that hold no values")
@@ -68,7 +68,7 @@ def reduce_parts(
     return total.to(dtype) if op in _EXTREMES or dtype.is_floating_point or dtype.is_complex else total
 
 
-class _Lanes:
+class _LaneAccumulator:
     """A few rows of running results, into which one compiled call folds a whole small part."""
 
     def __init__(self, op: str, like: Tensor, any_shape: bool) -> None:
@@ -81,7 +81,7 @@ class _Lanes:
         self.rows, self._flat = torch.from_numpy(lanes), lanes.ravel()
 
     def add(self, part: Any) -> bool:
-        """False if the part is of another kind than the first, and was left out."""
+        """Fold in a part. Return False, and leave it out, if it is large or unlike the first."""
         try:
             array = part.numpy() if isinstance(part, Tensor) else part
         except (RuntimeError, TypeError):
@@ -100,7 +100,7 @@ def _suits_lanes(rows: Tensor) -> bool:
 
 
 def _as_rows(part: Any, dim: int | None, number: int) -> Tensor:
-    """The part with the dimension to reduce first."""
+    """Convert a part to a tensor with the dimension to reduce first."""
     tensor = tensor_or_none(part)
     if tensor is None:
         raise DataError(f"part {number} must be a tensor or an array of numbers, not {type(part).__name__}")
@@ -121,7 +121,7 @@ def _reduce_rows(rows: Tensor, reduce: Callable[..., Tensor]) -> Tensor:
 
 
 def _reduce_part(rows: Tensor, reduce: Callable[..., Tensor]) -> Tensor:
-    """In double precision, because a running total in float32 stops growing after enough parts."""
+    """Reduce one part to double precision, since a float32 total stops growing after enough parts."""
     result = _reduce_rows(rows.float() if rows.dtype in (torch.float16, torch.bfloat16) else rows, reduce)
     if result.is_complex():
         return result.to(torch.complex128)

@@ -20,7 +20,7 @@ def unchecked_fields(values: dict[Any, Any], batch_size: tuple[int, ...]) -> Ten
 def map_fields(
     fields: TensorDict, function: Callable[[str, Any], Any], n_rows: int | None = None
 ) -> TensorDict:
-    """A new tree of `function(name, value)` for each leaf. Pass `n_rows` if that changes their length."""
+    """Apply `function(name, value)` to each field. Pass `n_rows` if that changes their length."""
     values = {
         name: map_fields(value, function, n_rows) if isinstance(value, TensorDict) else function(name, value)
         for name, value in fields.items()
@@ -29,7 +29,7 @@ def map_fields(
 
 
 def share_fields(fields: TensorDict) -> TensorDict:
-    """A new tree over the same tensors, so that adding a field to one mesh leaves the other alone."""
+    """Copy the tree but not its tensors, so that adding a field to one mesh leaves the other alone."""
     return map_fields(fields, lambda _, value: value)
 
 

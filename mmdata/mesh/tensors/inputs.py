@@ -45,7 +45,7 @@ def as_cells(cells: Any, device: torch.device) -> Tensor:
 
 
 def as_fields(fields: Any, batch_size: tuple[int, ...], device: torch.device, name: str) -> TensorDict:
-    """A new TensorDict over the same tensors. `batch_size` is (n_rows,), or () for global data."""
+    """Check fields and share them in a new TensorDict. `batch_size` is (n_rows,), or () for global data."""
     if fields is None:
         fields = {}
     elif is_tensorclass(fields):
@@ -61,7 +61,7 @@ def as_fields(fields: Any, batch_size: tuple[int, ...], device: torch.device, na
 
 
 def as_integers(values: Any, name: str) -> Tensor:
-    """A flat int32 or int64 tensor."""
+    """Convert `values` to a flat int32 or int64 tensor."""
     tensor = torch.empty(0, dtype=torch.int64) if _is_empty_list(values) else tensor_or_none(values)
     if tensor is None or tensor.ndim != 1 or not is_integer(tensor):
         raise DataError(f"{name} must be a flat list, array or tensor of integers")
@@ -73,12 +73,12 @@ def is_integer(tensor: Tensor) -> bool:
 
 
 def float_dtype(values: Tensor) -> torch.dtype:
-    """The dtype for the result of moving or scaling `values`."""
+    """Return the dtype for the result of moving or scaling `values`."""
     return values.dtype if values.is_floating_point() or values.is_complex() else torch.get_default_dtype()
 
 
 def tensor_or_none(value: Any) -> Tensor | None:
-    """`value` as a tensor, sharing its memory if it can. None unless it is a regular array of numbers."""
+    """Convert a regular array of numbers to a tensor, sharing memory if possible. Otherwise return None."""
     if isinstance(value, Tensor):
         return value
     if isinstance(value, list | tuple) and value and all(isinstance(row, Tensor) for row in value):
@@ -98,7 +98,7 @@ def tensor_or_none(value: Any) -> Tensor | None:
 
 
 def _has_masked_values(value: Any) -> bool:
-    """A tensor has no mask, so it would show the fillers underneath as values."""
+    """Whether `value` has masked entries, which a tensor would show as ordinary values."""
     return isinstance(value, np.ma.MaskedArray) and bool(np.any(value.mask))
 
 
@@ -169,7 +169,7 @@ def _as_field(value: Any, batch_size: tuple[int, ...], device: torch.device, nam
 
 
 def _as_non_tensor(value: Any, batch_size: tuple[int, ...], name: str) -> Any:
-    """A list has one value for each row, and anything else holds for all rows."""
+    """Wrap Python objects as a field. A list gives a value for each row, and anything else one for all."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if not (batch_size and isinstance(value, list | tuple)):

@@ -1,7 +1,7 @@
 """Find and rewrite fields by the names that users give them.
 
-A field's full name is its place and its keys, joined by dots: "point_data.flow.heat". It also answers to
-"flow.heat", and to the groups that hold it: "flow", "point_data.flow" and "point_data".
+A field's full name is its place and its keys, joined by dots: "point_data.flow.heat". It also matches
+"flow.heat", and the groups that hold it: "flow", "point_data.flow" and "point_data".
 """
 
 import re
@@ -37,12 +37,12 @@ def without_place(full_name: str) -> str:
 
 
 def last_word(name: str) -> str:
-    """In lower case and the singular: "normal" for "wall_normals", "WallNormals" and "flow.NORMALS"."""
+    """Return a name's last word, in lower case and singular: "normal" for "wall_normals", "WallNormals"."""
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name.rpartition(".")[2])
     return re.sub(r"ies$", "y", words[-1].lower()).removesuffix("s") if words else ""
 
 
-def answers_to(full_name: str, names: Iterable[str]) -> bool:
+def matches_any(full_name: str, names: Iterable[str]) -> bool:
     forms = (f"{full_name}.", f"{without_place(full_name)}.")
     return any(form.startswith(f"{name}.") for name in names for form in forms)
 
@@ -55,9 +55,9 @@ def as_names(names: object, argument: str) -> tuple[str, ...]:
 
 
 def require_names(names: Iterable[str], full_names: Collection[str], reason: str) -> None:
-    """Raise DataError for a name that no field answers to. `reason` is the start of the message."""
+    """Raise DataError for a name that matches no field. `reason` is the start of the message."""
     for name in names:
-        if name not in PLACES and not any(answers_to(full_name, [name]) for full_name in full_names):
+        if name not in PLACES and not any(matches_any(full_name, [name]) for full_name in full_names):
             choices = full_names if name.startswith(PLACES) else [without_place(n) or n for n in full_names]
             raise DataError(f"{reason} {name!r}. {suggest(name, dict.fromkeys(choices))}")
 

@@ -19,7 +19,7 @@ def is_surface(mesh: MeshTensors) -> bool:
 
 
 def checked_chunks(mesh: MeshTensors) -> Iterator[tuple[int, Tensor]]:
-    """The cells, a chunk at a time, as int64 and checked for range; each with the id of its first cell."""
+    """Yield the id of each chunk's first cell, and its cells as int64, checked for range."""
     for start in range(0, mesh.n_cells, CHUNK_CELLS):
         cells = mesh.cells[start : start + CHUNK_CELLS].long()
         lowest, highest = cells.aminmax()
@@ -29,18 +29,18 @@ def checked_chunks(mesh: MeshTensors) -> Iterator[tuple[int, Tensor]]:
 
 
 def corner_values(values: Tensor, cells: Tensor) -> Tensor:
-    """The rows of `values` at the corners of the cells, with shape (n_corners, n_cells, ...)."""
+    """Gather `values` at the corners of the cells, with shape (n_corners, n_cells, ...)."""
     return take_rows(values, cells.T.flatten()).view(*cells.T.shape, *values.shape[1:])
 
 
 def area_vectors(points: Tensor, triangles: Tensor) -> Tensor:
-    """The normals of triangles in 3D, each twice as long as its triangle's area."""
+    """Return the normals of 3D triangles, each twice as long as its triangle's area."""
     first, second = _edges(points, triangles)
     return torch.cross(first, second, dim=1)
 
 
 def point_normals(mesh: MeshTensors) -> Tensor:
-    """A float32 normal for each point, with shape (n_points, 3).
+    """Return a float32 normal for each point, with shape (n_points, 3).
 
     These are `point_data["normals"]` if that has the shape. Otherwise a triangle mesh in 3D gets unit
     normals, weighted by the areas of the triangles around each point, and any other mesh gets zeros.
@@ -59,13 +59,13 @@ def point_normals(mesh: MeshTensors) -> Tensor:
 
 
 def given_normals(mesh: MeshTensors) -> Tensor | None:
-    """`point_data["normals"]`, if it has a 3D vector for each point."""
+    """Return `point_data["normals"]` if it has a 3D vector for each point, or else None."""
     normals = mesh.point_data.get("normals")
     return normals if isinstance(normals, Tensor) and normals.shape == (mesh.n_points, 3) else None
 
 
 def relative_sizes(points: Tensor, cells: Tensor) -> Tensor:
-    """Each cell's length, area or volume, times a factor that depends only on the number of corners."""
+    """Return each cell's length, area or volume, times a factor that depends only on its corner count."""
     if cells.shape[1] == 3 and points.shape[1] == 3:
         return _lengths(area_vectors(points, cells))
     # The product of each edge's distance from the span of the edges before it, in any dimension.
@@ -80,7 +80,7 @@ def relative_sizes(points: Tensor, cells: Tensor) -> Tensor:
 
 
 def unit_vectors(vectors: Tensor) -> Tensor:
-    """Rows scaled to length 1. A zero row stays zero."""
+    """Scale each row to length 1. A zero row stays zero."""
     lengths = _lengths(vectors)
     return vectors / lengths.masked_fill(lengths == 0, 1)[:, None]
 

@@ -1,4 +1,4 @@
-"""What mesh transforms share: checking the plain values of a config, and the meaning of `seed`."""
+"""Check the arguments of mesh transforms, and give `seed` its meaning."""
 
 import math
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from mmdata.transforms.meshes.compose import keyed_generator
 
 
 class Seedable:
-    """With a `seed`, a transform always draws the same. Without, it uses the generator that it is given."""
+    """Base of the random transforms. A `seed` fixes the result; without one, the given generator decides."""
 
     seed: int | None
 
@@ -22,7 +22,7 @@ class Seedable:
 
     @property
     def random(self) -> bool:
-        """Whether it draws anew for each row and epoch, as it does without a `seed`."""
+        """Whether the result differs for each row and epoch, as it does without a `seed`."""
         return self.seed is None
 
     def _generator(self, rng: np.random.Generator | None) -> np.random.Generator:
@@ -37,29 +37,29 @@ def require_integer(transform: object, name: str, lowest: int = 1) -> None:
     value = getattr(transform, name)
     if not is_integer(value) or value < lowest:
         wanted = "a positive integer" if lowest == 1 else f"an integer of at least {lowest}"
-        raise misfit(transform, name, wanted, value)
+        raise argument_error(transform, name, wanted, value)
 
 
 def as_numbers(transform: object, name: str, values: Any, length: int | None = None) -> tuple[float, ...]:
-    """A list, array or tensor of numbers as a tuple, which keeps the transform hashable."""
+    """Convert a list, array or tensor of numbers to a tuple, which keeps the transform hashable."""
     wanted = f"a list of {length} numbers" if length else "a list of numbers"
     if isinstance(values, str) or not isinstance(values, Iterable):
-        raise misfit(transform, name, wanted, values)
+        raise argument_error(transform, name, wanted, values)
     try:
         numbers = tuple(map(float, values))
     except (TypeError, ValueError) as error:
-        raise misfit(transform, name, wanted, values) from error
+        raise argument_error(transform, name, wanted, values) from error
     if not numbers or any(map(math.isnan, numbers)) or length not in (None, len(numbers)):
-        raise misfit(transform, name, wanted, values)
+        raise argument_error(transform, name, wanted, values)
     return numbers
 
 
 def as_range(transform: object, name: str, values: Any) -> tuple[float, float]:
     lowest, highest = as_numbers(transform, name, values, 2)
     if not 0 < highest - lowest < math.inf:
-        raise misfit(transform, name, "a finite [lowest, highest]", values)
+        raise argument_error(transform, name, "a finite [lowest, highest]", values)
     return lowest, highest
 
 
-def misfit(transform: object, name: str, wanted: str, value: object) -> DataError:
+def argument_error(transform: object, name: str, wanted: str, value: object) -> DataError:
     return DataError(f"{type(transform).__name__} needs {name} to be {wanted}, not {value!r:.80}")

@@ -15,13 +15,13 @@ from mmdata.mesh.tensors.inputs import float_dtype
 from mmdata.mesh.tensors.named_fields import (
     APPEARANCE,
     Field,
-    answers_to,
     as_names,
     last_word,
+    matches_any,
     require_names,
     without_place,
 )
-from mmdata.transforms.meshes.arguments import misfit
+from mmdata.transforms.meshes.arguments import argument_error
 
 # The collator and the renderer rely on the scale of these.
 _OWN_SCALE = ("normal", *APPEARANCE)
@@ -42,10 +42,9 @@ class SelectFields:
         object.__setattr__(self, "fields", as_names(self.fields, "fields"))
 
     def __call__(self, mesh: SameMesh) -> SameMesh:
-        if not self.missing_ok:
-            _require_fields(mesh, self.fields)
+        _require_fields(mesh, self.fields, self.missing_ok)
         return rewrite_fields(
-            mesh, lambda field: field.value if answers_to(field.name, self.fields) else None
+            mesh, lambda field: field.value if matches_any(field.name, self.fields) else None
         )
 
 
@@ -67,13 +66,13 @@ class StandardizeFields:
 
     def __post_init__(self) -> None:
         if not isinstance(self.stats, Mapping):
-            raise misfit(self, "stats", "the result of field_stats, or a dict of fields", self.stats)
+            raise argument_error(self, "stats", "the result of field_stats, or a dict of fields", self.stats)
         names = [name for name in as_names(self.stats, "the keys of stats") if name != "points"]
         if self.fields is None:
             chosen = [name for name in names if last_word(name) not in _OWN_SCALE]
         else:
             object.__setattr__(self, "fields", as_names(self.fields, "fields"))
-            chosen = [name for name in names if answers_to(name, self.fields)]
+            chosen = [name for name in names if matches_any(name, self.fields)]
             require_names(self.fields, names, "there are no statistics for the field")
         if not chosen:
             raise DataError(f"StandardizeFields has no field to standardize among {list(self.stats)}")
@@ -84,14 +83,13 @@ class StandardizeFields:
         return hash((frozenset(self.stats), self.fields, self.missing_ok))
 
     def __call__(self, mesh: SameMesh) -> SameMesh:
-        if not self.missing_ok:
-            _require_fields(mesh, list(self.stats))
+        _require_fields(mesh, list(self.stats), self.missing_ok)
         return rewrite_fields(mesh, self._standardized)
 
     def _standardized(self, field: Field) -> Any:
         stats = self.stats.get(field.name) or self.stats.get(without_place(field.name))
         if stats is None:
-            if answers_to(field.name, self.stats):
+            if matches_any(field.name, self.stats):
                 raise DataError(f"stats names the group that holds {field.name!r}. Name each field by itself")
             return field.value
         value = field.value
@@ -108,9 +106,9 @@ class StandardizeFields:
         return ((value.double() - mean) / std.masked_fill(std == 0, 1)).to(float_dtype(value))
 
 
-def _require_fields(mesh: AnyMesh, names: Sequence[str]) -> None:
-    """In a domain, it is enough that one part has the field. Nothing is asked of a mesh without points."""
-    if any(part.n_points for part in parts_of(mesh)):
+def _require_fields(mesh: AnyMesh, names: Sequence[str], missing_ok: bool) -> None:
+    """Raise DataError unless some part has each field. A mesh without points always passes."""
+    if not missing_ok and any(part.n_points for part in parts_of(mesh)):
         require_names(names, [field.name for field in fields_of(mesh)], "the mesh has no field")
 
 

@@ -1,4 +1,4 @@
-"""Mesh transforms that draw no random numbers."""
+"""Deterministic transforms of a mesh's points and cells."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -11,12 +11,12 @@ from mmdata.mesh.any_mesh import parts_of
 from mmdata.mesh.domain import AnyMesh
 from mmdata.mesh.mesh import tensors_of
 from mmdata.mesh.rendering.render import FRAMES, angles_around, render_views
-from mmdata.transforms.meshes.arguments import as_numbers, as_range, misfit, require_integer
+from mmdata.transforms.meshes.arguments import argument_error, as_numbers, as_range, require_integer
 
 
 @dataclass(frozen=True)
 class RenderViews:
-    """Draw a mesh as shaded RGB pictures, with no display or GL. It comes last in a `mesh_transform`.
+    """Render a mesh as shaded RGB images, with no display or GL. It comes last in a `mesh_transform`.
 
     Args:
         views: A number of views around the mesh, or an `[azimuth, elevation]` in degrees for each.
@@ -43,21 +43,21 @@ class RenderViews:
         if isinstance(self.views, Iterable):
             views = tuple(as_numbers(self, "each of views", view, 2) for view in self.views)
             if not views or not math.isfinite(sum(map(sum, views))):
-                raise misfit(self, "views", "a count or a list of [azimuth, elevation]", self.views)
+                raise argument_error(self, "views", "a count or a list of [azimuth, elevation]", self.views)
             object.__setattr__(self, "views", views)
         else:
             require_integer(self, "views")
         if self.field is not None and not (isinstance(self.field, str) and self.field):
-            raise misfit(self, "field", "a name", self.field)
+            raise argument_error(self, "field", "a name", self.field)
         if self.value_range is not None:
             if self.field is None:
-                raise misfit(self, "field", "a name when there is a value_range", None)
+                raise argument_error(self, "field", "a name when there is a value_range", None)
             object.__setattr__(self, "value_range", as_range(self, "value_range", self.value_range))
         if self.up not in list(FRAMES):
-            raise misfit(self, "up", "'x', 'y' or 'z'", self.up)
+            raise argument_error(self, "up", "'x', 'y' or 'z'", self.up)
         channels = as_numbers(self, "background", self.background, 3)
         if not all(channel in range(256) for channel in channels):
-            raise misfit(self, "background", "three integers from 0 to 255", self.background)
+            raise argument_error(self, "background", "three integers from 0 to 255", self.background)
         object.__setattr__(self, "background", tuple(map(int, channels)))
 
     def __call__(self, mesh: AnyMesh) -> list[Image.Image]:

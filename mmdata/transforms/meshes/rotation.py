@@ -1,4 +1,4 @@
-"""The mesh transform that turns a mesh at random."""
+"""The mesh transform that rotates a mesh at random."""
 
 import math
 from collections.abc import Sequence
@@ -13,14 +13,14 @@ from mmdata.mesh.any_mesh import SameMesh, map_parts, rewrite_fields, shared_dim
 from mmdata.mesh.mesh import Mesh
 from mmdata.mesh.spatial.rotation import FieldKinds, rotate_field, rotate_vectors, rotation_about
 from mmdata.mesh.tensors.named_fields import as_names
-from mmdata.transforms.meshes.arguments import Seedable, as_numbers, misfit
+from mmdata.transforms.meshes.arguments import Seedable, argument_error, as_numbers
 
 _AXES = {"x": (1, 0, 0), "y": (0, 1, 0), "z": (0, 0, 1)}
 
 
 @dataclass(frozen=True)
 class RandomRotate(Seedable):
-    """Turn a mesh about the origin, with its normals and vector fields. A DomainMesh turns as one.
+    """Rotate a mesh about the origin, with its normals and vector fields. A DomainMesh rotates as one.
 
     Names such as "normals" and "velocity" turn, and colours do not. Any other field with the shape of a
     vector or a tensor is a DataError until it is named in `vectors`, `tensors` or `fixed`.
@@ -44,7 +44,7 @@ class RandomRotate(Seedable):
     def __post_init__(self) -> None:
         super().__post_init__()
         if not isinstance(self.degrees, Real) or not 0 <= float(self.degrees) <= 180:
-            raise misfit(self, "degrees", "from 0 to 180", self.degrees)
+            raise argument_error(self, "degrees", "from 0 to 180", self.degrees)
         if self.axis is not None:
             object.__setattr__(self, "axis", self._checked_axis())
         for kind in FieldKinds._fields:
@@ -59,7 +59,7 @@ class RandomRotate(Seedable):
                 return self.axis
         elif 0 < math.hypot(*(direction := as_numbers(self, "axis", self.axis, 3))) < math.inf:
             return direction
-        raise misfit(self, "axis", "'x', 'y', 'z' or a direction", self.axis)
+        raise argument_error(self, "axis", "'x', 'y', 'z' or a direction", self.axis)
 
     def __call__(self, mesh: SameMesh, rng: np.random.Generator | None = None) -> SameMesh:
         dimensions, kinds = shared_dimensions(mesh), FieldKinds(self.vectors, self.tensors, self.fixed)
@@ -86,6 +86,6 @@ class RandomRotate(Seedable):
 
 
 def _uniform_rotation(rng: np.random.Generator) -> Tensor:
-    """A rotation drawn evenly from all in 3D, as a quaternion in a random direction is."""
+    """Draw a uniformly random 3D rotation, from a quaternion in a random direction."""
     real, *axis = rng.normal(size=4)
     return rotation_about(axis, 2 * math.atan2(math.hypot(*axis), real))

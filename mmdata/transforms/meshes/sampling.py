@@ -98,13 +98,13 @@ class SampleFarthestPoints(_Sampler):
 
 
 def _draw_block(n_rows: int, n: int, rng: np.random.Generator) -> slice | np.ndarray:
-    """The block wraps around, so that every row is as likely as any other."""
+    """Draw `n` consecutive rows. They wrap around, so that every row is equally likely."""
     start = int(rng.integers(n_rows))
     return slice(start, start + n) if start + n <= n_rows else np.arange(start, start + n) % n_rows
 
 
 def _draw_rows(n_rows: int, n: int, rng: np.random.Generator) -> np.ndarray:
-    """`n` rows in random order. None repeats until all are used."""
+    """Draw `n` rows in random order. None repeats until all are used."""
     if n <= n_rows:
         return rng.choice(n_rows, n, replace=False)
     return np.resize(rng.permutation(n_rows), n if n_rows else 0)

@@ -64,7 +64,7 @@ class MeshToText:
         return "".join(lines)
 
     def inverse(self, text: str) -> AnyMesh:
-        """The mesh that `text` describes: within `bounds`, or else placed as `Normalize` places it.
+        """Parse `text` back into a mesh, placed within `bounds`, or else as `Normalize` places it.
 
         A line that this transform could not have written, as a model may produce, is a DataError.
         """
@@ -97,7 +97,7 @@ def _lines(keyword: str, table: Tensor) -> Iterator[str]:
 
 
 @dataclass
-class _Object:
+class _ObjObject:
     """One part of the text. OBJ numbers points from 1, across all objects."""
 
     name: str | None
@@ -132,8 +132,8 @@ class _Object:
         return Mesh(points.to(torch.get_default_dtype()), self.cells)
 
 
-def _parse(text: str, bins: int) -> list[_Object]:
-    objects = [_Object(None, 1)]
+def _parse(text: str, bins: int) -> list[_ObjObject]:
+    objects = [_ObjObject(None, 1)]
     for number, line in enumerate(text.splitlines(), 1):
         if not (words := line.partition("#")[0].split()):
             continue
@@ -147,11 +147,11 @@ def _parse(text: str, bins: int) -> list[_Object]:
     return objects
 
 
-def _with_object(objects: list[_Object], name: str) -> list[_Object]:
-    """The first object is a domain's interior, and the others are its boundaries."""
+def _with_object(objects: list[_ObjObject], name: str) -> list[_ObjObject]:
+    """Start a new object. The first is a domain's interior, and the others are its boundaries."""
     last = objects[-1]
     if last.name is None and last.points:
         raise DataError("the points before it belong to no object")
     if any(name == each.name for each in objects[1:]):
         raise DataError("an earlier object has this name")
-    return [*([] if last.name is None else objects), _Object(name, last.next_point)]
+    return [*([] if last.name is None else objects), _ObjObject(name, last.next_point)]

@@ -42,7 +42,7 @@ class Document:
         return items[index]
 
     def array(self, index: int) -> Array:
-        """An accessor's values, one row for each element. Normalised integers become floats."""
+        """Read an accessor, with a row for each element. Normalised integers become floats."""
         accessor = self.item("accessors", index)
         dtype, count = _COMPONENTS[accessor["componentType"]], accessor["count"]
         width = _WIDTHS[accessor["type"]]
@@ -110,7 +110,7 @@ class Document:
 
 
 def _split_chunks(data: bytes) -> tuple[bytes, memoryview | None]:
-    """The JSON of a GLB file, and its binary chunk."""
+    """Split a GLB file into its JSON and its binary chunk."""
     if len(data) < 20:
         raise DataError("ends inside its header; the file is cut off")
     version, size = struct.unpack_from("<II", data, 4)

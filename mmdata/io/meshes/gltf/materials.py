@@ -8,7 +8,7 @@ from mmdata.mesh.splitting.ragged import Array, Fields
 
 
 def base_color(document: Document, index: int, attributes: Fields, used: Array) -> Array | None:
-    """RGB from 0 to 1 at the vertices `used`, or None if the material has no colour."""
+    """Return a material's RGB, from 0 to 1, at the vertices `used`, or None if it has no colour."""
     material = document.item("materials", index)
     if older := material.get("extensions", {}).get("KHR_materials_pbrSpecularGlossiness"):
         factor, texture = older.get("diffuseFactor"), older.get("diffuseTexture")

@@ -16,7 +16,7 @@ _POINTS, _LINES, _LINE_LOOP, _LINE_STRIP, _TRIANGLES, _TRIANGLE_STRIP, _TRIANGLE
 
 
 @dataclass
-class Part:
+class MeshPart:
     """Vertices with their fields, and a table of cells for each primitive that draws them."""
 
     points: Array
@@ -24,8 +24,8 @@ class Part:
     cells: list[Array]
 
 
-def read_parts(document: Document, mesh: Json, morph_weights: list[float]) -> list[Part]:
-    """Primitives that share their vertices make one part, so that the vertices are not repeated."""
+def read_parts(document: Document, mesh: Json, morph_weights: list[float]) -> list[MeshPart]:
+    """Read a mesh's primitives. Those that share vertices make one part, so that none is repeated."""
     groups: dict[str, list[Json]] = {}
     for primitive in mesh["primitives"]:
         if "POSITION" in primitive["attributes"]:
@@ -36,7 +36,7 @@ def read_parts(document: Document, mesh: Json, morph_weights: list[float]) -> li
     return [_read_part(document, primitives, morph_weights) for primitives in groups.values()]
 
 
-def _read_part(document: Document, primitives: list[Json], morph_weights: list[float]) -> Part:
+def _read_part(document: Document, primitives: list[Json], morph_weights: list[float]) -> MeshPart:
     fields = _read_attributes(document, primitives[0], morph_weights)
     points = fields.pop("POSITION").astype(np.float64)
     cells = [_read_cells(document, primitive, len(points)) for primitive in primitives]
@@ -47,7 +47,7 @@ def _read_part(document: Document, primitives: list[Json], morph_weights: list[f
         # glTF counts v from the top, and the other formats from the bottom.
         fields["uv"] = (fields.pop("TEXCOORD_0") * [1, -1] + [0, 1]).astype(np.float32)
     named = {name: widen_unsigned(v[:, 0] if v.shape[1] == 1 else v) for name, v in fields.items()}
-    return Part(points, named | colors, cells)
+    return MeshPart(points, named | colors, cells)
 
 
 def _read_attributes(document: Document, primitive: Json, morph_weights: list[float]) -> Fields:
@@ -89,7 +89,7 @@ def _read_cells(document: Document, primitive: Json, n_points: int) -> Array:
 def _read_colors(
     document: Document, primitives: list[Json], cells: list[Array], fields: Fields, n_points: int
 ) -> Fields:
-    """The vertex colours, which leave `fields`, times the material of each vertex's first primitive."""
+    """Pop the vertex colours from `fields`, and multiply each by its first primitive's material colour."""
     own = fields.pop("COLOR_0", None)
     tint, is_tinted = np.ones((n_points, 3)), False
     for primitive, table in reversed(list(zip(primitives, cells, strict=True))):

@@ -10,7 +10,7 @@ from mmdata.errors import DataError
 from mmdata.io.meshes.fields import narrow
 from mmdata.io.meshes.geometry import Geometry
 from mmdata.io.meshes.gltf.document import Document
-from mmdata.io.meshes.gltf.primitives import Part, read_parts
+from mmdata.io.meshes.gltf.primitives import MeshPart, read_parts
 from mmdata.io.meshes.gltf.scene import Placement, place_meshes
 from mmdata.io.meshes.source import Source
 from mmdata.mesh.interop.scenes import join_fields, normal_matrices, unit_vectors
@@ -29,46 +29,46 @@ def read_gltf(source: Source) -> Geometry:
         raise DataError(f"is not valid glTF ({type(error).__name__}: {error})") from error
 
 
-def _read_scene(document: Document) -> list[Part]:
-    known: dict[tuple[int, str], list[Part]] = {}
+def _read_scene(document: Document) -> list[MeshPart]:
+    known: dict[tuple[int, str], list[MeshPart]] = {}
     placed = []
     for placement in place_meshes(document):
         key = (id(placement.mesh), repr(placement.morph_weights))
         if key not in known:
             known[key] = read_parts(document, placement.mesh, placement.morph_weights)
-        placed += [_move(part, placement) for part in known[key]]
+        placed += [_instantiate(part, placement) for part in known[key]]
     if document.json.get("animations"):
         document.source.warn("kept the pose at rest and left out the animations")
     return placed
 
 
-def _move(part: Part, placement: Placement) -> Part:
-    """All instances of a part, in world coordinates. Arrays here are indexed by instance, then vertex."""
+def _instantiate(part: MeshPart, placement: Placement) -> MeshPart:
+    """Move every instance of a part to world coordinates. Arrays are indexed by instance, then vertex."""
     matrices = placement.matrices[:, None]
     if placement.joints is not None and "JOINTS_0" in part.fields:
-        matrices = _blend(placement.joints, part.fields)[None]
+        matrices = _skinning_matrices(placement.joints, part.fields)[None]
     linear = matrices[..., :3, :3]
     turns, signs = normal_matrices(linear)
     fields = {name: np.concatenate([values] * len(matrices)) for name, values in part.fields.items()}
     if "normals" in fields and (linear != np.eye(3)).any():
-        fields["normals"] = unit_vectors(_apply(turns, part.fields["normals"]).reshape(-1, 3))
+        fields["normals"] = unit_vectors(_transform_vectors(turns, part.fields["normals"]).reshape(-1, 3))
     if "TANGENT" in fields:
         tangents = part.fields["TANGENT"]
-        turned = unit_vectors(_apply(linear, tangents[:, :3]).reshape(-1, 3))
+        turned = unit_vectors(_transform_vectors(linear, tangents[:, :3]).reshape(-1, 3))
         fields["TANGENT"] = np.column_stack([turned, (signs * tangents[:, 3]).reshape(-1)]).astype(np.float32)
-    points = _apply(linear, part.points) + matrices[..., :3, 3]
+    points = _transform_vectors(linear, part.points) + matrices[..., :3, 3]
     signs = np.broadcast_to(signs, points.shape[:2])
-    return Part(points.reshape(-1, 3), fields, [_repeat_cells(table, signs) for table in part.cells])
+    return MeshPart(points.reshape(-1, 3), fields, [_repeat_cells(table, signs) for table in part.cells])
 
 
-def _apply(matrices: Array, vectors: Array) -> Array:
+def _transform_vectors(matrices: Array, vectors: Array) -> Array:
     if matrices.shape[1] == 1:
         return np.asarray(vectors @ matrices[:, 0].transpose(0, 2, 1))
     return np.asarray(matrices @ vectors[..., None])[..., 0]
 
 
-def _blend(joints: Array, fields: Fields) -> Array:
-    """The matrix of each vertex of a skin. It takes the place of the node's own."""
+def _skinning_matrices(joints: Array, fields: Fields) -> Array:
+    """Return each vertex's skinning matrix, which takes the place of the node's own."""
     sets = [name.removeprefix("JOINTS_") for name in fields if name.startswith("JOINTS_")]
     indices = np.column_stack([fields[f"JOINTS_{number}"] for number in sets])
     weights = np.column_stack([fields[f"WEIGHTS_{number}"] for number in sets])
@@ -89,7 +89,7 @@ def _repeat_cells(cells: Array, signs: Array) -> Array:
     return np.asarray(repeated.reshape(-1, cells.shape[1]))
 
 
-def _join(parts: list[Part], source: Source) -> Geometry:
+def _join(parts: list[MeshPart], source: Source) -> Geometry:
     if not parts:
         raise DataError("holds no vertices")
     offsets = np.cumsum([0, *(len(part.points) for part in parts)])

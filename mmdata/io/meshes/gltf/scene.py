@@ -1,4 +1,4 @@
-"""Where a glTF scene puts its meshes."""
+"""Walk a glTF scene graph to find the world transform of each mesh."""
 
 from dataclasses import dataclass
 
@@ -24,7 +24,7 @@ class Placement:
 
 
 def place_meshes(document: Document) -> list[Placement]:
-    """The meshes of the default scene, depth first."""
+    """List the meshes of the default scene, depth first, with their transforms."""
     if not document.json.get("nodes"):
         meshes = document.json.get("meshes", [])
         return [Placement(mesh, np.eye(4)[None], mesh.get("weights", [])) for mesh in meshes]
@@ -61,7 +61,7 @@ def _world_matrices(document: Document, roots: list[int]) -> dict[int, Array]:
 
 
 def _compose(parts: dict[str, Array]) -> Array:
-    """Matrices from rows of translations, rotations (quaternions x, y, z, w) and scales."""
+    """Build 4 x 4 matrices from rows of translations, rotations (quaternions x, y, z, w) and scales."""
     translation, rotation, scale = (parts.get(key, rest).astype(np.float64) for key, rest in _REST.items())
     rotation = rotation / np.linalg.norm(rotation, axis=1, keepdims=True).clip(1e-30)
     cross = np.cross(np.eye(3), rotation[:, None, :3])

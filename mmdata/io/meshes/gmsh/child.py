@@ -21,7 +21,7 @@ _SHAPES = {
 
 
 def count_nodes(file: str) -> list[tuple[int, int]]:
-    """How many nodes each type of element has. A higher-order type's name ends in that number."""
+    """List the node count of each element type. A higher-order type's name ends in that number."""
     counts = []
     for kind, name in gmsh.gmsh_to_meshio_type.items():
         shape = name.rstrip(digits)

@@ -9,7 +9,7 @@ import numpy as np
 from mmdata.errors import DataError
 from mmdata.extras import require_extra
 from mmdata.io.meshes.geometry import Geometry
-from mmdata.io.meshes.gmsh.sections import Layout, Numbers, Section, split_sections
+from mmdata.io.meshes.gmsh.sections import Header, Scanner, Section, split_sections
 from mmdata.io.meshes.isolation import read_isolated
 from mmdata.io.meshes.source import Source
 from mmdata.io.meshes.text import decode, whole_numbers
@@ -28,35 +28,35 @@ _GROWTH = 256
 def read_gmsh(source: Source) -> Geometry:
     require_extra("gmsh")
     sections = list(split_sections(_without_blank_lines(source.data)))
-    layout = Layout.of(_only(sections, "MeshFormat"))
-    node_tags = layout.node_tags(_only(sections, "Nodes"))
-    element_tags = _read_element_tags(_only(sections, "Elements"), layout, node_tags)
+    header = Header.of(_only_section(sections, "MeshFormat"))
+    node_tags = header.node_tags(_only_section(sections, "Nodes"))
+    element_tags = _read_element_tags(_only_section(sections, "Elements"), header, node_tags)
     if others := sorted({section.name for section in sections} - _KNOWN):
         source.warn(f"left out the sections {others[:10]}")
-    arrays = _read_with_meshio(sections, layout)
+    arrays = _read_with_meshio(sections, header)
     if (len(node_tags), len(element_tags)) != (len(arrays["points"]), len(arrays["types"])):
         raise DataError("the counts of its nodes and elements do not fit their lines")
     cells = Cells(arrays["types"], Ragged(arrays["corners"], arrays["sizes"]))
     simplices, parents = split_cells(arrays["points"], cells, source.warn)
-    if layout.version == "2" and len(np.unique(arrays["labels"].get("gmsh:physical", []))) > 1:
+    if header.version == "2" and len(np.unique(arrays["labels"].get("gmsh:physical", []))) > 1:
         _warn_of_repeats(simplices, source)
-    cell_data = _read_groups(sections, layout, arrays) | arrays["labels"]
-    cell_data |= _read_fields(sections, "ElementData", element_tags, layout, source)
+    cell_data = _read_groups(sections, header, arrays) | arrays["labels"]
+    cell_data |= _read_fields(sections, "ElementData", element_tags, header, source)
     return Geometry(
         arrays["points"],
         simplices=simplices,
-        point_data=_read_fields(sections, "NodeData", node_tags, layout, source),
+        point_data=_read_fields(sections, "NodeData", node_tags, header, source),
         face_data={name: values[parents] for name, values in cell_data.items() if len(parents)},
         global_data={"gmsh:physical_names": arrays["names"]} if arrays["names"] else {},
     )
 
 
 def _without_blank_lines(data: bytes) -> bytes:
-    """A text file as the UTF-8 without empty lines that meshio needs."""
+    """Convert a text file to UTF-8 without empty lines, as meshio needs."""
     return data if _BINARY.search(data[:65536]) else re.sub(r"\n\s*\n", "\n", decode(data)).encode()
 
 
-def _only(sections: list[Section], name: str) -> Section:
+def _only_section(sections: list[Section], name: str) -> Section:
     found = [section for section in sections if section.name == name]
     if len(found) != 1:
         raise DataError(f"has {len(found)} ${name} sections, not one; it is cut off, or is not a Gmsh mesh")
@@ -68,27 +68,27 @@ def _nodes_per_type() -> dict[int, int]:
     return dict(read_isolated(f"{_READER}:count_nodes", b"", 0))
 
 
-def _read_element_tags(section: Section, layout: Layout, node_tags: Array) -> Array:
-    """The elements' own tags, once all the nodes that they name are known to exist."""
-    if not (tables := layout.element_tables(section, _nodes_per_type())):
+def _read_element_tags(section: Section, header: Header, node_tags: Array) -> Array:
+    """Return the elements' tags, after checking that all the nodes that they name exist."""
+    if not (tables := header.element_tables(section, _nodes_per_type())):
         raise DataError("holds no elements")
     _positions(np.concatenate([table[:, 1:].reshape(-1) for table in tables]), node_tags, "node")
     return np.concatenate([table[:, 0] for table in tables])
 
 
-def _read_with_meshio(sections: list[Section], layout: Layout) -> Any:
+def _read_with_meshio(sections: list[Section], header: Header) -> Any:
     # Gmsh writes version 4.0 as "4", which meshio takes for 4.1.
-    old = _only(sections, "MeshFormat").body.split(None, 1)[1]
-    header = bytes(Section("MeshFormat", layout.version.encode() + b" " + old, 1))
+    old = _only_section(sections, "MeshFormat").body.split(None, 1)[1]
+    format_section = bytes(Section("MeshFormat", header.version.encode() + b" " + old, 1))
     kept = (bytes(section) for section in sections if section.name in _GEOMETRY)
-    return read_isolated(f"{_READER}:read_arrays", header + b"".join(kept), _GROWTH)
+    return read_isolated(f"{_READER}:read_arrays", format_section + b"".join(kept), _GROWTH)
 
 
-def _read_groups(sections: list[Section], layout: Layout, arrays: dict[str, Any]) -> Fields:
-    """The physical group of each element of version 4. As in version 2, 0 stands for none."""
-    if layout.version == "2" or not any(section.name == "Entities" for section in sections):
+def _read_groups(sections: list[Section], header: Header, arrays: dict[str, Any]) -> Fields:
+    """Return each element's physical group in version 4. As in version 2, 0 stands for none."""
+    if header.version == "2" or not any(section.name == "Entities" for section in sections):
         return {}
-    groups = layout.physical_groups(_only(sections, "Entities"))
+    groups = header.physical_groups(_only_section(sections, "Entities"))
     types, entities = arrays["types"], arrays["labels"]["gmsh:geometrical"]
     firsts = np.flatnonzero(np.r_[True, (types[1:] != types[:-1]) | (entities[1:] != entities[:-1])])
     found = [groups.get((SHAPE_OF_TYPE[types[i]].dimension, entities[i]), 0) for i in firsts]
@@ -96,7 +96,7 @@ def _read_groups(sections: list[Section], layout: Layout, arrays: dict[str, Any]
 
 
 def _warn_of_repeats(simplices: Array, source: Source) -> None:
-    """Version 2 writes an element once for each physical group that it is in."""
+    """Warn of repeated cells: version 2 writes an element once for each of its physical groups."""
     rows = simplices[np.lexsort(simplices.T)]
     if repeats := np.count_nonzero((rows[1:] == rows[:-1]).all(axis=1)):
         source.warn(f"{repeats} cells repeat others, for a second physical group; select by 'gmsh:physical'")
@@ -112,13 +112,13 @@ def _positions(wanted: Array, tags: Array, what: str) -> Array:
     return np.asarray(positions)
 
 
-def _read_fields(sections: list[Section], kind: str, tags: Array, layout: Layout, source: Source) -> Fields:
-    """The last time step of each field, with NaN where the file gives no value."""
+def _read_fields(sections: list[Section], kind: str, tags: Array, header: Header, source: Source) -> Fields:
+    """Read the last time step of each field, with NaN where the file gives no value."""
     fields: Fields = {}
     steps: dict[str, int] = {}
     for section in (section for section in sections if section.name == kind):
         name, (step, width, count), records = _split_field_header(section)
-        numbers = Numbers(records, layout.is_binary)
+        numbers = Scanner(records, header.is_binary)
         owners, values = numbers.rows(count, ("i4", 1), ("f8", width))
         numbers.finish()
         if name in steps and steps[name] != step:
@@ -133,7 +133,7 @@ def _read_fields(sections: list[Section], kind: str, tags: Array, layout: Layout
 
 
 def _split_field_header(section: Section) -> tuple[str, list[int], Section]:
-    """A field's name, its time step, width and count, and its records. The header is always text."""
+    """Return a field's name, its time step, width and count, and its records. The header is always text."""
     rest, line, groups = section.body, section.first_line, []
     try:
         for _ in ("strings", "reals", "integers"):

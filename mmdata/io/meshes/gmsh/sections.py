@@ -42,8 +42,8 @@ def split_sections(data: bytes) -> Iterator[Section]:
         raise DataError(f"expected a section such as $Nodes, found {rest[:20]!r}; the file may be cut off")
 
 
-class Numbers:
-    """The numbers of a section, taken in order. Types are NumPy's, and matter only in a binary file."""
+class Scanner:
+    """Reads a section's numbers in order. Types are NumPy's, and matter only in a binary file."""
 
     def __init__(self, section: Section, is_binary: bool) -> None:
         self._name, self._is_binary, self._position, self._data = section.name, is_binary, 0, section.body
@@ -52,7 +52,7 @@ class Numbers:
             self._data = parse_numbers(self.lines.words, self.lines.line_of_word).tobytes()
 
     def rows(self, count: int, *columns: tuple[str, int]) -> list[Array]:
-        """A table for each (type, width) of the next `count` records."""
+        """Read the next `count` records, as a table for each (type, width)."""
         types = [np.dtype(code if self._is_binary else "f8") for code, _ in columns]
         sizes = [dtype.itemsize * width for dtype, (_, width) in zip(types, columns, strict=True)]
         start, self._position = self._position, self._position + count * sum(sizes)
@@ -66,7 +66,7 @@ class Numbers:
         return list(whole_numbers(self.rows(1, (code, count))[0][0], f"a count in ${self._name}").tolist())
 
     def count_line(self) -> int:
-        """A count that is text in a binary file too."""
+        """Read a count that is text even in a binary file."""
         if not self._is_binary:
             return self.integers("i4", 1)[0]
         if not (line := re.match(rb"\s*(\d{1,18})[ \r]*(?:\n|\Z)", self._data)):
@@ -80,15 +80,15 @@ class Numbers:
 
 
 @dataclass
-class Layout:
-    """`version` is "2", "4.0" or "4.1", and `size_type` the type of the counts of version 4."""
+class Header:
+    """The $MeshFormat section. `version` is "2", "4.0" or "4.1", and version 4 counts in `size_type`."""
 
     version: str
     is_binary: bool
     size_type: str
 
     @classmethod
-    def of(cls, section: Section) -> "Layout":
+    def of(cls, section: Section) -> "Header":
         match section.body.split()[:3]:
             case [version, b"0" | b"1" as binary, b"4" | b"8" as size] if version[:1] in b"24":
                 name = "2" if version.startswith(b"2") else "4.1" if version == b"4.1" else "4.0"
@@ -96,7 +96,7 @@ class Layout:
         raise DataError(f"cannot read the Gmsh format {section.body[:12]!r}; save it as version 2.2 or 4.1")
 
     def node_tags(self, section: Section) -> Array:
-        numbers = Numbers(section, self.is_binary)
+        numbers = Scanner(section, self.is_binary)
         if self.version == "2":
             tags = [numbers.rows(numbers.count_line(), ("i4", 1), ("f8", 3))[0]]
         else:
@@ -105,20 +105,20 @@ class Layout:
         return whole_numbers(np.concatenate([np.empty((0, 1)), *tags])[:, 0], "a node tag")
 
     def element_tables(self, section: Section, n_nodes: dict[int, int]) -> list[Array]:
-        """Tables with a row for each element: its tag, then the tags of its `n_nodes[type]` nodes."""
-        numbers = Numbers(section, self.is_binary)
+        """Read tables with a row for each element: its tag, then the tags of its `n_nodes[type]` nodes."""
+        numbers = Scanner(section, self.is_binary)
         if self.version == "2":
             tables = list(self._version_2_elements(numbers, n_nodes))
         else:
             code = self.size_type if self.version == "4.1" else "i4"
             blocks = self._blocks(numbers)
-            tables = [numbers.rows(count, (code, 1 + _look_up(n_nodes, kind)))[0] for kind, count in blocks]
+            tables = [numbers.rows(count, (code, 1 + _size_of(n_nodes, kind)))[0] for kind, count in blocks]
         numbers.finish()
         return [whole_numbers(table, "a tag") for table in tables]
 
     def physical_groups(self, section: Section) -> dict[tuple[int, int], int]:
-        """The first group of each entity of version 4 that is in one, by the entity's dimension and tag."""
-        numbers, groups = Numbers(section, self.is_binary), {}
+        """Map each (dimension, tag) of an entity of version 4 to its first physical group, if it has one."""
+        numbers, groups = Scanner(section, self.is_binary), {}
         for dimension, count in enumerate(numbers.integers(self.size_type, 4)):
             for _ in range(count):
                 (tag,) = numbers.integers("i4", 1)
@@ -130,8 +130,8 @@ class Layout:
         numbers.finish()
         return groups
 
-    def _blocks(self, numbers: Numbers) -> Iterator[tuple[int, int]]:
-        """The kind and the count of each block of version 4. The caller takes its records."""
+    def _blocks(self, numbers: Scanner) -> Iterator[tuple[int, int]]:
+        """Yield the kind and the count of each block of version 4. The caller reads its records."""
         n_blocks, total, *_ = numbers.integers(self.size_type, 4 if self.version == "4.1" else 2)
         found = 0
         for _ in range(n_blocks):
@@ -141,7 +141,7 @@ class Layout:
         if found != total:
             raise DataError(f"a section declares {total} nodes or elements, but holds {found}")
 
-    def _node_block(self, numbers: Numbers, is_parametric: int, count: int) -> Array:
+    def _node_block(self, numbers: Scanner, is_parametric: int, count: int) -> Array:
         if is_parametric:
             raise DataError("parametric nodes are not supported; save it with Mesh.SaveParametric = 0")
         if self.version == "4.0":
@@ -150,12 +150,12 @@ class Layout:
         numbers.rows(count, ("f8", 3))
         return tags
 
-    def _version_2_elements(self, numbers: Numbers, n_nodes: dict[int, int]) -> Iterator[Array]:
+    def _version_2_elements(self, numbers: Scanner, n_nodes: dict[int, int]) -> Iterator[Array]:
         left = numbers.count_line()
         if self.is_binary:
             while left > 0:
                 kind, count, n_labels = numbers.integers("i4", 3)
-                width = _look_up(n_nodes, kind)
+                width = _size_of(n_nodes, kind)
                 tags, rest = numbers.rows(count, ("i4", 1), ("i4", max(n_labels, 0) + width))
                 yield np.hstack([tags, rest[:, -width:]])
                 left -= count
@@ -165,12 +165,12 @@ class Layout:
         heads = whole_numbers(numbers.lines.table(np.arange(1, left + 1), 1, 2), "an element type")
         firsts = np.flatnonzero(np.diff(heads, axis=0, prepend=-1).any(axis=1))
         for (kind, n_labels), count in zip(heads[firsts].tolist(), np.diff(firsts, append=left), strict=True):
-            width = _look_up(n_nodes, kind)
+            width = _size_of(n_nodes, kind)
             tags, rest = numbers.rows(int(count), ("i4", 1), ("i4", 2 + max(n_labels, 0) + width))
             yield np.hstack([tags, rest[:, -width:]])
 
 
-def _look_up(n_nodes: dict[int, int], kind: int) -> int:
+def _size_of(n_nodes: dict[int, int], kind: int) -> int:
     if kind not in n_nodes:
         raise DataError(f"elements of Gmsh type {kind} are not supported")
     return n_nodes[kind]

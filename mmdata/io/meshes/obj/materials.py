@@ -9,11 +9,11 @@ from pathlib import PureWindowsPath
 
 import numpy as np
 
-from mmdata.io.meshes.fields import to_bytes
+from mmdata.io.meshes.fields import scale_to_uint8
 from mmdata.io.meshes.geometry import Geometry, at_first_corner
 from mmdata.io.meshes.source import Source
 from mmdata.io.meshes.text import decode
-from mmdata.io.meshes.textures import is_painted, load_texture, sample_texture
+from mmdata.io.meshes.textures import has_varied_colors, load_texture, sample_texture
 from mmdata.mesh.splitting.ragged import Array, Ragged
 
 _OPTION = re.compile(r"-(\w+)((?:\s+(?:on|off|[rgbmlz]|[-+]?(?:\d+\.?\d*+|\.\d+))(?=\s))+)\s+")
@@ -28,16 +28,16 @@ class _Material:
 
 
 def argument(line: str) -> str:
-    """What follows a line's keyword. A name may hold blanks, and a # too, as in "Material #25"."""
+    """Return the text after a line's keyword. A name may hold spaces, and a # too, as in "Material #25"."""
     return "".join(re.split(r"\s#\s", line)[0].split(None, 1)[1:]).strip()
 
 
-def paint(
+def apply_materials(
     geometry: Geometry, faces: Ragged, labels: Array, names: list[str], libraries: list[str], source: Source
 ) -> None:
     """Colour each vertex by the material of its first face. `labels` holds each face's index into `names`."""
     own_colors, n_points = geometry.point_data.get("colors"), len(geometry.points)
-    if not libraries or not names or is_painted(own_colors):
+    if not libraries or not names or has_varied_colors(own_colors):
         return
     materials = _read_libraries(libraries, source)
     chosen = at_first_corner(np.repeat(labels + 1, faces.sizes), faces.values, n_points) - 1
@@ -80,7 +80,7 @@ def _parse_library(text: str, folder: PureWindowsPath, source: Source) -> dict[s
                 current = materials[argument(line)] = _Material(folder)
             case ["kd", *words]:
                 if len(levels := _leading_numbers(words)) in (1, 3):
-                    current.color = to_bytes(np.resize(levels, 3), 1 if max(levels) < 2 else 255)
+                    current.color = scale_to_uint8(np.resize(levels, 3), 1 if max(levels) < 2 else 255)
                 else:
                     source.warn(f"left out the material colour {line.strip()[:60]!r}")
             case ["map_kd", _, *_]:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from mmdata.errors import DataError
 from mmdata.io.meshes.fields import narrow, trailing_colors
 from mmdata.io.meshes.geometry import Geometry
-from mmdata.io.meshes.obj.materials import argument, paint
+from mmdata.io.meshes.obj.materials import apply_materials, argument
 from mmdata.io.meshes.source import Source
 from mmdata.io.meshes.text import Keywords, Lines, decode, parse_numbers, whole_numbers
 from mmdata.mesh.splitting.polygons import polyline_segments
@@ -61,7 +61,7 @@ def _join_continued_lines(text: str) -> str:
 
 
 def _check_last_line(lines: Lines) -> None:
-    """The format has no counts, so only an unfinished last face shows that a file is cut off."""
+    """Refuse an unfinished last face, which is the only sign that an OBJ file is truncated."""
     keyword, *corners = lines.words[lines.starts[-1] :].to_pylist()
     forms = {re.sub(r"[^/]+", "0", corner) for corner in corners}
     if keyword == "f" and (len(corners) < 3 or len(forms) > 1):
@@ -69,7 +69,7 @@ def _check_last_line(lines: Lines) -> None:
 
 
 def _read_vertices(lines: Lines, rows: Array) -> Geometry:
-    """A vertex is x y z, and then nothing, a weight, RGB or RGBA."""
+    """Read the `v` lines: x y z, and then nothing, a weight, RGB or RGBA."""
     points = narrow(lines.table(rows, 1, 3))
     extras = lines.sizes[rows] - 4
     lines.require(rows, np.isin(extras, (0, 1, 3, 4)), "should have 3, 4, 6 or 7 numbers")
@@ -103,11 +103,11 @@ def _read_faces(lines: Lines, keywords: Keywords, rows: Array, geometry: Geometr
             geometry.face_data[name] = labels
         if keyword == "usemtl":
             libraries = [argument(lines.raw(line)) for line in keywords.find("mtllib")]
-            paint(geometry, geometry.faces, labels, names, libraries, source)
+            apply_materials(geometry, geometry.faces, labels, names, libraries, source)
 
 
 def _label_faces(lines: Lines, statements: Array, faces: Array) -> tuple[Array, list[str]]:
-    """Each face's index into the names that the statements give, or -1 before the first statement."""
+    """Return each face's label, or -1 before the first statement, and the names of the labels."""
     numbers: dict[str, int] = {}
     given = [numbers.setdefault(argument(lines.raw(line)), len(numbers)) for line in statements]
     return np.array([-1, *given])[np.searchsorted(statements, faces)], list(numbers)
@@ -127,7 +127,7 @@ class _Corners:
         lines.require(rows, self.sizes > 0, "has no corners")
 
     def indices(self, slot: int, defined: Array, what: str) -> Array:
-        """Indices from 0 into the lines `defined`, and -1 where a corner leaves the slot empty."""
+        """Return zero-based indices into the lines `defined`, and -1 where a corner leaves the slot empty."""
         given = np.flatnonzero(self._n_slots > slot)
         if slot:
             given = given[self._filled[self._starts[given] + slot]]

@@ -14,11 +14,11 @@ from mmdata.mesh.splitting.ragged import Array, Ragged, runs
 
 
 def read_elements(header: Header, data: memoryview) -> dict[str, Columns]:
-    """The columns of each element that has records."""
+    """Read the columns of each element that has records."""
     if header.byte_order is None:
         lines = Lines(decode(bytes(data)), first_line=header.n_lines + 1)
         data = parse_numbers(lines.words, lines.line_of_word).view(np.uint8).data
-    body = _Body(data, header.byte_order)
+    body = _BodyReader(data, header.byte_order)
     elements = {e.name: body.read(e) for e in header.elements if e.count and e.properties}
     rest = bytes(data[body.position :])
     if rest.strip(b"\0\x1a\r\n\t ") if header.byte_order else rest:
@@ -26,7 +26,7 @@ def read_elements(header: Header, data: memoryview) -> dict[str, Columns]:
     return elements
 
 
-class _Body:
+class _BodyReader:
     def __init__(self, data: memoryview, byte_order: str | None) -> None:
         self.data = data
         self.byte_order = byte_order
@@ -37,15 +37,18 @@ class _Body:
         if self.position + element.count * smallest > len(self.data):
             raise _cut_off(element)
         columns = self._read_even(element) or self._read_uneven(element)
-        if self.byte_order:
-            return columns
-        return {prop.name: _as_declared(columns[prop.name], prop) for prop in element.properties}
+        for prop in element.properties if self.byte_order is None else ():
+            if isinstance(column := columns[prop.name], Ragged):
+                column.values = _as_declared(column.values, prop)
+            else:
+                columns[prop.name] = _as_declared(column, prop)
+        return columns
 
     def _stored(self, code: str) -> np.dtype[Any]:
         return np.dtype(self.byte_order + code if self.byte_order else "=f8")
 
     def _read_even(self, element: Element) -> Columns | None:
-        """Strided views, if every record's lists are as long as the first record's."""
+        """Read an element as strided views, or return None if its lists differ in length between records."""
         offsets, sizes, end = self._walk(element, 1)
         stride = end - self.position
         if self.position + element.count * stride > len(self.data):
@@ -77,7 +80,7 @@ class _Body:
         return columns
 
     def _walk(self, element: Element, n_records: int) -> tuple[Array, Array, int]:
-        """For each record and property, where the values start and how many there are; then the end."""
+        """Scan records, and return each property's offset and count in each, and the offset of the end."""
         steps = [(self._counter(prop), self._stored(prop.type).itemsize) for prop in element.properties]
         data, position, offsets, sizes = self.data, self.position, array("q"), array("q")
         for _ in range(n_records):
@@ -114,14 +117,8 @@ def _cut_off(element: Element) -> DataError:
     )
 
 
-def _as_declared(column: Array | Ragged, prop: Property) -> Array | Ragged:
-    """Numbers parsed from text, in their declared type if they fit it."""
-    if isinstance(column, Ragged):
-        return Ragged(_cast(column.values, prop), column.sizes)
-    return _cast(column, prop)
-
-
-def _cast(values: Array, prop: Property) -> Array:
+def _as_declared(values: Array, prop: Property) -> Array:
+    """Cast numbers that were parsed from text to their declared type, if they fit it."""
     # Coordinates are narrowed together, once their extent is known.
     if prop.type == "f8" or prop.name.lower() in ("x", "y", "z"):
         return values

@@ -29,7 +29,7 @@ _END = re.compile(rb"[\r\n][ \t]*end_header[ \t]*", re.IGNORECASE)
 
 @dataclass
 class Property:
-    """Types are NumPy codes without a byte order. Only a list has a `count_type`."""
+    """An element's property. Types are NumPy codes without a byte order; only a list has a `count_type`."""
 
     name: str
     type: str
@@ -49,7 +49,7 @@ class Element:
 
 @dataclass
 class Header:
-    """`byte_order` is None for a text body."""
+    """A parsed header. `byte_order` is None for a text body."""
 
     byte_order: str | None = None
     elements: list[Element] = field(default_factory=list)
@@ -58,7 +58,7 @@ class Header:
 
 
 def split_header(data: bytes) -> tuple[Header, memoryview]:
-    """The header, and the body after it."""
+    """Parse the header, and return it with the body that follows it."""
     if not (start := _START.match(data)):
         data = decode(data).encode()
         if not (start := _START.match(data)):

@@ -14,7 +14,7 @@ from mmdata.io.meshes.ply.body import read_elements
 from mmdata.io.meshes.ply.header import INDEX_LISTS, Header, split_header
 from mmdata.io.meshes.source import Source
 from mmdata.io.meshes.text import whole_numbers
-from mmdata.io.meshes.textures import is_painted, load_texture, sample_texture
+from mmdata.io.meshes.textures import has_varied_colors, load_texture, sample_texture
 from mmdata.mesh.splitting.polygons import split_strips
 from mmdata.mesh.splitting.ragged import Array, Ragged, check_indices
 
@@ -27,7 +27,7 @@ def read_ply(source: Source) -> Geometry:
     geometry = Geometry(_take_points(vertices, header), point_data=to_fields(vertices, source))
     _take_faces(elements, geometry, source)
     geometry.global_data = {name: to_fields(columns, source) for name, columns in elements.items()}
-    if header.textures and not is_painted(geometry.point_data.get("colors")):
+    if header.textures and not has_varied_colors(geometry.point_data.get("colors")):
         _paint(geometry, header.textures, source)
     return geometry
 
@@ -79,7 +79,7 @@ def _take_corner_uv(columns: Columns, faces: Ragged, geometry: Geometry) -> None
 
 
 def _cut_strips(lists: Ragged) -> Ragged:
-    """A strip ends at -1, and at the end of its list."""
+    """Cut index lists into strips. A strip ends at -1, and at the end of its list."""
     marked = np.insert(lists.values, np.cumsum(lists.sizes), -1)
     return Ragged(marked[marked != -1], np.diff(np.flatnonzero(marked == -1), prepend=-1) - 1)
 

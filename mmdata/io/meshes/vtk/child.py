@@ -52,7 +52,7 @@ def _read_xml(file: str, log: Any) -> Any:
 
 
 def _read_legacy(file: str, log: Any) -> Any:
-    """VTK may stop part-way and say nothing. Its complaint about a word that we add shows that it did not."""
+    """Read a legacy file. VTK may stop silently, so we append a word and expect its complaint about that."""
     with Path(file).open("a") as stream:
         stream.write(f"{_END_MARK}\n")  # A line end before it could stand in for a lost byte of a number.
     reader = vtkIOLegacy.vtkDataSetReader()
@@ -85,7 +85,7 @@ def _has_fields(dataset: Any) -> bool:
 
 
 def _check_is_backed_by_data(dataset: Any, file_size: int) -> None:
-    """A few numbers describe a grid of any size, so only its fields show that the size is real."""
+    """Refuse a huge grid without fields: a few bytes can declare one of any size."""
     n_points = dataset.GetNumberOfPoints()
     if not (dataset.IsA("vtkPointSet") or _has_fields(dataset)) and n_points > _MAX_BARE_GRID + file_size:
         raise DataError(f"declares a grid of {n_points} points, but holds no data for them")

@@ -54,14 +54,14 @@ def _widened(fields: Fields) -> Fields:
 
 
 def _plain_legacy(data: bytes) -> bytes:
-    """A text file with the encoding and the line ends that VTK needs, less the empty lists it refuses."""
+    """Give a text file the encoding and line ends that VTK needs, without the empty lists it refuses."""
     if not _TEXT_HEADER.match(decode(data[:4096])):
         return data
     return _EMPTY_LIST.sub("", decode(data).lstrip()).encode() + b"\n\n"
 
 
 def _check_legacy_is_whole(data: bytes, arrays: dict[str, Any]) -> None:
-    """The format has no end mark, so a cut between two sections shows only in what is then missing."""
+    """Refuse a legacy file that is truncated between two sections. The format has no end mark."""
     if re.search(rb"(?i)\n(?:(?:POINT|CELL)_DATA \d+|SCALARS .*\n[LOKUP_TABE]*)\Z", data[-512:]):
         raise DataError("ends where a field should start; the file may be cut off")
     if len(arrays["types"]) or not re.search(rb"(?i)\sDATASET\s+UNSTRUCTURED_GRID", data[:1024]):
@@ -84,7 +84,7 @@ def _checked_xml(data: bytes) -> bytes:
 
 
 def _check_pieces_fill_grid(data: bytes) -> None:
-    """VTK leaves whatever was in memory in the part of a grid that no piece covers."""
+    """Refuse a grid that its pieces do not cover, where VTK would return uninitialized memory."""
     missing = 0
     for is_whole, numbers in _EXTENT.findall(data):
         ends = [int(number) for number in numbers.split()]
