@@ -6,9 +6,9 @@ from mmdata.builders.hub_defaults import hub_option
 from mmdata.builders.sft import SamplesOrPacks, sft_dataset
 from mmdata.datasets.sft import SFTDataset
 from mmdata.errors import DataError, suggest
+from mmdata.options import documents_options_of, passes_options_to, pop_options
 from mmdata.transforms.messages.columns import Folder, checked_column_map
 from mmdata.transforms.messages.conversations import OpenAIToMessages, ShareGPTToMessages, TurnsToMessages
-from mmdata.transforms.messages.options import documents_options_of, passes_options_to, pop_options
 from mmdata.transforms.messages.presets import TheCauldronToMessages
 from mmdata.transforms.messages.to_messages import ToMessages
 from mmdata.transforms.protocols import ModelTransform
@@ -25,7 +25,7 @@ def multimodal_chat_dataset(
 ) -> SamplesOrPacks:
     """Build samples from conversations with any number of images and meshes, in any turn.
 
-    For the other arguments, see `multimodal_instruct_dataset`.
+    For the other arguments, see `multimodal_instruct_dataset`. A turn's own "images" go before its text.
 
     Args:
         column_map: The columns that hold "conversations", "image", "mesh" and "tools", where their names

@@ -5,9 +5,9 @@ from typing import Any
 from mmdata.builders.sft import SamplesOrPacks, sft_dataset
 from mmdata.datasets.row_dataset import RowDataset
 from mmdata.datasets.sft import MessageDataset, SFTDataset
+from mmdata.options import documents_options_of, passes_options_to, pop_options
 from mmdata.transforms.messages.alpaca import AlpacaToMessages
 from mmdata.transforms.messages.input_output import InputOutputToMessages
-from mmdata.transforms.messages.options import documents_options_of, passes_options_to, pop_options
 from mmdata.transforms.messages.to_messages import ToMessages
 from mmdata.transforms.protocols import ModelTransform
 

@@ -7,9 +7,9 @@ from typing import Any
 from mmdata.builders.hub_defaults import hub_option
 from mmdata.builders.sft import SamplesOrPacks, sft_dataset
 from mmdata.datasets.sft import SFTDataset
+from mmdata.options import passes_options_to, pop_options
 from mmdata.transforms.messages.columns import checked_column_map
 from mmdata.transforms.messages.conversations import ShareGPTToMessages
-from mmdata.transforms.messages.options import passes_options_to, pop_options
 from mmdata.transforms.messages.presets import Cap3DToMessages
 from mmdata.transforms.messages.to_messages import ToMessages
 from mmdata.transforms.protocols import ModelTransform

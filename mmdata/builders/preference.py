@@ -3,9 +3,9 @@
 from typing import Any
 
 from mmdata.datasets.preference import PreferenceDataset
+from mmdata.options import passes_options_to, pop_options
 from mmdata.transforms.messages.chosen_rejected import ChosenRejectedToMessages
 from mmdata.transforms.messages.conversations import TurnsToMessages
-from mmdata.transforms.messages.options import passes_options_to, pop_options
 from mmdata.transforms.protocols import ModelTransform
 
 

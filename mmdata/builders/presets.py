@@ -7,8 +7,8 @@ from mmdata.builders.chat import multimodal_chat_dataset
 from mmdata.builders.hub_defaults import hub_option
 from mmdata.builders.instruct import alpaca_dataset, instruct_dataset
 from mmdata.builders.preference import preference_dataset
+from mmdata.options import passes_options_to
 from mmdata.transforms.messages.columns import checked_column_map
-from mmdata.transforms.messages.options import passes_options_to
 from mmdata.transforms.protocols import ModelTransform
 
 Built = TypeVar("Built")

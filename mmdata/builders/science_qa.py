@@ -4,7 +4,7 @@ from typing import Any
 
 from mmdata.builders.sft import SamplesOrPacks, sft_dataset
 from mmdata.datasets.sft import SFTDataset
-from mmdata.transforms.messages.options import passes_options_to, pop_options
+from mmdata.options import passes_options_to, pop_options
 from mmdata.transforms.messages.presets import ScienceQAToMessages
 from mmdata.transforms.messages.to_messages import ToMessages
 from mmdata.transforms.protocols import ModelTransform

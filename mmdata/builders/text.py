@@ -6,7 +6,7 @@ from mmdata.batching.packed import PackedDataset, refuse_splitting
 from mmdata.builders.hub_defaults import hub_option
 from mmdata.datasets.packing import pack_length
 from mmdata.datasets.text_completion import TextCompletionDataset
-from mmdata.transforms.messages.options import also_by_position, passes_options_to
+from mmdata.options import also_by_position, passes_options_to
 
 _WIKITEXT_SUBSET = "wikitext-103-v1"
 

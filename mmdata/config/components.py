@@ -13,7 +13,7 @@ from mmdata.config.value_types import COMPONENT as COMPONENT
 from mmdata.config.value_types import check_value, yaml_type
 from mmdata.datasets.sft import SFTDataset
 from mmdata.errors import DataError, suggest
-from mmdata.transforms.messages.options import options_of, signature_of, takes_any_keyword
+from mmdata.options import options_of, signature_of, takes_any_keyword
 
 _DATASET_SECTIONS = ("dataset", "eval_dataset")
 

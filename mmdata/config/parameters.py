@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from mmdata.transforms.messages.options import signature_of
+from mmdata.options import signature_of
 
 
 def keywords(function: Callable[..., Any]) -> dict[str, Any]:

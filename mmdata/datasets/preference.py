@@ -4,7 +4,7 @@ from typing import Any
 
 from mmdata.datasets.sft import MessageDataset
 from mmdata.datasets.stages import PairStage
-from mmdata.transforms.messages.options import passes_options_to
+from mmdata.options import passes_options_to
 from mmdata.transforms.protocols import ModelTransform, RowTransform
 
 

@@ -6,8 +6,8 @@ from mmdata.datasets.pipeline import Pipeline
 from mmdata.datasets.row_dataset import RowDataset
 from mmdata.datasets.stages import MeshStage, MessageStage, TokenStage
 from mmdata.messages.message import Message
+from mmdata.options import passes_options_to
 from mmdata.transforms.meshes.compose import MeshTransform
-from mmdata.transforms.messages.options import passes_options_to
 from mmdata.transforms.protocols import ModelTransform, RowTransform, check_model_transform
 
 

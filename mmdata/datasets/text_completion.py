@@ -9,8 +9,8 @@ from mmdata.datasets.stages import Conversation, MeshStage, MessageStage, PlainT
 from mmdata.errors import DataError, suggest
 from mmdata.io.rows.row import find_column
 from mmdata.messages.message import Message
+from mmdata.options import also_by_position, passes_options_to
 from mmdata.transforms.messages.columns import Columns
-from mmdata.transforms.messages.options import also_by_position, passes_options_to
 from mmdata.transforms.protocols import check_model_transform
 
 

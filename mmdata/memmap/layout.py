@@ -1,4 +1,4 @@
-"""The names of files and of metadata entries. docs/memmap.md describes the format."""
+"""The names of files and of metadata entries. docs/formats.md describes the format."""
 
 import itertools
 import re

@@ -12,7 +12,8 @@ from mmdata.memmap.writer import write_tree
 def save_memmap(tree: object, path: str | os.PathLike[str]) -> None:
     """Save a TensorDict, a tensorclass or a Mesh as the folder `path`, whole or not at all.
 
-    An earlier save at `path` is replaced, even the one that `tree` was loaded from.
+    An earlier save at `path` is replaced, even the one that `tree` was loaded from. Tensors come back
+    contiguous, without gradients, and as plain tensors.
 
     Raises:
         DataError: a value would not come back as it is. The message names its key.

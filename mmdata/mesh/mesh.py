@@ -24,8 +24,9 @@ from mmdata.mesh.tensors.mesh_tensors import MeshTensors
 class Mesh(Saveable):
     """Points, simplex cells (segments, triangles or tetrahedra), and the fields on them.
 
-    Tensors and arrays are shared, not copied, and keep their dtypes. A mesh without cells is a cloud.
-    Cell indices are checked when an operation reads them, so a mesh over a huge file opens at once.
+    Tensors and arrays are shared, not copied, and keep their dtypes. A mesh without cells is a cloud. Cell
+    indices are checked when an operation reads them, so a mesh over a huge file opens at once. In
+    `point_data` and `cell_data`, a single string applies to all rows. Jagged tensors go in `global_data`.
 
     >>> square = Mesh([[0, 0], [1, 0], [1, 1], [0, 1]], [[0, 1, 2], [0, 2, 3]], {"heat": [5, 6, 7, 8]})
     >>> half = square.slice_points([3, 2, 0])
@@ -108,7 +109,8 @@ class Mesh(Saveable):
         """Keep these points, in this order, and the cells that have all their corners among them.
 
         `indices` is an int, a forward slice, a list, array or tensor of integers, a bool or uint8 mask, or
-        None or `...` for all. Cells refer to the last copy of a point that is selected more than once.
+        None or `...` for all. Cells refer to the last copy of a point that is selected more than once. A bad
+        index raises a DataError that is also an IndexError and a TypeError.
         """
         return self._from_tensors(slice_points(tensors_of(self), indices))
 
@@ -123,7 +125,7 @@ class Mesh(Saveable):
     def crop(self, lower: Any, upper: Any) -> "Mesh":
         """Keep the cells that lie wholly in the closed box, and their points. A cloud keeps the points in it.
 
-        If the mesh has a `bvh`, only what lies near the box is read.
+        If the mesh has a `bvh`, only what lies near the box is read. The box's sides may be infinite.
         """
         bvh = cache.peek(self._cache, tensors := tensors_of(self), cache.BVH_BOXES)
         return self._from_tensors(crop(tensors, lower, upper, None if bvh is None else bvh.candidates))
@@ -131,7 +133,8 @@ class Mesh(Saveable):
     def reorder(self, keep_ids: bool = False) -> "Mesh":
         """Sort the cells along a Hilbert curve and number the points by first use, for cheap reads from disk.
 
-        `keep_ids` adds the former numbers as the point field and the cell field "original_id".
+        `keep_ids` adds the former numbers as the point field and the cell field "original_id". Unused points
+        are kept, and come last.
         """
         return self._from_tensors(reorder(tensors_of(self), keep_ids))
 
@@ -160,16 +163,19 @@ class Mesh(Saveable):
         return mesh
 
     def to_trimesh(self) -> Any:
-        """Copy the mesh to a `trimesh.Trimesh`, or to a `trimesh.PointCloud` if it has no cells."""
+        """Copy the mesh to a `trimesh.Trimesh`, or to a `trimesh.PointCloud` if it has no cells.
+
+        Segments and tetrahedra are refused. A cloud's fields go in `metadata["vertex_attributes"]`.
+        """
         return trimesh_meshes.to_trimesh(tensors_of(self))
 
     @staticmethod
     def from_trimesh(mesh: Any) -> "Mesh":
-        """Copy a trimesh `Trimesh`, `PointCloud` or `Scene` to a mesh."""
+        """Copy a trimesh `Trimesh`, `PointCloud` or `Scene` to a mesh. Textures become vertex colours."""
         return Mesh(*trimesh_meshes.from_trimesh(mesh))
 
     def to_pyvista(self) -> Any:
-        """Copy the mesh to a PyVista dataset. This needs the extra `vtk`."""
+        """Copy the mesh to a PyVista dataset. Field rows are flattened. This needs the extra `vtk`."""
         return pyvista_meshes.to_pyvista(tensors_of(self))
 
     @staticmethod

@@ -9,7 +9,7 @@ import pytest
 import mmdata
 from mmdata import DataError
 from mmdata.config.components import check_arguments
-from mmdata.transforms.messages.options import passes_options_to, pop_options
+from mmdata.options import passes_options_to, pop_options
 from tests.release import surface
 
 BUILDERS = [name for name in mmdata.__all__ if name.endswith("_dataset")]

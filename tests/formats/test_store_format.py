@@ -1,4 +1,4 @@
-"""Version 2 of the store: a checked-in one opens whole, and docs/store-format.md is enough to read one."""
+"""Version 2 of the store: a checked-in one opens whole, and docs/formats.md is enough to read one."""
 
 import hashlib
 import io

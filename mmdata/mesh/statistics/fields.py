@@ -50,6 +50,8 @@ class StatsByField(dict[str, FieldStats]):
 def field_stats(source: Any, fields: Sequence[str] | None = None) -> StatsByField:
     """Count, sum, min, max, mean and standard deviation of each component of each field, in float64.
 
+    The result is a dict by full name, such as "point_data.heat". It also takes an unambiguous short name.
+
     Args:
         source: A mesh, or any iterable, dataset or store of meshes or of samples with "meshes". It is read
             once, and one item is held at a time. The parts of a DomainMesh count together.

@@ -31,7 +31,8 @@ def reduce_parts(
     """Reduce `torch.cat(parts, dim)` along `dim` with `op`, holding one part at a time.
 
     With `dim=None`, all values of all parts are reduced to one. Parts may be empty, and NaNs spread as they
-    do in torch. With no values a sum is 0, a product is 1, and a minimum or maximum is a DataError.
+    do in torch. With no values a sum is 0, a product is 1, and a minimum or maximum is a DataError. `op` is
+    "sum", "prod", "min" or "max".
 
     >>> reduce_parts([torch.tensor([[1, 5]]), torch.tensor([[3, 2], [0, 4]])], "max").tolist()
     [3, 5]

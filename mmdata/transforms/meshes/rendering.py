@@ -20,9 +20,10 @@ class RenderViews:
 
     Args:
         views: A number of views around the mesh, or an `[azimuth, elevation]` in degrees for each.
+            The camera is orthographic, and all views share one scale. `[0, 0]` has x to the right.
         size: The width and height in pixels.
         field: A point or cell field to colour by, from blue to red; for a vector, by its length. By default
-            the mesh's `colors`, or grey.
+            the mesh's `colors`, or grey. NaNs are magenta.
         value_range: The field's values for blue and red. By default the lowest and highest on each mesh.
         up: The axis that points up: "x", "y" or "z".
         background: Red, green and blue from 0 to 255.

@@ -63,7 +63,8 @@ class SamplePoints(_Sampler):
     Float point fields and uint8 `colors` are interpolated, other point fields come from the nearest corner,
     and each point takes the fields of its cell. A surface also gives `point_data["normals"]`. With `surface`,
     tetrahedra are sampled on their outside, by area. A cloud gives a draw of its own points. `seed` and a
-    DomainMesh are treated as by `SampleCells`.
+    DomainMesh are treated as by `SampleCells`. A cell field whose name a point field has gets the prefix
+    "cell_".
     """
 
     surface: bool = False

@@ -29,7 +29,7 @@ class MeshToText:
     Args:
         bins: Coordinates run from 0 to `bins - 1`.
         bounds: The `[lowest, highest]` coordinate that the grid spans on every axis. By default the grid is
-            the smallest cube around each mesh.
+            the smallest cube around each mesh. A point outside them raises DataError.
 
     >>> print(MeshToText(bins=5)(Mesh([[0, 0, 0], [2, 0, 0], [0, 1, 2]], [[0, 1, 2]])), end="")
     v 0 1 0

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from mmdata.options import also_by_position, passes_options_to
 from mmdata.transforms.messages.columns import MEDIA_COLUMNS, checked_column_map
-from mmdata.transforms.messages.options import also_by_position, passes_options_to
 from mmdata.transforms.messages.placement import Placement
 from mmdata.transforms.messages.to_messages import ToMessages
 from mmdata.transforms.messages.turns import text_turn

@@ -7,9 +7,9 @@ from typing import Any
 from mmdata.errors import DataError, located
 from mmdata.io.rows.row import text_of
 from mmdata.messages.message import Role
+from mmdata.options import also_by_position, passes_options_to
 from mmdata.transforms.messages.columns import Media, parsed
 from mmdata.transforms.messages.conversations import CHAT_COLUMNS, TurnsToMessages
-from mmdata.transforms.messages.options import also_by_position, passes_options_to
 from mmdata.transforms.messages.turns import ROLE_OF_SPEAKER, Turn, text_turn
 
 SIDES = ("chosen", "rejected")

@@ -5,8 +5,8 @@ from typing import Any
 
 from mmdata.errors import located
 from mmdata.messages.message import Message
+from mmdata.options import also_by_position, passes_options_to
 from mmdata.transforms.messages.columns import Media, list_in
-from mmdata.transforms.messages.options import also_by_position, passes_options_to
 from mmdata.transforms.messages.placement import Placement
 from mmdata.transforms.messages.to_messages import ToMessages
 from mmdata.transforms.messages.tool_calls import read_tools

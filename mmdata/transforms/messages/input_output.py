@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from mmdata.messages.message import Message
+from mmdata.options import also_by_position, passes_options_to
 from mmdata.transforms.messages.columns import Media
-from mmdata.transforms.messages.options import also_by_position, passes_options_to
 from mmdata.transforms.messages.to_messages import ToMessages
 
 
