@@ -4,16 +4,13 @@ import json
 import logging
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from mmdata.cli.common import Overrides, say
 from mmdata.errors import DataError
 from mmdata.extras import require_extra
-
-if TYPE_CHECKING:
-    from mmdata.training.recipe import Result
 
 _ANSWERS_SHOWN = 6
 
@@ -42,11 +39,11 @@ def demo(
     config = write_demo_data(folder)
     say(f"The config is {config}")
     if not data_only:
-        metrics = _train(config, overrides).metrics
+        metrics = _train(config, overrides)
         (folder / "metrics.json").write_text(json.dumps(metrics, indent=2) + "\n", encoding="utf-8")
 
 
-def _train(config: Path, overrides: list[str] | None) -> "Result":
+def _train(config: Path, overrides: list[str] | None) -> dict[str, float]:
     from mmdata.config.config import load_config
     from mmdata.training import recipe
     from mmdata.training.ranks import leave_process_group
@@ -57,13 +54,9 @@ def _train(config: Path, overrides: list[str] | None) -> "Result":
     result = recipe.train(load_config(config, overrides or ()))
     leave_process_group()
     if is_main:
-        _show(result)
-    return result
-
-
-def _show(result: "Result") -> None:
-    for each in result.predictions[:_ANSWERS_SHOWN]:
-        say(f"{each.question!r}: answered {each.generated!r}, expected {each.expected!r}")
-    for name, value in result.metrics.items():
-        say(f"{name}: {value:.3f}")
-    say(f"The trained weights are in {result.folder}")
+        for each in result.predictions[:_ANSWERS_SHOWN]:
+            say(f"{each.question!r}: answered {each.generated!r}, expected {each.expected!r}")
+        for name, value in result.metrics.items():
+            say(f"{name}: {value:.3f}")
+        say(f"The trained weights are in {result.folder}")
+    return result.metrics

@@ -1,7 +1,7 @@
 """A config's transform, and the store that `mmdata prepare` makes of its dataset."""
 
 import copy
-from concurrent.futures import Executor
+from contextlib import nullcontext
 from typing import Any
 
 from mmdata.config.components import COMPONENT, instantiate
@@ -26,21 +26,11 @@ def without_length_limit(transform: Any) -> Any:
     return transform
 
 
-def _prepare(
-    config: Config, transform: Any, *, n_workers: int = 0, executor: Executor | None = None
-) -> PreparedDataset:
-    assert config.store is not None
-    dataset = instantiate(unpacked(config.dataset), transform)
-    return prepare(
-        dataset, config.store, num_workers=n_workers, executor=executor, images=config.store_images
-    )
-
-
 def prepare_config(config: Config, *, n_workers: int = 0, dask_address: str | None = None) -> PreparedDataset:
     if config.store is None:
         raise DataError("the config names no store: add the key 'store', or pass store=PATH")
-    if dask_address is None:
-        return _prepare(config, build_transform(config), n_workers=n_workers)
-    with dask_executor(dask_address) as (executor, n_threads):
-        n_workers = n_workers or n_threads
-        return _prepare(config, build_transform(config), n_workers=n_workers, executor=executor)
+    cluster = nullcontext((None, 0)) if dask_address is None else dask_executor(dask_address)
+    with cluster as (executor, n_threads):
+        dataset = instantiate(unpacked(config.dataset), build_transform(config))
+        n_workers, images = n_workers or n_threads, config.store_images
+        return prepare(dataset, config.store, num_workers=n_workers, executor=executor, images=images)

@@ -13,7 +13,7 @@ from mmdata.config.requirements import ModelRequirements, SampleChecks, held_out
 from mmdata.datasets.sample import finish_sample
 from mmdata.errors import located
 from mmdata.evaluation.generation import Answerer, evaluating
-from mmdata.evaluation.held_out import HeldOutRow, Medium
+from mmdata.evaluation.held_out import HeldOutRow
 from mmdata.evaluation.results import Evaluation, Prediction
 from mmdata.evaluation.scores import is_exact_match, is_vqa_match
 from mmdata.evaluation.shuffling import Place, Shuffle
@@ -46,11 +46,7 @@ class _Outcome:
 
 
 class Evaluator:
-    """Answers the last question of each conversation. Making one reads and checks every row.
-
-    Attributes:
-        notes: What a reader of the scores must know, such as rows that could not be shuffled.
-    """
+    """Answers and scores the last question of each conversation. Making one reads and checks every row."""
 
     def __init__(
         self,
@@ -72,10 +68,7 @@ class Evaluator:
         self._settings = {"max_new_tokens": max_new_tokens, "num_beams": num_beams, "bf16": arguments.bf16}
         self._texts: list[tuple[str, str]] = []
         self._donors: dict[str, Donors] = {}
-        self.notes: list[str] = []
         self._check_rows(mesh_fields)
-        for note in self.notes:
-            warnings.warn(note, stacklevel=2)
 
     def evaluate(self, model: MeshLanguageModel, *, shuffles: bool = True) -> Evaluation:
         """Exact match, VQA accuracy and loss. With `shuffles`, again for each medium that the rows have."""
@@ -107,8 +100,8 @@ class Evaluator:
                 checks.check_meshes(sample, requirements)
                 checks.check_sample(sample, requirements)
                 for position, medium in enumerate(row.media):
-                    form = medium.parts[0]["type"]
-                    shuffles[medium.kind].add((index, position), form, medium.digests(mesh_fields))
+                    kind, form = medium.source["type"], medium.parts[0]["type"]
+                    shuffles[kind].add((index, position), form, medium.digests(mesh_fields))
             self._texts.append(row.question_and_answer())
             lengths.append(len(sample["tokens"]))
             answer = self._transform.tokenizer.encode(self._texts[-1][1].strip(), add_special_tokens=False)
@@ -121,7 +114,7 @@ class Evaluator:
 
     def _note_excess(self, lengths: list[int], name: str, limit: int | None, what: str, advice: str) -> None:
         if limit is not None and (count := sum(length > limit for length in lengths)):
-            self.notes.append(
+            _warn(
                 f"{count} of {len(lengths)} held-out {what} longer than {name}={limit}, "
                 f"with up to {max(lengths)} tokens. {advice}"
             )
@@ -132,7 +125,7 @@ class Evaluator:
             self._donors[plural] = donors
         if n_kept := shuffle.n_rows - len(donors):
             outcome = "They keep their own" if donors else f"There are no scores with {plural} shuffled"
-            self.notes.append(
+            _warn(
                 f"the {plural} of {n_kept} of {len(self._rows)} held-out rows cannot be shuffled, "
                 f"since no other row has different ones. {outcome}"
             )
@@ -150,9 +143,7 @@ class Evaluator:
         return HeldOutRow(*self._rows[index])
 
     def _conversation(self, index: int, donors: Donors) -> dict[str, Any]:
-        others: dict[int, Medium] = {
-            position: self._row(row).media[at] for position, (row, at) in donors.get(index, {}).items()
-        }
+        others = {own: self._row(row).media[at] for own, (row, at) in donors.get(index, {}).items()}
         return self._row(index).conversation(others)
 
     def _sample(self, chat: dict[str, Any]) -> dict[str, Any]:
@@ -176,6 +167,10 @@ class Evaluator:
             "vqa_accuracy": sum(is_vqa_match(*pair) for pair in pairs) / len(pairs),
             "loss": sum(each.loss for each in outcomes) / sum(each.n_trained for each in outcomes),
         }
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=5)
 
 
 def _answers(outcomes: Sequence[_Outcome]) -> dict[int, str]:

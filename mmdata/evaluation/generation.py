@@ -59,7 +59,8 @@ class Answerer:
         """Greedy, unless `settings` for transformers' `generate` say otherwise."""
         _check_settings(settings)
         usual = model.language_model.generation_config.eos_token_id
-        stops = {*self._ends_of_turn, *_as_ids(settings.pop("eos_token_id", usual))}
+        eos = settings.pop("eos_token_id", usual)
+        stops = self._ends_of_turn.union(() if eos is None else np.atleast_1d(eos).tolist())
         defaults = {"do_sample": False, "num_beams": 1, "pad_token_id": self._collator.pad_id}
         with evaluating(model, self._collator(prompts), bf16=bf16) as batch:
             tokens = model.generate(batch, eos_token_id=sorted(stops) or None, **defaults | settings)
@@ -99,10 +100,6 @@ def _takes_inference(transform: Any) -> bool:
     except TypeError:
         return False
     return True
-
-
-def _as_ids(ids: int | Sequence[int] | None) -> list[int]:
-    return [] if ids is None else list(np.atleast_1d(ids).tolist())
 
 
 def _ends_of_turn(transform: Any) -> set[int]:

@@ -31,10 +31,6 @@ class Medium:
     parts: list[MessagePart]
     is_random: bool
 
-    @property
-    def kind(self) -> str:
-        return str(self.source["type"])
-
     def digests(self, mesh_fields: Sequence[str]) -> list[int]:
         """Media that share one are the same. Two random samples of one mesh differ in their parts alone."""
         seen = hash(tuple(_digest(part, mesh_fields) for part in self.parts))

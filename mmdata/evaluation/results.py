@@ -33,8 +33,12 @@ class Evaluation:
         lines = "".join(json.dumps(vars(each)) + "\n" for each in self.predictions)
         # JSON has no NaN, which is the loss of a run that diverged.
         metrics = {name: value if math.isfinite(value) else None for name, value in self.metrics.items()}
-        for name in (METRICS_FILE, PREDICTIONS_FILE):
-            (folder / name).unlink(missing_ok=True)
+        delete_results(folder)
         if lines:
             write_atomically(folder / PREDICTIONS_FILE, lines.encode())
         write_atomically(folder / METRICS_FILE, f"{json.dumps(metrics, indent=2)}\n".encode())
+
+
+def delete_results(folder: Path) -> None:
+    for name in (METRICS_FILE, PREDICTIONS_FILE):
+        (folder / name).unlink(missing_ok=True)

@@ -21,8 +21,6 @@ def build_encoder(component: dict[str, Any], field_width: int, n_tokens: int, la
     if not isinstance(encoder, nn.Module):
         raise DataError(f"{component[COMPONENT]} must give a torch.nn.Module, not a {type(encoder).__name__}")
     _check_output_shape(encoder, component[COMPONENT], **sizes)
-    # For save_weights, which records them.
-    vars(encoder).update(field_width=field_width, untrained_digest=encoder_digest(encoder.state_dict()))
     return encoder
 
 

@@ -66,14 +66,10 @@ def load_pretrained(name: str, dtype: torch.dtype, *, is_saved_run: bool = False
         raise DataError(f"cannot load the model {name!r}: {error}") from error
     if is_saved_run and (odd := sorted({*report["missing_keys"], *report["unexpected_keys"]})):
         raise StoreError(f"the model's weights do not fit its config.json, first at {odd[0]!r}", file=name)
-    model.base_digest = _digest(model)
-    return model
-
-
-def _digest(model: Any) -> str:
-    """Of the token embeddings, which keep their layout across versions of transformers, in any precision."""
+    # The token embeddings keep their layout across versions of transformers, in any precision.
     rows = model.get_input_embeddings().weight.detach()
-    return weights_digest([rows[:: len(rows) // _DIGEST_ROWS + 1]])
+    model.base_digest = weights_digest([rows[:: len(rows) // _DIGEST_ROWS + 1]])
+    return model
 
 
 def weights_digest(tensors: Iterable[torch.Tensor]) -> str:

@@ -34,6 +34,9 @@ class MeshLanguageModel(nn.Module):
         super().__init__()
         self.language_model = language_model
         self.mesh_encoder = mesh_encoder
+        # Set by whoever builds the encoder from a config, for `save_weights` to record.
+        self.encoder_field_width = 0
+        self.untrained_encoder_digest: str | None = None
         self._tower = list(tower_modules(language_model).values())
         self._tile_cache = TileCache(language_model) if cache_image_features else None
         self.register_state_dict_post_hook(copy_tied_weights)  # type: ignore[no-untyped-call]

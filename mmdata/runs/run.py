@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -46,7 +46,7 @@ class Run:
     _folder: Path
     _answerer: "Answerer"
     _encoder_is_untrained: bool
-    _settings: dict[str, Any] = field(default_factory=dict)
+    _settings: dict[str, Any]
 
     def ask(self, question: str, *, image: Any = None, mesh: Any = None, **settings: Any) -> str:
         """The answer to one question.

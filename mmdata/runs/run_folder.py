@@ -108,7 +108,8 @@ def writing_run(config: Config, transform: Any, dataset: Any, name: str = FINAL_
     with replace_folder(config.output_dir / name, is_ours=_is_run) as folder:
         preprocessing = save_preprocessing(config, transform, dataset, folder)
         processor_files = [file for file in folder.rglob("*") if file.is_file()]
-        if inherited := _inherited_model(config):
+        inherited = None if config.init_from is None else read_run(config.init_from).own_model
+        if inherited:
             _copy_model(inherited, folder / _BASE_FOLDER)
         yield folder
         if is_whole := Contents.read(folder).language_model == "whole":
@@ -122,10 +123,6 @@ def writing_run(config: Config, transform: Any, dataset: Any, name: str = FINAL_
         for holder, key in ((values, "config"), (values["preprocessing"], "transform")):
             holder[key] = _without_secrets(holder[key])
         write_json(folder / RUN_FILE, {"format": _FORMAT, "version": _VERSION, **values})
-
-
-def _inherited_model(config: Config) -> Path | None:
-    return None if config.init_from is None else read_run(config.init_from).own_model
 
 
 def _checksum(file: Path) -> str:

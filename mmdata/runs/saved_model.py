@@ -61,7 +61,9 @@ def load_model(
         with located(file=run.folder):
             encoder = build_encoder(section.component, field_width, transform.mesh_tokens, language_model)
     load_encoder(encoder, run.folder)
-    return MeshLanguageModel(language_model, encoder).requires_grad_(False).to(device).eval()
+    model = MeshLanguageModel(language_model, encoder)
+    model.encoder_field_width = field_width or 0
+    return model.requires_grad_(False).to(device).eval()
 
 
 def checked_device(device: str | torch.device | None) -> torch.device:

@@ -72,8 +72,8 @@ def save_weights(
             for name, tensor in _within(state, "mesh_encoder.").items()
         }
         save_file(tensors, folder / _ENCODER_FILE)
-        field_width = getattr(encoder, "field_width", 0)
-        is_trained = not tensors or encoder_digest(tensors) != getattr(encoder, "untrained_digest", None)
+        field_width = model.encoder_field_width
+        is_trained = not tensors or encoder_digest(tensors) != model.untrained_encoder_digest
     contents = Contents(kind, model.language_model.base_digest, field_width, is_trained)
     write_json(folder / _CONTENTS_FILE, dataclasses.asdict(contents))
 

@@ -9,7 +9,7 @@ from transformers import TrainingArguments, set_seed
 from mmdata.config.config import Config
 from mmdata.config.requirements import ModelRequirements, SampleChecks
 from mmdata.errors import DataError, located
-from mmdata.models.encoder_building import build_encoder
+from mmdata.models.encoder_building import build_encoder, encoder_digest
 from mmdata.models.freezing import part_of, trains
 from mmdata.models.language_model import load_language_model, read_model_config
 from mmdata.models.mesh_encoder import MeshEncoder
@@ -28,15 +28,18 @@ def build_model(
     set_seed(arguments.seed)
     name = str(earlier.own_model) if earlier and earlier.own_model else config.model
     language_model = load_language_model(name, config.lora, bf16=arguments.bf16, frozen=config.freeze)
-    encoder = None
+    encoder, width = None, 0
     if config.mesh_encoder is not None and hasattr(transform, "mesh_tokens"):
         width = _field_width(dataset, ModelRequirements.of(config), trains_alone=not trains(language_model))
         encoder = build_encoder(config.mesh_encoder.component, width, transform.mesh_tokens, language_model)
         if "mesh_encoder" in config.freeze:
             encoder.requires_grad_(False)
+    untrained_digest = None if encoder is None else encoder_digest(encoder.state_dict())
     inherited = _start_from(earlier, language_model, encoder) if earlier else set()
     _check_what_trains(config, language_model, encoder, inherited)
-    return MeshLanguageModel(language_model, encoder, cache_image_features=config.cache_image_features)
+    model = MeshLanguageModel(language_model, encoder, cache_image_features=config.cache_image_features)
+    model.encoder_field_width, model.untrained_encoder_digest = width, untrained_digest
+    return model
 
 
 def _field_width(dataset: Any, requirements: ModelRequirements, *, trains_alone: bool) -> int:

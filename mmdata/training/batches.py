@@ -47,19 +47,15 @@ class RankBatches:
             self._n_samples -= self._n_samples % self.global_size
         if not self._n_samples:
             raise DataError(f"dataloader_drop_last leaves no step: a step takes {self.global_size} samples")
-        self._n_skipped = 0
-
-    def start(self, epoch: int, n_skipped: int) -> None:
-        """The next pass is this epoch, less its first batches."""
-        self.sampler.set_epoch(epoch)
-        self._n_skipped = n_skipped
+        # The batches that the next pass leaves out at its start, after a resume.
+        self.n_skipped = 0
 
     def __len__(self) -> int:
         return math.ceil(self._n_samples / (self._size * self._n_ranks))
 
     def __iter__(self) -> Iterator[list[int]]:
         of_all_ranks = self._size * self._n_ranks
-        order = islice(self.sampler, self._n_skipped * of_all_ranks, self._n_samples)
+        order = islice(self.sampler, self.n_skipped * of_all_ranks, self._n_samples)
         while indices := list(islice(order, of_all_ranks)):
             yield indices[self._rank :: self._n_ranks]
 
@@ -89,10 +85,10 @@ class TrainingLoader(DataLoader[Any]):
         )
 
     def set_epoch(self, epoch: int) -> None:
-        self.batches.start(epoch, self.skip_next)
+        self.batches.sampler.set_epoch(epoch)
+        self.batches.n_skipped, self.skip_next = self.skip_next, 0
         # The batches may have been planned on another view of the same store.
         pass_epoch(self.dataset, epoch)
-        self.skip_next = 0
         assert self.generator is not None
         self.generator.manual_seed(hash((self._seed, epoch)))
 

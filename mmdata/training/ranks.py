@@ -20,12 +20,9 @@ class Ranks:
     def __init__(self) -> None:
         is_shared = dist.is_available() and dist.is_initialized()
         self.index = dist.get_rank() if is_shared else 0
+        self.is_main = self.index == 0
         self.count = dist.get_world_size() if is_shared else 1
         self._group: Any = dist.new_group(backend="gloo", timeout=_LONGEST_WAIT) if self.count > 1 else None
-
-    @property
-    def is_main(self) -> bool:
-        return self.index == 0
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, once all have come here."""

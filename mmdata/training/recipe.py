@@ -15,7 +15,7 @@ from mmdata.config.config import Config
 from mmdata.config.packs import pack_as_configured, unpacked
 from mmdata.errors import DataError
 from mmdata.evaluation.evaluator import Evaluator
-from mmdata.evaluation.results import METRICS_FILE, PREDICTIONS_FILE, Evaluation, Prediction
+from mmdata.evaluation.results import Evaluation, Prediction, delete_results
 from mmdata.runs.run_folder import read_run, writing_run
 from mmdata.runs.weights import load_weights
 from mmdata.training.arguments import training_arguments
@@ -110,8 +110,7 @@ def _build_trainer(
 
 def _commit(writing: ExitStack, trainer: MeshTrainer, output_dir: Path) -> None:
     # An earlier run's results must not pass for those of the new weights.
-    for name in (METRICS_FILE, PREDICTIONS_FILE):
-        (output_dir / name).unlink(missing_ok=True)
+    delete_results(output_dir)
     writing.close()
     trainer.save_state()
 

@@ -2,7 +2,8 @@
 
 import json
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import torch
@@ -35,10 +36,6 @@ class FeatureDataset(Dataset[Sample]):
         self._parts = parts
         self._starts = [part.rows.start for part in parts]
         self._open: dict[int, Shard] = {}
-
-    @property
-    def sizes(self) -> dict[str, Tensor]:
-        return self._stored.sizes
 
     def set_epoch(self, epoch: int) -> None:
         self._stored.set_epoch(epoch)
@@ -100,21 +97,7 @@ def _fill(
     for module in tower_modules(language_model).values():
         module.to(arguments.device).eval()
     rows = [row for part in parts for row in part.rows]
-    features = _features_of(rows, stored, TileCache(language_model), arguments)
-    with progress("Running the vision tower on samples", len(rows)) as advance:
-
-        def counted(part: FeaturePart) -> Iterator[list[Tensor]]:
-            for _ in part.rows:
-                yield next(features)
-                advance(1)
-
-        for part in parts:
-            part.save(counted(part))
-
-
-def _features_of(
-    rows: list[int], stored: PreparedDataset, cache: TileCache, arguments: TrainingArguments
-) -> Iterator[list[Tensor]]:
+    cache = TileCache(language_model)
     loader = DataLoader(
         _Pixels(stored),
         batch_size=_ROWS_AT_ONCE,
@@ -124,10 +107,18 @@ def _features_of(
         # A run must draw the same numbers whether or not it finds the features made.
         generator=torch.Generator(),
     )
-    for tiles_of_rows in loader:
-        features = iter(cache([tile for tiles in tiles_of_rows for tile in tiles], arguments.device))
-        for tiles in tiles_of_rows:
-            yield [next(features) for _ in tiles]
+
+    def features_of_rows(advance: Callable[[int], None]) -> Iterator[list[Tensor]]:
+        for tiles_of_rows in loader:
+            features = iter(cache([tile for tiles in tiles_of_rows for tile in tiles], arguments.device))
+            for tiles in tiles_of_rows:
+                advance(1)
+                yield [next(features) for _ in tiles]
+
+    with progress("Running the vision tower on samples", len(rows)) as advance:
+        features = features_of_rows(advance)
+        for part in parts:
+            part.save(islice(features, len(part.rows)))
 
 
 class _Pixels(Dataset[list[Tile]]):

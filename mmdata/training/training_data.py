@@ -3,6 +3,7 @@
 import logging
 import warnings
 from collections.abc import Callable, Sized
+from contextlib import suppress
 from typing import Any
 
 from transformers import TrainingArguments
@@ -74,27 +75,22 @@ class TrainingData:
         stored = self.samples if isinstance(self.samples, PreparedDataset) else None
         if stored is not None and not stored.sizes["images"].any():
             return
-        if obstacle := self._obstacle(language_model):
-            logger.info("Image features are not cached, since %s", obstacle)
-        elif stored is not None:
-            logger.info("Image features are cached in the store")
-            self.samples = with_image_features(stored, language_model, self._arguments, self._ranks)
-        if obstacle and stored is not None:
-            self._read_uint8_pixels(stored)
-
-    def _obstacle(self, language_model: Any) -> str | None:
-        reasons = {
+        obstacles = {
             "cache_image_features is false": not self._config.cache_image_features,
             "the vision tower or its connector trains": tower_trains(language_model),
             "the samples are augmented": self.is_augmented,
-            "the config names no store": not isinstance(self.samples, PreparedDataset),
+            "the config names no store": stored is None,
         }
-        return next((reason for reason, applies in reasons.items() if applies), None)
+        if obstacle := next((reason for reason, applies in obstacles.items() if applies), None):
+            logger.info("Image features are not cached, since %s", obstacle)
+            if stored is not None:
+                self._read_uint8_pixels(stored)
+        elif stored is not None:
+            logger.info("Image features are cached in the store")
+            self.samples = with_image_features(stored, language_model, self._arguments, self._ranks)
 
     def _read_uint8_pixels(self, stored: PreparedDataset) -> None:
-        try:
+        # The pixels of a user's own model transform are stored as they are, and cannot be read as uint8.
+        with suppress(StoreError):
             compact = PreparedDataset(stored.path, mesh_transform=stored.mesh_transform, pixels="uint8")
-        except StoreError:
-            # The pixels of a user's own model transform are stored as they are.
-            return
-        self.samples, self.normalize = compact, compact.normalize
+            self.samples, self.normalize = compact, compact.normalize

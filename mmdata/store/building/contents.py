@@ -88,7 +88,7 @@ class _Planner:
         self.settings: dict[str, Any] = {"images": images, "image_processors": [], "mesh_transforms": []}
         self.sentences: list[str] = []
         self.frozen_reasons: list[str] = []
-        self._transforms: list[Any] = []
+        self._transform_numbers: dict[int, int] = {}
 
     def plan(self, leaf: Any) -> _LeafPlan:
         if not _runs_pipeline(leaf):
@@ -107,11 +107,7 @@ class _Planner:
         return plan
 
     def _add_processor(self, leaf: Any) -> int | None:
-        tokens, choice, known = (
-            leaf.pipeline.tokens,
-            self.settings["images"],
-            self.settings["image_processors"],
-        )
+        tokens = leaf.pipeline.tokens
         if not tokens.gives_pixels:
             return None
         if tokens.vision is None:
@@ -119,6 +115,7 @@ class _Planner:
             return None
         if (processor := tokens.vision.image_processor) is None:
             return None
+        choice, known = self.settings["images"], self.settings["image_processors"]
         if (described := describe_processor(processor)) not in known:
             known.append(described)
         number: int = known.index(described)
@@ -140,13 +137,14 @@ class _Planner:
             )
 
     def _add_transform(self, transform: Any) -> int:
-        if not any(transform is known for known in self._transforms):
-            self._transforms.append(transform)
-            self.settings["mesh_transforms"].append(mesh_steps.describe(transform))
+        described = mesh_steps.describe(transform)
+        if id(transform) not in self._transform_numbers:
+            self._transform_numbers[id(transform)] = len(self.settings["mesh_transforms"])
+            self.settings["mesh_transforms"].append(described)
         self.sentences.append("Random mesh transforms run at read time, fresh each epoch.")
-        if names := mesh_steps.user_steps(mesh_steps.describe(transform)):
+        if names := mesh_steps.user_steps(described):
             self.sentences.append(f"Open the store with mesh_transform=, since it runs {', '.join(names)}.")
-        return next(number for number, known in enumerate(self._transforms) if known is transform)
+        return self._transform_numbers[id(transform)]
 
     def _reads_random_meshes(self, leaf: Any, plan: _LeafPlan) -> bool:
         declared = [stage.reads_meshes for stage in leaf.pipeline.stages]

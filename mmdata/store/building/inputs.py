@@ -5,6 +5,7 @@ opens what it likes. So they are not predicted but watched, through Python's aud
 """
 
 import functools
+import hashlib
 import os
 import re
 import site
@@ -104,11 +105,8 @@ def digest_of(file: str, store: Path | None = None) -> str:
             return "not a file"
         if status.st_size > _MAX_HASHED_BYTES or file.endswith(_STAMPED_NAMES):
             return _stamp(status)
-        digest = xxhash.xxh3_128()
         with Path(file).open("rb") as stream:
-            while chunk := stream.read(1 << 20):
-                digest.update(chunk)
-        return digest.hexdigest()
+            return hashlib.file_digest(stream, xxhash.xxh3_128).hexdigest()
     except OSError:
         return f"unreadable {_stamp(status)}"
 

@@ -11,10 +11,9 @@ from mmdata.store.building import row_media
 from mmdata.store.building.row_media import RowMedia
 from mmdata.store.format import mesh_steps
 from mmdata.store.format.deferred import Deferred
-from mmdata.store.format.mesh_leaves import copy_of, mesh_bytes
+from mmdata.store.format.mesh_leaves import copy_of, mesh_bytes, n_points
 from mmdata.store.format.records import digest
 from mmdata.store.format.references import Reference
-from mmdata.store.format.sizes import n_points
 from mmdata.transforms.meshes.compose import MeshTransform, apply_transform, is_random
 
 _CACHE_BYTES = 64 << 20
@@ -44,7 +43,7 @@ class PendingMesh(NamedTuple):
         source = self.reference.deferred() if self.reference else self.mesh
         most = mesh_steps.most_points(self.mesh, mesh_steps.only_steps(self.transform, self.first_step))
         parts = [source, is_large, self.transform_number, self.first_step, seed, row, position]
-        return Deferred("drawn", parts, max(most, n_points(result)), n_points(result))
+        return Deferred("drawn", parts, max(most, n_points(result)))
 
 
 class SplitMeshTransform:

@@ -18,7 +18,7 @@ from mmdata.store.building.fingerprint import Fingerprint, fingerprint
 from mmdata.store.building.inputs import Inputs, watching
 from mmdata.store.building.ledger import Choices, Ledger
 from mmdata.store.building.plan import Source, make_plan
-from mmdata.store.building.runners import Parcel, Results, Tasks, run_here, run_in_pool, run_on
+from mmdata.store.building.runners import Results, Tasks, run_here, run_in_pool, run_on
 from mmdata.store.building.summary import say_estimate, say_summary
 from mmdata.store.building.tasks import Job, Outcome, one_thread, size_of
 from mmdata.store.building.work_area import WorkArea
@@ -98,9 +98,8 @@ class Preparation:
 
     def _job(self, shard_bytes: int) -> Job:
         area, contents = self._area, self._request.planned.contents
-        return Job(
-            self._source.dataset, contents, shard_bytes, area.store, area.staging, self._recipe.data_files
-        )
+        files, modules = self._recipe.data_files, self._recipe.users_modules
+        return Job(self._source.dataset, contents, shard_bytes, area.store, area.staging, files, modules)
 
     def _start_over(self, reason: str) -> None:
         _, choices, read_first = self._request.planned
@@ -147,10 +146,9 @@ class Preparation:
         if not self._source.is_splittable:
             _warn("only a builder's own stream can be shared out, so one process reads this one")
             return run_here(job, tasks, advance)
-        parcel = Parcel(job, self._recipe.users_modules)
         if executor is None:
-            return run_in_pool(parcel, tasks, advance, n_workers)
-        return run_on(executor, parcel, tasks, advance, n_workers)
+            return run_in_pool(job, tasks, advance, n_workers)
+        return run_on(executor, job, tasks, advance, n_workers)
 
     def finish(self, outcomes: dict[str, Outcome]) -> None:
         shards = [entry for outcome in outcomes.values() for entry in outcome.shards]
@@ -168,15 +166,12 @@ class Preparation:
                 "anew. To avoid that, download the files first"
             )
         n_bytes = sum(self._area.shard_stamp(entry)[1] for entry in set(shards))
-        say_summary(
-            self._headline(is_new, len(outcomes)), self._source.dataset, [*outcomes.values()], n_bytes
-        )
-
-    def _headline(self, is_new: bool, n_tasks: int) -> str:
-        if not is_new and not self._n_built:
-            return f"{self._area.store} is up to date"
-        n_kept = n_tasks - self._n_built
-        return f"Prepared {self._area.store}" + f", keeping {n_kept} of {n_tasks} parts" * bool(n_kept)
+        headline = f"{self._area.store} is up to date"
+        if is_new or self._n_built:
+            headline = f"Prepared {self._area.store}"
+            if n_kept := len(outcomes) - self._n_built:
+                headline += f", keeping {n_kept} of {len(outcomes)} parts"
+        say_summary(headline, self._source.dataset, [*outcomes.values()], n_bytes)
 
     def _accept_used_state(self) -> None:
         """A transform may fill caches as it works. It is then still the one that made this store."""

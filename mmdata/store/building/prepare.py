@@ -2,10 +2,8 @@
 
 import errno
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
-from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, Protocol
 
 from mmdata.datasets.epoch import whole_number
@@ -57,19 +55,15 @@ def prepare(
 
 def fulfil(request: Request, num_workers: int, executor: Executor | None = None) -> PreparedDataset:
     """`prepare`, for a caller that has looked at the request's plan first."""
-    with _explaining_full_disk(request.store), one_thread(), work_area(request.store) as area:
-        preparation = Preparation(request, area)
-        preparation.finish(preparation.build(num_workers, executor))
-        # Opened under the lock, so that it is this run's store and not the next one's.
-        return PreparedDataset(request.path, mesh_transform=preparation.users_transforms())
-
-
-@contextmanager
-def _explaining_full_disk(store: Path) -> Iterator[None]:
     try:
-        yield
+        with one_thread(), work_area(request.store) as area:
+            preparation = Preparation(request, area)
+            preparation.finish(preparation.build(num_workers, executor))
+            # Opened under the lock, so that it is this run's store and not the next one's.
+            return PreparedDataset(request.path, mesh_transform=preparation.users_transforms())
     except OSError as error:
         if error.errno not in _DISK_FULL:
             raise
         advice = "Make room and run prepare again: it keeps the finished shards"
-        raise StoreError(f"the disk is full ({os.strerror(error.errno)}). {advice}", file=store) from error
+        reason = f"the disk is full ({os.strerror(error.errno)}). {advice}"
+        raise StoreError(reason, file=request.store) from error

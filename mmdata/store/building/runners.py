@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ProcessPoolExecutor, wait
 from contextlib import suppress
 from itertools import islice
@@ -28,30 +28,23 @@ _MAX_WARNINGS = 20
 _worker = threading.local()
 
 
-class Parcel:
-    """A job on its way to workers. A forked worker inherits it, so it is pickled only for others."""
-
-    def __init__(self, job: Job, users_modules: Sequence[str]) -> None:
-        self.job = job
-        self._modules = [sys.modules[name] for name in users_modules if name in sys.modules]
-
-    @functools.cached_property
-    def pickled(self) -> bytes:
-        """With the user's code in it, since a worker may lack that or have loaded an older version."""
-        registered = cloudpickle.list_registry_pickle_by_value()
-        modules = [module for module in self._modules if module.__name__ not in registered]
-        try:
-            for module in modules:
-                cloudpickle.register_pickle_by_value(module)
-            with suppress(Exception):
-                return bytes(cloudpickle.dumps(self.job))
-        finally:
-            for module in modules:
-                cloudpickle.unregister_pickle_by_value(module)
-        try:
-            return bytes(cloudpickle.dumps(self.job))
-        except Exception as error:
-            raise DataError(f"the dataset cannot be pickled, so workers cannot get it: {error}") from error
+def _pickle_context(job: Job) -> bytes:
+    """Pickle the context with the user's code in it, since a worker may lack that or have an old version."""
+    registered = cloudpickle.list_registry_pickle_by_value()
+    modules = [sys.modules[name] for name in job.user_modules if name in sys.modules]
+    modules = [module for module in modules if module.__name__ not in registered]
+    try:
+        for module in modules:
+            cloudpickle.register_pickle_by_value(module)
+        with suppress(Exception):
+            return bytes(cloudpickle.dumps(job))
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)
+    try:
+        return bytes(cloudpickle.dumps(job))
+    except Exception as error:
+        raise DataError(f"the dataset cannot be pickled, so workers cannot get it: {error}") from error
 
 
 def run_here(job: Job, tasks: Tasks, advance: Callable[[int], None]) -> Results:
@@ -61,11 +54,11 @@ def run_here(job: Job, tasks: Tasks, advance: Callable[[int], None]) -> Results:
         yield key, built
 
 
-def run_in_pool(parcel: Parcel, tasks: Tasks, advance: Callable[[int], None], n_workers: int) -> Results:
-    inherited = parcel.job if multiprocessing.get_start_method() == "fork" else None
+def run_in_pool(job: Job, tasks: Tasks, advance: Callable[[int], None], n_workers: int) -> Results:
+    inherited = job if multiprocessing.get_start_method() == "fork" else None
     pool = ProcessPoolExecutor(n_workers, initializer=_start_worker, initargs=(inherited,))
     try:
-        yield from run_on(pool, parcel, tasks, advance, n_workers)
+        yield from run_on(pool, job, tasks, advance, n_workers)
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -84,16 +77,18 @@ def _exit_with_parent(parent_id: int) -> None:
 
 
 def run_on(
-    executor: Executor, parcel: Parcel, tasks: Tasks, advance: Callable[[int], None], n_workers: int
+    executor: Executor, job: Job, tasks: Tasks, advance: Callable[[int], None], n_workers: int
 ) -> Results:
     """Results as they come. After a failure, begun tasks finish, and the first row's error is raised."""
     numbered = enumerate(tasks)
     pending: dict[Future[Built | None], tuple[int, str, TaskRows]] = {}
     failures: dict[int, BaseException] = {}
+    # A forked worker inherits the context, so it is pickled only once a worker asks for it.
+    pickled_context = functools.cache(lambda: _pickle_context(job))
 
     def submit(number: int, key: str, part: TaskRows, pickled: bytes | None = None) -> None:
         origin = (os.uname().nodename, os.getpid())
-        pending[executor.submit(_work, parcel.job.staging.name, part, pickled, origin)] = number, key, part
+        pending[executor.submit(_work, job.staging.name, part, pickled, origin)] = number, key, part
 
     try:
         while True:
@@ -110,7 +105,7 @@ def run_on(
                     advance(size_of(part))
                     yield key, built
                 elif not failures or number < min(failures):
-                    submit(number, key, part, parcel.pickled)
+                    submit(number, key, part, pickled_context())
             for future, (number, _, _) in list(pending.items()):
                 if failures and number > min(failures) and future.cancel():
                     del pending[future]
@@ -118,7 +113,7 @@ def run_on(
             raise failures[min(failures)]
     except BrokenExecutor as error:
         reason = "a worker died, perhaps for lack of memory. Run prepare again: it keeps the finished shards"
-        raise StoreError(reason, file=parcel.job.store) from error
+        raise StoreError(reason, file=job.store) from error
     finally:
         for future in pending:
             future.cancel()
@@ -137,7 +132,6 @@ def _work(run: str, part: TaskRows, pickled: bytes | None, origin: tuple[str, in
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("default")
         built = build(job, part)
-    built.warnings = list(dict.fromkeys((str(each.message), each.category) for each in caught))[
-        :_MAX_WARNINGS
-    ]
+    distinct = dict.fromkeys((str(each.message), each.category) for each in caught)
+    built.warnings = list(distinct)[:_MAX_WARNINGS]
     return built

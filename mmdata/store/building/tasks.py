@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Callable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,6 +33,7 @@ class Job:
     store: Path
     staging: Path
     data_files: list[str]
+    user_modules: list[str]
 
 
 @dataclass
@@ -66,15 +67,11 @@ def build(job: Job, part: TaskRows, advance: Callable[[int], None] = lambda coun
             outcome.n_cut += _is_cut(item)
             advance(1)
             if shard.n_bytes >= job.shard_bytes:
-                outcome.shards.append(_save(shard, folder, len(outcome.shards)))
+                outcome.shards.append(shard.save(folder / str(len(outcome.shards))))
                 shard = ShardWriter()
         if len(shard):
-            outcome.shards.append(_save(shard, folder, len(outcome.shards)))
+            outcome.shards.append(shard.save(folder / str(len(outcome.shards))))
     return Built(folder, outcome, watcher.inputs)
-
-
-def _save(shard: ShardWriter, folder: Path, number: int) -> ShardEntry:
-    return shard.save(folder / str(number))
 
 
 def items_of(job: Job, part: TaskRows, outcome: Outcome, watcher: Watcher) -> Iterator[tuple[int, Any]]:
@@ -109,7 +106,7 @@ def _is_cut(item: object) -> bool:
 
 
 def size_of(part: TaskRows) -> int:
-    return len(part) if isinstance(part, Sized) else 0
+    return 0 if part is None else len(part)
 
 
 @contextmanager

@@ -11,8 +11,6 @@ class Deferred:
     kind: str
     parts: list[Any]
     size: int
-    # Of a mesh in the first epoch, which is what a pack's limit is checked against.
-    n_points: int = 0
 
     def __len__(self) -> int:
         return self.size

@@ -61,7 +61,7 @@ class Lease:
     def __init__(self, store: Path, file: Path) -> None:
         self._store = store
         data = self._lock_and_read(file)
-        self._digest = xxhash.xxh3_128_hexdigest(data)
+        self.digest = xxhash.xxh3_128_hexdigest(data)
         self.manifest = parse_manifest(data, file)
 
     def _lock_and_read(self, file: Path) -> bytes:
@@ -83,7 +83,7 @@ class Lease:
                 raise StoreError(f"cannot read the manifest: {error}", file=file) from error
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _hold_again, (self._store, self._digest)
+        return _hold_again, (self._store, self.digest)
 
 
 def _why_absent(store: Path) -> str:
@@ -98,11 +98,11 @@ def hold(store: Path) -> Lease:
 
 
 def _hold_again(store: Path, digest: str) -> Lease:
-    if (lease := hold(store))._digest == digest:
+    if (lease := hold(store)).digest == digest:
         return lease
     for file in (store / REPLACED).glob("*.json"):
         with suppress(StoreError):
-            if (lease := Lease(store, file))._digest == digest:
+            if (lease := Lease(store, file)).digest == digest:
                 return lease
     raise StoreError("the store was replaced after this reader was pickled: open it again", file=store)
 

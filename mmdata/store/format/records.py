@@ -7,6 +7,7 @@ with one key, which says what it is.
 import json
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from enum import Enum
 from typing import Any, TypeAlias
 
@@ -34,7 +35,9 @@ Restore: TypeAlias = Callable[[str, Any, "Decoder"], Any]
 def encode(value: Any, columns: ColumnWriter, key: str) -> Any:
     """`key` is where the value sits in the sample, for errors."""
     if isinstance(value, Deferred):
-        return _encode_deferred(value, columns, key)
+        if value.kind == "mesh_folder":
+            columns.references.add((value.parts[0], value.parts[1]))
+        return {value.kind: [encode(part, columns, key) for part in value.parts]}
     if isinstance(value, np.ndarray | np.generic):
         return _encode_numpy(value, columns, key)
     if isinstance(value, float) and not math.isfinite(value):
@@ -62,7 +65,8 @@ def encode(value: Any, columns: ColumnWriter, key: str) -> Any:
     if type(value) is Mesh:
         return {"mesh": encode(dict(value._to_tree().items()), columns, key)}
     if type(value) is DomainMesh:
-        return {"domain": encode(value._members(), columns, key)}
+        members = {name: getattr(value, name) for name in ("interior", "boundaries", "global_data")}
+        return {"domain": encode(members, columns, key)}
     if type(value) is Message:
         return {"message": encode(vars(value), columns, key)}
     if isinstance(value, Image.Image):
@@ -76,12 +80,6 @@ def encode(value: Any, columns: ColumnWriter, key: str) -> Any:
 def digest(value: Any, key: str = "value") -> bytes:
     """A hash of all that a store would keep of the value."""
     return xxhash.xxh3_128_digest(json.dumps(encode(value, ColumnHasher(), key)).encode())
-
-
-def _encode_deferred(deferred: Deferred, columns: ColumnWriter, key: str) -> Any:
-    if deferred.kind == "mesh_folder":
-        columns.references.add((deferred.parts[0], deferred.parts[1]))
-    return {deferred.kind: [encode(part, columns, key) for part in deferred.parts]}
 
 
 def _refusal(key: str, what: str) -> DataError:
@@ -129,34 +127,28 @@ def _is_plain(value: object) -> bool:
     return value is None or isinstance(value, str | bytes | int | float)
 
 
+@dataclass
 class Decoder:
     """Turns records back into values.
 
-    Args:
+    Attributes:
         restore: Makes the value of a `Deferred` from its kind, its undecoded parts and this decoder.
-        map_again: Gives the same columns over maps of their own.
+        map_again: Gives the same columns over memory maps of their own.
         copies: False for tensors that are views of the columns.
     """
 
-    def __init__(
-        self,
-        columns: Mapping[str, Column],
-        restore: Restore,
-        map_again: Callable[[], Mapping[str, Column]],
-        copies: bool = True,
-    ) -> None:
-        self._columns = columns
-        self._restore = restore
-        self._map_again = map_again
-        self._copies = copies
+    columns: Mapping[str, Column]
+    restore: Restore
+    map_again: Callable[[], Mapping[str, Column]]
+    copies: bool = True
 
     def viewing(self) -> "Decoder":
         """A decoder whose tensors cost nothing, and must be neither edited nor handed out."""
-        return Decoder(self._columns, self._restore, self._map_again, copies=False)
+        return Decoder(self.columns, self.restore, self.map_again, copies=False)
 
     def remapped(self) -> "Decoder":
         """A decoder whose tensors are read only where they are used, and are safe to edit."""
-        return Decoder(self._map_again(), self._restore, self._map_again, copies=False)
+        return Decoder(self.map_again(), self.restore, self.map_again, copies=False)
 
     def __call__(self, node: Any) -> Any:
         if type(node) is list:
@@ -166,9 +158,9 @@ class Decoder:
         ((kind, content),) = node.items()
         if kind == "tensor":
             (column, position), shape = content
-            if self._copies:
-                return self._columns[column].tensor(position, shape)
-            return self._columns[column].view(position).view(shape)
+            if self.copies:
+                return self.columns[column].tensor(position, shape)
+            return self.columns[column].view(position).view(shape)
         if kind == "dict":
             return {name if type(name) is str else self(name): self(value) for name, value in content}
         if kind == "list":
@@ -182,7 +174,7 @@ class Decoder:
 
     def _array(self, place: list[Any]) -> np.ndarray:
         column, position = place
-        return self._columns[column].array(position)
+        return self.columns[column].array(position)
 
     def _mesh(self, content: Any) -> Mesh:
         # A Mesh checks its fields and makes TensorDicts of its own, so plain dicts will do.
@@ -213,7 +205,7 @@ class Decoder:
                 return _decode_message(self(attributes))
             case "image", parts:
                 return _decode_image(**self(parts))
-        return self._restore(kind, content, self)
+        return self.restore(kind, content, self)
 
 
 def _decode_message(attributes: dict[str, Any]) -> Message:

@@ -9,8 +9,7 @@ from mmdata.errors import DataError, StoreError
 from mmdata.io.meshes.read import read_mesh
 from mmdata.mesh.domain import AnyMesh
 from mmdata.store.format.deferred import Deferred
-from mmdata.store.format.mesh_leaves import MeshSnapshot
-from mmdata.store.format.sizes import n_points
+from mmdata.store.format.mesh_leaves import MeshSnapshot, n_points
 
 
 class Reference(MeshSnapshot):
@@ -22,7 +21,7 @@ class Reference(MeshSnapshot):
         super().__init__(read_mesh(folder))
 
     def deferred(self) -> Deferred:
-        return Deferred("mesh_folder", [self.folder, self.stamp], n_points(self.mesh), n_points(self.mesh))
+        return Deferred("mesh_folder", [self.folder, self.stamp], n_points(self.mesh))
 
 
 def _stamp(folder: str) -> str:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,25 +10,25 @@ import torch
 import xxhash
 from tensordict import TensorDict
 
-from mmdata.datasets.sizes import SIZE_NAMES
+from mmdata.datasets.sizes import SIZE_NAMES, size_of
 from mmdata.errors import DataError, StoreError, located
 from mmdata.memmap.load import load_memmap
 from mmdata.memmap.save import save_memmap
+from mmdata.mesh.domain import AnyMesh
 from mmdata.store.format.columns import Column, ColumnWriter, bytes_of, tensor_of
+from mmdata.store.format.deferred import Deferred
 from mmdata.store.format.manifest import ShardEntry
+from mmdata.store.format.mesh_leaves import n_points
 from mmdata.store.format.records import Decoder, Restore, encode
 from mmdata.store.format.references import check_reference
-from mmdata.store.format.sizes import sizes_of
 
 # The key in a shard of each of a sample's sizes.
 _SIZE_TENSORS = dict(zip(SIZE_NAMES, ("lengths", "images", "mesh_points"), strict=True))
+_MESH_KEYS = ("meshes", "chosen_meshes", "rejected_meshes")
 
 
 class StepError(Exception):
-    """Carries the error of a mesh transform past the handler that takes errors for damage."""
-
-    def __init__(self, error: Exception) -> None:
-        self.error = error
+    """Carries a mesh transform's error, its only argument, past the handler that reports damaged shards."""
 
 
 class ShardWriter:
@@ -51,7 +51,7 @@ class ShardWriter:
         record = json.dumps(encode(sample, self._columns, "sample"), separators=(",", ":"), allow_nan=False)
         self._records += record.encode()
         self._offsets.append(len(self._records))
-        self._sizes.append(sizes_of(sample))
+        self._sizes.append(_sample_sizes(sample))
 
     def save(self, shards_folder: Path) -> ShardEntry:
         """Write the shard under the checksum of its contents: a name never stands for other samples."""
@@ -66,6 +66,18 @@ class ShardWriter:
         entry = ShardEntry(name=_checksum(tree), samples=len(self))
         save_memmap(tree, shards_folder / entry.name)
         return entry
+
+
+def _sample_sizes(sample: Mapping[str, Any]) -> tuple[int, ...]:
+    """Return the sizes in the order of SIZE_NAMES. The sample may hold `Deferred` values, or no tokens."""
+    lists = [sample[key] for key in _MESH_KEYS if isinstance(sample.get(key), list | tuple)]
+    sizes = dict.fromkeys(SIZE_NAMES, 0)
+    # A store takes any dict, also one that uses these keys for values that have no length.
+    with suppress(TypeError, KeyError):
+        sizes = size_of({"tokens": (), **sample, **dict.fromkeys(_MESH_KEYS, ())})
+    meshes = (mesh for each in lists for mesh in each if isinstance(mesh, AnyMesh | Deferred))
+    sizes["mesh_points"] = sum(mesh.size if isinstance(mesh, Deferred) else n_points(mesh) for mesh in meshes)
+    return tuple(sizes[name] for name in SIZE_NAMES)
 
 
 def _size_tensors(sizes: list[tuple[int, ...]], keys: Iterable[str]) -> dict[str, torch.Tensor]:
@@ -85,10 +97,6 @@ def _checksum(tree: TensorDict) -> str:
 
 def _columns_of(tree: TensorDict) -> dict[str, Column]:
     return {name: Column(column) for name, column in tree["columns"].items()}
-
-
-def _map_columns(folder: Path) -> dict[str, Column]:
-    return _columns_of(load_memmap(folder))
 
 
 def _refuse_kind(kind: str, parts: Any, decoder: Decoder) -> Any:
@@ -112,14 +120,14 @@ class Shard:
         self, position: int, restore: Restore = _refuse_kind, wanted: Callable[[Any], bool] | None = None
     ) -> dict[str, Any]:
         """With `wanted`, the sample's other keys are not decoded."""
-        decode = Decoder(self._columns, restore, partial(_map_columns, self._folder))
+        decode = Decoder(self._columns, restore, lambda: _columns_of(load_memmap(self._folder)))
         try:
             record = json.loads(self._records.array(position).tobytes())
             if wanted is not None:
                 record = {"dict": [item for item in record["dict"] if wanted(item[0])]}
             sample: dict[str, Any] = decode(record)
         except StepError as carrier:
-            raise carrier.error from None
+            raise carrier.args[0] from None
         except StoreError:
             with located(file=self._folder):
                 raise
@@ -132,7 +140,7 @@ class Shard:
         if all(name in self.tree for name in _SIZE_TENSORS.values()):
             return {key: self.tree[name].clone() for key, name in _SIZE_TENSORS.items()}
         # The shards of version 1 keep only lengths.
-        return _size_tensors([sizes_of(self.read(index)) for index in range(len(self._records))], SIZE_NAMES)
+        return _size_tensors([_sample_sizes(self.read(n)) for n in range(len(self._records))], SIZE_NAMES)
 
 
 def check_shard(folder: Path, entry: ShardEntry) -> None:

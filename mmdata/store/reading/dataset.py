@@ -125,7 +125,11 @@ class PreparedDataset(HasEpoch, Dataset[Sample]):
         shard = Shard(self._folder(number), self._entries[number].samples)
         with _readers_lock:
             self._open_shards[number] = shard
-            _close_surplus_shards()
+            # Close the oldest shards of the readers that have the most open.
+            of_readers = [reader._open_shards for reader in _readers]
+            for _ in range(sum(map(len, of_readers)) - _MAX_OPEN_SHARDS):
+                fullest = max(of_readers, key=len)
+                del fullest[next(iter(fullest))]
         return shard
 
     def __getstate__(self) -> dict[str, Any]:
@@ -138,13 +142,6 @@ class PreparedDataset(HasEpoch, Dataset[Sample]):
 
     def __repr__(self) -> str:
         return f"PreparedDataset({str(self.path)!r}, {counted(len(self), 'sample')})"
-
-
-def _close_surplus_shards() -> None:
-    of_readers = [reader._open_shards for reader in _readers]
-    for _ in range(sum(map(len, of_readers)) - _MAX_OPEN_SHARDS):
-        fullest = max(of_readers, key=len)
-        del fullest[next(iter(fullest))]
 
 
 def _joined(parts: list[torch.Tensor]) -> torch.Tensor:
