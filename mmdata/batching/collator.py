@@ -1,4 +1,4 @@
-"""Samples to a batch."""
+"""Collators, which turn a list of samples into a batch."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -145,7 +145,7 @@ class Collator:
         return mask
 
     def _batch_other(self, key: str, samples: Sequence[Mapping[str, Any]]) -> Any:
-        """Numbers are padded with zeros and stacked. Anything else stays a list with one item a sample."""
+        """Pad numbers with zeros and stack them. Anything else stays a list with one item a sample."""
         values = [sample.get(key) for sample in samples]
         tensors = {index: _as_tensor(value) for index, value in enumerate(values) if value is not None}
         present = {index: tensor for index, tensor in tensors.items() if tensor is not None}
@@ -175,12 +175,12 @@ def _is_stock(model: Any) -> bool:
 
 
 def _as_pack(item: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A mix of datasets can put a plain sample in a batch of packs."""
+    """Wrap a plain sample as a pack of one, since a mix of datasets can put it in a batch of packs."""
     return item if PACKED_SAMPLES in item else join_samples([item], len(item["tokens"]), 0)
 
 
 def _joined_by_pack(key: str, packs: Packs) -> list[dict[str, torch.Tensor]] | None:
-    """Each pack's images, or values for each token, end to end. None for values of a whole sample."""
+    """Concatenate each pack's images or per-token values. Return None for values of a whole sample."""
     pairs = [[(len(s["tokens"]), _as_tensor(s.get(key))) for s in pack] for pack in packs]
     present = [(n_tokens, tensor) for pack in pairs for n_tokens, tensor in pack if tensor is not None]
     if not present or len(present) < sum(s.get(key) is not None for pack in packs for s in pack):
@@ -196,7 +196,7 @@ def _joined_by_pack(key: str, packs: Packs) -> list[dict[str, torch.Tensor]] | N
 
 
 def _concatenate(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
-    """The other axes are padded with zeros, as for images that were split into unequal numbers of tiles."""
+    """Concatenate along the first axis and zero-pad the others, as unequal numbers of tiles need."""
     shape = [max(sizes) for sizes in zip(*(tensor.shape[1:] for tensor in tensors), strict=True)]
     dtype = reduce(torch.promote_types, (tensor.dtype for tensor in tensors))
     joined = _zeros([sum(map(len, tensors)), *shape], dtype)
@@ -206,7 +206,8 @@ def _concatenate(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
 
 
 def _zeros(shape: list[int], dtype: torch.dtype) -> torch.Tensor:
-    """NumPy asks for huge pages and torch does not. Page faults are most of the cost of stacking tiles."""
+    """Allocate zeros through NumPy, which asks for huge pages where torch does not."""
+    # Page faults are most of the cost of stacking tiles.
     if not (n_bytes := math.prod(shape) * dtype.itemsize):
         return torch.zeros(shape, dtype=dtype)
     return torch.from_numpy(np.zeros(n_bytes, np.uint8)).view(dtype).view(shape)

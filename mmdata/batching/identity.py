@@ -18,7 +18,7 @@ def digest(arrays: Iterable[Any]) -> str:
 
 
 def probe_digest(dataset: Any) -> str:
-    """Of the tokens of a few evenly spaced samples, so it holds for a moved or prepared copy too."""
+    """Hash the tokens of a few evenly spaced samples, which a moved or prepared copy shares."""
     indices = sorted({(len(dataset) - 1) * probe // (_N_PROBES - 1) for probe in range(_N_PROBES)})
     samples = (dataset[index] for index in indices)
     return digest(

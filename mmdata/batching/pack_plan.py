@@ -12,7 +12,7 @@ _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class PackPlan:
     """Pack `n` holds the samples `indices[offsets[n] : offsets[n + 1]]`."""
 
     indices: np.ndarray
@@ -29,15 +29,15 @@ class Plan:
         return np.add.reduceat(sizes[self.indices], self.offsets[:-1])
 
 
-def plan_packs(sizes: np.ndarray, limits: np.ndarray) -> Plan:
-    """`sizes` has a row a sample, and a column for tokens and for each cap. No sample exceeds `limits`."""
+def plan_packs(sizes: np.ndarray, limits: np.ndarray) -> PackPlan:
+    """Assign samples to packs. `sizes` has a row a sample and a column a limit, and none exceeds it."""
     shares = sizes / limits
     n_groups = int(shares.sum(axis=0).max()) // _PACKS_OF_A_GROUP + 1
     return min((_first_fit_plan(sizes, limits, order, n_groups) for order in _orders(shares)), key=len)
 
 
 def _orders(shares: np.ndarray) -> Iterator[np.ndarray]:
-    """The orders to try. Largest first is best until caps are tight."""
+    """Yield the orders in which to try first fit. Largest first is best until caps are tight."""
     yield np.lexsort((-shares.sum(axis=1), -shares.max(axis=1)))
     if (media := shares[:, 1:].max(axis=1, initial=0)).any():
         # Then it leaves short samples that fill a pack's cap but not its tokens. So media go first, with
@@ -46,18 +46,18 @@ def _orders(shares: np.ndarray) -> Iterator[np.ndarray]:
         yield np.lexsort((np.where(media > 0, scattered, -shares[:, 0]), -media))
 
 
-def _first_fit_plan(sizes: np.ndarray, limits: np.ndarray, order: np.ndarray, n_groups: int) -> Plan:
+def _first_fit_plan(sizes: np.ndarray, limits: np.ndarray, order: np.ndarray, n_groups: int) -> PackPlan:
     from mmdata.batching.pack_kernels import first_fit
 
     # Packs take the dataset's order of the samples that opened them, so long ones do not all come first.
     openers = np.empty_like(order)
     openers[order] = order[first_fit(np.ascontiguousarray(sizes[order]), limits, n_groups)]
     counts = np.bincount(openers)
-    return Plan(openers.argsort(kind="stable"), np.concatenate([[0], counts[counts > 0].cumsum()]))
+    return PackPlan(openers.argsort(kind="stable"), np.concatenate([[0], counts[counts > 0].cumsum()]))
 
 
-def plan_first_packs(sizes: np.ndarray, limits: np.ndarray, max_packs: int) -> Plan:
-    """The plan of as many of the first samples as fit. A cut of the whole plan would favour some lengths."""
+def plan_first_packs(sizes: np.ndarray, limits: np.ndarray, max_packs: int) -> PackPlan:
+    """Plan as many of the first samples as fit. Cutting the whole plan would favour some lengths."""
     at_most = int((sizes.cumsum(axis=0) <= limits * float(max_packs)).all(axis=1).sum())
     n_samples = bisect_right(
         range(1, at_most + 1), max_packs, key=lambda n: len(plan_packs(sizes[:n], limits))

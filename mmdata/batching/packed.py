@@ -87,7 +87,7 @@ class PackedDataset(WatchesEpoch, Dataset[Sample]):
         return int(self._totals["tokens"].sum()) / (max(len(self), 1) * self.max_seq_len)
 
     def sample_indices(self, index: int) -> list[int]:
-        """Where in `ds` the samples of this pack are."""
+        """Return the indices in `ds` of this pack's samples."""
         return self._plan[checked_index(index, len(self))]
 
     def set_epoch(self, epoch: int) -> None:
@@ -147,7 +147,7 @@ def refuse_splitting(split_across_pack: bool) -> None:
 
 
 def join_samples(samples: Sequence[Mapping[str, Any]], length: int, padding_idx: int) -> Sample:
-    """A pack of `length` tokens. As in torchtune, padding is one more entry of "seq_lens"."""
+    """Join samples into a pack of `length` tokens. As in torchtune, padding is a last entry of "seq_lens"."""
     tokens, labels = np.full(length, padding_idx, np.int64), np.full(length, IGNORE_INDEX, np.int64)
     positions, start = np.arange(length, dtype=np.int64), 0
     lengths = [len(sample["tokens"]) for sample in samples]

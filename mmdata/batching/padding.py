@@ -51,7 +51,7 @@ def padded_collate_sft(batch: Batch, padding_idx: int = 0, ignore_idx: int = IGN
 def padded_collate_dpo(
     batch: Batch, padding_idx: int = 0, ignore_idx: int = IGNORE_INDEX
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """Tokens and labels of all the chosen samples, then all the rejected, padded on the right."""
+    """Return the tokens and labels of all chosen samples, then all rejected ones, padded on the right."""
     samples = [one_side(pair, side) for side in SIDES for pair in batch]
     _warn_of_media(samples, "PreferenceCollator")
     return pad_key(samples, "tokens", padding_idx), pad_key(samples, "labels", ignore_idx)

@@ -1,4 +1,4 @@
-"""The order of an epoch, shared out over ranks, and a place in it that can be saved."""
+"""A sampler that shards each epoch over ranks and can resume in the middle of one."""
 
 import os
 import warnings
@@ -62,11 +62,11 @@ class ResumableSampler(Sampler[int]):
         self._drop_last = drop_last
         self._start: int
         self._move_to(0, 0)
-        # The epoch that set_epoch named, until a pass draws from it.
-        self._asked: int | None = None
+        # The epoch that set_epoch named, until a pass takes an index from it.
+        self._next_epoch: int | None = None
         # Random transforms may change tokens, so both of these are taken in epoch 0.
         self._lengths = _lengths(dataset, group_by_length) if group_by_length else None
-        self._probes = probe_digest(dataset)
+        self._tokens_digest = probe_digest(dataset)
         self._settings = {
             "samples": self._n_samples,
             "seed": self._seed,
@@ -85,60 +85,62 @@ class ResumableSampler(Sampler[int]):
         epoch = whole_number("epoch", epoch)
         if self._resuming:
             if epoch != self._epoch and not self._is_followed_by(epoch):
-                _warn(f"set_epoch({epoch}) gives up the loaded state, which is {self._place()}")
-        elif self._asked not in (None, self._epoch, epoch):
-            _warn(f"epoch {self._asked} was set but never ran: the rest of epoch {self._epoch} took its pass")
+                _warn(f"set_epoch({epoch}) gives up the loaded state, which is {self._position_text()}")
+        elif self._next_epoch not in (None, self._epoch, epoch):
+            reason = f"the rest of epoch {self._epoch} took its pass"
+            _warn(f"epoch {self._next_epoch} was set but never ran: {reason}")
         if epoch != self._epoch or (self._position == self._n_samples and not self._resuming):
             self._move_to(epoch, 0)
         pass_epoch(self.dataset, epoch)
-        self._asked = epoch
+        self._next_epoch = epoch
 
     def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
-        """The place after the last index that was handed out, as a few plain values.
+        """Return the position after the last index that was handed out, as a few plain values.
 
         Args:
             consumed: The samples that this rank has taken from its loader in this pass. Give it under a
-                plain DataLoader with workers, which draws indices ahead. StatefulDataLoader allows for that.
+                plain DataLoader with workers, which reads ahead. StatefulDataLoader allows for that.
         """
         position = self._position
         if consumed is not None:
-            handed_out = self._share_of(position - self._start)
+            handed_out = self._per_rank(position - self._start)
             if whole_number("consumed", consumed, most=handed_out) < handed_out:
                 position = self._start + int(consumed) * self.num_replicas
-        return {"epoch": self._epoch, "position": position, **self._settings, "probes": self._probes}
+        return {"epoch": self._epoch, "position": position, **self._settings, "probes": self._tokens_digest}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass the rest of the saved one. A state of another order is a DataError."""
+        """Resume from a saved state in the next pass. A state of another order is a DataError."""
         self._check_same_order(state)
         epoch = whole_number("the state's epoch", state["epoch"])
         position = whole_number("the state's position", state["position"], most=self._n_samples)
         self._move_to(epoch, position, resuming=True)
         # StatefulDataLoader loads when it is iterated, which is after the training loop has set its epoch.
-        if self._asked is not None and self._is_followed_by(self._asked):
-            self._move_to(self._asked, 0)
-        elif self._asked not in (None, epoch, epoch + 1):
-            _warn(f"epoch {self._asked} was set, but this pass resumes a state that is {self._place()}")
+        if self._next_epoch is not None and self._is_followed_by(self._next_epoch):
+            self._move_to(self._next_epoch, 0)
+        elif self._next_epoch not in (None, epoch, epoch + 1):
+            position_text = self._position_text()
+            _warn(f"epoch {self._next_epoch} was set, but this pass resumes a state that is {position_text}")
 
     def __len__(self) -> int:
         """The samples that each rank gets in a whole epoch."""
-        return self._share_of(self._n_samples)
+        return self._per_rank(self._n_samples)
 
     def __iter__(self) -> Iterator[int]:
-        # Loaders make iterators that they never use, so only a draw spends a loaded state.
+        # Loaders make iterators that they never use, so a loaded state lasts until an index is taken.
         if not self._resuming:
-            epoch = self._epoch if self._asked is None else self._asked
+            epoch = self._epoch if self._next_epoch is None else self._next_epoch
             if self._shuffle and epoch == self._epoch and self._position == self._n_samples:
                 _warn(f"epoch {epoch} is over, and starts again in the same order: call set_epoch")
             self._move_to(epoch, 0)
-        return self._draw()
+        return self._indices()
 
-    def _draw(self) -> Iterator[int]:
+    def _indices(self) -> Iterator[int]:
         epoch, start = self._epoch, self._start
         self._resuming = False
-        if self._asked == epoch:
-            self._asked = None
+        if self._next_epoch == epoch:
+            self._next_epoch = None
         self._report_remainder(self._n_samples - start)
-        turns = start + self.rank + self.num_replicas * np.arange(self._share_of(self._n_samples - start))
+        turns = start + self.rank + self.num_replicas * np.arange(self._per_rank(self._n_samples - start))
         if not len(turns):
             self._position = self._n_samples
         for count, index in enumerate(self._order()[turns % self._n_samples], 1):
@@ -161,17 +163,17 @@ class ResumableSampler(Sampler[int]):
         self._resuming = resuming
         pass_epoch(self.dataset, epoch)
 
-    def _share_of(self, n_samples: int) -> int:
+    def _per_rank(self, n_samples: int) -> int:
         return (n_samples + (0 if self._drop_last else self.num_replicas - 1)) // self.num_replicas
 
     def _is_followed_by(self, epoch: int) -> bool:
         return self._position == self._n_samples and epoch == self._epoch + 1
 
-    def _place(self) -> str:
+    def _position_text(self) -> str:
         return f"after {self._position} of the {self._n_samples} samples of epoch {self._epoch}"
 
     def _report_remainder(self, n_left: int) -> None:
-        if difference := self._share_of(n_left) * self.num_replicas - n_left:
+        if difference := self._per_rank(n_left) * self.num_replicas - n_left:
             what = f"repeats {difference}" if difference > 0 else f"leaves out {-difference}"
             _warn(
                 f"epoch {self._epoch} {what} of its samples, so that {self.num_replicas} ranks keep in step"
@@ -187,16 +189,16 @@ class ResumableSampler(Sampler[int]):
         ]
         if differences:
             raise DataError(f"the state is of another order: {', '.join(differences)}")
-        if state["probes"] == self._probes:
+        if state["probes"] == self._tokens_digest:
             return
-        if self._tokens_repeat():
+        if self._tokens_are_deterministic():
             raise DataError("the state is of another dataset: it has as many samples, but other tokens")
         _warn("the dataset's tokens change from read to read, so the state is checked only by its length")
 
-    def _tokens_repeat(self) -> bool:
+    def _tokens_are_deterministic(self) -> bool:
         pass_epoch(self.dataset, 0)
         try:
-            return probe_digest(self.dataset) == self._probes
+            return probe_digest(self.dataset) == self._tokens_digest
         finally:
             pass_epoch(self.dataset, self._epoch)
 

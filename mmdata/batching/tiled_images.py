@@ -35,8 +35,8 @@ def padded_collate_tiled_images_and_mask(
     if not found:
         raise DataError("no sample of the batch has an image: use padded_collate_sft")
     n_images = max(place for (_, place), *_ in found) + 1
-    n_tiles = _room("pad_max_tiles", pad_max_tiles, max(len(tiles) for _, tiles, *_ in found))
-    n_masks = _room("pad_max_images", pad_max_images, n_images)
+    n_tiles = _padded_size("pad_max_tiles", pad_max_tiles, max(len(tiles) for _, tiles, *_ in found))
+    n_masks = _padded_size("pad_max_images", pad_max_images, n_images)
     _, tiles, ratio, mask = found[0]
     length = output["tokens"].shape[1]
     images = tiles.new_zeros(len(batch), n_images, n_tiles, *tiles.shape[1:])
@@ -59,7 +59,7 @@ def _images_of(sample: Any) -> list[tuple[torch.Tensor, torch.Tensor, torch.Tens
     return list(zip(inputs["images"], inputs["aspect_ratio"], sample["encoder_mask"], strict=True))
 
 
-def _room(name: str, limit: int | None, needed: int) -> int:
+def _padded_size(name: str, limit: int | None, needed: int) -> int:
     if limit is not None and limit < needed:
         raise DataError(f"{name} is {limit}, but the batch needs {needed}")
     return limit or needed

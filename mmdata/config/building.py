@@ -19,7 +19,8 @@ def build_transform(config: Config) -> Any:
 
 
 def without_length_limit(transform: Any) -> Any:
-    """For held-out rows: shuffled media may take more tokens, and a cut would change what is scored."""
+    """Return the transform without `max_seq_len`, for held-out rows."""
+    # Shuffled media may take more tokens, and a cut would change what is scored.
     if getattr(transform, "max_seq_len", None) is not None:
         transform = copy.copy(transform)
         transform.max_seq_len = None

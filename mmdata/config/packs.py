@@ -8,12 +8,12 @@ from mmdata.datasets.packing import pack_length
 
 
 def unpacked(section: Mapping[str, Any]) -> dict[str, Any]:
-    """A config's dataset section, with packing turned off."""
+    """Return a config's dataset section with packing turned off."""
     return {**section, "packed": False} if section.get("packed") else dict(section)
 
 
 def pack_as_configured(dataset: Any, section: Mapping[str, Any], transform: object) -> Any:
-    """What the section would have built, from the samples of its `unpacked` form or from their store."""
+    """Pack the samples of the section's `unpacked` form, or of their store, if the section asks for it."""
     length = configured_pack_length(section, transform)
     return dataset if length is None else PackedDataset(dataset, max_seq_len=length)
 

@@ -16,7 +16,7 @@ from mmdata.evaluation.generation import Answerer, evaluating
 from mmdata.evaluation.held_out import HeldOutRow
 from mmdata.evaluation.results import Evaluation, Prediction
 from mmdata.evaluation.scores import is_exact_match, is_vqa_match
-from mmdata.evaluation.shuffling import Place, Shuffle
+from mmdata.evaluation.shuffling import MediaShuffle, Place
 from mmdata.messages.masks import IGNORE_INDEX
 from mmdata.messages.message import meshes_of
 from mmdata.models.model import MeshLanguageModel
@@ -37,8 +37,8 @@ class Arguments(Protocol):
 
 
 @dataclass
-class _Outcome:
-    """Of one batch. `loss` is summed over its trained tokens."""
+class _BatchResult:
+    """The answers to one batch, by row, and its loss, summed over its `n_trained` tokens."""
 
     answers: dict[int, str]
     loss: float
@@ -71,26 +71,26 @@ class Evaluator:
         self._check_rows(mesh_fields)
 
     def evaluate(self, model: MeshLanguageModel, *, shuffles: bool = True) -> Evaluation:
-        """Exact match, VQA accuracy and loss. With `shuffles`, again for each medium that the rows have."""
+        """Score exact match, VQA accuracy and loss. With `shuffles`, also with shuffled images and meshes."""
         batches = list(self._batches())
-        plain = [self._run(model, rows, {}) for rows in with_progress(batches, "Answering batches")]
+        plain = [self._run_batch(model, rows, {}) for rows in with_progress(batches, "Answering batches")]
         answers = _answers(plain)
         predictions = [Prediction(row, *texts, answers[row]) for row, texts in enumerate(self._texts)]
         metrics = self._metrics(plain)
         for plural, donors in self._donors.items() if shuffles else ():
             logger.info("Answering them again, with the %s of other rows", plural)
-            outcomes = [
-                self._run(model, rows, donors) if rows[0] in donors else unchanged
+            results = [
+                self._run_batch(model, rows, donors) if rows[0] in donors else unchanged
                 for rows, unchanged in zip(with_progress(batches, "Answering batches"), plain, strict=True)
             ]
-            metrics |= {f"{name}_{plural}_shuffled": value for name, value in self._metrics(outcomes).items()}
-            answers = _answers(outcomes)
+            metrics |= {f"{name}_{plural}_shuffled": value for name, value in self._metrics(results).items()}
+            answers = _answers(results)
             for row in donors:
                 setattr(predictions[row], f"{plural}_shuffled", answers[row])
         return Evaluation(metrics, predictions)
 
     def _check_rows(self, mesh_fields: Sequence[str]) -> None:
-        shuffles = {kind: Shuffle() for kind in _PLURALS}
+        shuffles = {kind: MediaShuffle() for kind in _PLURALS}
         checks, requirements = SampleChecks(self._transform), ModelRequirements(mesh_fields)
         lengths, answer_lengths = [], []
         for index in with_progress(range(len(self._rows)), "Checking held-out rows"):
@@ -99,27 +99,27 @@ class Evaluator:
                 sample = self._sample(row.conversation({}))
                 checks.check_meshes(sample, requirements)
                 checks.check_sample(sample, requirements)
-                for position, medium in enumerate(row.media):
-                    kind, form = medium.source["type"], medium.parts[0]["type"]
-                    shuffles[kind].add((index, position), form, medium.digests(mesh_fields))
+                for position, item in enumerate(row.media):
+                    kind, form = item.source["type"], item.parts[0]["type"]
+                    shuffles[kind].add((index, position), form, item.digests(mesh_fields))
             self._texts.append(row.question_and_answer())
             lengths.append(len(sample["tokens"]))
             answer = self._transform.tokenizer.encode(self._texts[-1][1].strip(), add_special_tokens=False)
             answer_lengths.append(len(answer))
-        self._note_excess(lengths, "max_seq_len", self._max_seq_len, "rows are", "They are scored uncut")
+        self._warn_of_long(lengths, "max_seq_len", self._max_seq_len, "rows are", "They are scored uncut")
         limit = self._settings["max_new_tokens"]
-        self._note_excess(answer_lengths, "max_new_tokens", limit, "answers are", "Raise it to match them")
+        self._warn_of_long(answer_lengths, "max_new_tokens", limit, "answers are", "Raise it to match them")
         for kind, shuffle in shuffles.items():
-            self._plan(_PLURALS[kind], shuffle)
+            self._plan_shuffle(_PLURALS[kind], shuffle)
 
-    def _note_excess(self, lengths: list[int], name: str, limit: int | None, what: str, advice: str) -> None:
+    def _warn_of_long(self, lengths: list[int], name: str, limit: int | None, what: str, advice: str) -> None:
         if limit is not None and (count := sum(length > limit for length in lengths)):
             _warn(
                 f"{count} of {len(lengths)} held-out {what} longer than {name}={limit}, "
                 f"with up to {max(lengths)} tokens. {advice}"
             )
 
-    def _plan(self, plural: str, shuffle: Shuffle) -> None:
+    def _plan_shuffle(self, plural: str, shuffle: MediaShuffle) -> None:
         donors = shuffle.donors(self._arguments.seed)
         if donors:
             self._donors[plural] = donors
@@ -131,7 +131,7 @@ class Evaluator:
             )
 
     def _batches(self) -> Iterator[list[int]]:
-        """A shuffle changes all rows of a batch or none, so it need not run the batches that it leaves."""
+        """Yield batches of rows that a shuffle changes wholly or not at all, so it can skip the latter."""
         groups = defaultdict(list)
         for row in range(len(self._rows)):
             groups[tuple(row in donors for donors in self._donors.values())].append(row)
@@ -149,10 +149,10 @@ class Evaluator:
     def _sample(self, chat: dict[str, Any]) -> dict[str, Any]:
         return finish_sample(self._transform(chat), meshes_of(chat["messages"]))
 
-    def _run(self, model: MeshLanguageModel, rows: Sequence[int], donors: Donors) -> _Outcome:
+    def _run_batch(self, model: MeshLanguageModel, rows: Sequence[int], donors: Donors) -> _BatchResult:
         chats = [self._conversation(row, donors) for row in rows]
         answers = self._answerer(model, chats, **self._settings)
-        return _Outcome(dict(zip(rows, answers, strict=True)), *self._summed_loss(model, chats))
+        return _BatchResult(dict(zip(rows, answers, strict=True)), *self._summed_loss(model, chats))
 
     def _summed_loss(self, model: MeshLanguageModel, chats: Sequence[dict[str, Any]]) -> tuple[float, int]:
         samples = [self._sample(chat) for chat in chats]
@@ -160,12 +160,12 @@ class Evaluator:
             n_trained = int((batch["labels"][:, 1:] != IGNORE_INDEX).sum())
             return float(model(**batch)["loss"]) * n_trained, n_trained
 
-    def _metrics(self, outcomes: Sequence[_Outcome]) -> dict[str, float]:
-        pairs = [(answer, self._texts[row][1]) for row, answer in _answers(outcomes).items()]
+    def _metrics(self, results: Sequence[_BatchResult]) -> dict[str, float]:
+        pairs = [(answer, self._texts[row][1]) for row, answer in _answers(results).items()]
         return {
             "exact_match": sum(is_exact_match(*pair) for pair in pairs) / len(pairs),
             "vqa_accuracy": sum(is_vqa_match(*pair) for pair in pairs) / len(pairs),
-            "loss": sum(each.loss for each in outcomes) / sum(each.n_trained for each in outcomes),
+            "loss": sum(each.loss for each in results) / sum(each.n_trained for each in results),
         }
 
 
@@ -173,5 +173,5 @@ def _warn(message: str) -> None:
     warnings.warn(message, stacklevel=5)
 
 
-def _answers(outcomes: Sequence[_Outcome]) -> dict[int, str]:
-    return {row: answer for each in outcomes for row, answer in each.answers.items()}
+def _answers(results: Sequence[_BatchResult]) -> dict[int, str]:
+    return {row: answer for each in results for row, answer in each.answers.items()}

@@ -33,10 +33,10 @@ class Answerer:
             )
         self._transform = transform
         self._collator = Collator(transform, mesh_fields=mesh_fields, padding_side="left")
-        self._ends_of_turn = _ends_of_turn(transform)
+        self._end_of_turn_ids = _end_of_turn_ids(transform)
 
     def prompt(self, chat: Mapping[str, Any]) -> dict[str, Any]:
-        """A chat holds "messages", of which a final answer is left out."""
+        """Tokenize the chat's "messages" as a prompt, leaving out a final answer."""
         sample: dict[str, Any] = self._transform(chat, inference=True)
         for mesh in sample.get("meshes", ()):
             for name in self._collator.mesh_fields:
@@ -56,11 +56,11 @@ class Answerer:
         bf16: bool = False,
         **settings: Any,
     ) -> list[str]:
-        """Greedy, unless `settings` for transformers' `generate` say otherwise."""
+        """Generate and decode the answers: greedily, unless `settings` for `generate` say otherwise."""
         _check_settings(settings)
         usual = model.language_model.generation_config.eos_token_id
         eos = settings.pop("eos_token_id", usual)
-        stops = self._ends_of_turn.union(() if eos is None else np.atleast_1d(eos).tolist())
+        stops = self._end_of_turn_ids.union(() if eos is None else np.atleast_1d(eos).tolist())
         defaults = {"do_sample": False, "num_beams": 1, "pad_token_id": self._collator.pad_id}
         with evaluating(model, self._collator(prompts), bf16=bf16) as batch:
             tokens = model.generate(batch, eos_token_id=sorted(stops) or None, **defaults | settings)
@@ -102,8 +102,8 @@ def _takes_inference(transform: Any) -> bool:
     return True
 
 
-def _ends_of_turn(transform: Any) -> set[int]:
-    """A base model's generation config may not list the token that its chat template ends a turn with."""
+def _end_of_turn_ids(transform: Any) -> set[int]:
+    """Find the token that ends a turn in the chat template, which a generation config may not list."""
     sample = transform({"messages": [Message("user", "Q", masked=True), Message("assistant", "A")]})
     trained = [token for token, masked in zip(sample["tokens"], sample["mask"], strict=True) if not masked]
     ends = [token for token in trained if token in transform.tokenizer.added_tokens_decoder]

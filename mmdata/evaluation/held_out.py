@@ -1,4 +1,4 @@
-"""Held-out conversations, with each image and mesh in a place where another row's can be put."""
+"""Held-out conversations whose images and meshes can be swapped for those of other rows."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -24,7 +24,7 @@ _PROBED_ROWS = 4096
 
 
 @dataclass
-class Medium:
+class MediaItem:
     """An image or mesh of a row. `parts` is what the model gets: of a mesh, that may be views or text."""
 
     source: MessagePart
@@ -32,16 +32,17 @@ class Medium:
     is_random: bool
 
     def digests(self, mesh_fields: Sequence[str]) -> list[int]:
-        """Media that share one are the same. Two random samples of one mesh differ in their parts alone."""
+        """Return hashes, any one of which marks two media as the same."""
+        # Two random samples of one mesh differ in their parts alone, so the source is hashed too.
         seen = hash(tuple(_digest(part, mesh_fields) for part in self.parts))
-        return [seen, _probe(self.source["content"])] if self.is_random else [seen]
+        return [seen, _sampled_mesh_hash(self.source["content"])] if self.is_random else [seen]
 
 
 class HeldOutRow:
     """A conversation up to its last answer. `media` are those of the turns that the model does not write."""
 
     def __init__(self, dataset: Any, index: int) -> None:
-        self._conversation, mesh_stage, key = _ingredients(dataset, index)
+        self._conversation, mesh_stage, key = _untransformed_row(dataset, index)
         messages = self._conversation["messages"]
         self._messages: list[Message] = messages[: last_answer(messages) + 1]
         self._parts = transformed_parts(self._messages, mesh_stage.apply, key)
@@ -55,11 +56,11 @@ class HeldOutRow:
         for turn, at in self._places:
             source = self._messages[turn].content[at]
             varies = source["type"] == "mesh" and bool(mesh_stage.random)
-            self.media.append(Medium(source, self._parts[turn][at], varies))
+            self.media.append(MediaItem(source, self._parts[turn][at], varies))
 
-    def conversation(self, replacements: Mapping[int, Medium]) -> dict[str, Any]:
-        """What the model transform takes, with other media at some positions of `media`."""
-        replaced = {self._places[position]: medium.parts for position, medium in replacements.items()}
+    def conversation(self, replacements: Mapping[int, MediaItem]) -> dict[str, Any]:
+        """Return the model transform's input, with `replacements` at those positions of `media`."""
+        replaced = {self._places[position]: item.parts for position, item in replacements.items()}
         messages = [copy.copy(message) for message in self._messages]
         for turn, message in enumerate(messages):
             groups = [replaced.get((turn, at), parts) for at, parts in enumerate(self._parts[turn])]
@@ -67,24 +68,24 @@ class HeldOutRow:
         return {**self._conversation, "messages": messages}
 
     def question_and_answer(self) -> tuple[str, str]:
-        """An answer is several messages where prose leads into a tool call."""
+        """Return the last question and its answer, which is several messages if it leads to a tool call."""
         last = max(at for at, message in enumerate(self._messages) if message.role != "assistant")
         answer = self.conversation({})["messages"][last + 1 :]
         return self._messages[last].text_content, "".join(message.text_content for message in answer)
 
 
 def untransformed(dataset: SFTDataset, index: int) -> dict[str, Any]:
-    """The conversation before its mesh transform, since afterwards a view is one more image."""
+    """Return the conversation before its mesh transform, after which a view is just one more image."""
     return dataset.with_pipeline(replace(dataset.pipeline, meshes=MeshStage(None))).conversation(index)
 
 
-def _ingredients(dataset: Any, index: int) -> tuple[dict[str, Any], MeshStage, RandomKey]:
+def _untransformed_row(dataset: Any, index: int) -> tuple[dict[str, Any], MeshStage, RandomKey]:
     if not isinstance(dataset, SFTDataset):
         validate_messages(messages := list(dataset.messages(index)))
         return {"messages": messages}, MeshStage(None), RandomKey(0, 0, index)
     if "messages" not in (conversation := untransformed(dataset, index)):
         raise DataError("the message transform gave no 'messages'")
-    # Always the first epoch's draws, so that scores compare.
+    # Always the first epoch's random key, so that scores compare.
     return conversation, dataset.pipeline.meshes, dataset.random_key(index)._replace(epoch=0)
 
 
@@ -97,7 +98,7 @@ def _digest(part: MessagePart, mesh_fields: Sequence[str]) -> int:
     return hash((content.size, xxhash.xxh3_64_intdigest(content.convert("RGB").tobytes())))
 
 
-def _probe(mesh: Any) -> int:
+def _sampled_mesh_hash(mesh: Any) -> int:
     tensors = []
     for part in parts_of(mesh):
         groups = (part.point_data, part.cell_data, part.global_data)

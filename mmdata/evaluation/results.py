@@ -29,7 +29,7 @@ class Evaluation:
     predictions: list[Prediction]
 
     def write(self, folder: Path) -> None:
-        """Each file is whole or absent, and metrics are never beside another evaluation's predictions."""
+        """Write each file atomically, and never leave metrics beside another evaluation's predictions."""
         lines = "".join(json.dumps(vars(each)) + "\n" for each in self.predictions)
         # JSON has no NaN, which is the loss of a run that diverged.
         metrics = {name: value if math.isfinite(value) else None for name, value in self.metrics.items()}

@@ -27,7 +27,7 @@ _WORD = re.compile(
 
 
 def normalize_answer(answer: str) -> str:
-    """Without case, punctuation and articles, and with digits for small numbers, as VQA benchmarks compare.
+    """Drop case, punctuation and articles, and write small numbers as digits, as VQA benchmarks do.
 
     Unlike theirs, it keeps what makes a number's value, and never leaves nothing of an answer.
     """

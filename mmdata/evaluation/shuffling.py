@@ -9,8 +9,8 @@ import numpy as np
 Place = tuple[int, int]
 
 
-class Shuffle:
-    """The images, or the meshes, of all rows. Equal ones are known by the first place that holds them."""
+class MediaShuffle:
+    """Collects the images, or the meshes, of all rows. Equal ones are identified by their first place."""
 
     def __init__(self) -> None:
         self._first: dict[tuple[str, int], Place] = {}
@@ -18,7 +18,7 @@ class Shuffle:
         self._of_row: dict[int, list[tuple[int, str, Place]]] = defaultdict(list)
 
     def add(self, place: Place, form: str, digests: Iterable[int]) -> None:
-        """Media change places within a `form`, so that a mesh drawn as views stays views."""
+        """Register an image or mesh. Swaps stay within a `form`, so that rendered views replace views."""
         keys = [(form, digest) for digest in digests]
         first = next((self._first[key] for key in keys if key in self._first), place)
         for key in keys:
@@ -33,9 +33,9 @@ class Shuffle:
         return len(self._of_row)
 
     def donors(self, seed: int) -> dict[int, dict[int, Place]]:
-        """By row and position, where to take another medium from. Rows that nothing can change are left out.
+        """Choose a replacement's place for each row and position. Rows that cannot change are left out.
 
-        It is a draw and no permutation, which would hand rows that share an image that same image.
+        Each is chosen at random. A permutation would hand rows that share an image that same image.
         """
         rng = np.random.default_rng(seed)
         donors: dict[int, dict[int, Place]] = defaultdict(dict)

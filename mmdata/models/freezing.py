@@ -16,7 +16,7 @@ def freeze(model: nn.Module, parts: Collection[str]) -> None:
 
 
 def part_of(parameter_name: str) -> str:
-    """Within a pretrained model, the language model is all but the vision tower and the connector."""
+    """Name the part that holds a parameter. All but the tower and connector is the language model."""
     parts = (PART_OF_MODULE[word] for word in parameter_name.split(".") if word in PART_OF_MODULE)
     return next(parts, "language_model")
 

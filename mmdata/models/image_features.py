@@ -29,7 +29,7 @@ class Tile(NamedTuple):
 
 
 def tower_modules(language_model: Any) -> dict[str, nn.Module]:
-    """The modules between pixels and embeddings, by their names in a config. A text-only model has none."""
+    """Return the vision tower and connector, by their names in a config. A text-only model has none."""
     found = ((path.rpartition(".")[2], module) for path, module in language_model.named_modules())
     return {PART_OF_MODULE[name]: module for name, module in found if name in PART_OF_MODULE}
 
@@ -39,7 +39,7 @@ def tower_trains(language_model: Any) -> bool:
 
 
 def real_tiles(pixel_values: Tensor, pixel_attention_mask: Tensor | None) -> list[Tile]:
-    """Of a sample or a batch. As for the model itself, a tile of zeros is padding."""
+    """Return a sample's or a batch's tiles without padding, which the model too takes to be all zeros."""
     tiles = pixel_values.reshape(-1, *pixel_values.shape[-3:])
     masks: Any = [None] * len(tiles)
     if pixel_attention_mask is not None:
@@ -59,7 +59,7 @@ class TileCache:
     def __call__(self, tiles: Sequence[Tile], device: torch.device) -> list[Tensor]:
         digests = [tile.digest() for tile in tiles]
         new = {digest: tile for digest, tile in zip(digests, tiles, strict=True) if digest not in self._known}
-        made = dict(zip(new, self._through_tower(list(new.values()), device), strict=True))
+        made = dict(zip(new, self._run_tower(list(new.values()), device), strict=True))
         features = [made[digest] if digest in made else self._known[digest] for digest in digests]
         if self._n_bytes < _MAX_CACHE_BYTES:
             self._known |= made
@@ -67,7 +67,7 @@ class TileCache:
         return features
 
     @torch.no_grad()
-    def _through_tower(self, tiles: list[Tile], device: torch.device) -> list[Tensor]:
+    def _run_tower(self, tiles: list[Tile], device: torch.device) -> list[Tensor]:
         features: list[Tensor] = []
         size = _TILES_AT_ONCE.get(device.type, 1)
         for _, run in groupby(tiles, lambda tile: (tile.pixels.shape, tile.mask is None)):

@@ -24,7 +24,7 @@ _DIGEST_ROWS = 256
 def load_language_model(
     name: str, lora: Mapping[str, Any] | None, *, bf16: bool, frozen: Collection[str] = ()
 ) -> Any:
-    """The model to train: with a fresh adapter if there is a `lora` section, and with `frozen` parts."""
+    """Load the model to train, add a fresh adapter if `lora` is given, and freeze the `frozen` parts."""
     # Small updates vanish in bfloat16, so it serves only if all pretrained weights stay as they are.
     stays = lora is not None or _parts(read_model_config(name)) <= set(frozen)
     model = load_pretrained(name, torch.bfloat16 if bf16 and stays else torch.float32)
@@ -54,7 +54,7 @@ def read_model_config(name: str) -> Any:
 
 
 def load_pretrained(name: str, dtype: torch.dtype, *, is_saved_run: bool = False) -> Any:
-    """A transformers model. Its `base_digest` tells it from other models of the same shape."""
+    """Load a transformers model, and give it a `base_digest` that tells it from others of its shape."""
     config = read_model_config(name)
     loader: Any = AutoModelForImageTextToText if hasattr(config, "vision_config") else AutoModelForCausalLM
     options: dict[str, Any] = {"use_safetensors": True} if is_saved_run else {}
@@ -81,7 +81,7 @@ def _parts(config: Any) -> set[str]:
 
 
 def _lora_targets(model: Any, names: str | list[str] | None) -> str:
-    """A pattern for linear layers of the decoder alone: a bare "q_proj" would adapt the vision tower too."""
+    """Return a regex for the decoder's linear layers: a bare "q_proj" would adapt the vision tower too."""
     if isinstance(names, str) and names.isidentifier():
         names = [names]
     if isinstance(names, str) and names != "all-linear":

@@ -42,7 +42,7 @@ class MeshEncoder(nn.Module):
         )
 
     def forward(self, points: Tensor, normals: Tensor, fields: Tensor, offsets: Tensor) -> Tensor:
-        """Embeddings of shape `[n_meshes, n_tokens, hidden_size]`.
+        """Return embeddings of shape `[n_meshes, n_tokens, hidden_size]`.
 
         `points`, `normals` and `fields` have a row for each point of the batch. Those of mesh `i` run from
         `offsets[i]` to `offsets[i + 1]`.

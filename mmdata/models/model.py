@@ -53,12 +53,12 @@ class MeshLanguageModel(nn.Module):
             self._logits(batch, places).float(), targets[places], reduction="sum"
         )
         # Ranks must all have gradients for the same weights, whatever media their batches hold.
-        total = total + sum(weights.flatten()[:0].sum() for weights in self._idle_weights(batch))
+        total = total + sum(weights.flatten()[:0].sum() for weights in self._unused_weights(batch))
         n_trained = len(places[0]) if num_items_in_batch is None else num_items_in_batch
         return {"loss": total / torch.as_tensor(n_trained).clamp(min=1)}
 
     def _logits(self, batch: Mapping[str, Any], places: tuple[Tensor, ...]) -> Tensor:
-        """Only at `places`. The model's own forward still runs, since some scale or cap their logits."""
+        """Compute logits only at `places`, through the model's own forward, which may scale or cap them."""
         # FSDP reduces a layer's gradients later if its input needs none, as on a rank without meshes.
         embeddings = self._embed(batch).requires_grad_()
         head = self.language_model.get_output_embeddings()
@@ -72,7 +72,7 @@ class MeshLanguageModel(nn.Module):
         # A model that reads its head's weights without calling it gives logits for all places.
         return logits[places] if logits.shape[:2] == batch["input_ids"].shape else logits[0]
 
-    def _idle_weights(self, batch: Mapping[str, Any]) -> Iterator[Tensor]:
+    def _unused_weights(self, batch: Mapping[str, Any]) -> Iterator[Tensor]:
         idle = [] if "pixel_values" in batch else list(self._tower)
         if self.mesh_encoder is not None and "mesh_points" not in batch:
             idle.append(self.mesh_encoder)
@@ -80,7 +80,7 @@ class MeshLanguageModel(nn.Module):
 
     @torch.no_grad()
     def generate(self, batch: Mapping[str, Any], **settings: Any) -> Tensor:
-        """The new tokens after each prompt of a batch that is padded on the left."""
+        """Return the new tokens after each prompt of a batch that is padded on the left."""
         tokens: Tensor = self.language_model.generate(
             inputs_embeds=self._embed(batch),
             attention_mask=batch["attention_mask"],
@@ -93,9 +93,9 @@ class MeshLanguageModel(nn.Module):
         embeddings: Tensor = self.language_model.get_input_embeddings()(batch["input_ids"])
         is_image = batch["input_ids"] == getattr(self.language_model.config, "image_token_id", -1)
         if "pixel_values" in batch or "image_features" in batch or is_image.any():
-            embeddings = _place(embeddings, is_image, self._embed_images(batch), "image")
+            embeddings = _scatter(embeddings, is_image, self._embed_images(batch), "image")
         if "mesh_points" in batch:
-            embeddings = _place(embeddings, batch.get("mesh_token_mask"), self._embed_meshes(batch), "mesh")
+            embeddings = _scatter(embeddings, batch.get("mesh_token_mask"), self._embed_meshes(batch), "mesh")
         return embeddings
 
     def _embed_images(self, batch: Mapping[str, Any]) -> Tensor:
@@ -123,7 +123,7 @@ class MeshLanguageModel(nn.Module):
         return embeddings.flatten(0, 1)
 
     def train(self, mode: bool = True) -> "MeshLanguageModel":
-        """A frozen tower or encoder has no dropout, and keeps its running statistics."""
+        """Set the mode. A frozen tower or encoder stays in eval mode: no dropout, and fixed statistics."""
         super().train(mode)
         for module in (*self._tower, self.mesh_encoder):
             if module is not None and not trains(module):
@@ -131,13 +131,13 @@ class MeshLanguageModel(nn.Module):
         return self
 
     def activation_checkpointing_enable(self, **settings: Any) -> None:
-        """Called by Trainer. On the whole model, it would make a frozen vision tower compute gradients."""
+        """Enable checkpointing for Trainer, but not on a frozen tower, which would then compute gradients."""
         whole = tower_trains(self.language_model)
         part = self.language_model if whole else self.language_model.get_decoder()
         part.activation_checkpointing_enable(**settings)
 
 
-def _place(embeddings: Tensor, where: Tensor | None, rows: Tensor, medium: str) -> Tensor:
+def _scatter(embeddings: Tensor, where: Tensor | None, rows: Tensor, medium: str) -> Tensor:
     # masked_scatter would drop surplus rows without a word.
     n_places = 0 if where is None else int(where.sum())
     if where is None or n_places != len(rows):

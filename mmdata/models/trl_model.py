@@ -29,12 +29,12 @@ class TRLMeshModel(MeshLanguageModel):
         return self.language_model.input_modalities
 
     def base_model(self, **batch: Any) -> Any:
-        """The decoder's output, with the last hidden states."""
+        """Run the decoder, and return its output with the last hidden states."""
         layout = {key: batch[key] for key in ("attention_mask", "position_ids") if key in batch}
         return self.language_model.get_decoder()(inputs_embeds=self._embed(batch), **layout, use_cache=False)
 
     def get_output_embeddings(self) -> Any:
-        """The language model's head. One with LoRA on it is a DataError."""
+        """Return the language model's head. One with LoRA on it is a DataError."""
         head = self.language_model.get_output_embeddings()
         if hasattr(head, "base_layer"):
             raise DataError("TRL reads the head's weights directly, so LoRA on lm_head would never train")

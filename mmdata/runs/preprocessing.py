@@ -1,4 +1,4 @@
-"""What stood between a row and its tokens in training, recorded so that it works without the data."""
+"""A run's record of its transforms and system prompt, so that it can answer without its data."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +20,7 @@ _PROCESSOR_ARGUMENTS = (COMPONENT, "model", "processor_kwargs")
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """`transform` is a component, or the arguments of a HuggingFaceTransform beside its saved processor."""
+    """The recorded transforms. `transform` is a component, or a saved HuggingFaceTransform's arguments."""
 
     transform: dict[str, Any]
     system_prompt: str | None
@@ -29,7 +29,8 @@ class Preprocessing:
 
 
 def save_preprocessing(config: Config, transform: Any, dataset: Any, folder: Path) -> Preprocessing:
-    """Taken from the dataset where it can be, since a builder may add what its config does not show."""
+    """Save the processor and describe the transforms."""
+    # They are read from the dataset if possible, since a builder may add what its config does not show.
     arguments = config.transform
     if arguments.get(COMPONENT, "mmdata.HuggingFaceTransform") == "mmdata.HuggingFaceTransform":
         assert isinstance(transform, HuggingFaceTransform)
@@ -58,7 +59,7 @@ def lacks_mesh_transform(dataset: Any) -> bool:
 
 
 def _system_prompt(dataset: SFTDataset) -> str | None:
-    """The system message that rows from all over the dataset share, if they do."""
+    """Return the system message that rows from all over the dataset share, if they do."""
     if (given := getattr(dataset.message_transform, "new_system_prompt", None)) is not None:
         return str(given)
     prompts = set()

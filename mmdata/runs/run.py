@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 Prompt = str | Mapping[str, Any] | Sequence[Message]
 _PROMPT_KEYS = ("question", "image", "mesh")
-# Every prompt gets the same random draws, so that its answer does not depend on its place in a batch.
+# Every prompt gets the same random key, so that its answer does not depend on its place in a batch.
 _RANDOM_KEY = (0, 0, 0)
 
 
@@ -49,7 +49,7 @@ class Run:
     _settings: dict[str, Any]
 
     def ask(self, question: str, *, image: Any = None, mesh: Any = None, **settings: Any) -> str:
-        """The answer to one question.
+        """Answer one question.
 
         Args:
             question: The text, which follows the images and meshes.
@@ -62,7 +62,7 @@ class Run:
         return self._answerer(self.model, [chat], **self._settings | settings)[0]
 
     def generate(self, prompts: Iterable[Prompt], *, batch_size: int = 8, **settings: Any) -> list[str]:
-        """The answers to many prompts, made a batch at a time. `settings` are as for `ask`.
+        """Answer many prompts, a batch at a time. `settings` are as for `ask`.
 
         A prompt is a question, a dict of "question" and perhaps "image" and "mesh", or a list of `Message`
         whose last is the user's or a tool's.
@@ -125,7 +125,9 @@ def load_run(
     if not trust_code:
         trust.refuse_code(recorded.mesh_transform, trust.MESH_TRANSFORMS, saved.folder)
     with located(file=saved.folder):
-        mesh_transform = instantiate(recorded.mesh_transform) if recorded.mesh_transform_known else _unknown
+        mesh_transform = (
+            instantiate(recorded.mesh_transform) if recorded.mesh_transform_known else _unknown_mesh_transform
+        )
     transform = load_transform(saved, trust_code=trust_code)
     answerer = Answerer(transform, saved.config.mesh_fields)
     model = load_model(saved, transform, base_model=base_model, device=device, trust_code=trust_code)
@@ -133,7 +135,7 @@ def load_run(
         "max_new_tokens": saved.config.max_new_tokens,
         "bf16": has_bf16(next(model.parameters()).device),
     }
-    is_untrained = not saved.contents.mesh_encoder_trained
+    is_untrained = not saved.weights_info.mesh_encoder_trained
     return Run(
         model,
         transform,
@@ -146,7 +148,7 @@ def load_run(
     )
 
 
-def _unknown(mesh: object) -> NoReturn:
+def _unknown_mesh_transform(mesh: object) -> NoReturn:
     raise DataError(
         "the run could not record its mesh transform, since its datasets had several, or a builder of your "
         "own chose it. In Python, set the `mesh_transform` of what load_run returns"

@@ -19,7 +19,7 @@ from mmdata.evaluation.results import METRICS_FILE, PREDICTIONS_FILE
 from mmdata.memmap.atomic import replace_folder
 from mmdata.runs.preprocessing import Preprocessing, save_preprocessing
 from mmdata.runs.records import as_record, read_json, write_json
-from mmdata.runs.weights import Contents
+from mmdata.runs.weights import WeightsInfo
 
 FINAL_FOLDER = "final"
 EVAL_FOLDER = "eval"
@@ -34,7 +34,7 @@ _ADDED_LATER = (RUN_FILE, EVAL_FOLDER, f"{EVAL_FOLDER}/{METRICS_FILE}", f"{EVAL_
 
 
 @dataclass(frozen=True)
-class _Record:
+class _RunRecord:
     base_model: str | None
     preprocessing: dict[str, Any]
     config: dict[str, Any]
@@ -49,13 +49,13 @@ class SavedRun:
 
     folder: Path
     config: Config
-    contents: Contents
+    weights_info: WeightsInfo
     base_model: str | None
     preprocessing: Preprocessing
-    _needs: dict[str, str]
+    _checksums: dict[str, str]
 
     def verify(self) -> None:
-        for name, checksum in self._needs.items():
+        for name, checksum in self._checksums.items():
             if _checksum(self.folder / name) != checksum:
                 raise StoreError(
                     "is damaged or edited: it is not as training wrote it", file=self.folder / name
@@ -64,13 +64,13 @@ class SavedRun:
     @property
     def own_model(self) -> Path | None:
         """The folder of the pretrained weights, if this run or an earlier stage changed them."""
-        if self.contents.language_model == "whole":
+        if self.weights_info.language_model == "whole":
             return self.folder
         return self.folder / _BASE_FOLDER if self.base_model is None else None
 
 
 def read_run(path: str | os.PathLike[str]) -> SavedRun:
-    """`path` is a config's `output_dir`, or the `final` folder or a checkpoint in it, under any name."""
+    """Read a run's records from a config's `output_dir`, its `final` folder or a checkpoint, by any name."""
     given = Path(path).expanduser().absolute()
     folder = next((each for each in (given, given / FINAL_FOLDER) if (each / RUN_FILE).exists()), None)
     if folder is None:
@@ -87,7 +87,7 @@ def read_run(path: str | os.PathLike[str]) -> SavedRun:
     if version != _VERSION:
         reason = f"has format version {version!r}, and this mmdata reads version {_VERSION}: upgrade mmdata"
         raise StoreError(reason, file=file)
-    entries = as_record(_Record, record, file)
+    entries = as_record(_RunRecord, record, file)
     for name in entries.needs:
         if name.startswith("/") or ".." in name.split("/") or not (folder / name).is_file():
             raise StoreError(f"the run is incomplete: {name!r} is missing", file=folder)
@@ -96,7 +96,9 @@ def read_run(path: str | os.PathLike[str]) -> SavedRun:
     except DataError as error:
         raise StoreError(f"is damaged: {error}", file=file) from None
     preprocessing = as_record(Preprocessing, entries.preprocessing, file)
-    return SavedRun(folder, config, Contents.read(folder), entries.base_model, preprocessing, entries.needs)
+    return SavedRun(
+        folder, config, WeightsInfo.read(folder), entries.base_model, preprocessing, entries.needs
+    )
 
 
 @contextmanager
@@ -112,12 +114,12 @@ def writing_run(config: Config, transform: Any, dataset: Any, name: str = FINAL_
         if inherited:
             _copy_model(inherited, folder / _BASE_FOLDER)
         yield folder
-        if is_whole := Contents.read(folder).language_model == "whole":
+        if is_whole := WeightsInfo.read(folder).language_model == "whole":
             shutil.rmtree(folder / _BASE_FOLDER, ignore_errors=True)
         needed = {*processor_files, *(file for pattern in _WEIGHT_FILES for file in folder.rglob(pattern))}
         needs = {file.relative_to(folder).as_posix(): _checksum(file) for file in sorted(needed)}
-        base_model = None if inherited or is_whole else _from_anywhere(config.model)
-        record = _Record(base_model, vars(preprocessing), config.to_dict(), needs, _files(folder))
+        base_model = None if inherited or is_whole else _absolute_if_folder(config.model)
+        record = _RunRecord(base_model, vars(preprocessing), config.to_dict(), needs, _files(folder))
         values = dataclasses.asdict(record)
         # Only there, since a mesh's field may be called "token" too.
         for holder, key in ((values, "config"), (values["preprocessing"], "transform")):
@@ -130,12 +132,12 @@ def _checksum(file: Path) -> str:
         return hashlib.file_digest(stream, xxhash.xxh3_64).hexdigest()
 
 
-def _from_anywhere(model: str) -> str:
+def _absolute_if_folder(model: str) -> str:
     return str(Path(model).absolute()) if Path(model).is_dir() else model
 
 
 def _copy_model(source: Path, target: Path) -> None:
-    """So that a second stage still loads when the first is gone. Hard links take no more room."""
+    """Copy a model, so that a second stage loads when the first is gone. Hard links take no room."""
     target.mkdir()
     for file in (file for pattern in _MODEL_FILES for file in source.glob(pattern)):
         try:
@@ -145,7 +147,7 @@ def _copy_model(source: Path, target: Path) -> None:
 
 
 def _without_secrets(node: Any) -> Any:
-    """Run folders get shared, so access tokens stay out of them."""
+    """Drop access tokens at any depth, since run folders get shared."""
     if isinstance(node, dict):
         return {key: _without_secrets(value) for key, value in node.items() if key not in _SECRET_KEYS}
     return [_without_secrets(item) for item in node] if isinstance(node, list) else node

@@ -41,12 +41,12 @@ def load_model(
     device: str | torch.device | None,
     trust_code: bool,
 ) -> MeshLanguageModel:
-    """In bfloat16 on a GPU that has it, and else in float32."""
-    section, field_width = run.config.mesh_encoder, run.contents.field_width
+    """Load the run's model for inference: in bfloat16 on a GPU that has it, and else in float32."""
+    section, field_width = run.config.mesh_encoder, run.weights_info.field_width
     if not trust_code and section is not None and field_width is not None:
         trust.refuse_code(section.component, trust.ENCODERS, run.folder)
     device = checked_device(device)
-    adapter = _adapter_config(run, trust_code) if run.contents.language_model == "adapter" else None
+    adapter = _adapter_config(run, trust_code) if run.weights_info.language_model == "adapter" else None
     language_model = _load_base(
         run, base_model, torch.bfloat16 if has_bf16(device) else torch.float32, trust_code
     )
@@ -102,6 +102,6 @@ def _load_base(
     if not trust_code and given is None:
         trust.refuse_code_in_model(name, read_model_config(name), run.folder)
     model = load_pretrained(name, dtype, is_saved_run=run.own_model is not None)
-    if run.contents.language_model != "whole":
+    if run.weights_info.language_model != "whole":
         check_base(model, run.folder)
     return model

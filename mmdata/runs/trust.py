@@ -1,4 +1,4 @@
-"""A run folder may come from anyone, so the code that it names is imported only if the user agrees."""
+"""Refusing the code that a run folder names unless the user trusts it, since it may come from anyone."""
 
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
@@ -39,7 +39,7 @@ def refuse_code_in_adapter(settings: Mapping[str, Any], folder: Path) -> None:
 
 
 def refuse_code_in_model(name: str, model_config: Any, folder: Path) -> None:
-    """transformers would fetch a kernel that a config names, and load an adapter that lies beside it."""
+    """Refuse a model whose config names a kernel, or with an adapter beside it: transformers loads both."""
     if find_adapter_config_file(name):
         raise DataError(f"the base model {name!r} is itself an adapter", file=folder)
     parts = [model_config, *(getattr(model_config, key) for key in model_config.sub_configs)]

@@ -1,4 +1,4 @@
-"""The weights that train, on disk."""
+"""Saving and loading the weights that train."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -17,20 +17,20 @@ from mmdata.models.encoder_building import encoder_digest
 from mmdata.models.freezing import trains
 from mmdata.models.language_model import load_pretrained
 from mmdata.models.model import MeshLanguageModel
-from mmdata.models.tied_weights import second_names
+from mmdata.models.tied_weights import tied_aliases
 from mmdata.runs.records import as_record, read_json, write_json
 
 ADAPTER_CONFIG_FILE = "adapter_config.json"
 _ADAPTER_FILE = "adapter_model.safetensors"
 _ENCODER_FILE = "mesh_encoder.safetensors"
-_CONTENTS_FILE = "weights.json"
+_INFO_FILE = "weights.json"
 _KINDS = {"adapter": "a LoRA adapter", "whole": "a fully trained model", "frozen": "a frozen model"}
 # These change what an adapter computes, and not the shapes of its weights.
 _SCALING_KEYS = ("lora_alpha", "alpha_pattern", "use_rslora")
 
 
 @dataclass(frozen=True)
-class Contents:
+class WeightsInfo:
     """What a folder of weights holds. `field_width` is None if there is no mesh encoder."""
 
     language_model: str
@@ -39,12 +39,12 @@ class Contents:
     mesh_encoder_trained: bool
 
     @classmethod
-    def read(cls, folder: Path) -> "Contents":
-        file = folder / _CONTENTS_FILE
-        contents = as_record(cls, read_json(file), file)
-        if contents.language_model not in _KINDS:
-            raise StoreError(f"is damaged. {suggest(contents.language_model, _KINDS)}", file=file)
-        return contents
+    def read(cls, folder: Path) -> "WeightsInfo":
+        file = folder / _INFO_FILE
+        weights_info = as_record(cls, read_json(file), file)
+        if weights_info.language_model not in _KINDS:
+            raise StoreError(f"is damaged. {suggest(weights_info.language_model, _KINDS)}", file=file)
+        return weights_info
 
 
 def save_weights(
@@ -60,8 +60,10 @@ def save_weights(
     if kind != "frozen":
         # LoRA leaves the pretrained embeddings as they are, and peft would ask the Hub whether it did.
         options = {"save_embedding_layers": False} if kind == "adapter" else {}
-        tied = second_names(model.language_model) if kind == "whole" else ()
-        own = {name: each for name, each in _within(state, "language_model.").items() if name not in tied}
+        tied = tied_aliases(model.language_model) if kind == "whole" else ()
+        own = {
+            name: each for name, each in _strip_prefix(state, "language_model.").items() if name not in tied
+        }
         model.language_model.save_pretrained(folder, state_dict=own, **options)
         (folder / "README.md").unlink(missing_ok=True)  # peft's blank model card
     field_width, is_trained = None, False
@@ -69,20 +71,20 @@ def save_weights(
         # Copies, since safetensors refuses tensors that share memory.
         tensors = {
             name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
-            for name, tensor in _within(state, "mesh_encoder.").items()
+            for name, tensor in _strip_prefix(state, "mesh_encoder.").items()
         }
         save_file(tensors, folder / _ENCODER_FILE)
         field_width = model.encoder_field_width
         is_trained = not tensors or encoder_digest(tensors) != model.untrained_encoder_digest
-    contents = Contents(kind, model.language_model.base_digest, field_width, is_trained)
-    write_json(folder / _CONTENTS_FILE, dataclasses.asdict(contents))
+    weights_info = WeightsInfo(kind, model.language_model.base_digest, field_width, is_trained)
+    write_json(folder / _INFO_FILE, dataclasses.asdict(weights_info))
 
 
 def load_weights(model: MeshLanguageModel, folder: Path) -> None:
     """Put what `save_weights` wrote into a model that was built the same way. Any misfit is a StoreError."""
-    contents, kind = Contents.read(folder), _kind(model.language_model)
-    if contents.language_model != kind:
-        reason = f"the weights are for {_KINDS[contents.language_model]}, not for {_KINDS[kind]}"
+    weights_info, kind = WeightsInfo.read(folder), _kind(model.language_model)
+    if weights_info.language_model != kind:
+        reason = f"the weights are for {_KINDS[weights_info.language_model]}, not for {_KINDS[kind]}"
         raise StoreError(reason, file=folder)
     if kind == "whole":
         saved = load_pretrained(str(folder), torch.float32, is_saved_run=True).state_dict()
@@ -96,7 +98,7 @@ def load_weights(model: MeshLanguageModel, folder: Path) -> None:
 
 
 def check_base(language_model: Any, folder: Path) -> None:
-    if language_model.base_digest != Contents.read(folder).base_digest:
+    if language_model.base_digest != WeightsInfo.read(folder).base_digest:
         name = language_model.name_or_path
         raise StoreError(f"these weights were trained on another base model than {name!r}", file=folder)
 
@@ -113,7 +115,7 @@ def load_adapter(language_model: Any, folder: Path) -> None:
 
 
 def load_encoder(encoder: nn.Module | None, folder: Path) -> None:
-    if (Contents.read(folder).field_width is None) != (encoder is None):
+    if (WeightsInfo.read(folder).field_width is None) != (encoder is None):
         saved, own = ("a", "none") if encoder is None else ("no", "one")
         raise StoreError(f"the weights include {saved} mesh encoder, and the model has {own}", file=folder)
     if encoder is not None:
@@ -128,7 +130,7 @@ def _kind(language_model: Any) -> str:
     return "whole" if trains(language_model) else "frozen"
 
 
-def _within(state: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+def _strip_prefix(state: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): tensor for name, tensor in state.items() if name.startswith(prefix)}
 
 

@@ -16,9 +16,9 @@ _SAMPLING_STRATEGIES = ("random", "sequential", "group_by_length")
 
 
 def training_arguments(settings: Mapping[str, Any]) -> TrainingArguments:
-    """The settings, over defaults that suit the device: CUDA if there is one, else the CPU."""
+    """Apply the settings over defaults that suit the device: CUDA if there is one, else the CPU."""
     settings = _defaults(settings) | dict(settings)
-    # FSDP's own checkpointing draws other dropout masks in the backward pass, and so gives wrong gradients.
+    # FSDP's own checkpointing samples other dropout masks in the backward pass, and so gives wrong gradients.
     options = settings["fsdp_config"] = dict(settings.get("fsdp_config") or {})
     if options.pop("activation_checkpointing", False):
         settings["activation_checkpointing"] = True

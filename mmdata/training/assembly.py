@@ -35,7 +35,7 @@ def build_model(
         if "mesh_encoder" in config.freeze:
             encoder.requires_grad_(False)
     untrained_digest = None if encoder is None else encoder_digest(encoder.state_dict())
-    inherited = _start_from(earlier, language_model, encoder) if earlier else set()
+    inherited = _load_earlier_weights(earlier, language_model, encoder) if earlier else set()
     _check_what_trains(config, language_model, encoder, inherited)
     model = MeshLanguageModel(language_model, encoder, cache_image_features=config.cache_image_features)
     model.encoder_field_width, model.untrained_encoder_digest = width, untrained_digest
@@ -43,7 +43,7 @@ def build_model(
 
 
 def _field_width(dataset: Any, requirements: ModelRequirements, *, trains_alone: bool) -> int:
-    """The columns of the encoder's fields, going by the first sample that has a mesh."""
+    """Count the columns of the encoder's fields, going by the first sample that has a mesh."""
     if not requirements.mesh_fields and not trains_alone:
         return 0
     checks = SampleChecks(None)
@@ -57,7 +57,7 @@ def _field_width(dataset: Any, requirements: ModelRequirements, *, trains_alone:
 
 
 def _earlier_run(config: Config) -> SavedRun | None:
-    """The run that `init_from` names, with the checks that need no weights."""
+    """Read the run that `init_from` names, and make the checks that need no weights."""
     if config.init_from is None:
         return None
     earlier = read_run(config.init_from)
@@ -65,32 +65,32 @@ def _earlier_run(config: Config) -> SavedRun | None:
     with located(file=earlier.folder):
         if earlier.folder.resolve().parent == config.output_dir.resolve():
             raise DataError("init_from names the run that this one would replace: change training.output_dir")
-        if earlier.contents.language_model == "adapter" and config.lora is None:
+        if earlier.weights_info.language_model == "adapter" and config.lora is None:
             raise DataError("init_from has a LoRA adapter, so the config needs the same lora section")
         if own := earlier.own_model:
             refuse_code_in_model(str(own), read_model_config(str(own)), earlier.folder)
-        if own and _outline(str(own)) != _outline(config.model):
+        if own and _architecture(str(own)) != _architecture(config.model):
             raise DataError(f"init_from was trained from {earlier.config.model!r}, unlike {config.model!r}")
         before, now = earlier.config.mesh_encoder, config.mesh_encoder
-        if before and now and earlier.contents.field_width is not None and before.fields != now.fields:
+        if before and now and earlier.weights_info.field_width is not None and before.fields != now.fields:
             raise DataError(f"init_from has mesh_encoder.fields={before.fields}, not {now.fields}")
     return earlier
 
 
-def _outline(model: str) -> tuple[str, int, int]:
+def _architecture(model: str) -> tuple[str, int, int]:
     config = read_model_config(model)
     return config.model_type, config.get_text_config().vocab_size, config.get_text_config().hidden_size
 
 
-def _start_from(earlier: SavedRun, language_model: Any, encoder: nn.Module | None) -> set[str]:
+def _load_earlier_weights(earlier: SavedRun, language_model: Any, encoder: nn.Module | None) -> set[str]:
     """Load what the earlier run has, and say which of "adapter" and "mesh_encoder" that was."""
     inherited = set()
-    if earlier.contents.language_model != "whole":
+    if earlier.weights_info.language_model != "whole":
         check_base(language_model, earlier.folder)
-    if earlier.contents.language_model == "adapter":
+    if earlier.weights_info.language_model == "adapter":
         load_adapter(language_model, earlier.folder)
         inherited.add("adapter")
-    if earlier.contents.mesh_encoder_trained:
+    if earlier.weights_info.mesh_encoder_trained:
         load_encoder(encoder, earlier.folder)
         inherited.add("mesh_encoder")
     return inherited

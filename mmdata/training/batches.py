@@ -80,7 +80,7 @@ class TrainingLoader(DataLoader[Any]):
             prefetch_factor=arguments.dataloader_prefetch_factor,
             multiprocessing_context=arguments.dataloader_multiprocessing_context,
             worker_init_fn=partial(seed_worker, num_workers=n_workers, rank=arguments.process_index),
-            # Without one, a new pass draws from the generator of dropout, and a resumed run would differ.
+            # Without one, a new pass advances the generator of dropout, and a resumed run would differ.
             generator=torch.Generator(),
         )
 

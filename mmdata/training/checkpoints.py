@@ -46,7 +46,7 @@ def checkpoint_name(step: int) -> str:
 
 
 def find_checkpoint(arguments: TrainingArguments) -> Path | None:
-    """The checkpoint to resume, if any. Refuse an output_dir that would mix the checkpoints of two runs."""
+    """Return the checkpoint to resume, if any. Refuse an output_dir that would mix two runs' checkpoints."""
     folder, wanted = Path(str(arguments.output_dir)), arguments.resume_from_checkpoint
     steps = {int(found[1]): path for path in folder.glob("*") if (found := _NAME.fullmatch(path.name))}
     newest = steps[max(steps)] if steps else None
@@ -64,7 +64,7 @@ def find_checkpoint(arguments: TrainingArguments) -> Path | None:
 
 
 def run_identity(config: Config, arguments: TrainingArguments, batches: RankBatches) -> dict[str, Any]:
-    """What must be the same in a resumed run."""
+    """Collect the values that must be the same in a resumed run."""
     order = batches.sampler.state_dict()
     sizes = known_sizes(batches.sampler.dataset)
     lengths = digest([sizes["tokens"]]) if sizes else order["grouped_lengths"]

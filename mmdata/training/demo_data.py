@@ -63,7 +63,7 @@ def _write_split(folder: Path, split: str, n_rows: int, n_pictures: int, rng: np
 
 
 def _draw_picture(colour: tuple[int, int, int], rng: np.random.Generator) -> Image.Image:
-    """A few strokes of paint on grey."""
+    """Paint a few strokes of the colour on grey."""
     picture = Image.new("RGB", (_PICTURE_SIZE, _PICTURE_SIZE), (int(rng.integers(190, 256)),) * 3)
     for _ in range(5):
         shade = tuple(np.clip(colour + rng.integers(-20, 21, 3), 0, 255).tolist())
@@ -73,7 +73,7 @@ def _draw_picture(colour: tuple[int, int, int], rng: np.random.Generator) -> Ima
 
 
 def _make_mesh(shape: str, rng: np.random.Generator) -> trimesh.Trimesh:
-    """The shape, stretched, turned and moved at random, with a temperature that says nothing about it."""
+    """Make the shape, stretched, turned and moved at random, with a temperature that says nothing of it."""
     mesh: trimesh.Trimesh
     if shape == "sphere":
         mesh = trimesh.creation.icosphere(subdivisions=2)

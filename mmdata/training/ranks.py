@@ -15,7 +15,7 @@ _LONGEST_WAIT = timedelta(days=7)
 
 
 class Ranks:
-    """Make it on every rank, after the TrainingArguments, which start the process group."""
+    """The processes of a run. Make it on every rank, after TrainingArguments starts the process group."""
 
     def __init__(self) -> None:
         is_shared = dist.is_available() and dist.is_initialized()
@@ -25,14 +25,14 @@ class Ranks:
         self._group: Any = dist.new_group(backend="gloo", timeout=_LONGEST_WAIT) if self.count > 1 else None
 
     def gather(self, value: T) -> list[T]:
-        """Every rank's value, once all have come here."""
+        """Wait for all ranks, and return the value of each."""
         values = [value] * self.count
         if self.count > 1:
             dist.all_gather_object(values, value, group=self._group)
         return values
 
     def on_each(self, work: Callable[[], T]) -> list[T]:
-        """Every rank's result. Bad data on one rank is the same error on all, so none is left waiting."""
+        """Run `work` on every rank and gather the results. An error is raised on all, so none waits."""
         try:
             outcome: Any = work()
         except (DataError, StoreError, OSError) as error:
@@ -45,7 +45,7 @@ class Ranks:
         return outcomes
 
     def on_main(self, work: Callable[[], T]) -> T:
-        """Run it on the first rank alone, and give all its result."""
+        """Run `work` on the first rank alone, and return its result on every rank."""
         results: list[Any] = self.on_each(lambda: work() if self.is_main else None)
         result: T = results[0]
         return result

@@ -38,7 +38,7 @@ class Result:
 
 
 def train(config: Config) -> Result:
-    """Under torchrun, every rank calls it and gets the same result."""
+    """Fine-tune as the config says. Under torchrun, every rank calls it and gets the same result."""
     arguments = training_arguments(config.training)
     ranks = Ranks()
     checkpoint = ranks.on_main(lambda: find_checkpoint(arguments))

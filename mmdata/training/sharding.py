@@ -11,7 +11,7 @@ from transformers import TrainingArguments
 
 
 def shard_on_cpus_too(accelerator: Accelerator, arguments: TrainingArguments) -> None:
-    """accelerate would run DDP there without a word, though torch can shard over gloo."""
+    """Turn FSDP on for CPUs, where accelerate would silently run DDP, though torch can shard over gloo."""
     if arguments.fsdp and accelerator.distributed_type == DistributedType.MULTI_CPU:
         plugin = FullyShardedDataParallelPlugin(**arguments.fsdp_plugin_args)
         if accelerator.mixed_precision != "no":
@@ -21,7 +21,7 @@ def shard_on_cpus_too(accelerator: Accelerator, arguments: TrainingArguments) ->
 
 
 def keep_sums_exact(accelerator: Accelerator) -> None:
-    """accelerate would round the inputs, the count of tokens, the loss and the gradients to 16 bits."""
+    """Stop accelerate from rounding the inputs, the token count, the loss and the gradients to 16 bits."""
     if accelerator.is_fsdp2 and (policy := accelerator.state.fsdp_plugin.mixed_precision_policy):
         accelerator.state.fsdp_plugin.mixed_precision_policy = MixedPrecisionPolicy(
             param_dtype=policy.param_dtype, reduce_dtype=torch.float32, cast_forward_inputs=False
@@ -29,14 +29,14 @@ def keep_sums_exact(accelerator: Accelerator) -> None:
 
 
 def reshard(model: nn.Module) -> None:
-    """A forward pass with no backward one leaves whole copies in place of the optimizer's parameters."""
+    """Shard the parameters again. A forward pass with no backward one leaves whole copies in their place."""
     for module in model.modules():
         if isinstance(module, FSDPModule):
             module.reshard()
 
 
 def gathered_state(model: nn.Module) -> dict[str, Any] | None:
-    """On the first rank, the whole weights of a sharded model. Every rank must call it."""
+    """Gather a sharded model's weights on the first rank. Every rank must call it."""
     if not isinstance(model, FSDPModule):
         return None
     return get_model_state_dict(model, options=StateDictOptions(full_state_dict=True, cpu_offload=True))

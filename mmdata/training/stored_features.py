@@ -29,7 +29,7 @@ _MAX_OPEN_PARTS = 2048
 
 
 class FeatureDataset(Dataset[Sample]):
-    """Reading a sample does not touch its pixels."""
+    """A store's samples with "image_features" in place of their pixels, which are never read."""
 
     def __init__(self, stored: PreparedDataset, parts: Sequence[FeaturePart]) -> None:
         self._stored = stored
@@ -66,19 +66,21 @@ class FeatureDataset(Dataset[Sample]):
 def with_image_features(
     stored: PreparedDataset, language_model: Any, arguments: TrainingArguments, ranks: Ranks
 ) -> FeatureDataset:
-    """The ranks share out the parts that the store does not have yet."""
+    """Compute the features that the store lacks, shared out over the ranks, and return its samples."""
     precision = torch.bfloat16 if arguments.bf16 else torch.float16 if arguments.fp16 else None
     manifest = stored.manifest
-    key = ranks.on_main(lambda: _key(language_model, precision, manifest.contents.get("image_processors")))
+    processors = manifest.contents.get("image_processors")
+    key = ranks.on_main(lambda: _cache_key(language_model, precision, processors))
     parts = list(plan_parts(stored.path, manifest.shards, stored.sizes["images"].tolist(), key))
     missing = ranks.on_main(lambda: list({part.folder: part for part in parts if not part.saved()}.values()))
+    own = missing[ranks.index :: ranks.count]
     with torch.autocast(arguments.device.type, precision, enabled=precision is not None):
-        ranks.on_each(lambda: _fill(missing[ranks.index :: ranks.count], stored, language_model, arguments))
+        ranks.on_each(lambda: _compute_parts(own, stored, language_model, arguments))
     return FeatureDataset(stored, parts)
 
 
-def _key(language_model: Any, precision: torch.dtype | None, processors: object) -> str:
-    """Of all that shapes the features, but for the samples."""
+def _cache_key(language_model: Any, precision: torch.dtype | None, processors: object) -> str:
+    """Hash everything but the samples that shapes the features: settings, precision and tower weights."""
     config = language_model.config
     settings = [config.vision_config.to_dict(), config.scale_factor, processors, transformers.__version__]
     hashed = xxhash.xxh3_128(json.dumps([settings, precision], sort_keys=True, default=str).encode())
@@ -89,7 +91,7 @@ def _key(language_model: Any, precision: torch.dtype | None, processors: object)
     return hashed.hexdigest()
 
 
-def _fill(
+def _compute_parts(
     parts: list[FeaturePart], stored: PreparedDataset, language_model: Any, arguments: TrainingArguments
 ) -> None:
     if not parts:
@@ -99,12 +101,12 @@ def _fill(
     rows = [row for part in parts for row in part.rows]
     cache = TileCache(language_model)
     loader = DataLoader(
-        _Pixels(stored),
+        _TileDataset(stored),
         batch_size=_ROWS_AT_ONCE,
         sampler=rows,
         collate_fn=list,
         num_workers=arguments.dataloader_num_workers,
-        # A run must draw the same numbers whether or not it finds the features made.
+        # A run must get the same random numbers whether or not it finds the features made.
         generator=torch.Generator(),
     )
 
@@ -121,7 +123,7 @@ def _fill(
             part.save(islice(features, len(part.rows)))
 
 
-class _Pixels(Dataset[list[Tile]]):
+class _TileDataset(Dataset[list[Tile]]):
     def __init__(self, stored: PreparedDataset) -> None:
         self._stored = stored
 

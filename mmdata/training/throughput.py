@@ -18,7 +18,7 @@ class _Window:
 
 
 class Throughput:
-    """Counts from one log entry to the next."""
+    """Counts tokens and waiting time from one log entry to the next."""
 
     def __init__(self, clock: Callable[[], float] = time.perf_counter) -> None:
         self._clock = clock
@@ -40,13 +40,13 @@ class Throughput:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """For evaluation and checkpoints, which are no part of the rate."""
+        """Leave the block's time out of the rate, as for evaluation and checkpoints."""
         start = self._clock()
         yield
         self._window.start += self._clock() - start
 
     def report(self, ranks: Ranks) -> dict[str, float]:
-        """Tokens count over all ranks. The wait is that of the worst, since the others wait for it."""
+        """Return the rates of all ranks and restart. The wait is the worst rank's, as all wait for it."""
         seconds = self._clock() - self._window.start
         windows, wait_shares = zip(*ranks.gather((self._window, self._window.waited / seconds)), strict=True)
         self.restart()

@@ -30,7 +30,7 @@ Batch = dict[str, Any]
 
 
 class MeshTrainer(Trainer):
-    """The loop is Trainer's. Give it a model that already has the weights of the checkpoint to resume.
+    """A Trainer for `MeshLanguageModel`. To resume, give it a model that has the checkpoint's weights.
 
     Args:
         normalize: Finishes a batch once it is on the device.
@@ -60,7 +60,7 @@ class MeshTrainer(Trainer):
         self._writing_run = writing_run
         self._identity = identity
         self._throughput = Throughput()
-        self._saved_generators: str | None = None
+        self._rng_checkpoint: str | None = None
         held_out: Any = evaluator
         super().__init__(model, arguments, train_dataset=loader.dataset, eval_dataset=held_out)
         self.add_callback(_LogEveryLoss(self._throughput))
@@ -72,7 +72,7 @@ class MeshTrainer(Trainer):
         self.is_fsdp_enabled = self.accelerator.is_fsdp2
 
     def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:
-        """The mesh encoder starts from nothing, so it gets a rate of its own."""
+        """Give the mesh encoder a learning rate of its own, since it starts from random weights."""
         optimizer = super().create_optimizer(model)
         if (encoder := self._mesh_model.mesh_encoder) is not None:
             of_encoder = set(encoder.parameters())
@@ -115,7 +115,7 @@ class MeshTrainer(Trainer):
         super().log(logs, start_time)
 
     def mean_loss(self) -> float:
-        """Over all steps, also those before a resume."""
+        """Return the mean loss over all steps, also those before a resume."""
         entries = [entry for entry in self.state.log_history if "loss" in entry]
         steps = [0, *(entry["step"] for entry in entries)]
         total = sum(
@@ -131,7 +131,7 @@ class MeshTrainer(Trainer):
         return metrics
 
     def score(self, *, shuffles: bool) -> Evaluation:
-        """A sharded model runs only with all ranks, so then each answers every row."""
+        """Evaluate on the first rank, or on all of them if the model is sharded and so needs them all."""
         evaluator = self._evaluator
         assert evaluator is not None
         if not self.is_fsdp_enabled:
@@ -145,7 +145,7 @@ class MeshTrainer(Trainer):
         self._ranks.on_main(lambda: save_weights(self._mesh_model, folder, state))
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
-        """Trainer would write in place, and a kill would leave half a checkpoint as the newest."""
+        """Save atomically. Trainer writes in place, so a kill would leave half a checkpoint as newest."""
         output_dir = Path(str(self.args.output_dir))
         if self.state.best_global_step:
             best = output_dir / checkpoint_name(self.state.best_global_step)
@@ -183,7 +183,7 @@ class MeshTrainer(Trainer):
             torch.save(self.lr_scheduler.state_dict(), Path(output_dir) / "scheduler.pt")
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
-        """The model came with its weights, which are loaded before it is sharded."""
+        """Do nothing: the weights were loaded before the model was sharded."""
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
         if self.state.global_step > self.state.max_steps:
@@ -192,7 +192,7 @@ class MeshTrainer(Trainer):
             )
             raise DataError(reason, file=checkpoint)
         super()._load_optimizer_and_scheduler(checkpoint)
-        self._saved_generators = checkpoint
+        self._rng_checkpoint = checkpoint
         # The saved rate is of the old schedule, and is zero if that had ended.
         if isinstance(schedule := self.lr_scheduler, LambdaLR):
             schedule.last_epoch -= 1
@@ -200,11 +200,11 @@ class MeshTrainer(Trainer):
                 schedule.step()
 
     def _load_rng_state(self, checkpoint: str | None) -> None:
-        """Trainer would load it after the first batch, which a user's transform may have drawn from it."""
+        """Leave it to `_run_epoch`. Trainer loads it after the first batch, whose transforms may use it."""
 
     def _run_epoch(self, *arguments: Any, **named: Any) -> None:
-        super()._load_rng_state(self._saved_generators)
-        self._saved_generators = None
+        super()._load_rng_state(self._rng_checkpoint)
+        self._rng_checkpoint = None
         # Resumed at its last step, Trainer would take one more.
         if self.state.global_step < self.state.max_steps:
             super()._run_epoch(*arguments, **named)  # type: ignore[no-untyped-call]

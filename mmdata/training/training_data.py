@@ -15,8 +15,8 @@ from mmdata.config.requirements import ModelRequirements
 from mmdata.errors import DataError, StoreError
 from mmdata.models.image_features import tower_modules, tower_trains
 from mmdata.store.building.contents import Contents, plan_contents
-from mmdata.store.building.preparation import Request
-from mmdata.store.building.prepare import SHARD_BYTES, fulfil
+from mmdata.store.building.preparation import PrepareRequest
+from mmdata.store.building.prepare import SHARD_BYTES, prepare_request
 from mmdata.store.reading.dataset import PreparedDataset
 from mmdata.training.ranks import Ranks
 from mmdata.training.stored_features import with_image_features
@@ -38,7 +38,9 @@ class TrainingData:
         self.normalize: Callable[[dict[str, Any]], dict[str, Any]] = dict
         self.samples = self.built = built = instantiate(unpacked(config.dataset), transform)
         ModelRequirements.of(config).check_dataset(built)
-        request = Request(built, config.store, config.store_images, SHARD_BYTES) if config.store else None
+        request = (
+            PrepareRequest(built, config.store, config.store_images, SHARD_BYTES) if config.store else None
+        )
         contents = ranks.on_main(lambda: self._plan(request))
         # A stream can be trained on only through its store.
         reasons = contents.frozen_reasons if isinstance(built, Sized) else ()
@@ -54,22 +56,22 @@ class TrainingData:
         if not len(self.samples):
             raise DataError("the dataset has no samples")
 
-    def _plan(self, request: Request | None) -> Contents:
+    def _plan(self, request: PrepareRequest | None) -> Contents:
         with warnings.catch_warnings(action="ignore"):
-            return (
-                request.planned.contents if request else plan_contents(self.built, self._config.store_images)
-            )
+            if request:
+                return request.planned.contents
+            return plan_contents(self.built, self._config.store_images)
 
-    def _stored(self, request: Request, contents: Contents) -> PreparedDataset:
+    def _stored(self, request: PrepareRequest, contents: Contents) -> PreparedDataset:
         """Prepare the store on the first rank. Where inputs cannot be compared, each would build it again."""
-        opened = []
-        self._ranks.on_main(lambda: opened.append(fulfil(request, self._arguments.dataloader_num_workers)))
+        opened, n_workers = [], self._arguments.dataloader_num_workers
+        self._ranks.on_main(lambda: opened.append(prepare_request(request, n_workers)))
         if opened:
             return opened[0]
         return PreparedDataset(request.path, mesh_transform=contents.user_transforms(self.built) or None)
 
     def fit_to(self, language_model: Any) -> None:
-        """Give the samples the tower's stored output, or else their pixels at a quarter of the size."""
+        """Switch the samples to the tower's stored features, or else to uint8 pixels, a quarter the size."""
         if not tower_modules(language_model):
             return
         stored = self.samples if isinstance(self.samples, PreparedDataset) else None

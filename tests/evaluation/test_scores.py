@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mmdata.evaluation.scores import is_exact_match, is_vqa_match
-from mmdata.evaluation.shuffling import Shuffle
+from mmdata.evaluation.shuffling import MediaShuffle
 
 
 @pytest.mark.parametrize(
@@ -57,11 +57,11 @@ def test_exact_match_forgives_only_outer_white_space():
 
 @given(st.lists(st.lists(st.integers(0, 3), max_size=3), max_size=6), st.integers(0, 9))
 def test_a_shuffle_changes_each_medium_that_it_can(rows, seed):
-    shuffle = Shuffle()
+    shuffle = MediaShuffle()
     for row, media in enumerate(rows):
-        for position, medium in enumerate(media):
-            shuffle.add((row, position), "image", [medium])
-    distinct, donors = {medium for media in rows for medium in media}, shuffle.donors(seed)
+        for position, item in enumerate(media):
+            shuffle.add((row, position), "image", [item])
+    distinct, donors = {item for media in rows for item in media}, shuffle.donors(seed)
     assert donors == shuffle.donors(seed)
     assert list(donors) == [row for row, media in enumerate(rows) if media and len(distinct) > 1]
     for row, places in donors.items():

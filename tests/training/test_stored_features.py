@@ -10,7 +10,7 @@ from mmdata import Collator, StoreError, prepare
 from mmdata.models.image_features import tower_modules
 from mmdata.store.building.contents import plan_contents
 from mmdata.store.format import features
-from mmdata.store.format.pixels import Pixels
+from mmdata.store.format.pixels import PixelConverter
 from mmdata.training.arguments import training_arguments
 from mmdata.training.ranks import Ranks
 from mmdata.training.stored_features import with_image_features
@@ -42,7 +42,7 @@ def test_features_give_the_loss_and_gradients_of_pixels(tiny_vlm, dataset, tmp_p
     model, results = build(tiny_vlm), []
     samples, _ = cached(prepare(dataset, tmp_path / "store", images=images), model)
     for method in ("from_tiles", "process"):
-        monkeypatch.delattr(Pixels, method)
+        monkeypatch.delattr(PixelConverter, method)
     collate = Collator(dataset.model_transform, mesh_fields=["heat"])
     trained = [weights for weights in model.parameters() if weights.requires_grad]
     for items in (dataset, samples, mmdata.PackedDataset(samples, max_seq_len=200)):

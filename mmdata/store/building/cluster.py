@@ -15,7 +15,7 @@ _LEAST_THREADS = 32
 
 @contextmanager
 def dask_executor(address: str) -> Iterator[tuple[Executor, int]]:
-    """With the number of threads to keep busy."""
+    """Connect to a Dask scheduler, and yield its executor and the number of threads to keep busy."""
     require_extra("dask")
     distributed = import_module("distributed")
     try:

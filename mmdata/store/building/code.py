@@ -1,4 +1,4 @@
-"""What a function or class depends on. Installed code is known by name, and a user's own by what it says."""
+"""Fingerprinting code: installed code by its name and version, and a user's own by its bytecode."""
 
 import dis
 import functools
@@ -34,7 +34,7 @@ class OpaqueError(Exception):
 
 @functools.cache
 def installation() -> list[str]:
-    """mmdata's own source, which can change under one version number, and its libraries' versions."""
+    """Return digests of mmdata's source, which can change within a version, and its libraries' versions."""
     files = sorted(Path(PACKAGE_FOLDER).rglob("*.py"))
     return [*(digest_of(str(file)) for file in files), *map(_version, _LIBRARIES)]
 
@@ -65,7 +65,7 @@ def library_identity(module_name: str, name: str = "") -> list[str]:
 
 @functools.cache
 def _module_version(name: str) -> tuple[str, str]:
-    """With the file's digest, since a user may install their own package anew under the same version."""
+    """Return the version and the file's digest, since a user may reinstall a package under one version."""
     package, module = (
         getattr(sys.modules.get(each), "__dict__", {}) for each in (name.partition(".")[0], name)
     )
@@ -93,7 +93,7 @@ def _cell_value(cell: Any) -> list[Any]:
 
 
 def code_parts(code: CodeType) -> list[Any]:
-    """Without file and line numbers, so that a comment or a move changes nothing."""
+    """Return the bytecode without file and line numbers, so that a comment or a move changes nothing."""
     arguments = [code.co_argcount, code.co_kwonlyargcount, code.co_flags, code.co_varnames]
     return [code.co_code, code.co_consts, code.co_names, code.co_exceptiontable, arguments]
 
@@ -106,7 +106,7 @@ def _with_nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def _used_values(function: FunctionType) -> Iterator[Any]:
-    """The globals, imports and environment variables that the function names."""
+    """Yield the globals, imports and environment variables that the function names."""
     codes = list(_with_nested(function.__code__))
     names = {name for code in codes for name in code.co_names}
     for code in codes:
@@ -117,7 +117,7 @@ def _used_values(function: FunctionType) -> Iterator[Any]:
                 yield from _imported("." * level + step.argval, members, function, names)
             elif step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
                 if step.argval in function.__globals__:
-                    yield _narrowed(function.__globals__[step.argval], names)
+                    yield _only_used(function.__globals__[step.argval], names)
                 elif step.argval in ("eval", "exec", "globals", "__import__"):
                     raise OpaqueError(f"{function.__qualname__} calls {step.argval}")
     if "import_module" in names:
@@ -139,17 +139,19 @@ def _imported(name: str, members: Any, function: FunctionType, names: set[str]) 
     if package not in sys.modules and importlib.util.find_spec(package) is None:
         return
     importlib.import_module(package)
-    yield _narrowed(
+    yield _only_used(
         sys.modules[package] if is_library(package) else __import__(name, fromlist=members), names
     )
 
 
-def _narrowed(value: Any, names: set[str], outer: tuple[ModuleType, ...] = ()) -> Any:
-    """Of a user's module, only the members that a function names: the rest may be anything."""
+def _only_used(value: Any, names: set[str], outer: tuple[ModuleType, ...] = ()) -> Any:
+    """Reduce a user's module to the members that a function names, since the rest may be anything."""
     if not isinstance(value, ModuleType) or is_library(value.__name__) or names & {"getattr", "vars"}:
         return value
     members = {} if value in outer else vars(value)
-    used = {name: _narrowed(members[name], names, (*outer, value)) for name in sorted(names & members.keys())}
+    used = {
+        name: _only_used(members[name], names, (*outer, value)) for name in sorted(names & members.keys())
+    }
     return used or (None if value in outer else value)
 
 
@@ -167,7 +169,7 @@ def class_parts(cls: type) -> Any:
 
 
 def _has_users_methods(cls: type) -> bool:
-    """A class made by calling `type` carries a library's module name."""
+    """Detect a user's class that was made by calling `type`, and so carries a library's module name."""
     is_found_there = vars(sys.modules[cls.__module__]).get(cls.__qualname__) is cls
     functions = (each for each in vars(cls).values() if isinstance(each, FunctionType))
     return not is_found_there and any(not _is_library_file(each.__code__.co_filename) for each in functions)

@@ -54,12 +54,12 @@ class Contents:
     frozen_reasons: tuple[str, ...]
 
     def builder(self, dataset: Any) -> Any:
-        """The planned dataset, rebuilt so that its items can go to `ShardWriter.add`."""
+        """Rebuild the planned dataset so that its items can go to `ShardWriter.add`."""
         plans = iter(self.leaf_plans)
-        return map_leaves(dataset, lambda leaf: _storing(leaf, next(plans), self.settings))
+        return map_leaves(dataset, lambda leaf: _storing_leaf(leaf, next(plans), self.settings))
 
     def user_transforms(self, dataset: Any) -> list[Any]:
-        """What `PreparedDataset` needs as `mesh_transform` to read a store of the planned dataset."""
+        """Return what `PreparedDataset` needs as `mesh_transform` to read the planned dataset's store."""
         found = {
             plan.transform: leaf.mesh_transform
             for leaf, plan in zip(_leaves_in_order(dataset), self.leaf_plans, strict=True)
@@ -79,7 +79,7 @@ def plan_contents(dataset: Any, images: str = "auto") -> Contents:
 
 
 def without_epochs(dataset: Any) -> Any:
-    """A copy that is at epoch 0 wherever the epoch cannot shape what is stored."""
+    """Return a copy that is at epoch 0 wherever the epoch cannot shape what is stored."""
     return map_leaves(dataset, lambda leaf: leaf.at_first_epoch() if _runs_pipeline(leaf) else leaf)
 
 
@@ -93,17 +93,17 @@ class _Planner:
     def plan(self, leaf: Any) -> _LeafPlan:
         if not _runs_pipeline(leaf):
             if any(map(varies_by_epoch, walk(leaf, held_by))):
-                self._freeze(f"the mesh transform is random, and sits inside a {type(leaf).__name__}")
-            self._keep_pixels()
+                self._warn_frozen(f"the mesh transform is random, and sits inside a {type(leaf).__name__}")
+            self._store_pixels_as_is()
             return _LeafPlan()
         pipeline: Pipeline = leaf.pipeline
         plan = _LeafPlan(processor=self._add_processor(leaf))
         if pipeline.meshes.random and self._reads_random_meshes(leaf, plan):
-            self._freeze("the mesh transform is random, and the tokens or pixels may depend on its draw")
+            self._warn_frozen("the mesh transform is random, and the tokens or pixels may depend on its draw")
         elif pipeline.meshes.random:
             plan = plan._replace(transform=self._add_transform(pipeline.meshes.transform))
         if pipeline.messages.random or pipeline.tokens.random or self._differs_when_built_twice(leaf, plan):
-            self._freeze("a transform gives another result each time that it is called")
+            self._warn_frozen("a transform gives another result each time that it is called")
         return plan
 
     def _add_processor(self, leaf: Any) -> int | None:
@@ -111,7 +111,7 @@ class _Planner:
         if not tokens.gives_pixels:
             return None
         if tokens.vision is None:
-            self._keep_pixels()
+            self._store_pixels_as_is()
             return None
         if (processor := tokens.vision.image_processor) is None:
             return None
@@ -119,7 +119,7 @@ class _Planner:
         if (described := describe_processor(processor)) not in known:
             known.append(described)
         number: int = known.index(described)
-        storing = _storing(leaf, _LeafPlan(None, number), self.settings)
+        storing = _storing_leaf(leaf, _LeafPlan(None, number), self.settings)
         if choice == "auto":
             with _probing():
                 for _ in _first_samples(storing):
@@ -128,7 +128,7 @@ class _Planner:
         self.sentences.append(_image_sentence(choice, storing.pipeline.images.last))
         return number
 
-    def _keep_pixels(self) -> None:
+    def _store_pixels_as_is(self) -> None:
         self.settings["other_pixels"] = True
         if (choice := self.settings["images"]) != "auto":
             self.sentences.append(
@@ -152,14 +152,14 @@ class _Planner:
             return any(declared)
         with _probing():
             try:
-                for _ in _first_samples(_storing(leaf, plan._replace(transform=0), self.settings)):
+                for _ in _first_samples(_storing_leaf(leaf, plan._replace(transform=0), self.settings)):
                     pass
             except RandomTokensError:
                 return True
         return False
 
     def _differs_when_built_twice(self, leaf: Any, plan: _LeafPlan) -> bool:
-        """A user's function may be random without saying so."""
+        """Build a few rows twice and compare, since a user's function may be random without saying so."""
         if all(stage.random is not None and stage.reads_meshes is not None for stage in leaf.pipeline.stages):
             return False
         return self._digests(leaf, plan) != self._digests(leaf, plan)
@@ -167,11 +167,11 @@ class _Planner:
     def _digests(self, leaf: Any, plan: _LeafPlan) -> list[bytes]:
         digests = []
         with _probing():
-            for sample in _first_samples(_storing(leaf, plan, self.settings), spread=True):
+            for sample in _first_samples(_storing_leaf(leaf, plan, self.settings), spread=True):
                 digests.append(digest(sample))
         return digests
 
-    def _freeze(self, reason: str) -> None:
+    def _warn_frozen(self, reason: str) -> None:
         warnings.warn(f"{reason}, {_FROZEN}. {_ADVICE}", stacklevel=1)
         self.frozen_reasons.append(reason)
         self.sentences.append("A random transform is stored as one draw.")
@@ -207,7 +207,7 @@ def _first_samples(dataset: Any, *, spread: bool = False) -> Iterator[Sample]:
     return (dataset[index] for index in (*first, *later))
 
 
-def _storing(leaf: Any, plan: _LeafPlan, settings: dict[str, Any]) -> Any:
+def _storing_leaf(leaf: Any, plan: _LeafPlan, settings: dict[str, Any]) -> Any:
     if not _runs_pipeline(leaf):
         return leaf
     pipeline, images, split = leaf.pipeline, None, None
@@ -225,7 +225,7 @@ def _runs_pipeline(leaf: Any) -> bool:
 
 
 def _leaves_in_order(dataset: Any) -> list[Any]:
-    """The leaves that `map_leaves` replaces, with repeats."""
+    """Return the leaves that `map_leaves` replaces, with repeats."""
     found: list[Any] = []
 
     def note(leaf: Any) -> Any:

@@ -47,34 +47,34 @@ _DESCRIPTORS = (
     types.WrapperDescriptorType,
 )
 # Libraries note in these what they have done so far.
-_SCRATCH = frozenset({"deprecation_warnings"})
+_VOLATILE = frozenset({"deprecation_warnings"})
 
 
 class Fingerprint(NamedTuple):
-    """`digest` is None if `obstacle` kept it from being made. The rest is what the walk met."""
+    """A digest, or None and the `obstacle` that prevented it, with the modules and files that were met."""
 
     digest: str | None
     obstacle: str | None
-    users_modules: list[str]
+    user_modules: list[str]
     data_files: list[str]
     file_digests: list[str]
 
 
 def fingerprint(value: object) -> Fingerprint:
-    walk = _Walk()
+    hasher = _Hasher()
     try:
-        walk.add([code.installation(), torch.get_default_dtype(), value])
-        walk.add_environment()
+        hasher.add([code.installation(), torch.get_default_dtype(), value])
+        hasher.add_environment()
     # A user's object may raise anything when it is asked for its state.
     except Exception as error:
-        where = f"{walk.owners[-1]}: " if walk.owners else ""
-        return Fingerprint(None, f"{where}{error}", sorted(walk.modules), walk.data_files, [])
+        where = f"{hasher.owners[-1]}: " if hasher.owners else ""
+        return Fingerprint(None, f"{where}{error}", sorted(hasher.modules), hasher.data_files, [])
     return Fingerprint(
-        walk.digest.hexdigest(), None, sorted(walk.modules), walk.data_files, walk.file_digests
+        hasher.digest.hexdigest(), None, sorted(hasher.modules), hasher.data_files, hasher.file_digests
     )
 
 
-class _Walk:
+class _Hasher:
     def __init__(self) -> None:
         self.digest = xxhash.xxh3_128()
         self.modules: set[str] = set()
@@ -111,12 +111,12 @@ class _Walk:
             self._add_object(value)
 
     def add_environment(self) -> None:
-        """A variable's name may be any text that a user's code holds, as in `os.environ[self.key]`."""
+        """Hash each variable whose name a user's code holds as a string, as for `os.environ[self.key]`."""
         if self._reads_environment:
             self.add([(name, self._environment[name]) for name in sorted(self._variables)])
 
     def _follow_names(self, values: Sequence[Any]) -> None:
-        """A text may name an environment variable or a file."""
+        """Track the environment variables, and hash the natively read files, that these strings name."""
         texts = [value for value in values if type(value) is str]
         if self.owners:
             self._variables |= self._environment.keys() & texts
@@ -157,13 +157,13 @@ class _Walk:
 def _sort_key(member: object) -> str:
     if type(member) is str or type(member) in _PLAIN:
         return repr(member)
-    walk = _Walk()
-    walk.add(member)
-    return walk.digest.hexdigest()
+    hasher = _Hasher()
+    hasher.add(member)
+    return hasher.digest.hexdigest()
 
 
 def _parts(value: Any) -> Any:
-    """Simpler values that together decide what `value` does."""
+    """Return simpler values that together decide what `value` does."""
     if isinstance(value, type):
         return code.class_parts(value)
     if isinstance(value, types.ModuleType):
@@ -226,17 +226,17 @@ def _pickled_parts(value: Any) -> Any:
         return code.library_identity(module, reduced)
     parts = [list(part) if isinstance(part, Iterator) else part for part in reduced]
     if len(parts) > 2 and type(parts[2]) is dict and code.is_library(kind.__module__):
-        parts[2] = {name: each for name, each in parts[2].items() if not _is_scratch(kind, name)}
+        parts[2] = {name: each for name, each in parts[2].items() if not _is_volatile(kind, name)}
     # What a user's `__getstate__` leaves out can still shape the samples that are built here.
-    hidden = None if code.is_library(kind.__module__) else _left_out(value, parts)
+    hidden = None if code.is_library(kind.__module__) else _unpickled_state(value, parts)
     return [kind, parts, hidden]
 
 
-def _is_scratch(kind: type, name: Any) -> bool:
-    return name in _SCRATCH or isinstance(getattr(kind, str(name), None), functools.cached_property)
+def _is_volatile(kind: type, name: Any) -> bool:
+    return name in _VOLATILE or isinstance(getattr(kind, str(name), None), functools.cached_property)
 
 
-def _left_out(value: object, parts: list[Any]) -> dict[str, Any]:
+def _unpickled_state(value: object, parts: list[Any]) -> dict[str, Any]:
     saved = parts[2] if len(parts) > 2 and isinstance(parts[2], dict) else {}
     state = getattr(value, "__dict__", {})
     return {name: each for name, each in state.items() if name not in saved or saved[name] is not each}

@@ -11,14 +11,14 @@ from mmdata.errors import StoreError
 from mmdata.io.lru_cache import LRUCache
 from mmdata.store.building.row_media import RowMedia, image_digest
 from mmdata.store.format.deferred import Deferred
-from mmdata.store.format.pixels import Pixels
+from mmdata.store.format.pixels import PixelConverter
 
 MAX_TILE_BYTES = 1 << 20
 
 _CACHE_BYTES = 64 << 20
 
 
-class _Processed(NamedTuple):
+class _ProcessedImages(NamedTuple):
     texts: list[str]
     inputs: dict[str, Any]
     shape: list[int]
@@ -27,7 +27,7 @@ class _Processed(NamedTuple):
 
 
 class ImageBuilder:
-    """Runs the `vision` of a HuggingFaceTransform, and gives stand-ins for its pixels.
+    """Runs the `vision` of a HuggingFaceTransform, and puts a `Deferred` in place of its pixels.
 
     Attributes:
         last: Whether the last images were left encoded, and the bytes that the tiles of one take.
@@ -38,7 +38,7 @@ class ImageBuilder:
         self.last: tuple[bool, int] | None = None
         self._choice = choice
         self._number = number
-        self._pixels = Pixels(described)
+        self._pixels = PixelConverter(described)
         self._processed = LRUCache(_CACHE_BYTES)
         self._is_checked = False
 
@@ -54,7 +54,7 @@ class ImageBuilder:
         encoded = Deferred("encoded", [self._number, done.shape, files], done.shape[0])
         return done.texts, {**done.inputs, "pixel_values": encoded}
 
-    def _process(self, images: list[Image]) -> _Processed:
+    def _process(self, images: list[Image]) -> _ProcessedImages:
         texts, inputs = self.vision.of_images(images)
         values = inputs["pixel_values"]
         shape = list(values.shape)
@@ -65,16 +65,16 @@ class ImageBuilder:
             grids = inputs.get("image_grid_thw")
             if tiles := self._pixels.to_tiles(values, None if grids is None else grids.prod(1).tolist()):
                 inputs["pixel_values"] = Deferred("tiles", [self._number, shape, tiles], shape[0])
-                return _Processed(texts, inputs, shape, False, values.numel() + _tensor_bytes(inputs))
+                return _ProcessedImages(texts, inputs, shape, False, values.numel() + _tensor_bytes(inputs))
             warnings.warn(
                 "8 bits cannot hold some images' tiles exactly, so those stay encoded", stacklevel=1
             )
-        self._check_reading(images, values)
+        self._check_processor_settings(images, values)
         inputs["pixel_values"] = None
-        return _Processed(texts, inputs, shape, True, _tensor_bytes(inputs))
+        return _ProcessedImages(texts, inputs, shape, True, _tensor_bytes(inputs))
 
-    def _check_reading(self, images: list[Image], values: torch.Tensor) -> None:
-        """A reader builds the processor from its settings, which must say all that it does."""
+    def _check_processor_settings(self, images: list[Image], values: torch.Tensor) -> None:
+        """Check once that the processor, as a reader rebuilds it from its settings, gives these values."""
         if not self._is_checked and not torch.equal(self._pixels.process(images, values.shape), values):
             raise StoreError(
                 "the image processor's saved settings do not give its pixels: prepare with images='tiles'"

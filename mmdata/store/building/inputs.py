@@ -54,24 +54,24 @@ _IGNORED_FOLDERS = (*LIBRARY_FOLDERS, "/proc/", "/sys/")
 
 
 @dataclass
-class Inputs:
-    """`files` has the stamp and digest of each file and listed folder. The stamp spares reading it again."""
+class InputFiles:
+    """The files and folders that were read, each with a digest and a stat stamp that spares rehashing."""
 
     cwd: str
     files: dict[str, list[str | None]] = field(default_factory=dict)
     used_network: bool = False
 
     def first_change(self, store: Path) -> str | None:
-        """A file that would now be read differently, if there is one."""
+        """Return the first file that would now be read differently, if there is one."""
         changed = (
             file
             for file, (stamp, digest) in self.files.items()
             if (stamp is None or stamp != _stamp(_status(file))) and digest != digest_of(file, store)
         )
-        return self.found_elsewhere() or next(changed, None)
+        return self.shadowing_file() or next(changed, None)
 
-    def found_elsewhere(self) -> str | None:
-        """A file that a relative path would name from here, where it named another from `cwd`."""
+    def shadowing_file(self) -> str | None:
+        """Return a file that a relative path names from here, if it named a different one from `cwd`."""
         if (here := Path.cwd()) != Path(self.cwd):
             for file, (_, digest) in self.files.items():
                 if digest != _ABSENT and Path(file).is_relative_to(self.cwd):
@@ -94,7 +94,7 @@ def _stamp(status: os.stat_result | None) -> str:
 
 
 def digest_of(file: str, store: Path | None = None) -> str:
-    """Stands for a file's bytes, or for the names in a folder other than that of `store`."""
+    """Hash a file's bytes, or the names in a folder other than that of `store`."""
     if (status := _status(file)) is None:
         return _ABSENT
     try:
@@ -111,16 +111,16 @@ def digest_of(file: str, store: Path | None = None) -> str:
         return f"unreadable {_stamp(status)}"
 
 
-class Watcher:
+class FileWatcher:
     def __init__(self, store: Path, data_files: Collection[str]) -> None:
-        self.inputs = Inputs(str(Path.cwd()))
+        self.inputs = InputFiles(str(Path.cwd()))
         self._store = store
         self._data_folders = {Path(file).parent for file in data_files}
         self._ignored = (*_IGNORED_FOLDERS, f"{store}{os.sep}")
         # The fingerprint covers the rows.
         self._seen = set(data_files)
 
-    def see(self, event: str, arguments: tuple[Any, ...]) -> None:
+    def on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in _NETWORK_EVENTS:
             self.inputs.used_network = True
         elif isinstance(arguments[0], str | bytes | os.PathLike):
@@ -129,9 +129,9 @@ class Watcher:
                 # What a transform writes and reads back is no input.
                 self._seen.add(file)
             elif not _is_importing():
-                self.note(file)
+                self.add_file(file)
 
-    def note(self, file: str) -> None:
+    def add_file(self, file: str) -> None:
         if file in self._seen or f"{file}{os.sep}".startswith(self._ignored) or _CODE_PATH.search(file):
             return
         self._seen.add(file)
@@ -156,7 +156,7 @@ def _is_importing() -> bool:
     return str(sys._getframe(3).f_globals.get("__name__")).startswith(("importlib", "_frozen_importlib"))
 
 
-_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+_watcher: ContextVar[FileWatcher | None] = ContextVar("watcher", default=None)
 
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
@@ -164,7 +164,7 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
         # Off meanwhile, since the watcher reads the file too.
         token = _watcher.set(None)
         try:
-            watcher.see(event, arguments)
+            watcher.on_event(event, arguments)
         finally:
             _watcher.reset(token)
 
@@ -175,10 +175,10 @@ def _install_hook() -> None:
 
 
 @contextmanager
-def watching(store: Path, data_files: Collection[str]) -> Iterator[Watcher]:
-    """Note what this thread reads, before it does: a file that changes meanwhile then counts as changed."""
+def watching(store: Path, data_files: Collection[str]) -> Iterator[FileWatcher]:
+    """Record each file before this thread reads it, so that one which changes meanwhile counts as changed."""
     _install_hook()
-    watcher = Watcher(store, data_files)
+    watcher = FileWatcher(store, data_files)
     token = _watcher.set(watcher)
     try:
         yield watcher

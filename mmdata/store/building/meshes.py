@@ -1,4 +1,4 @@
-"""A mesh transform, split for a store: its fixed start runs now, and its random rest at read time."""
+"""A mesh transform split for a store: its deterministic prefix runs now, and the rest at read time."""
 
 import warnings
 from collections.abc import Hashable
@@ -13,7 +13,7 @@ from mmdata.store.format import mesh_steps
 from mmdata.store.format.deferred import Deferred
 from mmdata.store.format.mesh_leaves import copy_of, mesh_bytes, n_points
 from mmdata.store.format.records import digest
-from mmdata.store.format.references import Reference
+from mmdata.store.format.references import MeshReference
 from mmdata.transforms.meshes.compose import MeshTransform, apply_transform, is_random
 
 _CACHE_BYTES = 64 << 20
@@ -25,7 +25,7 @@ class PendingMesh(NamedTuple):
     """A mesh whose steps from `first_step` on are left for read time. `key` is its random key."""
 
     mesh: AnyMesh
-    reference: Reference | None
+    reference: MeshReference | None
     transform: MeshTransform
     transform_number: int
     first_step: int
@@ -37,7 +37,7 @@ class PendingMesh(NamedTuple):
         return apply_transform(rest, self.mesh if self.reference else copy_of(self.mesh), key)
 
     def deferred(self, result: AnyMesh) -> Deferred:
-        """What the store keeps in place of `result`."""
+        """Return what the store keeps in place of `result`."""
         seed, _, row, position = map(int, self.key)
         is_large = self.reference is None and mesh_bytes(self.mesh) >= _LARGE_BYTES
         source = self.reference.deferred() if self.reference else self.mesh
@@ -47,7 +47,7 @@ class PendingMesh(NamedTuple):
 
 
 class SplitMeshTransform:
-    """Runs the fixed start once for each distinct mesh.
+    """Runs the deterministic prefix of a transform once for each distinct mesh.
 
     Args:
         number: The transform's place in the store's settings, if its random steps run at read time. Without
@@ -58,48 +58,48 @@ class SplitMeshTransform:
         self._transform = transform
         self._number = number
         self._n_fixed = mesh_steps.n_fixed_steps(transform)
-        self._start = mesh_steps.only_steps(transform, 0, self._n_fixed)
+        self._prefix = mesh_steps.only_steps(transform, 0, self._n_fixed)
         self._rest = mesh_steps.only_steps(transform, self._n_fixed)
-        self._started = LRUCache(_CACHE_BYTES)
+        self._prefix_results = LRUCache(_CACHE_BYTES)
 
     def __call__(self, media: RowMedia, mesh: AnyMesh, key: tuple[int, ...]) -> Any:
         """Give the transform's result, or a PendingMesh."""
         reference = media.reference_to(mesh)
         if reference and self._number is not None and mesh_steps.first_step_on_folders(self._transform) == 0:
             return PendingMesh(mesh, reference, self._transform, self._number, 0, key)
-        started = self._after_start(mesh, reference)
+        prefixed = self._cached_prefix(mesh, reference)
         if not is_random(self._rest):
-            return started
-        if not isinstance(started, AnyMesh):
+            return prefixed
+        if not isinstance(prefixed, AnyMesh):
             raise DataError("a mesh transform that replaces the mesh must come last")
         if self._number is None:
-            return apply_transform(self._rest, started, key)
-        reference = media.reference_to(started)
-        return PendingMesh(started, reference, self._transform, self._number, self._n_fixed, key)
+            return apply_transform(self._rest, prefixed, key)
+        reference = media.reference_to(prefixed)
+        return PendingMesh(prefixed, reference, self._transform, self._number, self._n_fixed, key)
 
-    def _after_start(self, mesh: AnyMesh, reference: Reference | None) -> Any:
+    def _cached_prefix(self, mesh: AnyMesh, reference: MeshReference | None) -> Any:
         if not self._n_fixed:
             return mesh
         try:
             name: Hashable = (reference.folder, reference.stamp) if reference else digest(mesh)
         except DataError:
-            # A field that cannot be stored is no fault yet: the start may drop it.
-            return apply_transform(self._start, mesh, ())
-        started = self._started.get(name, lambda: self._run_start(mesh, reference), _result_bytes)
-        return mesh if started is None else copy_of(started)
+            # A field that cannot be stored is no fault yet: the prefix may drop it.
+            return apply_transform(self._prefix, mesh, ())
+        prefixed = self._prefix_results.get(name, lambda: self._run_prefix(mesh, reference), _result_bytes)
+        return mesh if prefixed is None else copy_of(prefixed)
 
-    def _run_start(self, mesh: AnyMesh, reference: Reference | None) -> Any:
-        """None if the start leaves a folder's mesh as it is."""
-        started = apply_transform(self._start, mesh, ())
-        if reference and reference.stands_for(started):
+    def _run_prefix(self, mesh: AnyMesh, reference: MeshReference | None) -> Any:
+        """Run the prefix. Return None if it leaves a folder's mesh as it is."""
+        prefixed = apply_transform(self._prefix, mesh, ())
+        if reference and reference.matches(prefixed):
             return None
-        if reference and _result_bytes(started) >= row_media.HUGE_MESH_BYTES:
+        if reference and _result_bytes(prefixed) >= row_media.HUGE_MESH_BYTES:
             warnings.warn(
                 f"the mesh transform changes {reference.folder} before it samples, so every shard that names "
                 "it holds a copy. To have it referred to, sample first, or save the mesh already changed",
                 stacklevel=1,
             )
-        return copy_of(started)
+        return copy_of(prefixed)
 
 
 def _result_bytes(result: Any) -> int:

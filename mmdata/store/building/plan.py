@@ -1,4 +1,4 @@
-"""How rows are dealt into tasks. It depends on the data alone, so shards do not depend on the workers."""
+"""Splitting rows into tasks. It depends on the data alone, so shards do not depend on the workers."""
 
 import math
 import secrets
@@ -16,8 +16,8 @@ from mmdata.datasets.wrappers import map_leaves
 from mmdata.errors import DataError
 from mmdata.io.rows.rows import FetchedRow, Rows
 from mmdata.store.building.fingerprint import fingerprint
-from mmdata.store.building.inputs import Inputs, Watcher, watching
-from mmdata.store.building.tasks import Job, Outcome, TaskRows, items_of
+from mmdata.store.building.inputs import FileWatcher, InputFiles, watching
+from mmdata.store.building.tasks import TaskContext, TaskRows, TaskSummary, build_samples
 from mmdata.store.format.shards import ShardWriter
 
 _N_PROBES = 8
@@ -32,15 +32,15 @@ _MIN_TASKS = 32
 _MIN_ROWS = 128
 
 
-class Plan(NamedTuple):
+class TaskPlan(NamedTuple):
     rows_per_task: int
     bytes_per_row: int
     bytes_per_task: int
     shard_bytes: int
 
 
-class Source:
-    """A dataset as `prepare` sees it. `dataset` is all that a task needs beside its part."""
+class TaskSplitter:
+    """Splits a dataset's rows into tasks. `dataset` is all that a task needs beside its rows."""
 
     def __init__(self, dataset: Any) -> None:
         self.dataset = dataset
@@ -78,7 +78,7 @@ class Source:
         return range(0, self.n_rows or 0, math.ceil((self.n_rows or 1) / _N_PROBES))
 
     def neighbouring_rows(self) -> TaskRows:
-        """Few enough that building them twice costs little of the whole."""
+        """Return the first rows, few enough that building them twice costs little of the whole."""
         if self._fetched is not None:
             return self._peek(self._fetched, 4 * _N_PROBES)
         n_rows = self.n_rows or 0
@@ -89,8 +89,8 @@ class Source:
         self._fetched = chain(first, fetched)
         return first
 
-    def parts(self, plan: Plan) -> Iterator[tuple[str, TaskRows]]:
-        """Each with a key, which stands for the same rows in any run with the same fingerprint."""
+    def tasks(self, plan: TaskPlan) -> Iterator[tuple[str, TaskRows]]:
+        """Yield each task's key and rows. A key means the same rows in any run with this fingerprint."""
         if self._fetched is not None:
             while rows := _next_rows(self._fetched, plan.rows_per_task):
                 yield fingerprint([tuple(row) for row in rows]).digest or secrets.token_hex(16), rows
@@ -100,7 +100,7 @@ class Source:
             bounds = (self.n_rows * task // n_tasks for task in range(n_tasks + 1))
             yield from ((f"{start}-{stop}", range(start, stop)) for start, stop in pairwise(bounds))
 
-    def n_tasks(self, plan: Plan) -> int:
+    def n_tasks(self, plan: TaskPlan) -> int:
         n_rows = self.n_rows or 0
         needed = math.ceil(n_rows / plan.rows_per_task)
         if isinstance(self.dataset, list | tuple) or not n_rows:
@@ -129,24 +129,24 @@ def _bytes_in(cell: object) -> int:
     return len(cell) if isinstance(cell, str | bytes) else getattr(cell, "nbytes", 8)
 
 
-def make_plan(job: Job, source: Source) -> tuple[Plan, Inputs]:
-    """Builds a few samples, to learn what a row adds to a shard and what all rows of a shard share."""
-    with watching(job.store, job.data_files) as watcher:
-        rates = _probe(job, source.spaced_rows(), watcher, min(job.shard_bytes, _TASK_BYTES))
+def plan_tasks(context: TaskContext, splitter: TaskSplitter) -> tuple[TaskPlan, InputFiles]:
+    """Size the tasks, by building a few samples to learn what a row adds to a shard and what rows share."""
+    with watching(context.store, context.data_files) as watcher:
+        rates = _probe(context, splitter.spaced_rows(), watcher, min(context.shard_bytes, _TASK_BYTES))
     if rates.written >= _LARGE_BYTES:
         # Large media are often named by many rows, which tasks of a few rows would each store again.
-        with watching(job.store, job.data_files) as second:
-            rates = _probe(job, source.neighbouring_rows(), second, job.shard_bytes)
+        with watching(context.store, context.data_files) as second:
+            rates = _probe(context, splitter.neighbouring_rows(), second, context.shard_bytes)
         watcher.inputs.files |= second.inputs.files
     # Else a mesh that fills a shard by itself would be stored once for each row that names it.
-    is_crowded = rates.shared >= max(_LARGE_BYTES, job.shard_bytes // 2)
-    shard_bytes = job.shard_bytes + rates.shared * is_crowded
+    is_crowded = rates.shared >= max(_LARGE_BYTES, context.shard_bytes // 2)
+    shard_bytes = context.shard_bytes + rates.shared * is_crowded
     room = min(_TASK_BYTES + rates.shared, (shard_bytes - rates.shared) * 4 // 5)
     rows = min(_MAX_ROWS, room // max(rates.written, 1), _TASK_INPUT_BYTES // max(rates.read, 1))
-    return Plan(max(rows, 1), rates.written, rates.shared, shard_bytes), watcher.inputs
+    return TaskPlan(max(rows, 1), rates.written, rates.shared, shard_bytes), watcher.inputs
 
 
-class _Rates(NamedTuple):
+class _ByteRates(NamedTuple):
     """The bytes that a row writes and reads, and those that a shard takes besides."""
 
     written: int
@@ -154,21 +154,22 @@ class _Rates(NamedTuple):
     shared: int
 
 
-def _probe(job: Job, part: TaskRows, watcher: Watcher, max_bytes: int) -> _Rates:
+def _probe(context: TaskContext, task_rows: TaskRows, watcher: FileWatcher, max_bytes: int) -> _ByteRates:
     shard, written, read = ShardWriter(), [0], [0]
     # What goes wrong in a row is for its task to report, in the order of the rows.
     with warnings.catch_warnings(action="ignore"), suppress(Exception):
-        for _, item in items_of(job, part, Outcome(), watcher) if part else ():
+        for _, item in build_samples(context, task_rows, TaskSummary(), watcher) if task_rows else ():
             shard.add(item)
             written.append(shard.n_bytes)
             read.append(_size_of_files(watcher.inputs))
             if written[-1] - written[1] >= max_bytes:
                 break
-    return _Rates(_rate(written), _rate(read), max(written[-1] - _rate(written) * len(shard), 0))
+    per_row = _bytes_per_row(written)
+    return _ByteRates(per_row, _bytes_per_row(read), max(written[-1] - per_row * len(shard), 0))
 
 
-def _rate(totals: list[int]) -> int:
-    """The first rows also pay for what later ones share, so the later ones set the rate."""
+def _bytes_per_row(totals: list[int]) -> int:
+    """Return the bytes per row, going by the later rows, since the first also pay for what is shared."""
     n_rows = len(totals) - 1
     if n_rows < 2:
         return totals[-1]
@@ -176,7 +177,7 @@ def _rate(totals: list[int]) -> int:
     return (totals[-1] - totals[n_first]) // (n_rows - n_first)
 
 
-def _size_of_files(inputs: Inputs) -> int:
-    """Without mapped tensors, which are read only in part."""
+def _size_of_files(inputs: InputFiles) -> int:
+    """Sum the sizes of the files that were read, except for mapped tensors, which are read only in part."""
     files = (Path(file) for file in inputs.files if not file.endswith(".memmap"))
     return sum(file.stat().st_size for file in files if file.is_file())

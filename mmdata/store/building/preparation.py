@@ -15,152 +15,155 @@ from mmdata.errors import DataError
 from mmdata.progress import progress, say
 from mmdata.store.building.contents import Contents, plan_contents, without_epochs
 from mmdata.store.building.fingerprint import Fingerprint, fingerprint
-from mmdata.store.building.inputs import Inputs, watching
-from mmdata.store.building.ledger import Choices, Ledger
-from mmdata.store.building.plan import Source, make_plan
-from mmdata.store.building.runners import Results, Tasks, run_here, run_in_pool, run_on
+from mmdata.store.building.inputs import InputFiles, watching
+from mmdata.store.building.journal import Journal, StorageDecision
+from mmdata.store.building.plan import TaskSplitter, plan_tasks
+from mmdata.store.building.runners import Results, Tasks, run_in_pool, run_in_process, run_on_executor
 from mmdata.store.building.summary import say_estimate, say_summary
-from mmdata.store.building.tasks import Job, Outcome, one_thread, size_of
+from mmdata.store.building.tasks import TaskContext, TaskSummary, count_rows, one_thread
 from mmdata.store.building.work_area import WorkArea
 from mmdata.store.format.manifest import MANIFEST, Manifest
 
 
-class Planned(NamedTuple):
+class PlannedContents(NamedTuple):
     contents: Contents
-    choices: Choices
-    inputs: Inputs
+    storage: StorageDecision
+    inputs: InputFiles
 
 
-class Request:
-    """What `prepare` was asked to store. Asking how it would be stored writes nothing."""
+class PrepareRequest:
+    """What `prepare` was asked to store. Planning how to store it writes nothing."""
 
     def __init__(self, dataset: Any, path: str | os.PathLike[str], images: str, shard_bytes: int) -> None:
         self.dataset, self.path, self.images, self.shard_bytes = dataset, path, images, shard_bytes
-        self.source = Source(dataset)
+        self.splitter = TaskSplitter(dataset)
         self.store = Path(path).expanduser().resolve()
         self.has_built_samples = False
 
     @cached_property
-    def recipe(self) -> Fingerprint:
+    def initial_fingerprint(self) -> Fingerprint:
         """The fingerprint from before any sample was built."""
         return self.fingerprint()
 
     def fingerprint(self) -> Fingerprint:
-        return fingerprint([without_epochs(self.source.dataset), self.images, self.shard_bytes])
+        return fingerprint([without_epochs(self.splitter.dataset), self.images, self.shard_bytes])
 
     @cached_property
-    def planned(self) -> Planned:
+    def planned(self) -> PlannedContents:
         """Decide on the store's contents. This builds a few samples, so a no-op does without it."""
         with (
             one_thread(),
-            watching(self.store, self.recipe.data_files) as watcher,
+            watching(self.store, self.initial_fingerprint.data_files) as watcher,
             warnings.catch_warnings(record=True) as caught,
         ):
             warnings.simplefilter("always", UserWarning)
             contents = plan_contents(self.dataset, self.images)
         self.has_built_samples = True
-        choices = Choices(
+        storage = StorageDecision(
             json.loads(json.dumps(contents.settings)),
             [str(each.message) for each in caught if each.category is UserWarning],
             bool(contents.user_transforms(self.dataset)),
         )
-        return Planned(contents, choices, watcher.inputs)
+        return PlannedContents(contents, storage, watcher.inputs)
 
 
 class Preparation:
     """Carries out a request, while the store is locked."""
 
-    def __init__(self, request: Request, area: WorkArea) -> None:
-        self._request, self._source, self._recipe, self._area = request, request.source, request.recipe, area
-        self._ledger = Ledger(area)
+    def __init__(self, request: PrepareRequest, area: WorkArea) -> None:
+        self._request, self._splitter, self._area = request, request.splitter, area
+        self._fingerprint = request.initial_fingerprint
+        self._journal = Journal(area)
         self._n_built = 0
-        if self._recipe.obstacle:
+        if obstacle := self._fingerprint.obstacle:
             _warn(
-                f"the dataset cannot be fingerprinted ({self._recipe.obstacle}), so every prepare builds it "
+                f"the dataset cannot be fingerprinted ({obstacle}), so every prepare builds it "
                 "anew. A transform can say what it depends on in a method mmdata_fingerprint()"
             )
         reason = self._why_stale()
         self._is_fresh = reason is not None
         if reason is not None:
             self._start_over(reason)
-        for message in self._ledger.choices.warnings:
+        for message in self._journal.storage.warnings:
             _warn(message)
 
     def _why_stale(self) -> str | None:
-        if reason := self._ledger.why_stale(self._recipe.digest):
+        if reason := self._journal.why_stale(self._fingerprint.digest):
             return reason
-        if not self._source.is_fetched and all(
-            self._ledger.finished(key) for key, _ in self._source.parts(self._ledger.plan)
+        if not self._splitter.is_fetched and all(
+            self._journal.finished(key) for key, _ in self._splitter.tasks(self._journal.plan)
         ):
             return None
-        choices = self._request.planned.choices
-        return None if choices.settings == self._ledger.choices.settings else "the way to store it differs"
+        storage = self._request.planned.storage
+        return None if storage.settings == self._journal.storage.settings else "the way to store it differs"
 
-    def _job(self, shard_bytes: int) -> Job:
+    def _context(self, shard_bytes: int) -> TaskContext:
         area, contents = self._area, self._request.planned.contents
-        files, modules = self._recipe.data_files, self._recipe.users_modules
-        return Job(self._source.dataset, contents, shard_bytes, area.store, area.staging, files, modules)
+        files, modules = self._fingerprint.data_files, self._fingerprint.user_modules
+        return TaskContext(
+            self._splitter.dataset, contents, shard_bytes, area.store, area.staging, files, modules
+        )
 
     def _start_over(self, reason: str) -> None:
-        _, choices, read_first = self._request.planned
+        _, storage, read_first = self._request.planned
         if (self._area.store / MANIFEST).exists():
             say(f"Building {self._area.store} anew: {reason}")
-        plan, inputs = make_plan(self._job(self._request.shard_bytes), self._source)
+        plan, inputs = plan_tasks(self._context(self._request.shard_bytes), self._splitter)
         inputs.files |= read_first.files
-        self._ledger.start_over(self._recipe.digest, choices, plan, inputs)
+        self._journal.start_over(self._fingerprint.digest, storage, plan, inputs)
 
-    def build(self, n_workers: int, executor: Executor | None) -> dict[str, Outcome]:
-        """The outcome of every task, in the order of the rows."""
-        outcomes: dict[str, Outcome] = {}
-        with progress("Preparing rows", self._source.n_rows) as advance:
-            tasks = self._open_tasks(outcomes, advance)
+    def build(self, n_workers: int, executor: Executor | None) -> dict[str, TaskSummary]:
+        """Run the unfinished tasks, and return the summary of every task, in the order of the rows."""
+        summaries: dict[str, TaskSummary] = {}
+        with progress("Preparing rows", self._splitter.n_rows) as advance:
+            tasks = self._unfinished_tasks(summaries, advance)
             if (first := next(tasks, None)) is None:
-                return outcomes
+                return summaries
             description = self._request.planned.contents.description
-            say_estimate(self._area.store, self._source, self._ledger.plan, description, self._is_fresh)
+            say_estimate(self._area.store, self._splitter, self._journal.plan, description, self._is_fresh)
             with closing(self._results(chain([first], tasks), advance, n_workers, executor)) as results:
-                for key, built in results:
-                    self._ledger.commit(key, built)
-                    outcomes[key] = built.outcome
+                for key, result in results:
+                    self._journal.commit(key, result)
+                    summaries[key] = result.summary
                     self._n_built += 1
-                    for message, category in built.warnings:
+                    for message, category in result.warnings:
                         _warn(message, category)
-        return outcomes
+        return summaries
 
-    def _open_tasks(self, outcomes: dict[str, Outcome], advance: Callable[[int], None]) -> Tasks:
-        """Those that no earlier run finished. Every task gets its place in `outcomes`."""
-        for key, part in self._source.parts(self._ledger.plan):
-            finished = self._ledger.finished(key)
-            outcomes[key] = finished or Outcome()
+    def _unfinished_tasks(self, summaries: dict[str, TaskSummary], advance: Callable[[int], None]) -> Tasks:
+        """Yield the tasks that no earlier run finished, and give every task its place in `summaries`."""
+        for key, task_rows in self._splitter.tasks(self._journal.plan):
+            finished = self._journal.finished(key)
+            summaries[key] = finished or TaskSummary()
             if finished is None:
-                yield key, part
+                yield key, task_rows
             else:
-                advance(size_of(part))
+                advance(count_rows(task_rows))
 
     def _results(
         self, tasks: Tasks, advance: Callable[[int], None], n_workers: int, executor: Executor | None
     ) -> Results:
-        job = self._job(self._ledger.plan.shard_bytes)
+        context = self._context(self._journal.plan.shard_bytes)
         if executor is None and n_workers <= 1:
-            return run_here(job, tasks, advance)
-        if not self._source.is_splittable:
+            return run_in_process(context, tasks, advance)
+        if not self._splitter.is_splittable:
             _warn("only a builder's own stream can be shared out, so one process reads this one")
-            return run_here(job, tasks, advance)
+            return run_in_process(context, tasks, advance)
         if executor is None:
-            return run_in_pool(job, tasks, advance, n_workers)
-        return run_on(executor, job, tasks, advance, n_workers)
+            return run_in_pool(context, tasks, advance, n_workers)
+        return run_on_executor(executor, context, tasks, advance, n_workers)
 
-    def finish(self, outcomes: dict[str, Outcome]) -> None:
-        shards = [entry for outcome in outcomes.values() for entry in outcome.shards]
+    def finish(self, summaries: dict[str, TaskSummary]) -> None:
+        shards = [entry for summary in summaries.values() for entry in summary.shards]
         if not shards and isinstance(self._request.dataset, Iterator):
             raise DataError("the iterator gave no samples. If it is used up, make a new one")
-        recipe = self._ledger.recipe
-        digest = recipe and fingerprint([recipe, [entry.name for entry in shards]]).digest
-        is_new = self._area.commit_manifest(Manifest(shards, self._ledger.choices.settings, digest))
-        self._ledger.keep_only(outcomes)
+        dataset_digest = self._journal.fingerprint
+        digest = dataset_digest and fingerprint([dataset_digest, [entry.name for entry in shards]]).digest
+        is_new = self._area.commit_manifest(Manifest(shards, self._journal.storage.settings, digest))
+        self._journal.keep_only(summaries)
         self._area.delete_unused_shards()
-        self._accept_used_state()
-        if self._ledger.used_network:
+        self._add_fingerprint_after_build()
+        if self._journal.used_network:
             _warn(
                 "the samples use downloads, which cannot be fingerprinted, so every prepare builds them "
                 "anew. To avoid that, download the files first"
@@ -169,20 +172,20 @@ class Preparation:
         headline = f"{self._area.store} is up to date"
         if is_new or self._n_built:
             headline = f"Prepared {self._area.store}"
-            if n_kept := len(outcomes) - self._n_built:
-                headline += f", keeping {n_kept} of {len(outcomes)} parts"
-        say_summary(headline, self._source.dataset, [*outcomes.values()], n_bytes)
+            if n_kept := len(summaries) - self._n_built:
+                headline += f", keeping {n_kept} of {len(summaries)} parts"
+        say_summary(headline, self._splitter.dataset, [*summaries.values()], n_bytes)
 
-    def _accept_used_state(self) -> None:
-        """A transform may fill caches as it works. It is then still the one that made this store."""
-        if self._recipe.digest and self._request.has_built_samples:
+    def _add_fingerprint_after_build(self) -> None:
+        """Also accept the fingerprint from after the build, since a transform may have filled its caches."""
+        if self._fingerprint.digest and self._request.has_built_samples:
             after = self._request.fingerprint()
-            if after.digest and after.file_digests == self._recipe.file_digests:
-                self._ledger.add_alias(after.digest)
+            if after.digest and after.file_digests == self._fingerprint.file_digests:
+                self._journal.add_alias(after.digest)
 
-    def users_transforms(self) -> list[Any] | None:
-        """The mesh transforms that a reader must be given, since a store names no user's code."""
-        if not self._ledger.choices.needs_transforms:
+    def user_transforms(self) -> list[Any] | None:
+        """Return the mesh transforms that a reader must be given, since a store names no user's code."""
+        if not self._journal.storage.needs_transforms:
             return None
         return self._request.planned.contents.user_transforms(self._request.dataset)
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from mmdata.datasets.epoch import whole_number
 from mmdata.errors import DataError, StoreError
-from mmdata.store.building.preparation import Preparation, Request
+from mmdata.store.building.preparation import Preparation, PrepareRequest
 from mmdata.store.building.tasks import one_thread
 from mmdata.store.building.work_area import work_area
 from mmdata.store.reading.dataset import PreparedDataset
@@ -50,17 +50,19 @@ def prepare(
         raise DataError(
             "executor must be a concurrent.futures.Executor, such as a Dask client's get_executor()"
         )
-    return fulfil(Request(dataset, path, images, shard_bytes), num_workers, executor)
+    return prepare_request(PrepareRequest(dataset, path, images, shard_bytes), num_workers, executor)
 
 
-def fulfil(request: Request, num_workers: int, executor: Executor | None = None) -> PreparedDataset:
-    """`prepare`, for a caller that has looked at the request's plan first."""
+def prepare_request(
+    request: PrepareRequest, num_workers: int, executor: Executor | None = None
+) -> PreparedDataset:
+    """Do the work of `prepare`. A caller may have looked at the request's plan first."""
     try:
         with one_thread(), work_area(request.store) as area:
             preparation = Preparation(request, area)
             preparation.finish(preparation.build(num_workers, executor))
             # Opened under the lock, so that it is this run's store and not the next one's.
-            return PreparedDataset(request.path, mesh_transform=preparation.users_transforms())
+            return PreparedDataset(request.path, mesh_transform=preparation.user_transforms())
     except OSError as error:
         if error.errno not in _DISK_FULL:
             raise

@@ -16,7 +16,7 @@ from mmdata.io.urls import read_url, url_name
 from mmdata.mesh.domain import AnyMesh
 from mmdata.store.format.deferred import Deferred
 from mmdata.store.format.mesh_leaves import copy_of, mesh_bytes
-from mmdata.store.format.references import Reference
+from mmdata.store.format.references import MeshReference
 
 # A smaller mesh is copied, which keeps the store whole by itself.
 HUGE_MESH_BYTES = 16 << 20
@@ -50,7 +50,7 @@ class RowMedia(MediaLoader):
     def __init__(self, decoded: LRUCache) -> None:
         self._decoded = decoded
         self._image_files: list[_ImageFile] = []
-        self._references: list[Reference] = []
+        self._references: list[MeshReference] = []
 
     def image(self, source: ImageSource) -> Image:
         if not isinstance(source, Path | str | bytes):
@@ -62,7 +62,7 @@ class RowMedia(MediaLoader):
     def mesh(self, source: object, file_type: str | None) -> AnyMesh:
         load = super().mesh
         if isinstance(source, Path) and source.is_dir():
-            reference = Reference(source)
+            reference = MeshReference(source)
             if mesh_bytes(reference.mesh) >= HUGE_MESH_BYTES:
                 self._references.append(reference)
             return reference.mesh
@@ -72,7 +72,7 @@ class RowMedia(MediaLoader):
         return copy_of(self._decoded.get(key, lambda: load(source, file_type), mesh_bytes))
 
     def file_bytes(self, image: Image, digest: Hashable) -> bytes:
-        """The row's file that has these pixels. A drawn or edited image has none, and gives a PNG."""
+        """Return the bytes of the row's file with these pixels, or a PNG of a rendered or edited image."""
         for file in self._image_files:
             if file.digest == digest:
                 return file.data
@@ -81,11 +81,11 @@ class RowMedia(MediaLoader):
         bare.save(png := io.BytesIO(), "PNG", compress_level=1)
         return png.getvalue()
 
-    def reference_to(self, mesh: AnyMesh) -> Reference | None:
-        return next((each for each in self._references if each.stands_for(mesh)), None)
+    def reference_to(self, mesh: AnyMesh) -> MeshReference | None:
+        return next((each for each in self._references if each.matches(mesh)), None)
 
     def deferred(self, mesh: AnyMesh) -> Deferred | None:
-        """What names the mesh's folder in the store, if the mesh is huge and unchanged."""
+        """Return a `Deferred` that names the mesh's folder, if the mesh is huge and unchanged."""
         return reference.deferred() if (reference := self.reference_to(mesh)) else None
 
     @property

@@ -37,7 +37,7 @@ class StoringPipeline(Pipeline):
 
     def __call__(self, row: dict[str, Any], key: RandomKey) -> Sample:
         media, key = RowMedia(self.decoded), key._replace(epoch=0)
-        pipeline = self._of_row(media)
+        pipeline = self._row_pipeline(media)
         conversations = pipeline.transform_meshes(pipeline.read(row), key)
         if not any(map(_has_pending_mesh, conversations)):
             sample = pipeline.tokenize(conversations)
@@ -47,10 +47,10 @@ class StoringPipeline(Pipeline):
         if self.tokens.reads_meshes is None:
             other = _tokenize_trial(pipeline, conversations, key._replace(epoch=1))
             if digest(other, "sample") != digest(sample, "sample"):
-                raise _refusal("the model transform reads this row's mesh")
+                raise _random_tokens_error("the model transform reads this row's mesh")
         return sample
 
-    def _of_row(self, media: RowMedia) -> Pipeline:
+    def _row_pipeline(self, media: RowMedia) -> Pipeline:
         meshes, tokens = self.meshes, self.tokens
         if self.mesh_transform is not None:
             meshes = _KeyedMeshStage(partial(self.mesh_transform, media))
@@ -60,7 +60,7 @@ class StoringPipeline(Pipeline):
 
 
 class _KeyedMeshStage(MeshStage):
-    """Its transform takes the mesh and its random key, and may give any value."""
+    """A mesh stage whose transform takes the mesh and its random key, and may give any value."""
 
     def apply(self, mesh: Any, key: tuple[int, ...]) -> Any:
         return self.transform(mesh, key)
@@ -77,14 +77,14 @@ def _tokenize_trial(pipeline: Pipeline, conversations: list[Conversation], key: 
 
     def trial(pending: PendingMesh, mesh_key: tuple[int, ...]) -> AnyMesh:
         if not isinstance(result := pending.result(mesh_key), AnyMesh):
-            raise _refusal("the mesh transform turns this row's mesh into text or images")
+            raise _random_tokens_error("the mesh transform turns this row's mesh into text or images")
         # A new object, since a step may give the same one for several meshes.
         result = copy.copy(result)
         trials.append((MeshSnapshot(result), pending.deferred(result)))
         return result
 
     def deferred(mesh: AnyMesh) -> Deferred | None:
-        return next((each for snapshot, each in trials if snapshot.stands_for(mesh)), None)
+        return next((each for snapshot, each in trials if snapshot.matches(mesh)), None)
 
     conversations = replace(pipeline, meshes=_KeyedMeshStage(trial)).transform_meshes(conversations, key)
     sample: Sample = _with_deferred(pipeline.tokenize(conversations), deferred)
@@ -106,7 +106,7 @@ def _with_deferred(value: Any, deferred: Callable[[AnyMesh], Deferred | None]) -
     return value
 
 
-def _refusal(what: str) -> RandomTokensError:
+def _random_tokens_error(what: str) -> RandomTokensError:
     return RandomTokensError(
         f"{what} after a random step, so the stored tokens would fit only one draw. Give the random "
         "steps a seed, or train on the dataset itself"

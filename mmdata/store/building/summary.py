@@ -11,29 +11,33 @@ from rich.filesize import decimal
 from mmdata.datasets.wrappers import held_by, walk
 from mmdata.progress import say
 from mmdata.reprs import counted
-from mmdata.store.building.plan import Plan, Source
-from mmdata.store.building.tasks import Outcome
+from mmdata.store.building.plan import TaskPlan, TaskSplitter
+from mmdata.store.building.tasks import TaskSummary
 
 
-def say_estimate(store: Path, source: Source, plan: Plan, description: str, is_fresh: bool) -> None:
-    if source.n_rows is None:
-        size = f": about {decimal(plan.bytes_per_row * 1000)} for 1,000 rows" if source.is_splittable else ""
+def say_estimate(
+    store: Path, splitter: TaskSplitter, plan: TaskPlan, description: str, is_fresh: bool
+) -> None:
+    if splitter.n_rows is None:
+        size = (
+            f": about {decimal(plan.bytes_per_row * 1000)} for 1,000 rows" if splitter.is_splittable else ""
+        )
         say(f"Preparing a stream in {store}{size}. {description}")
         return
-    n_bytes = plan.bytes_per_row * source.n_rows + plan.bytes_per_task * source.n_tasks(plan)
-    say(f"Preparing {counted(source.n_rows, 'row')} in {store}: about {decimal(n_bytes)}. {description}")
+    n_bytes = plan.bytes_per_row * splitter.n_rows + plan.bytes_per_task * splitter.n_tasks(plan)
+    say(f"Preparing {counted(splitter.n_rows, 'row')} in {store}: about {decimal(n_bytes)}. {description}")
     if is_fresh and n_bytes > (free := shutil.disk_usage(store).free):
         warnings.warn(
             f"the store may take {decimal(n_bytes)}, and only {decimal(free)} are free", stacklevel=1
         )
 
 
-def say_summary(headline: str, dataset: Any, outcomes: Sequence[Outcome], n_bytes: int) -> None:
-    shards = [entry for outcome in outcomes for entry in outcome.shards]
-    n_samples, n_cut = sum(entry.samples for entry in shards), sum(each.n_cut for each in outcomes)
+def say_summary(headline: str, dataset: Any, summaries: Sequence[TaskSummary], n_bytes: int) -> None:
+    shards = [entry for summary in summaries for entry in summary.shards]
+    n_samples, n_cut = sum(entry.samples for entry in shards), sum(each.n_cut for each in summaries)
     earlier = _skipped_in(dataset)
-    n_skipped = len(earlier) + sum(each.n_skipped for each in outcomes)
-    first = next(filter(None, [*earlier[:1], *(each.first_skipped for each in outcomes)]), None)
+    n_skipped = len(earlier) + sum(each.n_skipped for each in summaries)
+    first = next(filter(None, [*earlier[:1], *(each.first_skipped for each in summaries)]), None)
     say(
         f"{headline}: {counted(n_samples, 'sample')}, {counted(len(shards), 'shard')}, {decimal(n_bytes)}. "
         f"Skipped {counted(n_skipped, 'row')}, cut {n_cut:,}"
@@ -46,7 +50,7 @@ def say_summary(headline: str, dataset: Any, outcomes: Sequence[Outcome], n_byte
 
 
 def _skipped_in(dataset: Any) -> list[Exception]:
-    """The rows that were left out when the dataset, or those that it wraps, were made."""
+    """Return the errors of the rows that were skipped when the dataset, or those it wraps, were made."""
     lists = (getattr(each, "skipped", None) for each in walk(dataset, held_by))
     # Each once, since a user's wrapper may show the list of the dataset inside it.
     return list(dict.fromkeys(error for errors in lists if isinstance(errors, list) for error in errors))

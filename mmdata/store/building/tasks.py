@@ -1,4 +1,4 @@
-"""A task: a run of rows, built and written as shards. It gives the same shards wherever it runs."""
+"""Running a task: its rows are built and written as shards, which are the same wherever it runs."""
 
 import os
 import secrets
@@ -15,7 +15,7 @@ from mmdata.datasets.streaming import StreamingDataset
 from mmdata.errors import StoreError, located
 from mmdata.io.rows.rows import FetchedRow
 from mmdata.store.building.contents import Contents
-from mmdata.store.building.inputs import Inputs, Watcher, watching
+from mmdata.store.building.inputs import FileWatcher, InputFiles, watching
 from mmdata.store.format.manifest import ShardEntry
 from mmdata.store.format.shards import ShardWriter
 
@@ -24,8 +24,8 @@ TaskRows = range | list[FetchedRow] | None
 
 
 @dataclass(frozen=True)
-class Job:
-    """What all tasks of a run share."""
+class TaskContext:
+    """What all tasks of one `prepare` share."""
 
     dataset: Any
     contents: Contents
@@ -37,7 +37,7 @@ class Job:
 
 
 @dataclass
-class Outcome:
+class TaskSummary:
     shards: list[ShardEntry] = field(default_factory=list)
     n_cut: int = 0
     n_skipped: int = 0
@@ -45,58 +45,63 @@ class Outcome:
 
 
 @dataclass
-class Built:
+class TaskResult:
     """A task's result. Its shards lie in `folder` until they are committed."""
 
     folder: Path
-    outcome: Outcome
-    inputs: Inputs
+    summary: TaskSummary
+    inputs: InputFiles
     warnings: list[tuple[str, type[Warning]]] = field(default_factory=list)
 
 
-def build(job: Job, part: TaskRows, advance: Callable[[int], None] = lambda count: None) -> Built:
-    if not job.staging.is_dir():
+def run_task(
+    context: TaskContext, task_rows: TaskRows, advance: Callable[[int], None] = lambda count: None
+) -> TaskResult:
+    if not context.staging.is_dir():
         reason = f"the worker on {os.uname().nodename} does not see this folder: workers must share the path"
-        raise StoreError(reason, file=job.store)
+        raise StoreError(reason, file=context.store)
     # A new name each time, since a cluster may run a task twice.
-    folder, outcome, shard = job.staging / secrets.token_hex(8), Outcome(), ShardWriter()
-    with one_thread(), watching(job.store, job.data_files) as watcher:
-        for row, item in items_of(job, part, outcome, watcher):
+    folder, summary, shard = context.staging / secrets.token_hex(8), TaskSummary(), ShardWriter()
+    with one_thread(), watching(context.store, context.data_files) as watcher:
+        for row, item in build_samples(context, task_rows, summary, watcher):
             with located(row=row):
                 shard.add(item)
-            outcome.n_cut += _is_cut(item)
+            summary.n_cut += _is_cut(item)
             advance(1)
-            if shard.n_bytes >= job.shard_bytes:
-                outcome.shards.append(shard.save(folder / str(len(outcome.shards))))
+            if shard.n_bytes >= context.shard_bytes:
+                summary.shards.append(shard.save(folder / str(len(summary.shards))))
                 shard = ShardWriter()
         if len(shard):
-            outcome.shards.append(shard.save(folder / str(len(outcome.shards))))
-    return Built(folder, outcome, watcher.inputs)
+            summary.shards.append(shard.save(folder / str(len(summary.shards))))
+    return TaskResult(folder, summary, watcher.inputs)
 
 
-def items_of(job: Job, part: TaskRows, outcome: Outcome, watcher: Watcher) -> Iterator[tuple[int, Any]]:
-    """Each with its row. The builder is new, so it remembers no file that `watcher` did not see it read."""
-    if part is None:
-        yield from enumerate(job.contents.builder(job.dataset))
-    elif isinstance(job.dataset, StreamingDataset):
-        stream = job.contents.builder(job.dataset.unsplit(part))
+def build_samples(
+    context: TaskContext, task_rows: TaskRows, summary: TaskSummary, watcher: FileWatcher
+) -> Iterator[tuple[int, Any]]:
+    """Build a task's samples, and yield each with its row number."""
+    # The builder is new, so it has cached no file that `watcher` did not see it read.
+    if task_rows is None:
+        yield from enumerate(context.contents.builder(context.dataset))
+    elif isinstance(context.dataset, StreamingDataset):
+        stream = context.contents.builder(context.dataset.unsplit(task_rows))
         skips = Skips(allowed=stream.skip_bad_rows)
-        numbers = (row if isinstance(row, int) else row.position for row in part)
+        numbers = (row if isinstance(row, int) else row.position for row in task_rows)
         for number, build_row in zip(numbers, stream.row_builders(), strict=True):
             item = None
             with skips.watching():
                 item = build_row()
             if item is not None:
                 yield number, item
-        outcome.n_skipped = len(skips.errors)
-        outcome.first_skipped = str(skips.errors[0]) if skips.errors else None
+        summary.n_skipped = len(skips.errors)
+        summary.first_skipped = str(skips.errors[0]) if skips.errors else None
         # A missing file is never opened, and its row must come back once it is there.
         for file in (error.file for error in skips.errors if error.file is not None):
-            watcher.note(str(Path(file).absolute()))
+            watcher.add_file(str(Path(file).absolute()))
     else:
-        assert isinstance(part, range)
-        builder = job.contents.builder(job.dataset)
-        yield from ((index, builder[index]) for index in part)
+        assert isinstance(task_rows, range)
+        builder = context.contents.builder(context.dataset)
+        yield from ((index, builder[index]) for index in task_rows)
 
 
 def _is_cut(item: object) -> bool:
@@ -105,13 +110,13 @@ def _is_cut(item: object) -> bool:
     return any(any(count) if isinstance(count, list) else bool(count) for count in counts)
 
 
-def size_of(part: TaskRows) -> int:
-    return 0 if part is None else len(part)
+def count_rows(task_rows: TaskRows) -> int:
+    return 0 if task_rows is None else len(task_rows)
 
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """A sum on several threads rounds differently, and torch's threads do not survive a fork."""
+    """Limit torch to one thread: sums round differently on several, and threads do not survive a fork."""
     if (before := torch.get_num_threads()) == 1:
         yield
         return

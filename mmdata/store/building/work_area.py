@@ -34,7 +34,7 @@ _held_locks: set[IO[bytes]] = set()
 
 
 def _drop_inherited_locks() -> None:
-    """A forked child that outlived a killed `prepare` would otherwise keep the store locked."""
+    """Close the locks in a forked child, which could outlive a killed `prepare` and keep the store locked."""
     while _held_locks:
         _held_locks.pop().close()
 
@@ -43,34 +43,34 @@ os.register_at_fork(after_in_child=_drop_inherited_locks)
 
 
 class WorkArea:
-    """Workers write only under `staging`, so one that outlives its run cannot disturb the next."""
+    """A locked store. Workers write only under `staging`, so one that outlives its run disturbs no other."""
 
     def __init__(self, store: Path) -> None:
         self.store = store
         self.staging = store / WORK / "staging" / secrets.token_hex(8)
-        self._notes = store / WORK / "notes"
-        self._pinned: Path | None = None
+        self._journal_folder = store / WORK / "notes"
+        self._unlinked_copy: Path | None = None
 
-    def note_names(self) -> list[str]:
-        return sorted(file.stem for file in self._notes.glob("*.json"))
+    def record_names(self) -> list[str]:
+        return sorted(file.stem for file in self._journal_folder.glob("*.json"))
 
-    def read_note(self, name: str) -> Any:
+    def read_record(self, name: str) -> Any:
         try:
-            return json.loads((self._notes / f"{name}.json").read_bytes())
+            return json.loads((self._journal_folder / f"{name}.json").read_bytes())
         except (FileNotFoundError, ValueError):
             return None
 
-    def write_note(self, name: str, note: object) -> None:
-        self._notes.mkdir(exist_ok=True)
-        self._write(self._notes / f"{name}.json", json.dumps(note).encode())
+    def write_record(self, name: str, record: object) -> None:
+        self._journal_folder.mkdir(exist_ok=True)
+        self._write(self._journal_folder / f"{name}.json", json.dumps(record).encode())
 
-    def forget(self, names: Iterable[str]) -> None:
+    def delete_records(self, names: Iterable[str]) -> None:
         for name in names:
-            (self._notes / f"{name}.json").unlink()
+            (self._journal_folder / f"{name}.json").unlink()
 
-    def forget_all(self) -> None:
-        if self._notes.exists():
-            self._discard(self._notes)
+    def delete_journal(self) -> None:
+        if self._journal_folder.exists():
+            self._discard(self._journal_folder)
 
     def commit_shard(self, folder: Path, entry: ShardEntry) -> None:
         target = self.store / SHARDS / entry.name
@@ -87,12 +87,12 @@ class WorkArea:
         flush(target.parent)
 
     def shard_stamp(self, entry: ShardEntry) -> list[int]:
-        """Changes when a file of the shard is written or deleted."""
+        """Return the count, size and times of the shard's files, which any write or deletion changes."""
         files = [file.stat() for file in (self.store / SHARDS / entry.name).rglob("*") if file.is_file()]
         return [len(files), sum(each.st_size for each in files), sum(each.st_ctime_ns for each in files)]
 
     def commit_manifest(self, manifest: Manifest) -> bool:
-        """False if it is the one that is there."""
+        """Write the manifest. Return False if the same one is there already."""
         file, data = self.store / MANIFEST, manifest.to_json()
         if file.exists():
             if file.read_bytes() == data:
@@ -109,10 +109,10 @@ class WorkArea:
         except OSError:
             # Without links, readers cannot be seen. They get until the next run.
             self._write(kept, file.read_bytes())
-            self._pinned = kept
+            self._unlinked_copy = kept
 
     def delete_unused_shards(self) -> None:
-        """Keeps those in the manifest, or in a replaced one that a reader holds."""
+        """Delete the shards and features that neither the manifest nor a reader's replaced one names."""
         used = set(self._held_shards())
         if (self.store / MANIFEST).exists():
             try:
@@ -129,7 +129,7 @@ class WorkArea:
     def _held_shards(self) -> Iterator[str]:
         for file in self.store.glob(f"{REPLACED}/*.json"):
             try:
-                if file != self._pinned:
+                if file != self._unlinked_copy:
                     with file.open("r+b") as stream:
                         fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
                         file.unlink()
@@ -167,10 +167,10 @@ def work_area(store: Path) -> Iterator[WorkArea]:
         finally:
             shutil.rmtree(area.staging.parent, ignore_errors=True)
             if not (store / MANIFEST).exists() and not any(store.glob(f"{SHARDS}/*")):
-                _leave_no_trace(store, was_absent)
+                _remove_empty_store(store, was_absent)
 
 
-def _leave_no_trace(store: Path, was_absent: bool) -> None:
+def _remove_empty_store(store: Path, was_absent: bool) -> None:
     shutil.rmtree(store / WORK / "notes", ignore_errors=True)
     with suppress(OSError):
         (store / SHARDS).rmdir()

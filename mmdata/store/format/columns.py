@@ -11,7 +11,7 @@ from mmdata.errors import StoreError
 
 
 def bytes_of(values: torch.Tensor) -> memoryview:
-    """The memory of a flat, contiguous tensor, also for dtypes that NumPy lacks."""
+    """Return the memory of a flat, contiguous tensor, also for dtypes that NumPy lacks."""
     return values.view(torch.uint8).numpy().data if len(values) else memoryview(b"")
 
 
@@ -25,7 +25,7 @@ def _join(arrays: list[torch.Tensor]) -> TensorDict:
 
 
 class ColumnWriter:
-    """One column for each dtype, so the number of files depends on neither the samples nor their keys."""
+    """Collects arrays in a column for each dtype, so the number of files depends on no sample or key."""
 
     def __init__(self) -> None:
         self._arrays: dict[str, list[torch.Tensor]] = defaultdict(list)
@@ -35,7 +35,7 @@ class ColumnWriter:
         self.references: set[tuple[str, str]] = set()
 
     def add(self, tensor: torch.Tensor) -> tuple[str, int]:
-        """The column and position of the tensor's values. Values that were added before are not repeated."""
+        """Add the tensor's values unless they are there already, and return their column and position."""
         values = _flat(tensor)
         column, _ = content = _content(values)
         if content not in self._positions:
@@ -87,7 +87,7 @@ class Column:
         return slice(start, stop)
 
     def view(self, position: int) -> torch.Tensor:
-        """A view of the map. An edit would show in later reads of this column."""
+        """Return a view of the memory map. An edit would show in later reads of this column."""
         return self._values[self._span(position)]
 
     def tensor(self, position: int, shape: list[int]) -> torch.Tensor:
@@ -96,7 +96,7 @@ class Column:
         return torch.from_numpy(self._array[self._span(position)].reshape(shape).copy())
 
     def array(self, position: int) -> np.ndarray:
-        """A view of the map."""
+        """Return a NumPy view of the memory map."""
         if self._array is None:
             raise TypeError(f"{self._values.dtype} holds neither bytes nor plain numbers")
         return self._array[self._span(position)]

@@ -6,7 +6,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Deferred:
-    """Stored as `{kind: parts}`. `size` is a tensor's length, or the most points that a mesh can have."""
+    """A placeholder, stored as `{kind: parts}`. `size` is a tensor's length, or a mesh's most points."""
 
     kind: str
     parts: list[Any]

@@ -1,4 +1,4 @@
-"""What a model made of a store's images, kept beside its shards."""
+"""The vision tower's features for a store's images, kept beside its shards."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -35,7 +35,7 @@ class FeaturePart(NamedTuple):
 def plan_parts(
     store: Path, shards: Iterable[ShardEntry], n_tiles: list[int], key: str
 ) -> Iterator[FeaturePart]:
-    """A part lies under the name of the shard that it was made from, which is a hash of its samples."""
+    """Split each shard's rows into parts, which lie under the shard's name, a hash of its samples."""
     first = 0
     for shard in shards:
         for start, stop in _runs(n_tiles[first : first + shard.samples]):
@@ -56,7 +56,7 @@ def _runs(n_tiles: list[int]) -> Iterator[tuple[int, int]]:
 
 
 def saved_parts(store: Path, shard: ShardEntry) -> Iterator[tuple[Path, ShardEntry]]:
-    """The folder and entry of each part that was made from this shard, by any model."""
+    """Yield the folder and entry of each part that was made from this shard, by any model."""
     for folder in sorted((store / FEATURES / shard.name).glob("*/*-*/*")):
         start, _, stop = folder.parent.name.partition("-")
         if SHARD_NAME.fullmatch(folder.name) and start.isdecimal() and stop.isdecimal():

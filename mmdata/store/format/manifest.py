@@ -56,7 +56,7 @@ def _checksum(fields: dict[str, Any]) -> str:
 
 
 class Lease:
-    """While it lives, `prepare` keeps the shards of `manifest`. It pickles as a path and a checksum."""
+    """A reader's lock, which makes `prepare` keep the shards of `manifest`. Pickles as a path and digest."""
 
     def __init__(self, store: Path, file: Path) -> None:
         self._store = store
@@ -93,7 +93,7 @@ def _why_absent(store: Path) -> str:
 
 
 def hold(store: Path) -> Lease:
-    """A lease on the store as it is now. It needs no right to write."""
+    """Take a lease on the store as it is now. It needs no right to write."""
     return Lease(store, store / MANIFEST)
 
 

@@ -23,7 +23,7 @@ def n_points(mesh: AnyMesh) -> int:
 
 
 def copy_of(value: T) -> T:
-    """A deep copy. Of a mesh's tensor that views a huge map, only the part in view is copied."""
+    """Make a deep copy. Of a mesh's tensor that views a huge map, only the part in view is copied."""
     leaves = [leaf for _, leaf in leaves_of(value) if _is_dense(leaf)] if isinstance(value, AnyMesh) else []
     return copy.deepcopy(value, {id(leaf): leaf.detach().clone() for leaf in leaves})
 
@@ -33,7 +33,7 @@ def _is_dense(value: object) -> bool:
 
 
 def leaves_of(mesh: AnyMesh) -> Iterator[tuple[Any, Any]]:
-    """The points, cells and fields of every part, each with its place."""
+    """Yield the points, cells and fields of every part, each with its place."""
     if isinstance(mesh, DomainMesh):
         yield from mesh.global_data.items(True, False)
         for name, part in [(None, mesh.interior), *mesh.boundaries.items()]:
@@ -54,7 +54,7 @@ class MeshSnapshot:
         self._leaves = list(leaves_of(mesh))
         self._state = _state(mesh)
 
-    def stands_for(self, mesh: AnyMesh) -> bool:
+    def matches(self, mesh: AnyMesh) -> bool:
         return mesh is self.mesh and _state(mesh) == self._state
 
 

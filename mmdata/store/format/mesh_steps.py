@@ -32,16 +32,16 @@ def n_fixed_steps(transform: MeshTransform | None) -> int:
 
 
 def first_step_on_folders(transform: MeshTransform) -> int:
-    """The first step that runs at read time on a huge mesh, which the store only refers to.
+    """Return the first step that runs at read time on a huge mesh, which the store only refers to.
 
-    Choosing fields reads nothing, so a start that does no more is not worth a copy of the mesh.
+    Choosing fields reads nothing, so a prefix that does no more is not worth a copy of the mesh.
     """
     start = steps_of(transform)[: n_fixed_steps(transform)]
     return 0 if all(type(step) is SelectFields for step in start) else len(start)
 
 
 def describe(transform: MeshTransform) -> Any:
-    """The steps that may run at read time, as JSON."""
+    """Describe the steps that may run at read time, as JSON."""
     return _describe(only_steps(transform, first_step_on_folders(transform)))
 
 
@@ -61,7 +61,7 @@ def user_steps(described: Any) -> list[str]:
 
 
 def restore(described: Sequence[Any], given: Any) -> list[MeshTransform | None]:
-    """The transforms of a store. One with steps of a user's is taken from `given`, or else is None."""
+    """Rebuild a store's transforms. One with a user's steps is taken from `given`, or else is None."""
     passed = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
     wanted = [each for each in described if user_steps(each)]
     if passed and not wanted:
@@ -91,7 +91,7 @@ def _shown(described: Any) -> str:
 
 
 def most_points(mesh: AnyMesh, transform: MeshTransform) -> int:
-    """The most points that a draw can give, if no step of a user's adds any."""
+    """Return the most points that the transform can give, if no step of a user's adds any."""
     total = 0
     for part in parts_of(mesh):
         points, corners = part.n_points, part.cells.shape[1] if part.n_cells else 1

@@ -7,10 +7,10 @@ from mmdata.mesh.jit import kernel
 
 
 @kernel
-def look_up(levels: NDArray[np.uint8], table: NDArray[np.float32], out: NDArray[np.float32]) -> None:
-    """`levels` and `out` have the shape (n, 3, m), and `table` (3, 256)."""
-    for tile in range(levels.shape[0]):
+def look_up(pixels: NDArray[np.uint8], table: NDArray[np.float32], out: NDArray[np.float32]) -> None:
+    """Map uint8 pixels through `table`, of shape (3, 256), into `out`. Both have the shape (n, 3, m)."""
+    for tile in range(pixels.shape[0]):
         for channel in range(3):
-            source, values, target = levels[tile, channel], table[channel], out[tile, channel]
+            source, values, target = pixels[tile, channel], table[channel], out[tile, channel]
             for index in range(len(source)):
                 target[index] = values[source[index]]

@@ -1,4 +1,4 @@
-"""An image processor's output as 8-bit levels, and the processor itself as JSON."""
+"""An image processor's output as uint8 pixels, and the processor itself as JSON."""
 
 import importlib.util
 import json
@@ -27,7 +27,7 @@ def describe_processor(processor: Any) -> dict[str, Any]:
 
 
 def _table_of(processor: Any) -> torch.Tensor:
-    """What each level of each channel becomes. The back ends round differently, so each is asked itself."""
+    """Ask the processor what each uint8 value of each channel becomes, since back ends round differently."""
     ramp: Any = torch.arange(256, dtype=torch.uint8).repeat(3, 1, 1)
     scale, mean, std = processor.rescale_factor, processor.image_mean, processor.image_std
     if hasattr(processor, "rescale_and_normalize"):
@@ -42,12 +42,12 @@ def _table_of(processor: Any) -> torch.Tensor:
 
 
 def _run_length(shape: Sequence[int]) -> int:
-    """How many values in a row belong to one channel. Qwen's pixels are flat patches."""
+    """Return how many values in a row belong to one channel. Qwen's pixels are flat patches."""
     return shape[-1] // 3 if len(shape) == 2 else shape[-2] * shape[-1]
 
 
-class Pixels:
-    """Converts for one image processor, from what `describe_processor` said of it."""
+class PixelConverter:
+    """Converts between uint8 pixels and the output of the processor that `describe_processor` described."""
 
     def __init__(self, described: Mapping[str, Any]) -> None:
         self.described = described
@@ -62,51 +62,51 @@ class Pixels:
         return not name.startswith("LlavaNext")
 
     def to_tiles(self, values: torch.Tensor, lengths: Sequence[int] | None = None) -> list[Any] | None:
-        """The levels of each tile, or of each run of `lengths` patches. A tile of padding gives its size.
+        """Return the uint8 pixels of each tile, or of each run of `lengths` patches.
 
-        None unless `from_tiles` gives the values back bit for bit.
+        A tile of padding gives its size. Return None unless `from_tiles` gives the values back bit for bit.
         """
         run = _run_length(values.shape)
         if values.dtype != torch.float32 or not run or values.numel() % (3 * run):
             return None
         pieces = values.reshape(-1, 3, run).split(list(lengths) if lengths else 1)
-        tiles = [self._levels(piece) if piece.any() else piece.numel() for piece in pieces]
+        tiles = [self._to_uint8(piece) if piece.any() else piece.numel() for piece in pieces]
         restored = self.from_tiles(tiles, values.shape)
         return tiles if torch.equal(restored.view(torch.int32), values.view(torch.int32)) else None
 
-    def _levels(self, values: torch.Tensor) -> torch.Tensor:
+    def _to_uint8(self, values: torch.Tensor) -> torch.Tensor:
         black, white = self.table[:, :1], self.table[:, -1:]
         return (values - black).mul_(255 / (white - black)).round_().clamp_(0, 255).to(torch.uint8)
 
-    def from_tiles(self, tiles: Sequence[Any], shape: Sequence[int], as_levels: bool = False) -> torch.Tensor:
+    def from_tiles(self, tiles: Sequence[Any], shape: Sequence[int], as_uint8: bool = False) -> torch.Tensor:
         from mmdata.store.format.pixel_kernels import look_up
 
         sizes = [tile if isinstance(tile, int) else tile.numel() for tile in tiles]
         if sum(sizes) != math.prod(shape):
             raise ValueError(f"the tiles do not fill the shape {list(shape)}")
         # NumPy asks Linux for huge pages and torch does not. Page faults are most of the cost of many tiles.
-        values = np.empty(shape, np.uint8 if as_levels else np.float32)
+        values = np.empty(shape, np.uint8 if as_uint8 else np.float32)
         layout = (-1, 3, _run_length(shape))
         for tile, out in zip(tiles, np.split(values.ravel(), np.cumsum(sizes)[:-1]), strict=True):
             if isinstance(tile, int):
                 out[:] = 0
             elif tile.dtype != torch.uint8:
                 raise ValueError(f"a tile holds {tile.dtype}")
-            elif as_levels:
+            elif as_uint8:
                 out[:] = tile.numpy().ravel()
             else:
                 look_up(tile.numpy().reshape(layout), self.table.numpy(), out.reshape(layout))
         return torch.from_numpy(values)
 
-    def process(self, images: list[Image], shape: Sequence[int], as_levels: bool = False) -> torch.Tensor:
-        options = {"do_rescale": False, "do_normalize": False} if as_levels else {}
+    def process(self, images: list[Image], shape: Sequence[int], as_uint8: bool = False) -> torch.Tensor:
+        options = {"do_rescale": False, "do_normalize": False} if as_uint8 else {}
         values: torch.Tensor = self._processor([images], return_tensors="pt", **options)["pixel_values"]
         if tuple(values.shape) not in (tuple(shape), (1, *shape)):
             raise StoreError(
                 f"the image processor gives pixels of shape {list(values.shape)}, but gave {list(shape)} "
                 "when the store was prepared: prepare it again with this version of transformers"
             )
-        return (values.to(torch.uint8) if as_levels else values).reshape(*shape)
+        return (values.to(torch.uint8) if as_uint8 else values).reshape(*shape)
 
     @cached_property
     def _processor(self) -> Any:
@@ -120,17 +120,17 @@ class Pixels:
             raise StoreError(f"the store's images are processed by {name}, which needs torchvision")
         return getattr(transformers, name).from_dict(dict(self.described["config"]))
 
-    def normalize(self, levels: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
-        """The values of a batch of levels, on its device. Pixels outside `mask` are zeros."""
-        on_cpu = levels.device.type == "cpu"
-        values = self.from_tiles([levels], levels.shape) if on_cpu else self._gather(levels)
+    def normalize(self, pixels: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
+        """Turn a batch of uint8 pixels into values, on its device. Pixels outside `mask` become zeros."""
+        on_cpu = pixels.device.type == "cpu"
+        values = self.from_tiles([pixels], pixels.shape) if on_cpu else self._gather(pixels)
         # Only on the CPU can the mask be looked at without waiting for a device.
         if mask is None or (on_cpu and mask.numpy(force=True).all()):
             return values
-        return values.masked_fill_(mask.to(levels.device).logical_not().unsqueeze(-3), 0)
+        return values.masked_fill_(mask.to(pixels.device).logical_not().unsqueeze(-3), 0)
 
-    def _gather(self, levels: torch.Tensor) -> torch.Tensor:
-        starts = torch.arange(0, 768, 256, dtype=torch.int32, device=levels.device)[:, None]
-        places = levels.reshape(-1, 3, _run_length(levels.shape)) + starts
-        table = self.table.to(levels.device, non_blocking=True)
-        return table.flatten().index_select(0, places.flatten()).view(levels.shape)
+    def _gather(self, pixels: torch.Tensor) -> torch.Tensor:
+        starts = torch.arange(0, 768, 256, dtype=torch.int32, device=pixels.device)[:, None]
+        places = pixels.reshape(-1, 3, _run_length(pixels.shape)) + starts
+        table = self.table.to(pixels.device, non_blocking=True)
+        return table.flatten().index_select(0, places.flatten()).view(pixels.shape)

@@ -33,7 +33,7 @@ Restore: TypeAlias = Callable[[str, Any, "Decoder"], Any]
 
 
 def encode(value: Any, columns: ColumnWriter, key: str) -> Any:
-    """`key` is where the value sits in the sample, for errors."""
+    """Return the value's record, and add its arrays to `columns`. `key` names the value in errors."""
     if isinstance(value, Deferred):
         if value.kind == "mesh_folder":
             columns.references.add((value.parts[0], value.parts[1]))
@@ -52,7 +52,7 @@ def encode(value: Any, columns: ColumnWriter, key: str) -> Any:
         return {"bytes": columns.add(tensor_of(value))}
     if isinstance(value, torch.Tensor):
         if value.is_nested or value.layout != torch.strided or value.is_quantized or value.is_meta:
-            raise _refusal(key, "a tensor that is not dense")
+            raise _unstorable(key, "a tensor that is not dense")
         return {"tensor": [columns.add(value), list(value.shape)]}
     if isinstance(value, NonTensorData):
         return {"non_tensor": [encode(value.data, columns, key), list(value.batch_size)]}
@@ -74,15 +74,15 @@ def encode(value: Any, columns: ColumnWriter, key: str) -> Any:
     if isinstance(value, Mapping):
         items = [(name, item, f"{key}[{name!r}]") for name, item in value.items()]
         return {"dict": [[encode(name, columns, at), encode(item, columns, at)] for name, item, at in items]}
-    raise _refusal(key, f"a {type(value).__name__}")
+    raise _unstorable(key, f"a {type(value).__name__}")
 
 
 def digest(value: Any, key: str = "value") -> bytes:
-    """A hash of all that a store would keep of the value."""
+    """Hash all that a store would keep of the value."""
     return xxhash.xxh3_128_digest(json.dumps(encode(value, ColumnHasher(), key)).encode())
 
 
-def _refusal(key: str, what: str) -> DataError:
+def _unstorable(key: str, what: str) -> DataError:
     return DataError(f"{key} is {what}, which cannot be stored. A store holds {_STORABLE}")
 
 
@@ -102,7 +102,7 @@ def _dtype_of_list(items: list[Any]) -> torch.dtype | None:
 
 def _encode_numpy(value: np.ndarray | np.generic, columns: ColumnWriter, key: str) -> Any:
     if value.dtype.kind not in "biufcmMSU" or isinstance(value, np.ma.MaskedArray):
-        raise _refusal(key, f"a {type(value).__name__} of dtype {value.dtype}")
+        raise _unstorable(key, f"a {type(value).__name__} of dtype {value.dtype}")
     array = np.asarray(value)
     parts = [columns.add(tensor_of(array.tobytes())), array.dtype.str, list(array.shape)]
     return {"array" if isinstance(value, np.ndarray) else "scalar": parts}
@@ -143,11 +143,11 @@ class Decoder:
     copies: bool = True
 
     def viewing(self) -> "Decoder":
-        """A decoder whose tensors cost nothing, and must be neither edited nor handed out."""
+        """Return a decoder whose tensors are free views, which must be neither edited nor handed out."""
         return Decoder(self.columns, self.restore, self.map_again, copies=False)
 
     def remapped(self) -> "Decoder":
-        """A decoder whose tensors are read only where they are used, and are safe to edit."""
+        """Return a decoder whose tensors are read only where they are used, and are safe to edit."""
         return Decoder(self.map_again(), self.restore, self.map_again, copies=False)
 
     def __call__(self, node: Any) -> Any:
@@ -170,7 +170,7 @@ class Decoder:
             return TensorDict(self(items), batch_size, names=names if any(names) else None)
         if kind == "mesh":
             return self._mesh(content)
-        return self._rare(kind, content)
+        return self._decode_other(kind, content)
 
     def _array(self, place: list[Any]) -> np.ndarray:
         column, position = place
@@ -184,7 +184,7 @@ class Decoder:
         }
         return Mesh._from_tree(parts)
 
-    def _rare(self, kind: str, content: Any) -> Any:
+    def _decode_other(self, kind: str, content: Any) -> Any:
         match kind, content:
             case "domain", members:
                 return DomainMesh(**self(members))

@@ -12,7 +12,7 @@ from mmdata.store.format.deferred import Deferred
 from mmdata.store.format.mesh_leaves import MeshSnapshot, n_points
 
 
-class Reference(MeshSnapshot):
+class MeshReference(MeshSnapshot):
     """A mesh as it was opened from a folder."""
 
     def __init__(self, folder: Path) -> None:
@@ -25,7 +25,7 @@ class Reference(MeshSnapshot):
 
 
 def _stamp(folder: str) -> str:
-    """A hash of the names, sizes and times of the files. Hashing their contents would read all the mesh."""
+    """Hash the names, sizes and times of the files. Hashing their contents would read the whole mesh."""
     lines = []
     for parent, _, names in os.walk(folder):
         for file in (Path(parent, name) for name in names):
@@ -48,7 +48,7 @@ def check_reference(folder: str, stamp: str) -> None:
 
 
 def open_reference(folder: str, stamp: str) -> AnyMesh:
-    """Each call maps the files anew, so that an edit of one sample never shows in another."""
+    """Open the mesh over new memory maps, so that an edit of one sample never shows in another."""
     try:
         mesh = read_mesh(folder)
     except (DataError, StoreError) as error:

@@ -119,7 +119,7 @@ class Shard:
     def read(
         self, position: int, restore: Restore = _refuse_kind, wanted: Callable[[Any], bool] | None = None
     ) -> dict[str, Any]:
-        """With `wanted`, the sample's other keys are not decoded."""
+        """Decode a sample. With `wanted`, only the keys that it accepts are decoded."""
         decode = Decoder(self._columns, restore, lambda: _columns_of(load_memmap(self._folder)))
         try:
             record = json.loads(self._records.array(position).tobytes())

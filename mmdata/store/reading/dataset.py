@@ -76,7 +76,7 @@ class PreparedDataset(HasEpoch, Dataset[Sample]):
         return self.read(index)
 
     def read(self, index: int, wanted: Callable[[Any], bool] | None = None) -> Sample:
-        """A sample with only the keys for which `wanted(key)` is true. The others are not decoded."""
+        """Read a sample with only the keys for which `wanted(key)` is true. The others are not decoded."""
         index = checked_index(index, len(self))
         number = bisect_right(self._starts, index) - 1
         return self._shard(number).read(index - self._starts[number], self._restore, wanted)
@@ -101,11 +101,11 @@ class PreparedDataset(HasEpoch, Dataset[Sample]):
         return {key: _joined([sizes[key] for sizes in of_shards]) for key in SIZE_NAMES}
 
     def normalize(self, batch: Mapping[str, Any]) -> dict[str, Any]:
-        """The batch with uint8 "pixel_values" made into exactly what the model takes, on their own device."""
-        levels = batch.get("pixel_values")
-        if levels is None or levels.dtype != torch.uint8:
+        """Turn a batch's uint8 "pixel_values" into exactly what the model takes, on their own device."""
+        uint8_pixels = batch.get("pixel_values")
+        if uint8_pixels is None or uint8_pixels.dtype != torch.uint8:
             return dict(batch)
-        values = self._restorer.only_pixels().normalize(levels, batch.get("pixel_attention_mask"))
+        values = self._restorer.uint8_converter().normalize(uint8_pixels, batch.get("pixel_attention_mask"))
         return {**batch, "pixel_values": values}
 
     def _folder(self, number: int) -> Path:

@@ -1,4 +1,4 @@
-"""The part of a sample that is made at read time: pixels, meshes in folders, and random mesh_steps."""
+"""The part of a sample that is made at read time: pixels, meshes in folders, and random mesh steps."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,7 +10,7 @@ import torch
 from mmdata.errors import DataError, StoreError
 from mmdata.io.images import load_image
 from mmdata.store.format import mesh_steps
-from mmdata.store.format.pixels import Pixels
+from mmdata.store.format.pixels import PixelConverter
 from mmdata.store.format.records import Decoder
 from mmdata.store.format.references import open_reference
 from mmdata.store.format.shards import StepError
@@ -20,20 +20,20 @@ from mmdata.transforms.meshes.compose import MeshTransform, apply_transform
 class Restorer:
     def __init__(self, settings: Mapping[str, Any], mesh_transform: Any, pixels: str, store: Path) -> None:
         self._store = store
-        self._as_levels = pixels == "uint8"
+        self._as_uint8 = pixels == "uint8"
         self._has_other_pixels = settings.get("other_pixels", False)
-        self._rests: dict[tuple[int, int], MeshTransform] = {}
+        self._steps_cache: dict[tuple[int, int], MeshTransform] = {}
         try:
-            self.pixels = [Pixels(described) for described in settings.get("image_processors", ())]
+            self.pixels = [PixelConverter(described) for described in settings.get("image_processors", ())]
             self._described = settings.get("mesh_transforms", ())
             self.transforms = mesh_steps.restore(self._described, mesh_transform)
         except (ValueError, LookupError, TypeError, RuntimeError, AttributeError) as error:
             raise StoreError(f"the manifest's contents are damaged: {error!r}") from error
-        if self._as_levels:
-            self.only_pixels()
+        if self._as_uint8:
+            self.uint8_converter()
 
-    def only_pixels(self) -> Pixels:
-        """What turns the levels of any batch of this store into values."""
+    def uint8_converter(self) -> PixelConverter:
+        """Return the one converter that normalizes every batch of this store, or raise StoreError."""
         if len(self.pixels) != 1 or self._has_other_pixels:
             raise StoreError("uint8 pixels need a store whose images all come from one HuggingFaceTransform")
         if not self.pixels[0].marks_padding:
@@ -43,28 +43,28 @@ class Restorer:
     def restore(self, kind: str, parts: Any, decoder: Decoder, *, epoch: int) -> Any:
         match kind, parts:
             case "tiles", [number, shape, tiles]:
-                levels = decoder.viewing()(tiles)
-                return self.pixels[number].from_tiles(levels, shape, self._as_levels)
+                uint8_pixels = decoder.viewing()(tiles)
+                return self.pixels[number].from_tiles(uint8_pixels, shape, self._as_uint8)
             case "all_true", [shape]:
                 return torch.from_numpy(np.ones(shape, bool))
             case "encoded", [number, shape, files]:
                 images = [load_image(data) for data in decoder(files)]
-                return self.pixels[number].process(images, shape, self._as_levels)
+                return self.pixels[number].process(images, shape, self._as_uint8)
             case "mesh_folder", [folder, stamp]:
                 return open_reference(folder, stamp)
             case "drawn", [source, is_large, number, first, seed, row, position]:
-                rest = self._rest(number, first)
+                steps = self._read_time_steps(number, first)
                 mesh = (decoder.remapped() if is_large else decoder)(source)
                 try:
-                    return apply_transform(rest, mesh, (seed, epoch, row, position))
+                    return apply_transform(steps, mesh, (seed, epoch, row, position))
                 except Exception as error:
                     if isinstance(error, DataError) and error.row is None:
                         error.row = row
                     raise StepError(error) from error
         raise ValueError(f"unknown kind of value {kind!r}")
 
-    def _rest(self, number: int, first: int) -> MeshTransform:
-        if (number, first) not in self._rests:
+    def _read_time_steps(self, number: int, first: int) -> MeshTransform:
+        if (number, first) not in self._steps_cache:
             if (transform := self.transforms[number]) is None:
                 needed = [each for each in self._described if mesh_steps.user_steps(each)]
                 what = "the same transform" if len(needed) == 1 else f"a list of the {len(needed)} transforms"
@@ -74,5 +74,5 @@ class Restorer:
                     f"pass {what} again, as PreparedDataset(path, mesh_transform=...)",
                     file=self._store,
                 )
-            self._rests[number, first] = mesh_steps.only_steps(transform, first)
-        return self._rests[number, first]
+            self._steps_cache[number, first] = mesh_steps.only_steps(transform, first)
+        return self._steps_cache[number, first]

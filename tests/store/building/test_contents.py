@@ -132,8 +132,8 @@ def test_pixels_come_back_bit_for_bit_and_as_uint8_batches(tmp_path, pictures, f
         assert batch["pixel_values"].dtype == torch.uint8
         assert_same(small.normalize(batch), Collator(transform)(expected))
         # What runs on an accelerator.
-        converter, levels = small._restorer.only_pixels(), batch["pixel_values"]
-        assert_same(converter._gather(levels), converter.normalize(levels, None))
+        converter, uint8_pixels = small._restorer.uint8_converter(), batch["pixel_values"]
+        assert_same(converter._gather(uint8_pixels), converter.normalize(uint8_pixels, None))
 
 
 def test_encoded_images_are_the_files_own_bytes_once(tmp_path, vlm_transform, pictures):
