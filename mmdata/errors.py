@@ -1,19 +1,89 @@
-"""The errors that users are meant to see."""
+"""The errors that users are meant to see, and the codes that tell their kinds apart."""
 
 import ast
 import difflib
 import os
 import re
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, ContextDecorator
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from multiprocessing import current_process
+from typing import Self
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _PLACE = re.compile(
     rf"(?:row (?P<row>\d+)(?:, )?)?(?:column (?P<column>{_QUOTED})(?:, )?)?(?:file (?P<file>{_QUOTED}))?: "
 )
+_CODE_NOTE = "mmdata error code: "
+
+
+class Code(StrEnum):
+    """Each kind of fault, with the title of its group in `mmdata inspect`. A released code never changes."""
+
+    cause: str
+
+    def __new__(cls, code: str, cause: str) -> Self:
+        member = str.__new__(cls, code)
+        member._value_, member.cause = code, cause
+        return member
+
+    INVALID_INPUT = "invalid_input", "an argument or other input is not valid"
+    BAD_CONFIG = "bad_config", "the config is not valid"
+    BAD_MODEL = "bad_model", "the model or its processor cannot be loaded, or is not supported"
+    MISSING_EXTRA = "missing_extra", "an optional dependency is not installed"
+    MISSING_SOURCE = "missing_source", "there is no such data file or folder"
+    BAD_SOURCE = "bad_source", "the data source cannot be read, or has no rows"
+    BAD_ENCODING = "bad_encoding", "not valid UTF-8"
+    BAD_JSON = "bad_json", "not valid JSON"
+    BAD_CSV = "bad_csv", "not valid CSV"
+    NOT_AN_OBJECT = "not_an_object", "a row must be a JSON object"
+    MISSING_COLUMN = "missing_column", "there is no such column"
+    NULL_CELL = "null_cell", "the cell is missing or null"
+    EMPTY_CELL = "empty_cell", "the cell is empty"
+    BAD_ROW = "bad_row", "the row cannot be turned into messages"
+    UNKNOWN_ROLE = "unknown_role", "a turn has no known role"
+    BAD_TURN_ORDER = "bad_turn_order", "the turns are too few, or in the wrong order"
+    MEDIA_MISMATCH = "media_mismatch", "the row's images or meshes do not match their places in the turns"
+    MISSING_FILE = "missing_file", "there is no such file"
+    BAD_URL = "bad_url", "the URL cannot be read"
+    UNKNOWN_IMAGE_FORMAT = "unknown_image_format", "this is not an image in a format that Pillow reads"
+    BAD_IMAGE = "bad_image", "the image is damaged or cannot be used"
+    BAD_MESH_FILE = "bad_mesh_file", "the mesh file cannot be read"
+    MESH_TRANSFORM_FAILED = "mesh_transform_failed", "the mesh transform refuses the mesh"
+    MISSING_FIELD = "missing_field", "the mesh lacks a field"
+    BAD_FIELD = "bad_field", "a field of the mesh has the wrong width or type"
+    NON_FINITE_FIELD = "non_finite_field", "a field of the mesh has NaN or values too large for float32"
+    NON_FINITE_POINTS = "non_finite_points", "the mesh has coordinates that are NaN or too large for float32"
+    UNSUPPORTED_MEDIA = "unsupported_media", "the model does not take the row's images or meshes"
+    BAD_TEXT = "bad_text", "the text holds half of a surrogate pair, ..., such as a cut emoji"
+    TOKENIZING_FAILED = "tokenizing_failed", "the model transform or chat template refuses the conversation"
+    NOTHING_TO_TRAIN = "nothing_to_train", "the conversation has nothing to train on"
+    NO_ANSWER = "no_answer", "a held-out row needs an answer to compare with"
+    TOO_LONG = "too_long", "the prompt does not fit max_seq_len"
+    TOO_LONG_FOR_PACK = "too_long_for_pack", "the sample has ... tokens, and a pack ..."
+    BAD_SAMPLE = "bad_sample", "the sample is malformed, or cannot be batched"
+    NOT_STORABLE = "not_storable", "value[...] is a object, which cannot be stored"
+    BAD_STORE = "bad_store", "stored data is damaged, or is not what was asked for"
+    MISSING_SHARD = "missing_shard", "the shard is missing"
+    DAMAGED_SHARD = "damaged_shard", "the shard is damaged"
+    # Only `mmdata inspect` gives the rest. All but the first are warnings.
+    EXCEPTION = "exception", "another type of exception was raised"
+    DUPLICATE_ROW = "duplicate_row", "duplicate rows"
+    EQUAL_ANSWERS = "equal_answers", "the chosen and the rejected answer are the same"
+    LEAKED_ROW = "leaked_row", "held-out rows that are also trained on"
+    LEAKED_IMAGE = "leaked_image", "held-out images that are also trained on"
+    LEAKED_MESH = "leaked_mesh", "held-out meshes that are also trained on"
+    CUT_SAMPLE = "cut_sample", "samples that are cut to max_seq_len"
+    UNTRAINED_SAMPLE = "untrained_sample", "samples without a trained token"
+    EMPTY_MESSAGE = "empty_message", "rows with an empty message"
+    UNUSED_TAG = "unused_tag", "tags that stay text"
+    NON_FINITE_MESH = "non_finite_mesh", "meshes with NaN or infinite values"
 
 
 class _LocatedError(Exception):
-    """An error that says where it happened: `row` (counted from 0), `column` and `file`, each if known."""
+    code: str
 
     def __init__(
         self,
@@ -22,20 +92,30 @@ class _LocatedError(Exception):
         row: int | None = None,
         column: str | None = None,
         file: str | os.PathLike[str] | None = None,
+        code: str | None = None,
     ) -> None:
         super().__init__(reason)
         self.reason = reason
         self.row = row
         self.column = column
         self.file = None if file is None else os.fspath(file)
+        if code:
+            self.code = str(code)
         if reason.startswith(f"Caught {type(self).__name__} in "):
             self._restore_from_worker_traceback(reason)
+
+    @cached_property
+    def __notes__(self) -> list[str]:  # type: ignore[override]
+        # A traceback prints the notes, so one takes the code out of a DataLoader's worker, which is a daemon.
+        return [f"{_CODE_NOTE}{self.code}"] if current_process().daemon else []
 
     def _restore_from_worker_traceback(self, traceback: str) -> None:
         # A DataLoader sends only the text of a worker's traceback, and calls the class with it.
         frames, found, text = traceback.rpartition(f"\n{type(self).__module__}.{type(self).__name__}: ")
         if not found:
             return
+        if note := re.fullmatch(rf"(?s)(.*)\n{_CODE_NOTE}([^\n]+)(.*)", text):
+            text, self.code = note[1] + note[3], note[2]
         self.add_note(frames)
         self.reason = text.rstrip("\n")
         if place := _PLACE.match(self.reason):
@@ -52,39 +132,49 @@ class _LocatedError(Exception):
 
 
 class DataError(_LocatedError, ValueError):
-    """Bad input. `row` (counted from 0), `column` and `file` say where, and `reason` says what."""
+    __doc__ = """Bad input. `row` (counted from 0), `column` and `file` say where, and `reason` says what.
+
+`code` names the kind of fault, and stays the same between releases. Your own errors may pass any string.
+mmdata uses these codes, of which "exception" and those after it appear only in `mmdata inspect`:
+""" + "".join(f"\n- ``{code}``: {code.cause}" for code in Code)
+    code = str(Code.INVALID_INPUT)
 
 
 class StoreError(_LocatedError):
-    """Stored data that is damaged, or not what was asked for. `file` says where, and `reason` says what."""
+    """Stored data that is damaged, or not what was asked for. It has the attributes of a `DataError`."""
+
+    code = str(Code.BAD_STORE)
 
 
-class located:
-    """Add what the caller knows of the place to a DataError or StoreError raised further in."""
+class DataLossWarning(UserWarning):
+    """Rows were skipped, or samples were cut."""
 
-    # A class, since every row passes through several of these and a generator costs three times as much.
-    def __init__(
-        self, *, row: int | None = None, column: str | None = None, file: str | os.PathLike[str] | None = None
-    ) -> None:
-        self._place = row, column, file
 
-    def __enter__(self) -> None:
-        return None
+# Not a generator: every row passes through several of these, and one would cost three times as much.
+@dataclass(kw_only=True)
+class located(ContextDecorator, AbstractContextManager["located"]):
+    """Give a DataError or StoreError that is raised inside the place and the code that it still lacks."""
+
+    row: int | None = None
+    column: str | None = None
+    file: str | os.PathLike[str] | None = None
+    code: Code | None = None
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if not isinstance(error, _LocatedError):
             return
-        row, column, file = self._place
         if error.row is None:
-            error.row = row
+            error.row = self.row
         if error.column is None:
-            error.column = column
-        if error.file is None and file is not None:
-            error.file = os.fspath(file)
+            error.column = self.column
+        if error.file is None and self.file is not None:
+            error.file = os.fspath(self.file)
+        if self.code and error.code in (DataError.code, StoreError.code):
+            error.code = str(self.code)
 
 
 def suggest(name: object, choices: Iterable[object]) -> str:
-    """The end of a message about an unknown name: the nearest choice, and all of them."""
+    """Return the end of a message about an unknown name: the nearest choice, and all of them."""
     names = [str(choice) for choice in choices]
     by_folded = {choice.casefold(): choice for choice in names}
     nearest = difflib.get_close_matches(str(name).casefold(), by_folded, n=1)

@@ -15,9 +15,9 @@ _SECONDS_BETWEEN_LINES = 5
 _SECONDS_BETWEEN_DRAWS = 0.1
 
 
-def printable(text: str) -> str:
-    """With control characters spelled out, since the text may quote users' data."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+def printable(text: str, keep: str = "\n") -> str:
+    """Escape the control characters that are not in `keep`, since the text may quote users' data."""
+    return "".join(c if c.isprintable() or c in keep else repr(c)[1:-1] for c in text)
 
 
 def say(text: str) -> None:
@@ -33,7 +33,7 @@ def with_progress(items: Collection[T], description: str) -> Iterator[T]:
 
 @contextmanager
 def progress(description: str, total: int | None) -> Iterator[Callable[[int], None]]:
-    """Gives the function to call with each count of items done."""
+    """Show progress while inside. Yields a function to call with each count of items done."""
     if not sys.stderr.isatty():
         of_total = "" if total is None else f" of {total}"
         yield _Counter(lambda done: say(f"{description}: {done}{of_total}"), _SECONDS_BETWEEN_LINES).advance

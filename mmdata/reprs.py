@@ -9,13 +9,13 @@ def counted(number: int, noun: str, plural: str | None = None) -> str:
 
 
 def quoted(text: str, most: int = 60) -> str:
-    """The repr of a text. A long one loses its middle, since a path is told by its end."""
+    """Return the repr of a text. A long one loses its middle, since a path is told by its end."""
     if len(text) <= most:
         return repr(str(text))
     return f"{text[: most // 2]!r}...{text[-most // 2 :]!r}"
 
 
 def listed(items: Iterable[str], most: int = 8) -> str:
-    """The first few items. No more than one other is made."""
+    """Join the first few items with commas, and take at most one more from the iterable."""
     first = list(islice(items, most + 1))
     return ", ".join(first[:most] + ["..."] * (len(first) > most))

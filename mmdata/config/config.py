@@ -14,7 +14,7 @@ from mmdata.config.components import COMPONENT, check_complete, check_components
 from mmdata.config.library_sections import check_lora, checked_training
 from mmdata.config.text import read_values
 from mmdata.config.value_types import Nullable, naming_keys, one_of
-from mmdata.errors import DataError, located
+from mmdata.errors import Code, DataError, located
 from mmdata.store.building.contents import IMAGE_CHOICES
 
 FREEZABLE = ("language_model", "vision_tower", "connector", "mesh_encoder")
@@ -93,7 +93,7 @@ class Config:
 
 def load_config(file: Path, overrides: Sequence[str] = (), *, to_train: bool = True) -> Config:
     """Read a config, with `key.sub=value` overrides. In it, `${config_dir}` is the file's folder."""
-    with located(file=file):
+    with located(file=file, code=Code.BAD_CONFIG):
         config = Config.from_dict(read_values(file, overrides))
         _check_data_sections(config)
         # Preparing a store needs no `train` extra.

@@ -12,7 +12,7 @@ from mmdata.batching.packed import PackedDataset
 from mmdata.config.config import Config
 from mmdata.datasets.sample import Sample
 from mmdata.datasets.wrappers import children_of, with_children
-from mmdata.errors import DataError
+from mmdata.errors import Code, DataError, located
 from mmdata.mesh.any_mesh import parts_of
 from mmdata.messages.message import Message
 from mmdata.store.format.records import digest
@@ -59,25 +59,28 @@ class SampleChecks:
     def check_meshes(self, sample: Sample, requirements: ModelRequirements) -> None:
         meshes = sample.get("meshes", ())
         if meshes and not requirements.has_mesh_encoder:
-            raise DataError("the row has a mesh, but the config turns mesh_encoder off")
+            reason = "the row has a mesh, but the config turns mesh_encoder off"
+            raise DataError(reason, code=Code.UNSUPPORTED_MEDIA)
         for mesh in meshes:
             if not all(part.points.float().isfinite().all() for part in parts_of(mesh)):
-                raise DataError("the mesh has coordinates that are NaN or too large for float32")
+                raise DataError(Code.NON_FINITE_POINTS.cause, code=Code.NON_FINITE_POINTS)
             for name in requirements.mesh_fields:
                 width = point_field(mesh, name).shape[1]
                 if width != (first := self.field_widths.setdefault(name, width)):
-                    raise DataError(
-                        f"the point field {name!r} has {width} columns, and {first} in the first mesh"
-                    )
+                    reason = f"the point field {name!r} has {width} columns, and {first} in the first mesh"
+                    raise DataError(reason, code=Code.BAD_FIELD)
 
+    @located(code=Code.BAD_SAMPLE)
     def check_sample(self, sample: Sample, requirements: ModelRequirements) -> None:
         """Refuse a sample that cannot be batched, or packed and stored where that is required."""
         if (length := requirements.pack_length) is not None and len(sample["tokens"]) > length:
-            raise DataError(f"the sample has {len(sample['tokens'])} tokens, and a pack {length}")
+            reason = f"the sample has {len(sample['tokens'])} tokens, and a pack {length}"
+            raise DataError(reason, code=Code.TOO_LONG_FOR_PACK)
         if self._collator is not None:
             self._collator([sample])
         if requirements.is_stored:
-            digest({key: value for key, value in sample.items() if key not in _ALWAYS_STORABLE})
+            with located(code=Code.NOT_STORABLE):
+                digest({key: value for key, value in sample.items() if key not in _ALWAYS_STORABLE})
 
     def check_fields_were_seen(self, requirements: ModelRequirements) -> None:
         if (fields := list(requirements.mesh_fields)) and not self.field_widths:
@@ -85,27 +88,27 @@ class SampleChecks:
 
 
 def last_answer(messages: Sequence[Message]) -> int:
-    """The position of the answer that a held-out row is scored on."""
+    """Return the position of the answer that a held-out row is scored on."""
     if not (answers := [at for at, message in enumerate(messages) if message.role == "assistant"]):
-        raise DataError("a held-out row needs an answer to compare with")
+        raise DataError("a held-out row needs an answer to compare with", code=Code.NO_ANSWER)
     return answers[-1]
 
 
 def held_out_rows(dataset: Any, limit: int | None = None) -> list[tuple[Any, int]]:
-    """For each of the first samples, the dataset that holds its conversation, and its index there."""
+    """Return the dataset that holds each of the first samples' conversations, and its index there."""
     if isinstance(dataset, IterableDataset) or not isinstance(dataset, Sized):
         raise DataError("held-out rows must have a length: build eval_dataset without streaming")
-    if not (rows := _places(dataset)[:limit]):
+    if not (rows := _leaf_rows(dataset)[:limit]):
         raise DataError("eval_dataset has no samples")
     return rows
 
 
-def _places(dataset: Any) -> list[tuple[Any, int]]:
+def _leaf_rows(dataset: Any) -> list[tuple[Any, int]]:
     if isinstance(dataset, PackedDataset):
-        return _places(dataset.ds)
+        return _leaf_rows(dataset.ds)
     if children := children_of(dataset):
         # Over lists of places, the wrapper picks and repeats them as it would the samples.
-        wrapper = with_children(dataset, [_places(child) for child in children])
+        wrapper = with_children(dataset, [_leaf_rows(child) for child in children])
         return [wrapper[index] for index in range(len(wrapper))]
     if not hasattr(dataset, "messages") or not hasattr(dataset, "model_transform"):
         raise DataError(

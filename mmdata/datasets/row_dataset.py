@@ -10,7 +10,7 @@ from mmdata.datasets.sample import RandomKey, Sample, checked_index
 from mmdata.datasets.sample import RowFilter as RowFilter
 from mmdata.datasets.skips import Skips
 from mmdata.datasets.streaming import StreamingDataset
-from mmdata.errors import DataError, located
+from mmdata.errors import Code, DataError, located
 from mmdata.io.rows.rows import Rows, origin
 from mmdata.io.rows.source import open_rows
 from mmdata.progress import with_progress
@@ -79,7 +79,7 @@ class RowDataset(HasPipeline, Dataset[Sample]):
         rows = open_rows(source, split=split, streaming=streaming, allow_bad_rows=skip, **options)
         with located(file=rows.first_file):
             if not (columns := rows.column_names):
-                raise DataError("there are no rows, or none that can be read")
+                raise DataError("there are no rows, or none that can be read", code=Code.BAD_SOURCE)
             pipeline.messages.check_columns(columns)
         if streaming:
             self._stream = StreamingDataset(
@@ -89,7 +89,7 @@ class RowDataset(HasPipeline, Dataset[Sample]):
         if not isinstance(rows, Rows):
             raise DataError("the source is an IterableDataset: pass streaming=True")
         if not len(rows.numbers):
-            raise DataError("there are no rows", file=rows.first_file)
+            raise DataError("there are no rows", file=rows.first_file, code=Code.BAD_SOURCE)
         self.seed = seed
         self.skipped: list[DataError] = []
         self._rows = rows

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from mmdata.errors import DataError
+from mmdata.errors import Code, DataError, located
 from mmdata.mesh.domain import AnyMesh
 from mmdata.messages.masks import IGNORE_INDEX
 from mmdata.transforms.messages.chosen_rejected import SIDES
@@ -28,19 +28,20 @@ class RandomKey(NamedTuple):
 
 
 def checked_index(index: int, n_samples: int) -> int:
-    """A sample's index, counted from the start."""
+    """Check a sample's index, and return it counted from the start."""
     index = operator.index(index)
     if not -n_samples <= index < n_samples:
         raise IndexError(f"index {index} is out of range for {n_samples} samples")
     return index % n_samples
 
 
+@located(code=Code.BAD_SAMPLE)
 def finish_sample(output: object, meshes: Sequence[AnyMesh]) -> Sample:
     """Check a model transform's output, and add `labels`, and `meshes` unless it chose them itself."""
     if not isinstance(output, Mapping) or not {"tokens", "mask"} <= output.keys():
         got = f"the keys {list(output)}" if isinstance(output, Mapping) else f"a {type(output).__name__}"
         raise TypeError(f"the model transform must return a dict with 'tokens' and 'mask', but gave {got}")
-    tokens, mask = _list_of(int, output, "tokens"), _list_of(bool, output, "mask")
+    tokens, mask = _checked_list(int, output, "tokens"), _checked_list(bool, output, "mask")
     if len(tokens) != len(mask):
         raise DataError(f"the model transform gave {len(tokens)} tokens, but a mask of {len(mask)}")
     sample = {"meshes": list(meshes), **output}
@@ -65,7 +66,7 @@ def one_side(pair: Mapping[str, Any], side: str) -> Sample:
     prefix = f"{side}_"
     sample = {key.removeprefix(prefix): value for key, value in pair.items() if key.startswith(prefix)}
     if "input_ids" not in sample:
-        raise DataError(f"a sample has no '{prefix}input_ids', only {list(pair)}")
+        raise DataError(f"a sample has no '{prefix}input_ids', only {list(pair)}", code=Code.BAD_SAMPLE)
     sample["tokens"] = sample.pop("input_ids")
     return sample
 
@@ -77,7 +78,7 @@ def _labels(tokens: list[int], mask: list[bool]) -> list[int]:
     return labels
 
 
-def _list_of(kind: type, output: Mapping[str, Any], key: str) -> list[Any]:
+def _checked_list(kind: type, output: Mapping[str, Any], key: str) -> list[Any]:
     value = output[key]
     # The usual case. Going through NumPy and back costs as much as tokenizing a short row.
     if type(value) is list and operator.countOf(map(type, value), kind) == len(value) > 0:

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from mmdata.errors import DataError
+from mmdata.errors import DataError, DataLossWarning
 from mmdata.io.rows.source import bad_rows_are_tolerated
 
 
@@ -16,7 +16,7 @@ class Skips:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Wraps the work on one row."""
+        """Wrap the work on one row, and record its DataError if skipping is allowed."""
         self._n_rows += 1
         try:
             yield
@@ -24,9 +24,11 @@ class Skips:
             if not self._allowed:
                 raise
             # A copy, since the traceback would keep the row's images alive.
-            self.errors.append(DataError(error.reason, row=error.row, column=error.column, file=error.file))
+            self.errors.append(
+                DataError(error.reason, row=error.row, column=error.column, file=error.file, code=error.code)
+            )
 
     def report(self) -> None:
         if self.errors:
             summary = f"skipped {len(self.errors)} of {self._n_rows} rows (see dataset.skipped)"
-            warnings.warn(f"{summary}. The first: {self.errors[0]}", stacklevel=1)
+            warnings.warn(f"{summary}. The first: {self.errors[0]}", DataLossWarning, stacklevel=1)

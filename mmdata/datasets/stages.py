@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from mmdata.datasets.sample import RandomKey, Sample, finish_sample, join_sides
-from mmdata.errors import DataError
+from mmdata.errors import Code, DataError, DataLossWarning, located
 from mmdata.mesh.domain import AnyMesh
 from mmdata.messages.message import meshes_of, validate_messages
 from mmdata.transforms.meshes.compose import apply_transform, is_random, steps_of
@@ -27,12 +27,12 @@ class Stage:
     @property
     def random(self) -> bool | None:
         """Whether the result can differ between calls or epochs."""
-        return _declared([self.transform], "random")
+        return _declared(steps_of(self.transform), "random")
 
     @property
     def reads_meshes(self) -> bool | None:
         """Whether the tokens or pixels can depend on what a transformed mesh holds."""
-        return _declared([self.transform], "reads_meshes")
+        return _declared(steps_of(self.transform), "reads_meshes")
 
 
 class MessageStage(Stage):
@@ -44,6 +44,7 @@ class MessageStage(Stage):
         if check_columns := getattr(self.transform, "check_columns", None):
             check_columns(columns)
 
+    @located(code=Code.BAD_ROW)
     def __call__(self, row: dict[str, Any]) -> list[Conversation]:
         if not isinstance(output := self.transform(row), Mapping):
             kind = type(output).__name__
@@ -59,13 +60,14 @@ class MessageStage(Stage):
 class PairStage(MessageStage):
     """Turns a row into a chosen and a rejected conversation."""
 
+    @located(code=Code.BAD_ROW)
     def __call__(self, row: dict[str, Any]) -> list[Conversation]:
         pair = self.transform(row)
         if "chosen" not in pair or "rejected" not in pair:
             raise TypeError(f"the message transform must give 'chosen' and 'rejected', but gave {list(pair)}")
         for side in SIDES:
             if "assistant" not in [message.role for message in pair[side]]:
-                raise DataError(f"the {side} conversation has no answer")
+                raise DataError(f"the {side} conversation has no answer", code=Code.NOTHING_TO_TRAIN)
         tools = {"tools": pair["tools"]} if "tools" in pair else {}
         return [{"messages": pair[side], **tools} for side in SIDES]
 
@@ -78,11 +80,7 @@ class MeshStage(Stage):
 
     @property
     def random(self) -> bool | None:
-        return is_random(self.transform) or _declared(steps_of(self.transform), "random")
-
-    @property
-    def reads_meshes(self) -> bool | None:
-        return _declared(steps_of(self.transform), "reads_meshes")
+        return is_random(self.transform) or super().random
 
     def __call__(self, conversation: Conversation, key: RandomKey) -> Conversation:
         if "messages" not in conversation:
@@ -102,9 +100,10 @@ class TokenStage(Stage):
 
     @property
     def vision(self) -> Any:
-        """What makes the pixels. None for a user's transform, which may change them afterwards."""
+        """The object that makes the pixels. None for a user's transform, which may change them afterwards."""
         return getattr(self.transform, "vision", None) if _is_ours(self.transform) else None
 
+    @located(code=Code.TOKENIZING_FAILED)
     def __call__(self, conversation: Conversation) -> Sample:
         # Taken first, because a model transform may consume the messages.
         meshes = meshes_of(conversation.get("messages", ()))
@@ -119,18 +118,19 @@ class PlainTextStage(TokenStage):
     max_seq_len: int | None
     gives_pixels = False
 
+    @located(code=Code.TOKENIZING_FAILED)
     def __call__(self, conversation: Conversation) -> Sample:
         text = conversation["messages"][0].text_content
         tokens = self.transform.encode(text=text, add_bos=True, add_eos=self.add_eos)
         kept = tokens if self.max_seq_len is None else tokens[: self.max_seq_len - 1]
         if n_cut := len(tokens) - len(kept):
             message = f"samples are being cut to fit max_seq_len={self.max_seq_len}: see their 'cut_tokens'"
-            warnings.warn(message, stacklevel=1)
+            warnings.warn(message, DataLossWarning, stacklevel=1)
         return finish_sample({"tokens": kept, "mask": [False] * len(kept), "cut_tokens": n_cut}, [])
 
 
 def _declared(transforms: Iterable[object], name: str) -> bool | None:
-    """True if any transform declares it, and None if a user's says nothing. For ours, silence means False."""
+    """Return True if any transform declares it, and None if a user's is silent. Ours default to False."""
     answers = [getattr(each, name, False if _is_ours(each) else None) for each in transforms]
     if any(answer is True for answer in answers):
         return True

@@ -6,7 +6,7 @@ from typing import Any
 from mmdata.datasets.pipeline import Pipeline, stage_attribute
 from mmdata.datasets.row_dataset import RowDataset
 from mmdata.datasets.stages import Conversation, MeshStage, MessageStage, PlainTextStage
-from mmdata.errors import DataError, suggest
+from mmdata.errors import Code, DataError, suggest
 from mmdata.io.rows.row import find_column
 from mmdata.messages.message import Message
 from mmdata.options import also_by_position, passes_options_to
@@ -57,7 +57,9 @@ class _TextColumnStage(MessageStage):
     def check_columns(self, columns: list[str]) -> None:
         if find_column(self.column, columns) is None:
             raise DataError(
-                f"no such column: set column=. {suggest(self.column, columns)}", column=self.column
+                f"no such column: set column=. {suggest(self.column, columns)}",
+                column=self.column,
+                code=Code.MISSING_COLUMN,
             )
 
     def __call__(self, row: dict[str, Any]) -> list[Conversation]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from PIL import Image
 
-from mmdata.errors import DataError
+from mmdata.errors import Code, DataError
 
 
 @dataclass(frozen=True)
@@ -48,25 +48,24 @@ class VisionInputs:
         self.concatenated_keys = self._family.concatenated
 
     def check_settings(self) -> None:
-        """A processor takes any value, and fails only at an image, whose row would get the blame."""
+        """Try the settings on a blank image, or a bad one would fail at a row, which would get the blame."""
         if self._family == _Family():
             return
         try:
             self.of_images([Image.new("RGB", _TRIAL_SIZE)])
         except Exception as error:  # Each processor has its own kinds.
-            reason = " ".join(str(error).split())
-            raise DataError(
-                f"processor_kwargs has a value that the processor cannot use: {reason}"
-            ) from error
+            reason = "processor_kwargs has a value that the processor cannot use"
+            raise DataError(f"{reason}: {' '.join(str(error).split())}") from error
 
     def of_images(self, images: list[Image.Image]) -> tuple[list[str], dict[str, Any]]:
-        """The placeholder text of each image, and the model's inputs for all."""
+        """Return the placeholder text of each image, and the model's inputs for all."""
         if not images:
             return [], {}
         if self._family == _Family():
             raise DataError(
                 f"the row has an image, but {self._processor.name_or_path} reads only text. "
-                "To leave images out, set column_map['image'] to None"
+                "To leave images out, set column_map['image'] to None",
+                code=Code.UNSUPPORTED_MEDIA,
             )
         try:
             output = self._processor(
@@ -76,7 +75,8 @@ class VisionInputs:
                 return_text_replacement_offsets=True,
             )
         except ValueError as error:
-            raise DataError(f"the model's processor refuses an image: {error}") from error
+            reason = f"the model's processor refuses an image: {error}"
+            raise DataError(reason, code=Code.BAD_IMAGE) from error
         inputs = {key: output[key][0] for key in self._family.stacked if key in output}
         inputs |= {key: output[key] for key in self._family.concatenated}
         if "pixel_attention_mask" in inputs:

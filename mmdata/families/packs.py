@@ -10,14 +10,8 @@ from typing import Any
 
 import torch
 
-from mmdata.errors import DataError
-from mmdata.families.positions import (
-    Layout,
-    Packs,
-    multi_axis_positions,
-    plain_positions,
-    wrapped_positions,
-)
+from mmdata.errors import Code, DataError
+from mmdata.families.positions import Layout, Packs, multi_axis_positions, plain_positions, wrapped_positions
 
 # Each is tested. Many others take positions and still mix samples: recurrent and convolutional layers run
 # on through a pack, and some attention layers build their masks without looking at the positions.
@@ -31,7 +25,7 @@ TEXT_MODELS = frozenset(
     }
 )
 # Their `text_config` names one of the TEXT_MODELS.
-_WRAPPERS: dict[str, Layout] = {
+_VISION_LAYOUTS: dict[str, Layout] = {
     **dict.fromkeys(("idefics3", "smolvlm", "llava", "llava_next"), plain_positions),
     "gemma3": wrapped_positions,
 }
@@ -54,32 +48,27 @@ class PackedModel:
             model = getattr(model, "language_model", model)
         source = getattr(model, "config", model) if self._is_named else str(name or "")
         if not isinstance(source, str | os.PathLike) and not hasattr(source, "model_type"):
-            raise DataError(
-                f"model must be a transformers model, config or name, not a {type(model).__name__}"
-            )
+            kind = type(model).__name__
+            raise DataError(f"model must be a transformers model, config or name, not a {kind}")
         self._source = source
         self._processor = type(getattr(model_transform, "processor", None)).__name__
         self._layout: Layout | None = None
 
     def positions(self, packs: Packs) -> torch.Tensor:
-        """The "position_ids" of a batch, from the samples of each of its packs."""
+        """Return the "position_ids" of a batch, from the samples of each of its packs."""
         keys = {key for pack in packs for sample in pack for key in sample}
         if "position_ids" in keys:
             raise DataError("samples that have 'position_ids' of their own cannot be packed")
         if len(packs) > 1 and "flash" in (getattr(self._source, "_attn_implementation", None) or ""):
             raise DataError("flash attention keeps samples apart only in a batch of one pack: use sdpa")
         if self._layout is None:
-            config = self._config()
+            config = self._source
+            if isinstance(config, str | os.PathLike):
+                config = _load_config(name := os.fspath(config))
+                if config is None and self._is_named:
+                    raise DataError(f"cannot find the config of the model {name!r}", code=Code.BAD_MODEL)
             self._layout = self._assumed_layout(keys) if config is None else _checked_layout(config)
         return self._layout(packs)
-
-    def _config(self) -> Any:
-        if not isinstance(self._source, str | os.PathLike):
-            return self._source
-        config = _load_config(os.fspath(self._source))
-        if config is None and self._is_named:
-            raise DataError(f"cannot find the config of the model {os.fspath(self._source)!r}")
-        return config
 
     def _assumed_layout(self, keys: set[str]) -> Layout:
         layout = _LAYOUTS_OF_PROCESSORS.get(self._processor, plain_positions)
@@ -104,7 +93,7 @@ def _load_config(name: str) -> Any:
 
 def _checked_layout(config: Any) -> Layout:
     kind = config.model_type
-    text = config.text_config if kind in _WRAPPERS or kind in _MULTI_AXIS else config
+    text = config.text_config if kind in _VISION_LAYOUTS or kind in _MULTI_AXIS else config
     if kind not in _MULTI_AXIS and text.model_type not in TEXT_MODELS:
         reason = f"{text.model_type!r} is not among the types known to keep the samples of a pack apart"
     elif getattr(text, "use_bidirectional_attention", False) or not getattr(text, "is_causal", True):
@@ -114,10 +103,10 @@ def _checked_layout(config: Any) -> Layout:
     elif getattr(text, "output_router_logits", False):
         reason = "with output_router_logits, its loss would count the padding"
     else:
-        return multi_axis_positions if kind in _MULTI_AXIS else _WRAPPERS.get(kind, plain_positions)
+        return multi_axis_positions if kind in _MULTI_AXIS else _VISION_LAYOUTS.get(kind, plain_positions)
     raise _refusal(config.name_or_path, kind, reason)
 
 
 def _refusal(name: str, kind: str, reason: str) -> DataError:
     model = f"{name} ({kind})" if name else f"a {kind} model"
-    return DataError(f"{model} cannot take packs: {reason}. Train it without packing")
+    return DataError(f"{model} cannot take packs: {reason}. Train it without packing", code=Code.BAD_MODEL)

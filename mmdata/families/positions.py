@@ -15,17 +15,17 @@ Layout = Callable[[Packs], torch.Tensor]
 
 
 def plain_positions(packs: Packs) -> torch.Tensor:
-    """Each sample counts from 0. Padding stays at 0, so it cannot set off a model's long-context scaling."""
+    """Count each sample from 0. Padding stays at 0, so it cannot set off a model's long-context scaling."""
     return _rows(packs, lambda sample: torch.arange(len(sample["tokens"])))
 
 
 def multi_axis_positions(packs: Packs) -> torch.Tensor:
-    """For Qwen-VL, of shape (4, packs, tokens): the plain positions, then time, height and width."""
+    """Return Qwen-VL's positions, of shape (4, packs, tokens): plain, then time, height and width."""
     return torch.cat([plain_positions(packs)[None], _rows(packs, _time_height_width).permute(2, 0, 1)])
 
 
 def wrapped_positions(packs: Packs) -> torch.Tensor:
-    """For Gemma 3: each token's column, counted from the row's end in every other sample.
+    """Return Gemma 3's positions: each token's column, counted from the row's end in every other sample.
 
     The tokens of an image attend to each other. In a pack, sliding-window layers look up which image a token
     is part of by its position, not its column, so positions that restart would find another sample's images.
@@ -40,13 +40,11 @@ def wrapped_positions(packs: Packs) -> torch.Tensor:
 
 
 def _rows(packs: Packs, of_sample: Callable[[Mapping[str, Any]], torch.Tensor]) -> torch.Tensor:
-    return pad_sequence(
-        [torch.cat([of_sample(sample) for sample in pack]) for pack in packs], batch_first=True
-    )
+    return pad_sequence([torch.cat(list(map(of_sample, pack))) for pack in packs], batch_first=True)
 
 
 def _time_height_width(sample: Mapping[str, Any]) -> torch.Tensor:
-    """Text advances on all three axes at once. An image starts where the text ended, and spans its grid."""
+    """Return three positions a token. Text advances on all axes, and an image spans its grid from there."""
     kinds = torch.as_tensor(sample.get("mm_token_type_ids", [0] * len(sample["tokens"]))).tolist()
     runs = [(kind, len(list(run))) for kind, run in groupby(kinds)]
     grids = torch.as_tensor(sample.get("image_grid_thw", [])).tolist()

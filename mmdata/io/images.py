@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from mmdata.errors import DataError, located
+from mmdata.errors import Code, DataError, located
 from mmdata.io.urls import is_url, read_url, url_name
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
@@ -25,15 +25,15 @@ def load_image(image_loc: ImageSource) -> Image.Image:
     file = image_loc if isinstance(image_loc, str | os.PathLike) else None
     if isinstance(image_loc, str) and is_url(image_loc):
         file, image_loc = url_name(image_loc), read_url(image_loc)
-    with located(file=file):
+    with located(file=file, code=Code.BAD_IMAGE):
         try:
             return _decode(image_loc)
         except DataError:
             raise
         except FileNotFoundError:
-            raise DataError("there is no such image file") from None
+            raise DataError("there is no such image file", code=Code.MISSING_FILE) from None
         except UnidentifiedImageError:
-            raise DataError("this is not an image in a format that Pillow reads") from None
+            raise DataError(Code.UNKNOWN_IMAGE_FORMAT.cause, code=Code.UNKNOWN_IMAGE_FORMAT) from None
         except Image.DecompressionBombError as error:
             raise DataError(f"{error} Raise PIL.Image.MAX_IMAGE_PIXELS to allow it.") from None
         except DECODE_ERRORS as error:
@@ -56,7 +56,7 @@ def _decode(source: ImageSource) -> Image.Image:
 
 
 def is_upright_rgb(image: object) -> bool:
-    """Whether `load_image` would only copy it."""
+    """Whether the image is already upright RGB, so that `load_image` would only copy it."""
     if not isinstance(image, Image.Image) or image.mode != "RGB" or image.has_transparency_data:
         return False
     return bool(image.getexif().get(ExifTags.Base.Orientation, 1) == 1)

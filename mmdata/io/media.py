@@ -12,7 +12,7 @@ from urllib.request import url2pathname
 import numpy as np
 from PIL.Image import Image
 
-from mmdata.errors import DataError, located
+from mmdata.errors import Code, DataError, located
 from mmdata.io.images import ImageSource, load_image
 from mmdata.io.meshes.formats import FORMATS
 from mmdata.io.meshes.read import read_mesh
@@ -27,7 +27,18 @@ class MediaLoader:
         return load_image(source)
 
     def mesh(self, source: object, file_type: str | None) -> AnyMesh:
-        return _load_mesh(source, file_type)
+        if isinstance(source, AnyMesh):
+            return source
+        if isinstance(source, Path | bytes):
+            return read_mesh(source, file_type=file_type)
+        if isinstance(source, str):
+            with located(file=url_name(source)):
+                return read_mesh(read_url(source), file_type=_file_type(url_name(source)))
+        if isinstance(source, np.ndarray) and source.dtype.kind in "iuf":
+            # As a file, so that the columns of a cloud mean the same in both.
+            np.save(file := io.BytesIO(), source, allow_pickle=False)
+            return read_mesh(file.getvalue(), file_type="npy")
+        raise DataError(f"expected a path, a URL, bytes, an array of points or a Mesh, not {source!r:.80}")
 
 
 # A message transform is any callable of a row, so it has no argument that could carry a loader.
@@ -59,23 +70,8 @@ def meshes_in_cell(cell: object, folders: Sequence[Path]) -> list[AnyMesh]:
     return [loader.mesh(source, file_type) for source, file_type in _sources(cell, folders)]
 
 
-def _load_mesh(source: object, file_type: str | None) -> AnyMesh:
-    if isinstance(source, AnyMesh):
-        return source
-    if isinstance(source, Path | bytes):
-        return read_mesh(source, file_type=file_type)
-    if isinstance(source, str):
-        with located(file=url_name(source)):
-            return read_mesh(read_url(source), file_type=_file_type(url_name(source)))
-    if isinstance(source, np.ndarray) and source.dtype.kind in "iuf":
-        # As a file, so that the columns of a cloud mean the same in both.
-        np.save(file := io.BytesIO(), source, allow_pickle=False)
-        return read_mesh(file.getvalue(), file_type="npy")
-    raise DataError(f"expected a path, a URL, bytes, an array of points or a Mesh, not {source!r:.80}")
-
-
 def _sources(cell: Any, folders: Sequence[Path]) -> Iterator[tuple[object, str | None]]:
-    """Each medium of the cell, with its file type where only a name beside the bytes tells it."""
+    """Yield each medium of the cell, with its file type where only a name beside the bytes tells it."""
     if cell is None or (isinstance(cell, str) and not cell.strip()):
         return
     # pandas holds a column of lists as arrays of objects.
@@ -110,4 +106,4 @@ def _find_file(name: str, folders: Sequence[Path]) -> Path:
             return path
     others = [str(folder) for folder in folders if folder / name != candidates[0]]
     also = f", nor in {', '.join(map(repr, others))}" if others else ""
-    raise DataError(f"there is no such file{also}", file=candidates[0])
+    raise DataError(f"there is no such file{also}", file=candidates[0], code=Code.MISSING_FILE)

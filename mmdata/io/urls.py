@@ -9,7 +9,7 @@ import urllib.request
 from typing import Any
 from urllib.parse import quote, unquote_to_bytes, urlsplit
 
-from mmdata.errors import DataError, located
+from mmdata.errors import Code, DataError, located
 
 # Limits are environment variables so that they reach loader workers, however those are started.
 _MAX_BYTES = ("MMDATA_MAX_DOWNLOAD_BYTES", 256 << 20)
@@ -21,7 +21,7 @@ def is_url(text: object) -> bool:
 
 
 def url_name(url: str) -> str:
-    """The URL as errors show it: without data, and without the query or login, which may be secret."""
+    """Return the URL as errors show it: without data, and without a query or login, which may be secret."""
     start = url.strip().partition("?")[0].partition("#")[0]
     if start.lower().startswith("data:"):
         return start.partition(",")[0][:80]
@@ -32,10 +32,10 @@ def url_name(url: str) -> str:
 
 def read_url(url: str) -> bytes:
     url = url.strip()
-    with located(file=url_name(url)):
+    with located(file=url_name(url), code=Code.BAD_URL):
         if url[:5].lower() == "data:":
             return _decode_data_url(url)
-        max_bytes, max_seconds = _limit(*_MAX_BYTES), _limit(*_MAX_SECONDS)
+        max_bytes, max_seconds = _read_limit(*_MAX_BYTES), _read_limit(*_MAX_SECONDS)
         try:
             return _download(url, max_bytes, max_seconds)
         except DataError:
@@ -60,7 +60,7 @@ def _decode_data_url(url: str) -> bytes:
         raise DataError(f"the data URL is not valid base64: {error}") from None
 
 
-def _limit(variable: str, default: int) -> float:
+def _read_limit(variable: str, default: int) -> float:
     try:
         return float(os.environ.get(variable, default))
     except ValueError:

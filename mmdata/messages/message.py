@@ -5,7 +5,7 @@ from typing import Any, Literal, Self, get_args, overload
 
 from PIL.Image import Image
 
-from mmdata.errors import DataError, suggest
+from mmdata.errors import Code, DataError, located, suggest
 from mmdata.mesh.any_mesh import parts_of
 from mmdata.mesh.domain import AnyMesh
 from mmdata.reprs import counted, listed, quoted
@@ -39,7 +39,7 @@ class Message:
         eot: bool = True,
     ) -> None:
         if role not in _ROLES:
-            raise DataError(f"unknown role {role!r}. {suggest(role, _ROLES)}")
+            raise DataError(f"unknown role {role!r}. {suggest(role, _ROLES)}", code=Code.UNKNOWN_ROLE)
         self.role = role
         self.content = _as_parts(content)
         self.masked = masked
@@ -112,6 +112,7 @@ def _as_parts(content: object) -> list[MessagePart]:
     return list(content)
 
 
+@located(code=Code.BAD_TURN_ORDER)
 def validate_messages(messages: Sequence[Message]) -> None:
     """Raise DataError unless the turns make a conversation: system first, then questions and replies."""
     if len(messages) < 2:
@@ -119,7 +120,9 @@ def validate_messages(messages: Sequence[Message]) -> None:
     previous, goes_on = None, False
     for index, message in enumerate(messages):
         if not hasattr(message, "role"):
-            raise DataError(f"message {index} is a {type(message).__name__}, not a Message")
+            raise DataError(
+                f"message {index} is a {type(message).__name__}, not a Message", code=Code.BAD_ROW
+            )
         if message.role == "system" and index > 0:
             raise DataError(f"message {index} is a system message, which may only come first")
         if message.role == "user" and previous == "user":

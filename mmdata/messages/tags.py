@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from PIL.Image import Image
 
-from mmdata.errors import DataError
+from mmdata.errors import Code, DataError
 from mmdata.messages.message import MessagePart
 
 
@@ -32,7 +32,8 @@ def format_content_with_images(content: str, *, image_tag: str, images: Sequence
     places = [part for part in parts if part["type"] == "image"]
     if len(places) != len(images):
         raise DataError(
-            f"there are {len(images)} images, but {len(places)} {image_tag} tags in {content!r:.80}"
+            f"there are {len(images)} images, but {len(places)} {image_tag} tags in {content!r:.80}",
+            code=Code.MEDIA_MISMATCH,
         )
     for place, image in zip(places, images, strict=True):
         place["content"] = image

@@ -15,60 +15,55 @@ from mmdata.mesh.any_mesh import shared_dimensions
 from mmdata.mesh.domain import AnyMesh
 from mmdata.report.findings import Example, Picture
 from mmdata.report.media import Facts
-from mmdata.report.spans import Decode, spans_of_messages, spans_of_tokens
+from mmdata.report.spans import decoder_of, spans_of_messages, spans_of_tokens
+from mmdata.report.survey import Survey
 from mmdata.report.tally import count_cut, count_trained
 from mmdata.report.watching import Visit
 from mmdata.reprs import counted
 from mmdata.transforms.meshes.rendering import RenderViews
 
 _PICTURE_SIZE = 256
-_MOST_PICTURES = 8
+_MAX_PICTURES = 8
 # Points and cells together, since drawing reads all of them into memory.
-_MOST_DRAWN = 3_000_000
+_MAX_DRAWN_ELEMENTS = 3_000_000
 
 
 class Examples:
-    def __init__(
-        self, count: int, n_rows: int | None, *, has_tokens: bool, decode: Decode | None, with_pictures: bool
-    ) -> None:
-        self._count = count
-        self._step = max((n_rows or 0) // max(count, 1), 1)
-        self._has_tokens = has_tokens
-        self._decode = decode
-        self._with_pictures = with_pictures
-        self._of_kinds: dict[object, tuple[int, Example]] = {}
-        self._spaced: list[tuple[int, Example]] = []
+    def __init__(self, survey: Survey, n_rows: int | None) -> None:
+        self._survey = survey
+        self._count = survey.scope.n_examples
+        self._step = max((n_rows or 0) // max(self._count, 1), 1)
+        self._first_of_kinds: dict[object, tuple[int, Example]] = {}
+        self._evenly_spaced: list[tuple[int, Example]] = []
 
-    def offer(
-        self, position: int, visit: Visit, sides: dict[str, Sample], changed: list[tuple[Any, Facts]]
-    ) -> None:
-        """`changed` has the meshes that a mesh transform made."""
+    def offer(self, position: int, visit: Visit) -> None:
         kinds = {facts.kind for _, facts in visit.media}
-        kind = (*sorted(kinds), *(("pixel_values" in s, count_cut(s) > 0) for s in sides.values()))
-        n_kept = len(self._of_kinds) + len(self._spaced)
-        if kind not in self._of_kinds and len(self._of_kinds) < self._count:
-            self._of_kinds[kind] = position, self._example(visit, sides, changed)
+        kind = (*sorted(kinds), *(("pixel_values" in s, count_cut(s) > 0) for s in visit.sides.values()))
+        n_kept = len(self._first_of_kinds) + len(self._evenly_spaced)
+        if kind not in self._first_of_kinds and len(self._first_of_kinds) < self._count:
+            self._first_of_kinds[kind] = position, self._example(visit)
         elif n_kept < self._count and position >= n_kept * self._step:
-            self._spaced.append((position, self._example(visit, sides, changed)))
+            self._evenly_spaced.append((position, self._example(visit)))
 
     def result(self) -> list[Example]:
-        chosen = [*self._of_kinds.values(), *self._spaced][: self._count]
+        chosen = [*self._first_of_kinds.values(), *self._evenly_spaced][: self._count]
         return [example for _, example in sorted(chosen, key=lambda each: each[0])]
 
-    def _example(self, visit: Visit, sides: dict[str, Sample], changed: list[tuple[Any, Facts]]) -> Example:
-        if self._has_tokens:
-            texts = {side: spans_of_tokens(sample, self._decode) for side, sample in sides.items()}
+    def _example(self, visit: Visit) -> Example:
+        sides, decode = visit.sides, decoder_of(self._survey.transform)
+        if self._survey.has_tokens:
+            texts = {side: spans_of_tokens(sample, decode) for side, sample in sides.items()}
             summary = "; ".join(f"{side} {_summary(sample)}".lstrip() for side, sample in sides.items())
         else:
             texts = dict(zip(sides, map(spans_of_messages, visit.given), strict=False))
             summary = ""
-        shown = list(_captioned_media(visit, sides, changed))
+        shown = list(_captioned_media(visit))
         pictures = [
-            Picture(name, size, _data_url(medium) if self._with_pictures else None)
-            for name, size, medium in shown[:_MOST_PICTURES]
+            Picture(name, size, _data_url(medium) if self._survey.scope.with_pictures else None)
+            for name, size, medium in shown[:_MAX_PICTURES]
         ]
-        if len(shown) > _MOST_PICTURES:
-            pictures.append(Picture(f"and {len(shown) - _MOST_PICTURES} more", "", None))
+        if len(shown) > _MAX_PICTURES:
+            pictures.append(Picture(f"and {len(shown) - _MAX_PICTURES} more", "", None))
         return Example(*visit.place, summary, texts, pictures)
 
 
@@ -77,17 +72,15 @@ def _summary(sample: Sample) -> str:
     return f"{len(sample['tokens']):,} tokens, {count_trained(sample):,} trained{cut}"
 
 
-def _captioned_media(
-    visit: Visit, sides: dict[str, Sample], changed: list[tuple[Any, Facts]]
-) -> Iterator[tuple[str, str, Any]]:
+def _captioned_media(visit: Visit) -> Iterator[tuple[str, str, Any]]:
     for medium, facts in visit.media:
         yield _captioned(Path(facts.file).name if facts.file else facts.kind, medium, facts)
-    for mesh, facts in changed:
+    for mesh, facts in visit.transformed:
         yield _captioned("transformed", mesh, facts)
     read = {id(medium) for medium, _ in visit.media}
     for message in visit.given[0] if visit.given else ():
         yield from (("view of a mesh", "", view) for view in message.get_media() if id(view) not in read)
-    pixels = next(iter(sides.values())).get("pixel_values")
+    pixels = next(iter(visit.sides.values())).get("pixel_values")
     if not visit.read and isinstance(pixels, torch.Tensor) and pixels.ndim > 2 and pixels.shape[-3] == 3:
         yield from (("image tile", "", tile) for tile in pixels.reshape(-1, *pixels.shape[-3:]))
 
@@ -97,7 +90,7 @@ def _captioned(name: str, medium: Any, facts: Facts) -> tuple[str, str, Any]:
         return name, "{} x {}".format(*facts.size), medium
     n_points, n_cells = facts.size
     size = counted(n_points, "point") + f", {counted(n_cells, 'cell')}" * bool(n_cells)
-    return name, size, medium if n_points + n_cells <= _MOST_DRAWN else None
+    return name, size, medium if n_points + n_cells <= _MAX_DRAWN_ELEMENTS else None
 
 
 def _data_url(medium: Any) -> str | None:
@@ -114,8 +107,8 @@ def _as_image(medium: Any) -> Image.Image | None:
     if isinstance(medium, torch.Tensor):
         # The processor's normalising is not known here, so the tile's own range is stretched.
         values = medium.float().permute(1, 2, 0)
-        levels = (values - values.min()) / (values.max() - values.min()).clamp(min=1e-6) * 255
-        return Image.fromarray(levels.to(torch.uint8).contiguous().numpy())
+        pixels = (values - values.min()) / (values.max() - values.min()).clamp(min=1e-6) * 255
+        return Image.fromarray(pixels.to(torch.uint8).contiguous().numpy())
     if not isinstance(medium, AnyMesh):
         return None
     try:

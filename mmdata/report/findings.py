@@ -1,4 +1,4 @@
-"""A report. Apart from the examples' pictures, its fields are the keys of `mmdata inspect --json`."""
+"""The data of a report. Apart from the pictures, its fields are the keys of `mmdata inspect --json`."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -7,7 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mmdata.errors import DataError, StoreError
+from mmdata.errors import Code, DataError, StoreError
+from mmdata.io.rows.rows import part_suffix
+
+_CAUSES = {str(code): code.cause for code in Code}
 
 
 class Place(NamedTuple):
@@ -18,7 +21,7 @@ class Place(NamedTuple):
 
     @classmethod
     def of(cls, error: DataError | StoreError) -> "Place":
-        """Where an error names a row and a column, its file may be an image or a mesh."""
+        """Return an error's place. If it names a row and a column, its file may be an image or a mesh."""
         return cls(error.row, error.file if error.row is None or error.column is None else None)
 
 
@@ -33,15 +36,12 @@ class Remark:
     column: str | None = None
     file: str | None = None
 
-    @classmethod
-    def of(cls, error: DataError | StoreError, split: str | None, place: Place | None = None) -> "Remark":
-        place = place or Place.of(error)
-        reason = error.reason.removesuffix(f" (the row is in {place.data_file!r})")
-        return cls(split, *place, reason, error.column, None if error.file == place.data_file else error.file)
-
 
 @dataclass
 class Group:
+    """The remarks that share a code. `cause` is the code's title, or a user's own code."""
+
+    code: str
     cause: str
     rows: list[Remark] = field(default_factory=list)
 
@@ -74,7 +74,7 @@ class Packing:
 
 @dataclass
 class Tokens:
-    """Of the samples as they are after any cut. Each side of a preference pair is one sample."""
+    """Token counts after any cut. Each side of a preference pair is one sample."""
 
     samples: int
     total: int
@@ -97,7 +97,7 @@ class Images:
 
 @dataclass
 class FieldRange:
-    """Over the finite values of all components. `non_finite` counts the meshes that have others."""
+    """The range of a field's finite values. `non_finite` counts the meshes that have NaN or infinity."""
 
     meshes: int = 0
     min: float | None = None
@@ -141,7 +141,7 @@ class Example:
 
 @dataclass
 class Split:
-    """`rows` is None for a stream that was not read to its end."""
+    """The figures and examples of one split. `rows` is None for a stream that was not read to its end."""
 
     name: str
     rows: int | None = 0
@@ -184,9 +184,28 @@ class Report:
     def is_partial(self) -> bool:
         return any(split.is_partial for split in self.splits)
 
+    def add_problem(
+        self, error: DataError | StoreError, split: str | None, place: Place | None = None, cause: str = ""
+    ) -> None:
+        place = place or Place.of(error)
+        # The remark names the data file itself.
+        reason = error.reason.removesuffix(part_suffix(repr(place.data_file)))
+        file = None if error.file == place.data_file else error.file
+        _add_to_group(self.problems, Remark(split, *place, reason, error.column, file), error.code, cause)
+
+    def add_warning(self, code: Code, remark: Remark) -> None:
+        _add_to_group(self.warnings, remark, str(code))
+
     def to_json(self) -> dict[str, Any]:
         def without_pictures(items: list[tuple[str, Any]]) -> dict[str, Any]:
             return {key: value for key, value in items if key != "data_url"}
 
         fields = dataclasses.asdict(self, dict_factory=without_pictures)
         return {"ok": self.ok, "partial": self.is_partial, **fields}
+
+
+def _add_to_group(groups: list[Group], remark: Remark, code: str, cause: str = "") -> None:
+    cause = cause or _CAUSES.get(code, code)
+    if not (group := next((each for each in groups if (each.code, each.cause) == (code, cause)), None)):
+        groups.append(group := Group(code, cause))
+    group.rows.append(remark)

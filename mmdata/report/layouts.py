@@ -51,12 +51,12 @@ _NAMES = {
 _ID_NAME = re.compile(r"(?i)(.*[\W_])?(id|idx|index|uuid)")
 _SUFFIX = re.compile(r"\.(\w{2,5})(?:[?#]\S*)?\s*$")
 _IMAGE_SUFFIXES = ("png", "jpg", "jpeg", "webp", "gif", "bmp", "tif", "tiff", "avif", "ppm", "jfif")
-_CELLS_LOOKED_AT = 200
+_MAX_SAMPLED_CELLS = 200
 
 
 @dataclass
 class Layout:
-    """`arguments` are the builder's, other than its source and `column_map`."""
+    """A builder that fits the rows. `arguments` are those other than its source and `column_map`."""
 
     name: str
     builder: str
@@ -71,11 +71,13 @@ class Layout:
 
 def recognise_layout(rows: Rows) -> Layout | None:
     kinds, part_types = _kinds_of_columns(rows)
-    columns = _Columns(kinds)
+    columns = _FreeColumns(kinds)
     media = {kind: columns.holding(kind) or columns.named(kind) for kind in ("image", "mesh")}
-    layout = _preference(columns) or _chat(columns) or _instruct(columns, any(media.values()))
+    has_media = any(media.values())
+    layout = _preference_layout(columns) or _chat_layout(columns) or _instruct_layout(columns, has_media)
     if layout is None:
-        if any(media.values()) or (text := columns.named("text") or columns.only_text()) is None:
+        text = columns.named("text") or (columns.texts()[0] if len(columns.texts()) == 1 else None)
+        if has_media or text is None:
             return None
         return Layout("plain text", "text_completion_dataset", {}, {"column": text})
     layout.column_map |= {kind: column for kind, column in media.items() if column is not None}
@@ -92,19 +94,18 @@ def recognise_layout(rows: Rows) -> Layout | None:
 
 
 def field_of_rows(rows: Rows) -> str | None:
-    """The key that holds the rows, where a JSON file is one object around them."""
+    """Return the key that holds the rows, where a JSON file is one object around them."""
     if len(rows.numbers) != 1:
         return None
     with suppress(DataError), rows.reading(0) as row:
-        lists = [
-            key for key, cell in row.items() if isinstance(cell, list) and _kind(cell, set()) == "records"
-        ]
+        keys = [key for key, cell in row.items() if isinstance(cell, list)]
+        lists = [key for key in keys if _kind_of_cell(row[key], set()) == "records"]
         return lists[0] if len(lists) == 1 else None
     return None
 
 
-class _Columns:
-    """Hands out each column once."""
+class _FreeColumns:
+    """Finds columns by their name or by the kind of their values, and hands out each only once."""
 
     def __init__(self, kinds: dict[str, str]) -> None:
         self.kinds = kinds
@@ -124,16 +125,13 @@ class _Columns:
     def texts(self) -> list[str]:
         return [each for each in self._free if self.kinds[each] == "text" and not _ID_NAME.fullmatch(each)]
 
-    def only_text(self) -> str | None:
-        return self._take(self.texts()[0]) if len(self.texts()) == 1 else None
-
     def _take(self, column: str | None) -> str | None:
         if column is not None:
             self._free.remove(column)
         return column
 
 
-def _preference(columns: _Columns) -> Layout | None:
+def _preference_layout(columns: _FreeColumns) -> Layout | None:
     if columns.find("chosen") is None or columns.find("rejected") is None:
         return None
     sides = {side: columns.named(side) for side in ("chosen", "rejected")}
@@ -142,7 +140,7 @@ def _preference(columns: _Columns) -> Layout | None:
     return Layout("preference pairs", "preference_dataset", sides | _chat_extras(columns, prompt=prompt))
 
 
-def _chat(columns: _Columns) -> Layout | None:
+def _chat_layout(columns: _FreeColumns) -> Layout | None:
     if (column := columns.holding("sharegpt", "openai")) is None:
         return None
     style = columns.kinds[column]
@@ -157,12 +155,12 @@ def _chat(columns: _Columns) -> Layout | None:
     return Layout(name, "chat_dataset", _chat_extras(columns), arguments)
 
 
-def _chat_extras(columns: _Columns, **others: str | None) -> dict[str, str | None]:
+def _chat_extras(columns: _FreeColumns, **others: str | None) -> dict[str, str | None]:
     found = others | {part: columns.named(part) for part in ("system", "tools")}
     return {part: column for part, column in found.items() if column is not None}
 
 
-def _instruct(columns: _Columns, has_media: bool) -> Layout | None:
+def _instruct_layout(columns: _FreeColumns, has_media: bool) -> Layout | None:
     if all(columns.find(part) for part in ("instruction", "context", "output")):
         parts = {"instruction": "instruction", "input": "context", "output": "output"}
         column_map = {key: columns.named(part) for key, part in parts.items()}
@@ -182,23 +180,22 @@ def _instruct(columns: _Columns, has_media: bool) -> Layout | None:
 
 
 def _kinds_of_columns(rows: Rows) -> tuple[dict[str, str], set[str]]:
-    """What most of each column's first values are, and the types of the parts in any turns among them."""
+    """Return the commonest kind among each column's first values, and the part types in any turns there."""
     seen: dict[str, Counter[str]] = {column: Counter() for column in rows.column_names}
     part_types: set[str] = set()
     for position in with_progress(range(len(rows.numbers)), "Looking at the columns"):
-        if position >= _CELLS_LOOKED_AT and all(seen.values()):
+        if position >= _MAX_SAMPLED_CELLS and all(seen.values()):
             break
         with suppress(DataError), rows.reading(int(rows.numbers[position])) as row:
             for column, cell in row.items():
-                if seen[column].total() < _CELLS_LOOKED_AT and (kind := _kind(cell, part_types)):
+                if seen[column].total() < _MAX_SAMPLED_CELLS and (kind := _kind_of_cell(cell, part_types)):
                     seen[column]["text" if _is_a_sentence(column, cell, kind) else kind] += 1
-    return {
-        column: max(kinds, key=kinds.__getitem__, default="empty") for column, kinds in seen.items()
-    }, part_types
+    commonest = {column: max(kinds, key=kinds.__getitem__, default="empty") for column, kinds in seen.items()}
+    return commonest, part_types
 
 
 def _is_a_sentence(column: str, cell: object, kind: str) -> bool:
-    """A question or an answer may end in a file's name."""
+    """Whether the cell is a question or an answer that merely ends in a file's name."""
     has_words = isinstance(cell, str) and len(cell.split()) > 1
     return kind in ("image", "mesh") and has_words and _folded(column) in _NAMES["input"] + _NAMES["output"]
 
@@ -207,7 +204,7 @@ def _folded(column: str) -> str:
     return re.sub(r"[\W_]", "", column).casefold()
 
 
-def _kind(cell: Any, part_types: set[str]) -> str | None:
+def _kind_of_cell(cell: Any, part_types: set[str]) -> str | None:
     if isinstance(cell, str) and cell.lstrip().startswith("["):
         with suppress(DataError):
             cell = parsed(cell, "the list")
@@ -215,11 +212,11 @@ def _kind(cell: Any, part_types: set[str]) -> str | None:
         if cell and isinstance(cell[0], Mapping) and (style := _style_of(cell[0])):
             part_types.update(_part_types(cell))
             return style
-        kind = _kind(cell[0], part_types) if cell else None
+        kind = _kind_of_cell(cell[0], part_types) if cell else None
         return {"text": "other", "flag": "other", "record": "records"}.get(kind or "", kind)
     if isinstance(cell, Mapping):
         if cell.keys() & {"bytes", "path"}:
-            return _kind(cell.get("path") or cell.get("bytes"), part_types)
+            return _kind_of_cell(cell.get("path") or cell.get("bytes"), part_types)
         return "record"
     if isinstance(cell, bytes):
         return "mesh" if recognise(cell) else "image"

@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mmdata.errors import DataError
 from mmdata.messages.message import Message
-from mmdata.transforms.tokens.chat_tokens import check_encodable
+from mmdata.transforms.tokens.chat_tokens import check_encodable, check_trainable
 from mmdata.transforms.tokens.chat_turns import checked_tools
 
 
@@ -17,8 +16,7 @@ class NoTokenizer:
     def __call__(self, sample: Mapping[str, Any]) -> dict[str, Any]:
         messages: Sequence[Message] = sample["messages"]
         checked_tools(sample.get("tools"))
-        if all(message.masked for message in messages):
-            raise DataError("every message is masked, so there is nothing to train on")
+        check_trainable(message.masked for message in messages)
         return {"tokens": self.encode("".join(message.text_content for message in messages)), "mask": [False]}
 
     def encode(self, text: str, **_: Any) -> list[int]:

@@ -12,7 +12,7 @@ import yaml
 from mmdata.config.components import COMPONENT
 from mmdata.config.config import Config, load_config
 from mmdata.config.text import read_values
-from mmdata.errors import DataError, located
+from mmdata.errors import Code, DataError, located
 from mmdata.io.rows.rows import Rows
 from mmdata.io.rows.source import open_rows
 from mmdata.report.findings import Proposal
@@ -29,16 +29,16 @@ _PAIRS_COMMENT = "# `mmdata prepare` takes this config. Training on pairs needs 
 
 
 def propose(file: Path, overrides: Sequence[str], model: str | None) -> tuple[Proposal, Config, list[str]]:
-    """The proposal, its config, and notes on what to check in it."""
-    rows, reader_options = _open(file, overrides)
+    """Propose a config for a data file. Return the proposal, its config, and notes on what to check."""
+    rows, reader_options = _open_rows_and_options(file.absolute(), overrides)
     with located(file=rows.first_file):
-        layout = recognise_layout(rows) or _told_layout(rows, overrides)
-    values = _values(layout, {"source": str(file.absolute()), **reader_options}, model)
-    values = _through_a_file(_as_yaml(values), lambda path: read_values(path, overrides))
+        layout = recognise_layout(rows) or _layout_from_overrides(rows, overrides)
+    values = _config_values(layout, {"source": str(file.absolute()), **reader_options}, model)
+    values = _via_temporary_file(_as_yaml(values), lambda path: read_values(path, overrides))
     if isinstance(held_out := values.get("eval_dataset"), dict) and COMPONENT not in held_out:
         values["eval_dataset"] = values["dataset"] | held_out
     text = _PAIRS_COMMENT * (layout.builder == "preference_dataset") + _as_yaml(values)
-    config = _through_a_file(text, lambda path: load_config(path, to_train=False))
+    config = _via_temporary_file(text, lambda path: load_config(path, to_train=False))
     column_map = config.dataset.get("column_map") or {}
     notes = []
     if layout.is_guess and not any(map(_LAYOUT_OVERRIDE.match, overrides)):
@@ -53,25 +53,26 @@ def propose(file: Path, overrides: Sequence[str], model: str | None) -> tuple[Pr
     return Proposal(layout.name, column_map, text), config, notes
 
 
-def _open(file: Path, overrides: Sequence[str]) -> tuple[Rows, dict[str, Any]]:
+def _open_rows_and_options(file: Path, overrides: Sequence[str]) -> tuple[Rows, dict[str, Any]]:
+    """Open the file's rows, and return them with the reader's options, such as the `field` that was found."""
     of_reader = list(filter(_READER_OVERRIDE.match, overrides))
-    options = _through_a_file("dataset: {}", lambda path: read_values(path, of_reader))["dataset"]
-    rows = open_rows(file.absolute(), allow_bad_rows=True, **options)
+    options = _via_temporary_file("dataset: {}", lambda path: read_values(path, of_reader))["dataset"]
+    rows = open_rows(file, allow_bad_rows=True, **options)
     assert isinstance(rows, Rows)
     is_json = file.name.lower().removesuffix(".gz").endswith(".json")
     if is_json and "field" not in options and (field := field_of_rows(rows)) is not None:
         options["field"] = field
-        rows = open_rows(file.absolute(), allow_bad_rows=True, **options)
+        rows = open_rows(file, allow_bad_rows=True, **options)
         assert isinstance(rows, Rows)
     if not rows.column_names:
         if len(rows.numbers):
             with rows.reading(0):  # It raises what is wrong with the first.
                 pass
-        raise DataError("there are no rows, or none that can be read", file=file.absolute())
+        raise DataError("there are no rows, or none that can be read", file=file, code=Code.BAD_SOURCE)
     return rows, options
 
 
-def _told_layout(rows: Rows, overrides: Sequence[str]) -> Layout:
+def _layout_from_overrides(rows: Rows, overrides: Sequence[str]) -> Layout:
     if not any(map(_LAYOUT_OVERRIDE.match, overrides)):
         raise DataError(
             "the layout is not recognised: add dataset.column_map.input=COLUMN and "
@@ -80,7 +81,7 @@ def _told_layout(rows: Rows, overrides: Sequence[str]) -> Layout:
     return Layout("the columns given", "multimodal_instruct_dataset", {})
 
 
-def _values(layout: Layout, source: dict[str, Any], model: str | None) -> dict[str, Any]:
+def _config_values(layout: Layout, source: dict[str, Any], model: str | None) -> dict[str, Any]:
     model = model or (_VISION_MODEL if layout.may_have_images else _TEXT_MODEL)
     transform: dict[str, Any] = {"max_seq_len": 2048}
     if model == _VISION_MODEL:  # Split into tiles, two images would not fit.
@@ -89,10 +90,8 @@ def _values(layout: Layout, source: dict[str, Any], model: str | None) -> dict[s
     if layout.column_map:
         dataset["column_map"] = layout.column_map
     if layout.may_have_meshes:
-        steps = [
-            {COMPONENT: f"mmdata.transforms.{name}"} for name in ("Compact", "Normalize", "SamplePoints")
-        ]
-        steps[-1] |= {"n": 1024}  # type: ignore[dict-item]
+        arguments = {"Compact": {}, "Normalize": {}, "SamplePoints": {"n": 1024}}
+        steps = [{COMPONENT: f"mmdata.transforms.{name}", **each} for name, each in arguments.items()]
         dataset["mesh_transform"] = {COMPONENT: "mmdata.transforms.Compose", "transforms": steps}
     return {
         "model": model,
@@ -105,7 +104,7 @@ def _values(layout: Layout, source: dict[str, Any], model: str | None) -> dict[s
     }
 
 
-def _through_a_file(text: str, read: Callable[[Path], T]) -> T:
+def _via_temporary_file(text: str, read: Callable[[Path], T]) -> T:
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder) / "config.yaml").write_text(text, encoding="utf-8")
         try:

@@ -17,7 +17,7 @@ Decode = Callable[[list[int]], str]
 _SHORTEST_FOLDED_RUN = 3
 # UTF-8 takes up to this many bytes for a character, and a token may hold only one of them.
 _TOKENS_OF_A_CHARACTER = 4
-_MOST_PIECES = 600
+_MAX_PIECES = 600
 
 
 def decoder_of(transform: Any) -> Decode | None:
@@ -27,7 +27,7 @@ def decoder_of(transform: Any) -> Decode | None:
 
 
 def _decode_all(tokenizer: Any, tokens: list[int]) -> str:
-    """A tokenizer drops the ids that it lacks, such as those in another model's store."""
+    """Decode tokens, and name the ids that the tokenizer would drop, as in another model's store."""
     runs = groupby(tokens, lambda token: tokenizer.convert_ids_to_tokens(token) is not None)
     return "".join(
         tokenizer.decode(list(run), clean_up_tokenization_spaces=False)
@@ -38,7 +38,7 @@ def _decode_all(tokenizer: Any, tokens: list[int]) -> str:
 
 
 def spans_of_tokens(sample: Sample, decode: Decode | None) -> list[Span]:
-    """Without `decode`, the tokens are shown as their ids."""
+    """Split a sample into trained and masked spans. Without `decode`, tokens are shown as their ids."""
     tokens = [int(token) for token in sample["tokens"]]
     spans, start = [], 0
     for trained, run in groupby(int(label) != IGNORE_INDEX for label in sample["labels"]):
@@ -50,7 +50,7 @@ def spans_of_tokens(sample: Sample, decode: Decode | None) -> list[Span]:
 
 def _pieces(tokens: list[int], start: int, stop: int, decode: Decode | None) -> Iterator[str]:
     while start < stop:
-        text, end = _piece(tokens, start, stop, decode)
+        text, end = _next_piece(tokens, start, stop, decode)
         run_end = next((at for at in range(end, stop) if tokens[at] != tokens[start]), stop)
         if end == start + 1 and run_end - start >= _SHORTEST_FOLDED_RUN and (len(text) > 4 or not decode):
             text, end = f"{text.rstrip()}(x{run_end - start})" + " " * (not decode), run_end
@@ -58,24 +58,24 @@ def _pieces(tokens: list[int], start: int, stop: int, decode: Decode | None) -> 
         start = end
 
 
-def _piece(tokens: list[int], start: int, stop: int, decode: Decode | None) -> tuple[str, int]:
-    """The text of the token at `start` and of those that complete its last character, and where they end."""
+def _next_piece(tokens: list[int], start: int, stop: int, decode: Decode | None) -> tuple[str, int]:
+    """Decode the token at `start` with those that complete its last character. Also return their end."""
     if decode is None:
         return f"{tokens[start]} ", start + 1
     for end in range(start + 1, min(start + _TOKENS_OF_A_CHARACTER, stop) + 1):
-        if not (text := _in_context(tokens, start, end, decode)).endswith("\ufffd"):
+        if not (text := _decode_in_context(tokens, start, end, decode)).endswith("\ufffd"):
             break
     return text, end
 
 
-def _in_context(tokens: list[int], start: int, end: int, decode: Decode) -> str:
+def _decode_in_context(tokens: list[int], start: int, end: int, decode: Decode) -> str:
     # Alone, a sentencepiece token loses its leading space.
     first = max(start - _TOKENS_OF_A_CHARACTER, 0)
-    before, whole = _decoded(tokens[first:start], decode), _decoded(tokens[first:end], decode)
-    return whole[len(before) :] if whole.startswith(before) else _decoded(tokens[start:end], decode)
+    before, whole = _try_decode(tokens[first:start], decode), _try_decode(tokens[first:end], decode)
+    return whole[len(before) :] if whole.startswith(before) else _try_decode(tokens[start:end], decode)
 
 
-def _decoded(tokens: list[int], decode: Decode) -> str:
+def _try_decode(tokens: list[int], decode: Decode) -> str:
     try:
         return decode(tokens)
     except (ValueError, LookupError):  # A decoder of the user's may refuse half a character.
@@ -92,8 +92,8 @@ def spans_of_messages(messages: Sequence[Message]) -> list[Span]:
 
 
 def _shortened(pieces: list[str]) -> list[str]:
-    if len(pieces) <= _MOST_PIECES:
+    if len(pieces) <= _MAX_PIECES:
         return pieces
-    kept = _MOST_PIECES // 2
+    kept = _MAX_PIECES // 2
     n_left_out = sum(map(len, pieces[kept:-kept]))
     return [*pieces[:kept], f" [... {n_left_out:,} characters ...] ", *pieces[-kept:]]

@@ -1,53 +1,67 @@
 """The report on a store."""
 
+import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from mmdata.config.requirements import ModelRequirements
-from mmdata.errors import DataError, StoreError
+from mmdata.config.requirements import ModelRequirements, SampleChecks
+from mmdata.errors import Code, DataError, StoreError
 from mmdata.progress import with_progress
 from mmdata.report.findings import Report
+from mmdata.report.split_reader import SplitReader
 from mmdata.report.survey import Scope, Survey
 from mmdata.store.format.manifest import MANIFEST, SHARDS, WORK, hold, is_manifest
 from mmdata.store.format.mesh_steps import user_steps
 from mmdata.store.reading.dataset import PreparedDataset
 from mmdata.store.reading.verify import damage_of
+from mmdata.transforms.tokens.huggingface import HuggingFaceTransform
 
 _SPLIT = "store"
+_PACK_LENGTH_OVERRIDE = re.compile(r"transform\.max_seq_len=([1-9][0-9]*)")
 
 
 def is_store(path: Path) -> bool:
-    """Also one that is damaged or unfinished."""
+    """Whether the path holds a store, even a damaged or unfinished one."""
     has_manifest = (path / MANIFEST).is_file()
     return (path / WORK).is_dir() or (
         has_manifest and ((path / SHARDS).is_dir() or is_manifest(path / MANIFEST))
     )
 
 
-def survey_store(report: Report, path: Path, scope: Scope, transform: Any, max_seq_len: int | None) -> None:
-    """`transform` decodes the tokens. Without it, they are shown as ids."""
-    survey = Survey(report, scope, transform, max_seq_len, makes_samples=False)
+def inspect_store(
+    report: Report, path: Path, overrides: Sequence[str], model: str | None, scope: Scope
+) -> None:
+    """Fill the report from a store. `model` only decodes the tokens, which are otherwise shown as ids."""
+    max_seq_len = None
+    for override in overrides:
+        if (match := _PACK_LENGTH_OVERRIDE.fullmatch(override)) is None:
+            reason = f"a store takes only transform.max_seq_len=N, to plan packs, and not {override!r}"
+            raise DataError(reason, code=Code.BAD_CONFIG)
+        max_seq_len = int(match[1])
+    report.tokenizer = model
+    if model is None:
+        report.notes.append("tokens are shown as ids: pass --model with the store's model to read them")
+    transform = None if model is None else HuggingFaceTransform(model)
     if scope.limit is None:
-        for error in _damage(path.absolute()):
-            survey.add_fault(_SPLIT, error)
-    survey.add_split(_SPLIT, lambda: _open(path), ModelRequirements(pack_length=max_seq_len))
-    survey.finish()
+        _check_shards(report, path.absolute())
+    survey = Survey(report, scope, transform, max_seq_len, SampleChecks(None))
+    SplitReader(survey, _SPLIT, ModelRequirements(pack_length=max_seq_len)).read(lambda: _open_store(path))
 
 
-def _damage(path: Path) -> list[StoreError]:
-    """A changed byte may read as a valid token, so only the checksums find it."""
+def _check_shards(report: Report, path: Path) -> None:
+    """Report the damaged shards. A changed byte may read as a valid token, so only the checksums find it."""
     try:
         lease = hold(path)
     except StoreError:  # Opening the store reports it.
-        return []
-    entries = dict.fromkeys(lease.manifest.shards)
-    return list(filter(None, (damage_of(path, entry) for entry in with_progress(entries, "Checking shards"))))
+        return
+    for entry in with_progress(dict.fromkeys(lease.manifest.shards), "Checking shards"):
+        if error := damage_of(path, entry):
+            report.add_problem(error, _SPLIT)
 
 
-def _open(path: Path) -> PreparedDataset:
+def _open_store(path: Path) -> PreparedDataset:
     store = PreparedDataset(path)
     if user_steps(store.manifest.contents.get("mesh_transforms", [])):
-        raise DataError(
-            "the store runs your own mesh transform, and holds no code: inspect its config", file=path
-        )
+        reason = "the store runs your own mesh transform, and holds no code: inspect its config"
+        raise DataError(reason, file=path)
     return store

@@ -1,4 +1,4 @@
-"""The figures of a split. A row leaves only a few integers behind."""
+"""Add up the figures of a split, keeping only a few integers for each row."""
 
 import math
 from array import array
@@ -58,7 +58,7 @@ class TokenTally:
 
 
 def _histogram(lengths: np.ndarray, spread: Spread) -> list[Bin]:
-    """Bins of one whole width, with the lengths in their middle."""
+    """Count the lengths in bins of one integer width, with the spare bins shared between both ends."""
     span = spread.max - spread.min + 1
     width = math.ceil(span / _N_BINS)
     start = max(spread.min - (_N_BINS * width - span) // 2, 0)
@@ -67,7 +67,7 @@ def _histogram(lengths: np.ndarray, spread: Spread) -> list[Bin]:
 
 
 class MediaTally:
-    """Of one kind of medium. One that several rows name counts each time."""
+    """Counts images, or meshes. One that several rows name counts each time."""
 
     def __init__(self) -> None:
         self._digests = array("Q")

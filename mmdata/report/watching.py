@@ -1,4 +1,4 @@
-"""Building each sample as its dataset would, and noting the steps on the way."""
+"""Build each sample as its dataset would, and record what each stage gives."""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -24,10 +24,11 @@ from mmdata.transforms.messages.columns import Columns
 
 @dataclass
 class Visit:
-    """What became of one row. `sample` is None if it has an `error`, or if a filter left it out.
+    """The record of building one row. `sample` is None if there is an `error`, or a filter left it out.
 
     `read` has the conversations as the message transform gave them, and `given` as the model transform got
-    them. `media` are those of the first, each with its facts.
+    them. `media` are the images and meshes as read, and `transformed` the meshes that a mesh transform made.
+    `sides` has the two samples of a preference pair, or the one sample under "".
     """
 
     place: Place
@@ -35,21 +36,25 @@ class Visit:
     read: list[list[Message]] = field(default_factory=list)
     given: list[list[Message]] = field(default_factory=list)
     media: list[tuple[Any, Facts]] = field(default_factory=list)
+    transformed: list[tuple[Any, Facts]] = field(default_factory=list)
+    sides: dict[str, Sample] = field(default_factory=dict)
     tools: Any = None
     was_read: bool = False
     has_mesh_transform: bool = False
     mesh_column: str | None = None
+    # True while code runs that is given a mesh alone, so that its errors lack the column and file.
+    is_at_meshes: bool = False
     sample: Sample | None = None
     error: Exception | None = None
 
 
 def datasets_to_read(dataset: Any) -> list[Any]:
-    """The datasets inside the wrappers, each once. A Subset stays whole, so that only its rows are read."""
+    """Return each dataset inside the wrappers once. A Subset stays whole, so only its rows are read."""
     return leaves(dataset, lambda each: () if isinstance(each, Subset) else children_of(each))
 
 
 def count_rows(dataset: Any) -> int | None:
-    """The number of rows, or None for a stream whose rows are not known beforehand."""
+    """Return the number of rows, or None for a stream whose rows are not known beforehand."""
     if isinstance(dataset, StreamingDataset) and isinstance(dataset.rows, Rows) and dataset.filter_fn is None:
         return len(dataset.rows.numbers)
     return None if isinstance(dataset, IterableDataset) else checked_length(dataset)
@@ -94,7 +99,9 @@ class _WatchedPipeline(Pipeline):
         _note_messages(visit, conversations)
         if visit.media and isinstance(columns := getattr(self.messages.transform, "columns", None), Columns):
             visit.mesh_column = columns.name(row, "mesh")
+        visit.is_at_meshes = True
         conversations = self.transform_meshes(conversations, key)
+        visit.is_at_meshes = False
         visit.given = [list(conversation.get("messages", ())) for conversation in conversations]
         return self.tokenize(conversations)
 

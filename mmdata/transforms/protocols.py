@@ -19,10 +19,10 @@ class BaseTokenizer(Protocol):
     """Turns plain text into tokens and back. A text completion dataset passes `add_bos` and `add_eos`."""
 
     def encode(self, text: str, **kwargs: Any) -> list[int]:
-        """The token ids of a text."""
+        """Return the token ids of a text."""
 
     def decode(self, token_ids: list[int], **kwargs: Any) -> str:
-        """The text of these token ids."""
+        """Return the text of these token ids."""
 
 
 class ModelTokenizer(Protocol):
@@ -32,7 +32,7 @@ class ModelTokenizer(Protocol):
     max_seq_len: int | None
 
     def tokenize_messages(self, messages: list[Message], **kwargs: Any) -> tuple[list[int], list[bool]]:
-        """The tokens of a conversation, and a mask of the same length."""
+        """Return the tokens of a conversation, and a mask of the same length."""
 
 
 RowTransform: TypeAlias = Callable[[Any], Mapping[str, Any]]
@@ -40,7 +40,7 @@ ModelTransform: TypeAlias = RowTransform | ModelTokenizer
 
 
 def check_model_transform(transform: object, method: str = "tokenize_messages") -> None:
-    """Refuse what can neither be called on messages nor has that method."""
+    """Refuse a model transform that neither has `method` nor can be called on messages."""
     if isinstance(transform, type):
         raise DataError(f"{transform.__name__} is a class: pass {transform.__name__}(...)")
     if isinstance(transform, str) or type(transform).__module__.startswith("transformers."):
@@ -50,7 +50,7 @@ def check_model_transform(transform: object, method: str = "tokenize_messages") 
 
 
 def apply_model_transform(transform: Any, conversation: dict[str, Any]) -> Any:
-    """A call can give pixels and more, so `tokenize_messages` serves only where there is nothing to call."""
+    """Call the transform, which can give pixels and more, or else fall back on its `tokenize_messages`."""
     if callable(transform) and (output := transform(conversation)) is not None:
         return output
     # The call of a tokenizer that inherits from the Transform protocol, and defines none, gives None.
@@ -61,7 +61,7 @@ def apply_model_transform(transform: Any, conversation: dict[str, Any]) -> Any:
 
 
 def truncate(tokens: Sequence[T], max_seq_len: int, eos_id: T | None = None) -> list[T]:
-    """The first `max_seq_len` tokens, with the last of them replaced by `eos_id` if that is given."""
+    """Return the first `max_seq_len` tokens, with the last of them replaced by `eos_id` if that is given."""
     if max_seq_len < 0:
         raise DataError(f"max_seq_len must not be negative, and is {max_seq_len}")
     kept = list(tokens[:max_seq_len])

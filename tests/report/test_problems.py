@@ -8,7 +8,6 @@ from PIL import Image
 import mmdata
 from mmdata.config.building import prepare_config
 from mmdata.config.config import load_config
-from mmdata.report.remarks import cause_of
 from tests.report.support import Shake, pair
 from tests.samples import COLUMN_MAP, bytes_transform, strip, write_jsonl, write_ply
 
@@ -299,16 +298,3 @@ def test_a_store_with_one_changed_token_is_a_problem(inspect, write_config, tmp_
     assert list(inspect("store", "--json").remarks("problems")) == ["the shard is damaged"]
     shutil.rmtree(tmp_path / "store" / "shards")
     assert list(inspect("store", "--json").remarks("problems")) == ["the shard is missing"]
-
-
-@pytest.mark.parametrize(
-    ("reason", "cause"),
-    [
-        ("turn 3: unknown role \"it's. me\". Did you mean 'user'?", "unknown role ..."),
-        ("the model's processor refuses an image: 7 is too small", "the model's processor refuses an image"),
-        ("messages 1 and 2 are both from the user", "messages ... and ... are both from the user"),
-        ("a list must hold texts, unlike ['cut sho", "a list must hold texts"),
-    ],
-)
-def test_a_cause_leaves_out_the_particulars(reason, cause):
-    assert cause_of(reason) == cause

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mmdata.errors import DataError, located
+from mmdata.errors import Code, DataError, located
 from mmdata.io.meshes.folders import is_mesh_folder, read_folder
 from mmdata.io.meshes.formats import FORMATS, format_named, recognise
 from mmdata.io.meshes.geometry import to_mesh
@@ -34,7 +34,7 @@ def read_mesh(source: str | os.PathLike[str] | bytes, *, file_type: str | None =
         name, mesh = "mesh bytes", _parse(Source(bytes(source), None, losses), file_type)
     else:
         name, path = os.fspath(source), Path(source)
-        with located(file=source):
+        with located(file=source, code=Code.BAD_MESH_FILE):
             if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
                 mesh = read_folder(path, losses.append)
             else:
@@ -58,12 +58,13 @@ def _read_file(path: Path) -> bytes:
         if stat.S_ISREG(path.stat().st_mode):
             return path.read_bytes()
     except FileNotFoundError:
-        raise DataError("no such file") from None
+        raise DataError("no such file", code=Code.MISSING_FILE) from None
     except (OSError, ValueError) as error:
         raise DataError(f"cannot be read: {getattr(error, 'strerror', error)}") from error
     raise DataError("is not a regular file")
 
 
+@located(code=Code.BAD_MESH_FILE)
 def _parse(source: Source, file_type: str | None) -> Mesh:
     if not source.data:
         raise DataError("is empty")
@@ -81,6 +82,6 @@ def _parse(source: Source, file_type: str | None) -> Mesh:
     except DataError as error:
         if (actual := recognise(source.data)) and FORMATS[actual].read is not format.read:
             raise DataError(
-                f"{error.reason}. It looks like {actual.upper()}: give it that extension"
+                f"{error.reason}. It looks like {actual.upper()}: give it that extension", code=error.code
             ) from None
         raise

@@ -5,10 +5,11 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from mmdata.errors import DataError
+from mmdata.errors import Code, DataError, located
 from mmdata.io.rows.text import read_text
 
 _DELIMITERS = (",", ";", "\t", "|")
@@ -19,7 +20,7 @@ csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
 
 
 class CsvTable:
-    """The file's text and where each record starts and stops in it.
+    """The rows of a CSV file, held as its text and the offsets of each record.
 
     `column_names` are for a file without a header. With `allow_bad_rows`,
     a record of the wrong width raises when it is read, and not on opening.
@@ -45,6 +46,7 @@ class CsvTable:
         self._index(allow_bad_rows)
         self.column_names = [name for name in self._header if name]
 
+    @located(code=Code.BAD_CSV)
     def _index(self, allow_bad_rows: bool) -> None:
         records = _records(self._text, self._delimiter, self._is_spaced)
         if not self._header:
@@ -70,6 +72,7 @@ class CsvTable:
     def __len__(self) -> int:
         return len(self._spans)
 
+    @located(code=Code.BAD_CSV)
     def __getitem__(self, index: int) -> dict[str, str]:
         start, stop = self._spans[index]
         _, _, cells = next(_records(self._text[start:stop], self._delimiter, self._is_spaced))
@@ -78,7 +81,7 @@ class CsvTable:
 
 
 def _records(text: str, delimiter: str, is_spaced: bool = False) -> Iterator[tuple[int, int, list[str]]]:
-    """Start, stop and cells of each record that is not blank."""
+    """Yield the start, stop and cells of each record that is not blank."""
     stream = io.StringIO(text, newline="")
     reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
     start, first_line = 0, 1
@@ -94,11 +97,9 @@ def _records(text: str, delimiter: str, is_spaced: bool = False) -> Iterator[tup
 
 def _first_records(text: str, delimiter: str) -> list[list[str]]:
     records = []
-    try:
+    with suppress(DataError):  # Perhaps the wrong delimiter. With the right one, indexing reports it.
         for _, _, cells in islice(_records(text, delimiter), _RECORDS_TO_SNIFF):
             records.append(cells)
-    except DataError:  # Perhaps the wrong delimiter. With the right one, indexing reports it.
-        pass
     return records
 
 
@@ -109,13 +110,13 @@ def _has_space_after_delimiters(text: str, delimiter: str) -> bool:
 
 
 def _header_position(records: list[list[str]]) -> int | None:
-    """The first record that fills several cells. A title above it fills one."""
+    """Find the header: the first record that fills several cells. A title above it fills one."""
     filled = (sum(bool(cell.strip()) for cell in cells) for cells in records)
     return next((position for position, count in enumerate(filled) if count > 1), None)
 
 
 def _sniff_delimiter(text: str, usual: str) -> str:
-    """The delimiter that splits most of the first records into as many cells as their header."""
+    """Choose the delimiter that splits most of the first records into as many cells as their header."""
 
     def score(delimiter: str) -> tuple[int, bool]:
         records = _first_records(text, delimiter)

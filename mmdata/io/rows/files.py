@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mmdata.errors import DataError, located, suggest
+from mmdata.errors import Code, DataError, located, suggest
 from mmdata.io.rows.csv_files import CsvTable
 from mmdata.io.rows.json_files import JsonTable
 from mmdata.io.rows.row import ListTable, Table
@@ -40,7 +40,7 @@ def pick_split(splits: Mapping[str, Any], name: str) -> Any:
 
 
 def local_files(source: str, split: str, options: dict[str, Any]) -> list[Path] | None:
-    """The split's data files, or None if `datasets` has to find them. Takes what it uses from `options`."""
+    """List the split's data files, or None if `datasets` must find them. Removes the options it uses."""
     path = Path(source).expanduser()
     if "sample_by" in options:
         return None
@@ -67,7 +67,7 @@ def _kind_of(file: Path) -> str | None:
 def _matching_files(pattern: Path) -> list[Path]:
     names = [pattern] if pattern.is_file() else sorted(glob.glob(str(pattern), recursive=True))  # noqa: PTH207
     if not names:
-        raise DataError("there is no such data file or folder", file=pattern.absolute())
+        raise DataError(Code.MISSING_SOURCE.cause, file=pattern.absolute(), code=Code.MISSING_SOURCE)
     return [Path(name).absolute() for name in names]
 
 
@@ -94,11 +94,9 @@ def open_file(file: Path, source: str, allow_bad_rows: bool, options: Mapping[st
         if kind is None:
             raise DataError(f"unknown kind of data file. {suggest(file.suffix, _KIND_OF_SUFFIX)}")
         if kind not in _OPTIONS:
-            from mmdata.io.rows.hub import as_table, load_dataset
+            from mmdata.io.rows.hub import load_table
 
-            table: Table = as_table(
-                load_dataset(kind, data_files=glob.escape(str(file)), split="train", **options)
-            )
+            table: Table = load_table(kind, data_files=glob.escape(str(file)), split="train", **options)
             return table
         given = {
             _SYNONYMS.get(key, key): value for key, value in options.items() if key not in _NEEDLESS_OPTIONS

@@ -6,31 +6,35 @@ from collections.abc import Iterator
 from typing import Any
 
 import datasets
+from PIL import UnidentifiedImageError
 from PIL.Image import DecompressionBombError
 
-from mmdata.errors import DataError, located
+from mmdata.errors import Code, DataError, located
 from mmdata.io.images import DECODE_ERRORS
 from mmdata.io.rows.row import PaddedStruct
 
+_IMAGE_ERROR_CODES = {FileNotFoundError: Code.MISSING_FILE, UnidentifiedImageError: Code.UNKNOWN_IMAGE_FORMAT}
 
-def load_dataset(path: str, **options: Any) -> Any:
+
+def load_table(path: str, **options: Any) -> Any:
     try:
-        return datasets.load_dataset(path, **options)
+        dataset = datasets.load_dataset(path, **options)
     except (OSError, ValueError, datasets.exceptions.DatasetsError) as error:
         raise DataError(f"cannot load {path!r} with datasets: {error.__cause__ or error}") from error
+    return as_table(dataset)
 
 
 def as_table(dataset: Any) -> Any:
-    """A `Table` for a Dataset, and a `Stream` for an IterableDataset."""
+    """Wrap a Dataset as a `Table`, and an IterableDataset as a `Stream`."""
     if isinstance(dataset, datasets.IterableDataset):
         return Stream(dataset)
     if not isinstance(dataset, datasets.Dataset):
         expected = "a path, a Hub name, a `datasets` dataset or a list of dicts"
         raise DataError(f"source must be {expected}, not a {type(dataset).__name__}")
-    return _Table(dataset)
+    return _DatasetTable(dataset)
 
 
-class _Table:
+class _DatasetTable:
     def __init__(self, dataset: datasets.Dataset) -> None:
         self._features = None
         if dataset.format["type"] == "custom":  # A transform of the user's decides what a row holds.
@@ -72,7 +76,7 @@ class Stream:
             yield {column: cells[0] for column, cells in batch.items()}
 
     def decoder(self) -> "Stream":
-        """A copy that can only `decode`."""
+        """Return a copy that can only `decode`."""
         decoder = copy.copy(self)
         vars(decoder).pop("_dataset", None)
         return decoder
@@ -82,7 +86,7 @@ class Stream:
 
 
 def _undecoded(feature: Any) -> Any:
-    """`datasets` would merge a mesh's vertices, and fail on an image without saying which."""
+    """Turn off decoding, since `datasets` would merge vertices, and fail on an image without naming it."""
     if isinstance(feature, dict):
         return type(feature)({name: _undecoded(each) for name, each in feature.items()})
     if isinstance(feature, datasets.List | datasets.LargeList):
@@ -93,24 +97,25 @@ def _undecoded(feature: Any) -> Any:
 
 
 def _decode_images(row: dict[str, Any], features: Any) -> dict[str, Any]:
-    """Filters and transforms written for `datasets` expect its PIL images."""
+    """Decode the row's images, since filters and transforms written for `datasets` expect PIL images."""
     for column, feature in (features or {}).items():
         with located(column=column):
-            row[column] = _decoded(row[column], feature)
+            row[column] = _decode_cell(row[column], feature)
     return row
 
 
-def _decoded(cell: Any, feature: Any) -> Any:
+def _decode_cell(cell: Any, feature: Any) -> Any:
     if cell is None:
         return None
     if isinstance(feature, dict):
-        struct = {name: _decoded(value, feature[name]) for name, value in cell.items()}
+        struct = {name: _decode_cell(value, feature[name]) for name, value in cell.items()}
         return PaddedStruct(struct) if any(value is None for value in struct.values()) else struct
     if isinstance(feature, datasets.List | datasets.LargeList):
-        return [_decoded(item, feature.feature) for item in cell]
+        return [_decode_cell(item, feature.feature) for item in cell]
     if not isinstance(feature, datasets.Image) or not feature.decode:
         return cell
     try:
         return feature.decode_example(cell)
     except (*DECODE_ERRORS, DecompressionBombError) as error:
-        raise DataError(f"cannot read the image: {error}", file=cell.get("path")) from error
+        code = _IMAGE_ERROR_CODES.get(type(error), Code.BAD_IMAGE)
+        raise DataError(f"cannot read the image: {error}", file=cell.get("path"), code=code) from error

@@ -5,16 +5,17 @@ in the next, and turns "2020-01-02" into a timestamp.
 """
 
 import codecs
+import hashlib
 import json
 import re
 from array import array
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any, Self
 
 import xxhash
 
-from mmdata.errors import DataError, located, suggest
+from mmdata.errors import Code, DataError, located, suggest
 from mmdata.io.rows.row import too_many_digits
 from mmdata.io.rows.text import read_text
 
@@ -41,15 +42,16 @@ def _parse_float(text: str) -> float:
     return number if repr(number) == text else _SpelledFloat(text)
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _refuse_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     cells = dict(pairs)
     if len(cells) < len(pairs):
         keys = [key for key, _ in pairs]
-        raise DataError(f"the key {max(keys, key=keys.count)!r} stands twice in one object")
+        repeated = max(keys, key=keys.count)
+        raise DataError(f"the key {repeated!r} stands twice in one object", code=Code.BAD_JSON)
     return cells
 
 
-_ROW_DECODER = json.JSONDecoder(parse_float=_parse_float, object_pairs_hook=_without_repeats, strict=False)
+_ROW_DECODER = json.JSONDecoder(parse_float=_parse_float, object_pairs_hook=_refuse_repeats, strict=False)
 # It leaves integers as text, so that one too long for Python is found in its row.
 _SKIPPING_DECODER = json.JSONDecoder(parse_int=str, strict=False)
 
@@ -59,25 +61,24 @@ def _parse_row(line: str | bytes) -> dict[str, Any]:
         text = line if isinstance(line, str) else line.decode()
         row = _ROW_DECODER.decode(text)
     except UnicodeDecodeError as error:
-        raise DataError(
-            f"not valid UTF-8 (byte {error.start}): save the file as UTF-8, or pass encoding="
-        ) from None
+        reason = f"not valid UTF-8 (byte {error.start}): save the file as UTF-8, or pass encoding="
+        raise DataError(reason, code=Code.BAD_ENCODING) from None
     except json.JSONDecodeError as error:
         near = text[max(error.pos - 20, 0) : error.pos + 20]
-        raise DataError(f"not valid JSON ({error.msg}) near {near!r}") from None
+        raise DataError(f"not valid JSON ({error.msg}) near {near!r}", code=Code.BAD_JSON) from None
     except RecursionError:
-        raise DataError(_TOO_DEEP) from None
+        raise DataError(_TOO_DEEP, code=Code.BAD_JSON) from None
     except DataError:
         raise
     except ValueError:
-        raise too_many_digits() from None
+        raise too_many_digits(Code.BAD_JSON) from None
     if not isinstance(row, dict):
-        raise DataError(f"a row must be a JSON object, not {text.strip()!r:.80}")
+        raise DataError(f"a row must be a JSON object, not {text.strip()!r:.80}", code=Code.NOT_AN_OBJECT)
     return row
 
 
 class JsonTable:
-    """Where each row starts and stops. UTF-8 JSON Lines stays on disk; other files are held as one string.
+    """The rows of a JSON file, by offset. UTF-8 JSON Lines stays on disk; others are held as one string.
 
     With `allow_bad_rows`, a row that does not parse raises when it is read, and not on opening.
     """
@@ -91,7 +92,7 @@ class JsonTable:
         allow_bad_rows: bool = False,
     ) -> None:
         self._file = file
-        self._stamp = _stamp(file)
+        self._stamp = _size_and_mtime(file)
         self._text: str | None = None
         is_json_lines = encoding is None and field is None and _starts_with_a_row(file)
         if not (is_json_lines and _is_utf8(file)):
@@ -106,38 +107,33 @@ class JsonTable:
             _lines_on_disk(file) if text is None else ((a, b, text[a:b]) for a, b in _row_spans(text, field))
         )
         self._starts, self._stops = array("q"), array("q")
-        self.column_names = self._index(rows, allow_bad_rows)
-
-    def _index(self, rows: Iterable[tuple[int, int, str | bytes]], allow_bad_rows: bool) -> list[str]:
         columns: dict[str, Any] = {}
-        for start, stop, text in rows:
+        for start, stop, row in rows:
             try:
-                columns.update(_parse_row(text))
+                columns.update(_parse_row(row))
             except DataError as error:
                 if not allow_bad_rows:
                     error.row = len(self)
                     raise
             self._starts.append(start)
             self._stops.append(stop)
-        return list(columns)
+        self.column_names = list(columns)
 
     def __len__(self) -> int:
         return len(self._starts)
 
     def mmdata_fingerprint(self) -> object:
-        """The rows as they read now, whenever the file was last touched."""
+        """Return what identifies the rows' contents, whenever the file was last touched."""
         if self._text is not None:
             return self._text, self._starts, self._stops
         self._check_unchanged()
-        digest = xxhash.xxh3_128()
         with self._file.open("rb") as stream:
-            while chunk := stream.read(1 << 20):
-                digest.update(chunk)
-        return digest.digest()
+            return hashlib.file_digest(stream, xxhash.xxh3_128).digest()
 
     def _check_unchanged(self) -> None:
-        if _stamp(self._file) != self._stamp:
-            raise DataError("the file has changed since it was opened: build the dataset again")
+        if _size_and_mtime(self._file) != self._stamp:
+            reason = "the file has changed since it was opened: build the dataset again"
+            raise DataError(reason, code=Code.BAD_SOURCE)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         start, stop = self._starts[index], self._stops[index]
@@ -149,7 +145,7 @@ class JsonTable:
             return _parse_row(stream.read(stop - start))
 
 
-def _stamp(file: Path) -> tuple[int, int] | None:
+def _size_and_mtime(file: Path) -> tuple[int, int] | None:
     try:
         status = file.stat()
     except FileNotFoundError:
@@ -190,20 +186,19 @@ def _row_spans(text: str, field: str | None) -> Iterator[tuple[int, int]]:
     try:
         if field is not None:
             with located(column=field):
-                yield from _items(text, _find_field(text, first_line.start(), field))
+                yield from _item_spans(text, _find_field(text, first_line.start(), field))
         elif text[first_line.start()] == "[":
-            if _skip_space(text, end := (yield from _items(text, first_line.start()))) < len(text):
+            if _skip_space(text, end := (yield from _item_spans(text, first_line.start()))) < len(text):
                 raise json.JSONDecodeError("more follows the list of rows", text, end)
         elif first_line[0].strip() == "{":
             yield from _indented_objects(text, first_line.start())
         else:
             yield from (line.span() for line in re.finditer(r"\S[^\r\n]*", text))
     except json.JSONDecodeError as error:
-        raise DataError(
-            f"not valid JSON at line {error.lineno}, character {error.colno}: {error.msg}"
-        ) from None
+        reason = f"not valid JSON at line {error.lineno}, character {error.colno}: {error.msg}"
+        raise DataError(reason, code=Code.BAD_JSON) from None
     except RecursionError:
-        raise DataError(_TOO_DEEP) from None
+        raise DataError(_TOO_DEEP, code=Code.BAD_JSON) from None
 
 
 def _skip_space(text: str, position: int) -> int:
@@ -222,8 +217,8 @@ def _indented_objects(text: str, start: int) -> Iterator[tuple[int, int]]:
         start = _skip_space(text, stop)
 
 
-def _items(text: str, bracket: int) -> Generator[tuple[int, int], None, int]:
-    """The spans of a list's items. Returns where the list ends."""
+def _item_spans(text: str, bracket: int) -> Generator[tuple[int, int], None, int]:
+    """Yield the spans of a list's items, and return where the list ends."""
     if not text.startswith("[", bracket):
         raise DataError("expected a list of rows")
     start = _skip_space(text, bracket + 1)
@@ -239,7 +234,7 @@ def _items(text: str, bracket: int) -> Generator[tuple[int, int], None, int]:
 
 
 def _find_field(text: str, brace: int, field: str) -> int:
-    """Where the value of the outer object's key `field` starts."""
+    """Return where the value of the outer object's key `field` starts."""
     document = _SKIPPING_DECODER.decode(text)
     keys = list(document) if isinstance(document, dict) else []
     if field not in keys:

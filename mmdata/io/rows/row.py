@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from mmdata.errors import DataError
+from mmdata.errors import Code, DataError
 
 
 class Row(dict[str, Any]):
@@ -24,7 +24,7 @@ class PaddedStruct(dict[str, Any]):
 
 
 def without_padding(value: Any) -> Any:
-    """A nested value as it was before Arrow held it. A null from JSON text was meant, and stays."""
+    """Remove the nulls that Arrow added to a nested value. A null from JSON text was meant, and stays."""
     if isinstance(value, dict):
         keeps_nulls = not isinstance(value, PaddedStruct)
         return {key: without_padding(item) for key, item in value.items() if keeps_nulls or item is not None}
@@ -45,7 +45,8 @@ class ListTable:
         for index, row in enumerate(rows):
             if not isinstance(row, Mapping):
                 advice = ". For several files, name their folder as the source" * isinstance(row, str)
-                raise DataError(f"a row must be a dict, not a {type(row).__name__}{advice}", row=index)
+                reason = f"a row must be a dict, not a {type(row).__name__}{advice}"
+                raise DataError(reason, row=index, code=Code.NOT_AN_OBJECT)
         self._rows = list(rows)
         self.column_names = list({column: None for row in rows for column in row})
         for column in self.column_names:
@@ -60,14 +61,14 @@ class ListTable:
 
 
 def _copy_containers(cell: Any) -> Any:
-    """Transforms edit turns in place. Images and meshes are shared, as copying them would be slow."""
+    """Copy lists and dicts, which transforms edit in place. Images and meshes would be slow to copy."""
     if type(cell) is dict:
         return {key: _copy_containers(value) for key, value in cell.items()}
     return [_copy_containers(item) for item in cell] if type(cell) is list else cell
 
 
 def find_column(name: str, columns: Collection[str]) -> str | None:
-    """The column called `name`, or else the one that differs from it only in case and outer spaces."""
+    """Find the column called `name`, or else the one that differs from it only in case and outer spaces."""
     if name in columns:
         return name
     folded = name.strip().casefold()
@@ -78,30 +79,31 @@ def find_column(name: str, columns: Collection[str]) -> str | None:
 
 
 def is_null(value: object) -> bool:
-    """pandas writes null as NaN."""
+    """Whether the value is None, or NaN, which is how pandas writes null."""
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 
 def cell_of(row: Mapping[str, Any], name: str) -> Any:
-    """The row's cell in that column. None if it is absent or null."""
+    """Return the row's cell in that column, or None if it is absent or null."""
     column = find_column(name, row)
     value = None if column is None else row[column]
     return None if is_null(value) else value
 
 
-def too_many_digits() -> DataError:
-    """Python refuses to convert between such an integer and its text, which would take quadratic time."""
-    return DataError(f"an integer has over {sys.get_int_max_str_digits()} digits: give it as text, in quotes")
+def too_many_digits(code: Code | None = None) -> DataError:
+    """Return the error for an integer that Python will not convert, since that takes quadratic time."""
+    limit = sys.get_int_max_str_digits()
+    return DataError(f"an integer has over {limit} digits: give it as text, in quotes", code=code)
 
 
 def text_of(value: object) -> str:
-    """A cell as the text that was typed: the answer 4 is "4"."""
+    """Return a cell as the text that was typed: the answer 4 is "4"."""
     if isinstance(value, str):
         return value
     if isinstance(value, bool):
         return json.dumps(value)
     if is_null(value):
-        raise DataError("the cell is missing or null")
+        raise DataError("the cell is missing or null", code=Code.NULL_CELL)
     if isinstance(value, numbers.Number):
         try:
             return str(value)

@@ -25,11 +25,16 @@ Reading = AbstractContextManager[Row]
 _SHARD_STRIDE = 1 << 40
 
 
+def part_suffix(part: str) -> str:
+    """Return the end of an error's reason that says which file or shard its row number counts in."""
+    return f" (the row is in {part})"
+
+
 @contextmanager
 def _reading(
     read: Callable[[], dict[str, Any]], index: int, file: Path | None, part: str | None
 ) -> Iterator[Row]:
-    """`part` says which file or shard `index` counts in, where the source has several."""
+    """Read a row, and name it in any error. `part` is its file or shard, where the source has several."""
     try:
         with located(row=index, file=file):
             row = Row(read())
@@ -37,7 +42,7 @@ def _reading(
             yield row
     except DataError as error:
         if part is not None and error.file != str(file):
-            error.reason += f" (the row is in {part})"
+            error.reason += part_suffix(part)
         raise
     except Exception as error:
         error.add_note(f"Raised at row {index}" + (f" of {part}" if part else ""))
@@ -45,7 +50,7 @@ def _reading(
 
 
 class Rows:
-    """Tables, each with its file if it has one, numbered through. `numbers` are those the split selects."""
+    """The rows of one or more tables, numbered through. `numbers` are those that the split selects."""
 
     def __init__(self, parts: Sequence[tuple[Table, Path | None]]) -> None:
         self._parts = parts
@@ -74,7 +79,7 @@ class Rows:
         return _reading(partial(table.__getitem__, index), index, file, part)
 
     def share(self, reader: int, n_readers: int) -> Iterator[tuple[int, Reading]]:
-        """The numbered rows of one of several readers."""
+        """Yield the numbered rows of one of several readers."""
         return ((int(number), self.reading(int(number))) for number in self.numbers[reader::n_readers])
 
 
@@ -87,7 +92,7 @@ class FetchedRow(NamedTuple):
 
 
 class StreamedRows:
-    """`by_shard` is for fresh streams: after `shuffle` or `take`, the shards do not add up to the whole."""
+    """The rows of a stream. Use `by_shard` only on a fresh one: `shuffle` and `take` break its shards."""
 
     first_file = None
 
@@ -101,7 +106,7 @@ class StreamedRows:
         return self._stream.column_names
 
     def part(self, fetched: Sequence[FetchedRow]) -> "StreamedRows":
-        """Only these rows, which `fetch` gave, and nothing of where they came from."""
+        """Return a copy that holds only these rows from `fetch`, and not the stream that they came from."""
         part = copy.copy(self)
         part._stream, part._fetched = self._stream.decoder(), fetched
         return part
@@ -113,7 +118,7 @@ class StreamedRows:
             yield (shard or 0) * _SHARD_STRIDE + index, reading
 
     def fetch(self, reader: int = 0, n_readers: int = 1) -> Iterator[FetchedRow]:
-        """Readers split the shards as far as that comes out even, and take turns at the rows of those."""
+        """Yield one reader's rows. Readers split the shards where that is even, and take turns within them."""
         if self._fetched is not None:
             # Copies, since decoding and transforms edit a row in place.
             yield from map(copy.deepcopy, self._fetched[reader::n_readers])
@@ -126,7 +131,7 @@ class StreamedRows:
 
 
 def origin(rows: Rows | StreamedRows) -> str:
-    """For a repr, such as " from 'train.jsonl'". It is empty for rows that are in no file."""
+    """Name the files for a repr, as in " from 'train.jsonl'". Without files, the text is empty."""
     if not isinstance(rows, Rows) or not (files := rows.files):
         return ""
     others = f" and {counted(len(files) - 1, 'other file')}" if len(files) > 1 else ""

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mmdata.errors import DataError
+from mmdata.errors import Code, DataError, located
 from mmdata.io.rows.files import local_files, open_file, pick_split
 from mmdata.io.rows.row import ListTable
 from mmdata.io.rows.rows import Rows, StreamedRows
@@ -21,7 +21,7 @@ bad_rows_are_tolerated = ContextVar("bad rows are tolerated", default=False)
 
 @contextmanager
 def tolerating_bad_rows() -> Iterator[None]:
-    """Datasets that are made inside open in spite of bad rows, so that all of those can be listed."""
+    """Let the datasets that are made inside open in spite of bad rows, so that all those can be listed."""
     token = bad_rows_are_tolerated.set(True)
     try:
         yield
@@ -29,6 +29,7 @@ def tolerating_bad_rows() -> Iterator[None]:
         bad_rows_are_tolerated.reset(token)
 
 
+@located(code=Code.BAD_SOURCE)
 def open_rows(
     source: Any,
     *,
@@ -51,9 +52,9 @@ def open_rows(
     elif (files := local_files(os.fspath(source), name, options)) is not None:
         rows = Rows([(open_file(file, os.fspath(source), allow_bad_rows, options), file) for file in files])
     else:
-        from mmdata.io.rows.hub import as_table, load_dataset
+        from mmdata.io.rows.hub import load_table
 
-        table = as_table(load_dataset(os.fspath(source), split=split, streaming=streaming, **options))
+        table = load_table(os.fspath(source), split=split, streaming=streaming, **options)
         return StreamedRows(table, by_shard=True) if streaming else Rows([(table, None)])
     if split != name:
         _keep_part_of_split(rows, split, name)
@@ -67,9 +68,8 @@ def _is_saved_dataset(folder: Path) -> bool:
 
 def _loaded_rows(source: Any, split: str, options: Mapping[str, Any]) -> Rows | StreamedRows:
     if options:
-        raise DataError(
-            f"{sorted(options)} are not arguments of the builder, and this source takes no others"
-        )
+        names = sorted(options)
+        raise DataError(f"{names} are not arguments of the builder, and this source takes no others")
     if isinstance(source, list | tuple):
         return Rows([(ListTable(source), None)])
     import datasets

@@ -6,7 +6,7 @@ import re
 import zlib
 from pathlib import Path
 
-from mmdata.errors import DataError
+from mmdata.errors import Code, DataError
 
 # UTF-32 comes first because its little-endian mark starts with that of UTF-16.
 _BYTE_ORDER_MARKS = {
@@ -33,7 +33,7 @@ def read_text(file: Path, encoding: str | None = None) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         reason = f"line {line} is not valid {encoding}: save the file as UTF-8, or pass encoding="
-        raise DataError(reason, file=file) from None
+        raise DataError(reason, file=file, code=Code.BAD_ENCODING) from None
 
 
 def _guess_encoding(data: bytes) -> str:

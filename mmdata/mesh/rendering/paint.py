@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mmdata.errors import DataError, suggest
+from mmdata.errors import Code, DataError, suggest
 from mmdata.mesh.tensors.arrays import Array
 from mmdata.mesh.tensors.mesh_tensors import MeshTensors
 from mmdata.mesh.tensors.named_fields import Field, named_leaves, without_place
@@ -54,7 +54,9 @@ def field_colors(parts: Sequence[MeshTensors], name: str, value_range: Sequence[
     fields = [_find(part, name) for part in parts]
     if all(field is None for field in fields):
         known = {without_place(f.name): None for part in parts for f in _row_fields(part)}
-        raise DataError(f"the mesh has no point or cell field {name!r}. {suggest(name, known)}")
+        raise DataError(
+            f"the mesh has no point or cell field {name!r}. {suggest(name, known)}", code=Code.MISSING_FIELD
+        )
     values = [np.empty(0) if field is None else _magnitudes(field) for field in fields]
     lowest, highest = value_range or _finite_range(np.concatenate(values))
     paints = []

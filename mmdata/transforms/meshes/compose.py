@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from PIL.Image import Image
 
-from mmdata.errors import DataError
+from mmdata.errors import Code, DataError, located
 from mmdata.mesh.domain import AnyMesh
 
 MeshTransform: TypeAlias = Callable[..., AnyMesh | str | list[Image]]
@@ -35,7 +35,7 @@ class Compose:
 
     @property
     def random(self) -> bool:
-        """Whether any step draws anew for each row and epoch."""
+        """Whether any step is random, and so differs for each row and epoch."""
         return any(map(is_random, self.transforms))
 
     def __call__(self, mesh: AnyMesh, rng: np.random.Generator | None = None) -> Any:
@@ -55,12 +55,6 @@ def steps_of(transform: MeshTransform | None) -> list[MeshTransform]:
     return [] if transform is None else [transform]
 
 
-def apply_transform(transform: MeshTransform, mesh: AnyMesh, key: tuple[int, ...]) -> Any:
-    """Apply a transform. What a step draws depends only on `key` and on the step's position in a Compose."""
-    _require_transform(transform)
-    return _apply(transform, mesh, key, ())
-
-
 def keyed_generator(key: tuple[int, ...], position: tuple[int, ...] = ()) -> np.random.Generator:
     # NumPy's own seeding pads with zeros and splits large integers, so it takes (1,) and (1, 0) for the same.
     text = repr([[operator.index(number) for number in numbers] for numbers in (key, position)])
@@ -68,20 +62,23 @@ def keyed_generator(key: tuple[int, ...], position: tuple[int, ...] = ()) -> np.
     return np.random.default_rng(int.from_bytes(digest, "little"))
 
 
-def _apply(transform: MeshTransform, mesh: AnyMesh, key: tuple[int, ...], position: tuple[int, ...]) -> Any:
+@located(code=Code.MESH_TRANSFORM_FAILED)
+def apply_transform(
+    transform: MeshTransform, mesh: AnyMesh, key: tuple[int, ...], position: tuple[int, ...] = ()
+) -> Any:
+    """Apply a transform. A step's random numbers depend only on `key` and its `position` in a Compose."""
+    _require_transform(transform)
     if isinstance(transform, Compose):
         for index, step in enumerate(transform.transforms):
             if not isinstance(mesh, AnyMesh):
-                earlier = _name(transform.transforms[index - 1])
-                raise DataError(
-                    f"{earlier} replaces the mesh, so it must come last, not before {_name(step)}"
-                )
-            mesh = _apply(step, mesh, key, (*position, index))
+                earlier, later = _step_name(transform.transforms[index - 1]), _step_name(step)
+                raise DataError(f"{earlier} replaces the mesh, so it must come last, not before {later}")
+            mesh = apply_transform(step, mesh, key, (*position, index))
         return mesh
     result = transform(mesh, keyed_generator(key, position)) if is_random(transform) else transform(mesh)
     if not (isinstance(result, AnyMesh | str) or _is_image_list(result)):
         raise DataError(
-            f"the mesh transform {_name(transform)} must return a Mesh, not {type(result).__name__}. "
+            f"the mesh transform {_step_name(transform)} must return a Mesh, not {type(result).__name__}. "
             "A DomainMesh will do too and, from the last step, a string or a list of images"
         )
     return result
@@ -91,7 +88,7 @@ def _is_image_list(result: object) -> bool:
     return isinstance(result, list) and bool(result) and all(isinstance(each, Image) for each in result)
 
 
-def _name(transform: object) -> str:
+def _step_name(transform: object) -> str:
     return getattr(transform, "__name__", type(transform).__name__)
 
 

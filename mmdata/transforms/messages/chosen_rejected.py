@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from mmdata.errors import DataError, located
+from mmdata.errors import Code, DataError, located
 from mmdata.io.rows.row import text_of
 from mmdata.messages.message import Role
 from mmdata.options import also_by_position, passes_options_to
@@ -53,7 +53,7 @@ class ChosenRejectedToMessages(TurnsToMessages):
     def _prompt_turns(self, row: Mapping[str, Any], answer_column: str, media: Media) -> list[Turn]:
         if self.columns.name(row, "prompt") is None:
             reason = "the cell holds only an answer, and the row has no prompt: set column_map['prompt']"
-            raise DataError(reason, column=answer_column)
+            raise DataError(reason, column=answer_column, code=Code.MISSING_COLUMN)
         column, cell = self.columns.cell(row, "prompt")
         if isinstance(cell, str) and not cell.strip() and any(media.values()):
             return [text_turn("user", cell)]
@@ -76,7 +76,7 @@ class ChosenRejectedToMessages(TurnsToMessages):
             return self._read_turns(row, column, items)
         with located(column=column):
             if not (text := text_of(cell)).strip():
-                raise DataError("the cell is empty")
+                raise DataError("the cell is empty", code=Code.EMPTY_CELL)
             return [text_turn(role, text)]
 
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from mmdata.errors import DataError, located, suggest
+from mmdata.errors import Code, DataError, located, suggest
 from mmdata.io.media import images_in_cell, meshes_in_cell
 from mmdata.io.rows.row import Row, cell_of, find_column, text_of
 
@@ -81,7 +81,11 @@ class Columns:
                 fix = f"set column_map[{key!r}]"
                 if key in self._folders and key not in self._mapped_keys:
                     fix += f", to None if {key}_dir is only for paths inside the turns"
-                raise DataError(f"no such column: {fix}. {suggest(names[0], columns)}", column=names[0])
+                raise DataError(
+                    f"no such column: {fix}. {suggest(names[0], columns)}",
+                    column=names[0],
+                    code=Code.MISSING_COLUMN,
+                )
 
     def warn_of_unread(self, columns: Collection[str]) -> None:
         unread = _folded(tuple(columns)).difference(*self._folded.values())
@@ -106,8 +110,10 @@ class Columns:
         name = names[0] if len(names) == 1 else self.name(row, key) or names[0]
         value = cell_of(row, name)
         if value is None:
-            absent = f"the row has no such column. {suggest(name, row)}"
-            raise DataError("the cell is missing or null" if find_column(name, row) else absent, column=name)
+            if find_column(name, row):
+                raise DataError("the cell is missing or null", column=name, code=Code.NULL_CELL)
+            reason = f"the row has no such column. {suggest(name, row)}"
+            raise DataError(reason, column=name, code=Code.MISSING_COLUMN)
         return name, value
 
     def text(self, row: Mapping[str, Any], key: str, *, may_be_blank: bool = False) -> str:
@@ -116,7 +122,7 @@ class Columns:
             with located(column=name):
                 value = text_of(value)
         if not may_be_blank and not value.strip():
-            raise DataError("the cell is empty", column=name)
+            raise DataError("the cell is empty", column=name, code=Code.EMPTY_CELL)
         return str(value)
 
     def optional_text(self, row: Mapping[str, Any], key: str) -> str:
@@ -179,7 +185,7 @@ def parsed(cell: object, what: str) -> Any:
     try:
         return json.loads(cell)
     except (ValueError, RecursionError) as error:
-        raise DataError(f"cannot read {what} as JSON ({error}): {cell!r:.80}") from None
+        raise DataError(f"cannot read {what} as JSON ({error}): {cell!r:.80}", code=Code.BAD_JSON) from None
 
 
 def list_in(cell: object, what: str) -> list[Any]:

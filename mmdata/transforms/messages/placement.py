@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mmdata.errors import DataError
+from mmdata.errors import Code, DataError, located
 from mmdata.messages.message import Message, MessagePart
 from mmdata.messages.tags import check_tag, split_at_tags
 from mmdata.transforms.messages.columns import Columns, Media
@@ -56,7 +56,9 @@ class Placement:
         if unplaced:
             question = next((turn for turn in turns if turn.role == "user"), None)
             if question is None:
-                raise DataError("the row has media, but no user turn to put them in")
+                raise DataError(
+                    "the row has media, but no user turn to put them in", code=Code.MEDIA_MISMATCH
+                )
             question.parts[:0] = unplaced
         return turns
 
@@ -70,6 +72,7 @@ class Placement:
                 parts.append(dict(part))
         return parts
 
+    @located(code=Code.MEDIA_MISMATCH)
     def _fill_placeholders(
         self, places: list[MessagePart], kind: str, media: list[object], marks: str
     ) -> None:

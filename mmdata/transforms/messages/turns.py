@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mmdata.errors import DataError, suggest
+from mmdata.errors import Code, DataError, suggest
 from mmdata.io.rows.row import is_null, text_of
 from mmdata.messages.message import MessagePart, Role
 from mmdata.transforms.messages.tool_calls import as_json, calls_as_text, calls_of, replies_in_call_order
@@ -102,10 +102,10 @@ def _read_turn(item: object, decode: Decode) -> list[Turn]:
 def _speaker(item: dict[str, Any]) -> str:
     given = _first_value(item, "role", "from")
     if given is None:
-        raise DataError(f"there is no 'role' or 'from'. {suggest('role', item)}")
+        raise DataError(f"there is no 'role' or 'from'. {suggest('role', item)}", code=Code.UNKNOWN_ROLE)
     speaker = str(given).strip().lower()
     if speaker not in ROLE_OF_SPEAKER:
-        raise DataError(f"unknown role {given!r}. {suggest(given, ROLE_OF_SPEAKER)}")
+        raise DataError(f"unknown role {given!r}. {suggest(given, ROLE_OF_SPEAKER)}", code=Code.UNKNOWN_ROLE)
     return speaker
 
 

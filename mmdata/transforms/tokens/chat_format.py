@@ -33,7 +33,7 @@ class Call:
 
 @dataclass
 class Turn:
-    """What a template takes as one message. `answers` is the call that a tool's reply belongs to."""
+    """One message as a template takes it. `answers` is the call that a tool's reply belongs to."""
 
     role: str
     pieces: list[Piece]
@@ -47,7 +47,7 @@ Swaps = Mapping[Piece | Call, str]
 
 
 def any_of(texts: Collection[str]) -> str:
-    """A pattern that prefers the longest text."""
+    """Return a regular expression that matches any of the texts, preferring the longest."""
     return "|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)"
 
 
@@ -79,9 +79,10 @@ class ChatFormat:
         self._no_content: str | None = ""
         self._choose_content_form(prefer_parts=not is_text_only)
         self.example = self._trial(_chat("Q1x", "A1x", "Q2x", "A2x"))
-        self.endings = {"assistant": self._assistant_endings()}
+        before_next, at_end = _between(self.example, "A1x", "Q2x"), _between(self.example, "A2x")
+        self.endings = {"assistant": self._endings(before_next, at_end)}
         self.endings["user"] = self._user_endings()
-        self._try_tools()
+        self._detect_tool_support()
 
     def apply(
         self, turns: Sequence[Turn], swaps: Swaps, tools: Sequence[Any] = (), as_prompt: bool = False
@@ -145,18 +146,15 @@ class ChatFormat:
             return [ending for ending in self.endings["assistant"] if at_end.startswith(ending)]
         return self._endings(_between(self.example, "Q1x", "A1x"), at_end) if at_end else []
 
-    def _assistant_endings(self) -> list[str]:
-        return self._endings(_between(self.example, "A1x", "Q2x"), _between(self.example, "A2x"))
-
     def _endings(self, before_next: str, at_end: str) -> list[str]:
-        """From what follows a turn's text when another turn comes, and when none does."""
+        """Find the texts that end a turn, given what follows it before another turn and at the chat's end."""
         for ending in (at_end, at_end.removesuffix(self._tokenizer.eos_token or "").strip()):
             if ending and before_next.startswith(ending):
                 return [ending]
         # The last turn ends in its own way, or not at all: some models stop by opening the next turn.
         return [token[0] for text in (before_next, at_end) if (token := self._added_token.match(text))]
 
-    def _try_tools(self) -> None:
+    def _detect_tool_support(self) -> None:
         call = Call("name", {"key": "V1x"}, "call00000")
         asked = [*_chat("Q1x"), Turn("assistant", [], [call])]
         rest = [Turn("tool", [Piece("R1x")], answers=call), Turn("assistant", [Piece("A1x")])]

@@ -60,7 +60,7 @@ class ChatTemplate:
             tools = []
         chat, open_answer = self._render_turns(turns, tools, marks, as_prompt)
         if open_answer is not None:
-            self._close(chat, open_answer)
+            self._close_last_answer(chat, open_answer)
 
         expansions: _Expansions = {
             mark: (repeat(token), chat.literals) for token, mark in marks.literals.items()
@@ -68,13 +68,13 @@ class ChatTemplate:
         expansions[marks.mesh] = (repeat(mesh_text), chat.meshes)
         if self._form.image_token:
             expansions[self._form.image_token] = (iter(image_texts), chat.images)
-        _expand(chat, expansions)
+        _expand_marks(chat, expansions)
         return chat
 
     def _render_turns(
         self, turns: list[Turn], tools: Sequence[Any], marks: Marks, as_prompt: bool
     ) -> tuple[RenderedChat, int | None]:
-        """Starts over if the date that the template writes changes between the renderings it compares."""
+        """Render the turns and find the trained spans. Start over if the template's date changes."""
         for _ in range(_MAX_ATTEMPTS):
             rendering = _Rendering(self._form, turns, tools, marks, as_prompt)
             try:
@@ -87,7 +87,7 @@ class ChatTemplate:
                 return RenderedChat(rendering.text, spans), open_answer
         raise DataError("the model's chat template writes a time that changes too fast to compare renderings")
 
-    def _close(self, chat: RenderedChat, answer_stop: int) -> None:
+    def _close_last_answer(self, chat: RenderedChat, answer_stop: int) -> None:
         if self._closing is None:
             warnings.warn(
                 "the model's chat template writes no end-of-turn token after the last answer, so the model "
@@ -138,7 +138,8 @@ class _Rendering:
         if not calls and not self._tools:
             return
         names = [self._marks.new() for _ in self._tools]
-        text = self._form.apply(self._turns, calls, list(map(_renamed, self._tools, names)), self._as_prompt)
+        tools = list(map(_renamed_tool, self._tools, names))
+        text = self._form.apply(self._turns, calls, tools, self._as_prompt)
         for call, mark in calls.items():
             if mark not in text:
                 raise DataError(f"the model's chat template drops a tool call of message {call.message}")
@@ -147,7 +148,7 @@ class _Rendering:
                 raise DataError(f"the model's chat template drops tool {index}")
 
     def trained_spans(self) -> tuple[list[Span], int | None]:
-        """The spans, and where the last answer stops if it is trained and nothing ends it."""
+        """Return the trained spans, and where the last answer stops if it is trained and left open."""
         known = self._spans_if_copied(trimmed=False) or self._spans_if_copied(trimmed=True)
         spans: list[Span] = []
         open_answer = None
@@ -160,7 +161,7 @@ class _Rendering:
             if has_trained_calls:
                 masked = [span for piece, span in of_pieces.items() if not piece.trained]
                 span, is_ended = self._calls_span(index)
-                spans += _without(span, masked)
+                spans += _subtract_spans(span, masked)
                 open_answer = None if is_ended else span[1]
             elif texts and texts[-1].trained and turn.eot and not turn.calls:
                 stop = of_pieces[texts[-1]][1]
@@ -171,7 +172,7 @@ class _Rendering:
         return spans, open_answer
 
     def _spans_if_copied(self, trimmed: bool) -> dict[Piece, Span]:
-        """All spans at once, for the many templates that do nothing to a text but copy or trim it."""
+        """Find the spans of all pieces at once, for the many templates that only copy or trim a text."""
         spans, growth = {}, 0
 
         def fill(match: re.Match[str]) -> str:
@@ -186,21 +187,21 @@ class _Rendering:
         return spans if self._marks.pattern.sub(fill, self._skeleton) == self.text else {}
 
     def _differing_span(self, item: Piece | Call) -> tuple[Span, bool]:
-        """What changes when the item is swapped for a mark, and whether all the rest stays as it is."""
+        """Return the span that changes when a mark replaces the item, and whether the rest stays the same."""
         mark = self._marks.new()
         before, *afters = self._apply({item: mark}).split(mark)
         if len(afters) != 1:
             raise DataError(f"the model's chat template drops or repeats message {item.message}")
-        start = _n_shared(before, self.text)
-        n_after = _n_shared(afters[0][::-1], self.text[start:][::-1])
+        start = _common_prefix_length(before, self.text)
+        n_after = _common_prefix_length(afters[0][::-1], self.text[start:][::-1])
         return (start, len(self.text) - n_after), (start, n_after) == (len(before), len(afters[0]))
 
     def _piece_span(self, piece: Piece) -> Span:
         (start, stop), is_alone = self._differing_span(piece)
-        given, written = _dense(str(piece.text)), _dense(self.text[start:stop])
+        given, written = _no_spaces(str(piece.text)), _no_spaces(self.text[start:stop])
         if given == written:
             return start, stop
-        if given and _dense(self.text[:stop]).endswith(given):
+        if given and _no_spaces(self.text[:stop]).endswith(given):
             # An answer's own <think> can look the same as the empty one that the template gave the mark.
             return [match.start() for match in re.finditer(r"\S", self.text[:stop])][-len(given)], stop
         remaining = iter(given)
@@ -224,18 +225,18 @@ class _Rendering:
         return match.span() if match else None
 
     def _calls_span(self, index: int) -> tuple[Span, bool]:
-        """From where the turn first differs from a plain answer through its ending, and if it has one."""
+        """Return the span of a turn's tool calls, and whether an end-of-turn token closes it."""
         calls, mark = self._turns[index].calls, self._marks.new()
         if not all(call.trained for call in calls):
-            raise DataError(
-                f"message {calls[0].message} starts a turn of tool calls of which some are masked"
-            )
-        # The later questions stay, since templates write the turns after the last one differently.
+            reason = f"message {calls[0].message} starts a turn of tool calls of which some are masked"
+            raise DataError(reason)
+        # The span starts where the turn differs from a plain answer. The later questions stay, since
+        # templates write the turns after the last one differently.
         later = self._turns[index:]
         later = later[next((at for at, turn in enumerate(later) if turn.role == "user"), len(later)) :]
         plain = [*self._turns[:index], Turn("assistant", [Piece(mark)]), *later]
         header = self._form.apply(plain, {}, self._tools).partition(mark)[0]
-        start = _n_shared(header, self.text)
+        start = _common_prefix_length(header, self.text)
         ending = re.compile(any_of(self._form.endings["call"]))
         if ending.search(header, start):
             raise DataError(f"cannot tell where the chat template starts message {calls[0].message}")
@@ -247,29 +248,28 @@ class _Rendering:
         return (start, match.end() if match else len(self.text)), match is not None
 
 
-def _renamed(tool: Mapping[str, Any], name: str) -> dict[str, Any]:
+def _renamed_tool(tool: Mapping[str, Any], name: str) -> dict[str, Any]:
     if isinstance(tool.get("function"), Mapping):
-        return {**tool, "function": _renamed(tool["function"], name)}
+        return {**tool, "function": _renamed_tool(tool["function"], name)}
     return {**tool, "name": name}
 
 
-def _dense(text: str) -> str:
+def _no_spaces(text: str) -> str:
     return "".join(text.split())
 
 
-def _without(span: Span, holes: Sequence[Span]) -> list[Span]:
+def _subtract_spans(span: Span, holes: Sequence[Span]) -> list[Span]:
     edges = [span[0], *(edge for hole in holes if span[0] <= hole[0] < span[1] for edge in hole), span[1]]
     return list(zip(edges[::2], edges[1::2], strict=True))
 
 
-def _n_shared(part: str, text: str) -> int:
-    """How many characters both start with."""
+def _common_prefix_length(part: str, text: str) -> int:
     if text.startswith(part):
         return len(part)
     return next((at for at, (a, b) in enumerate(zip(part, text, strict=False)) if a != b), len(text))
 
 
-def _expand(chat: RenderedChat, expansions: _Expansions) -> None:
+def _expand_marks(chat: RenderedChat, expansions: _Expansions) -> None:
     """Replace each mark by its next text, note where that is, and move the trained spans along."""
     growths: list[tuple[int, int]] = []
 

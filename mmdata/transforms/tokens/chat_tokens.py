@@ -2,14 +2,14 @@
 
 import json
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from tokenizers import Encoding, Tokenizer
 
-from mmdata.errors import DataError
+from mmdata.errors import Code, DataError
 from mmdata.transforms.tokens.chat_format import any_of
 from mmdata.transforms.tokens.chat_template import RenderedChat, Span
 
@@ -39,12 +39,12 @@ class ChatTokenizer:
         initials = sorted({token[0] for token in control_tokens})
         self._aliases = {t: chr(_PRIVATE_USE_START + initials.index(t[0])) + t[1:] for t in control_tokens}
         added = backend.get_added_tokens_decoder()
-        self._space_eaters = {id_ for id_, token in added.items() if token.lstrip or token.rstrip}
+        self._stripping_ids = {id_ for id_, token in added.items() if token.lstrip or token.rstrip}
 
     def __call__(
         self, chat: RenderedChat, before: Sequence[int] = (), after: Sequence[int] = ()
     ) -> ChatTokens:
-        """The tokens `before` and `after` go around those of the text, and are not trained."""
+        """Tokenize a chat. The tokens `before` and `after` go around it, and are not trained."""
         encoding = self._encode(chat.text, chat.literals)
         tokens, end = [*before, *encoding.ids, *after], len(chat.text)
         offsets = [(0, 0)] * len(before) + self._offsets(encoding, chat.text) + [(end, end)] * len(after)
@@ -56,9 +56,8 @@ class ChatTokenizer:
 
         images, meshes = list(map(token_span, chat.images)), list(map(token_span, chat.meshes))
         trained = _covered(len(tokens), list(map(token_span, chat.trained)))
-        return ChatTokens(
-            tokens, (_covered(len(tokens), images + meshes) | ~trained).tolist(), images, meshes
-        )
+        mask = _covered(len(tokens), images + meshes) | ~trained
+        return ChatTokens(tokens, mask.tolist(), images, meshes)
 
     def encode_plain(self, text: str) -> list[int]:
         return list(self._encode(text, [match.span() for match in self._control_token.finditer(text)]).ids)
@@ -73,37 +72,33 @@ class ChatTokenizer:
 
     @cached_property
     def _alias_tokenizer(self) -> Tokenizer:
-        """Knows the control tokens only by aliases of the same length.
+        """A copy of the tokenizer that knows the control tokens only by aliases of the same length.
 
         That lets the text be encoded in one piece. Encoding parts of it would give each the leading space of
         a sentencepiece tokenizer, whose vocabulary may also hold the control tokens as ordinary pieces.
         """
-        return _renamed(self._tokenizer, self._aliases)
+        state, aliases = json.loads(self._tokenizer.to_str()), self._aliases
+        for token in state["added_tokens"]:
+            token["content"] = aliases.get(token["content"], token["content"])
+        model = state["model"]
+        if isinstance(model["vocab"], dict):
+            model["vocab"] = {aliases.get(piece, piece): id_ for piece, id_ in model["vocab"].items()}
+        else:
+            model["vocab"] = [[aliases.get(piece, piece), score] for piece, score in model["vocab"]]
+        if model.get("unk_token") in aliases:
+            model["unk_token"] = aliases[model["unk_token"]]
+        if "merges" in model:
+            model["merges"] = [[a, b] for a, b in model["merges"] if aliases.keys().isdisjoint((a, b, a + b))]
+        return Tokenizer.from_str(json.dumps(state))
 
     def _offsets(self, encoding: Encoding, text: str) -> list[Span]:
-        """A role header that swallows the white space after it must not count as part of the answer."""
+        """Return the offsets without the space that a role header strips, lest it count as the answer's."""
         offsets: list[Span] = encoding.offsets
-        for index, id_ in enumerate(encoding.ids if self._space_eaters else ()):
-            if id_ in self._space_eaters and (token := text[slice(*offsets[index])]).strip():
+        for index, id_ in enumerate(encoding.ids if self._stripping_ids else ()):
+            if id_ in self._stripping_ids and (token := text[slice(*offsets[index])]).strip():
                 start = offsets[index][0]
                 offsets[index] = (start + len(token) - len(token.lstrip()), start + len(token.rstrip()))
         return offsets
-
-
-def _renamed(tokenizer: Tokenizer, names: Mapping[str, str]) -> Tokenizer:
-    state = json.loads(tokenizer.to_str())
-    for token in state["added_tokens"]:
-        token["content"] = names.get(token["content"], token["content"])
-    model = state["model"]
-    if isinstance(model["vocab"], dict):
-        model["vocab"] = {names.get(piece, piece): id_ for piece, id_ in model["vocab"].items()}
-    else:
-        model["vocab"] = [[names.get(piece, piece), score] for piece, score in model["vocab"]]
-    if model.get("unk_token") in names:
-        model["unk_token"] = names[model["unk_token"]]
-    if "merges" in model:
-        model["merges"] = [[a, b] for a, b in model["merges"] if names.keys().isdisjoint((a, b, a + b))]
-    return Tokenizer.from_str(json.dumps(state))
 
 
 def _covered(length: int, spans: Sequence[Span]) -> np.ndarray:
@@ -113,9 +108,15 @@ def _covered(length: int, spans: Sequence[Span]) -> np.ndarray:
     return covered
 
 
+def check_trainable(mask: Iterable[bool]) -> None:
+    if all(mask):
+        reason = "every message is masked, so there is nothing to train on"
+        raise DataError(reason, code=Code.NOTHING_TO_TRAIN)
+
+
 def check_encodable(text: str) -> None:
     try:
         text.encode()
     except UnicodeEncodeError as error:
-        half = text[error.start]
-        raise DataError(f"the text holds half of a surrogate pair, {half!r}, such as a cut emoji") from None
+        reason = f"the text holds half of a surrogate pair, {text[error.start]!r}, such as a cut emoji"
+        raise DataError(reason, code=Code.BAD_TEXT) from None

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import count, groupby
 from typing import Any
@@ -15,7 +16,7 @@ REASONING_TAGS = ("<think>", "</think>")
 
 
 class Marks:
-    """Words that are not in `text`, to pass through a template in place of other things.
+    """Placeholder words that are not in `text`, to pass through a template in place of other things.
 
     Templates drop parts that they do not know, such as meshes, and some act on tokens in the text. The words
     are ASCII, which no template escapes.
@@ -30,28 +31,23 @@ class Marks:
         self._control_token = control_token
         self.pattern = re.compile(rf"{self._stem}\d+z")
         self.mesh = self.new()
-        self.literals: dict[str, str] = {}
+        self.literals: dict[str, str] = defaultdict(self.new)
 
     def new(self) -> str:
         self._count += 1
         return f"{self._stem}{self._count}z"
 
     def escape(self, value: Any, keep: Sequence[str] = ()) -> Any:
-        """A text or other JSON value, with a mark for each control token that is not in `keep`."""
+        """Replace the control tokens in a text or other JSON value by marks, except those in `keep`."""
         if isinstance(value, str):
-            return self._control_token.sub(lambda m: m[0] if m[0] in keep else self._literal(m[0]), value)
+            return self._control_token.sub(lambda m: m[0] if m[0] in keep else self.literals[m[0]], value)
         if isinstance(value, Mapping):
             return {self.escape(key): self.escape(item) for key, item in value.items()}
         return [self.escape(item) for item in value] if isinstance(value, list | tuple) else value
 
-    def _literal(self, token: str) -> str:
-        if token not in self.literals:
-            self.literals[token] = self.new()
-        return self.literals[token]
-
 
 def to_turns(messages: Sequence[Message], form: ChatFormat, marks: Marks) -> list[Turn]:
-    """Tool calls and replies take the template's own form where it has one, and are plain text elsewhere."""
+    """Convert messages to turns. Tool calls and replies are plain text where the template lacks them."""
     turns: list[Turn] = []
     unanswered: list[Call] = []
     ids = (f"call{number:05}" for number in count())  # Mistral's templates insist on nine characters.
@@ -64,8 +60,8 @@ def to_turns(messages: Sequence[Message], form: ChatFormat, marks: Marks) -> lis
         if message.role == "ipython":
             turn.role = "tool" if form.writes_replies else "user"
             turn.answers = unanswered.pop(0) if unanswered else None
-        if index and _continues(messages[index - 1], message, form):
-            _join(turns[-1], turn)
+        if index and _continues_turn(messages[index - 1], message, form):
+            _extend_turn(turns[-1], turn)
         else:
             turns.append(turn)
         if message.role != "ipython":
@@ -88,7 +84,7 @@ def checked_tools(tools: object) -> list[Any]:
 
 
 def _pieces(message: Message, index: int, marks: Marks) -> list[Piece]:
-    """One piece for each image, and one for each run of text and meshes."""
+    """Split a message into one piece for each image, and one for each run of text and meshes."""
     keep = REASONING_TAGS if message.role == "assistant" else ()
     texts: list[str | None] = []
     for is_image, run in groupby(message.content, lambda part: part["type"] == "image"):
@@ -101,7 +97,7 @@ def _pieces(message: Message, index: int, marks: Marks) -> list[Piece]:
 
 
 def _parse_calls(text: str) -> list[tuple[str, Any]]:
-    """Names and arguments. There are none if the call is something else, such as code."""
+    """Return each tool call's name and arguments, or nothing if the text is something else, such as code."""
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):
@@ -115,7 +111,7 @@ def _parse_calls(text: str) -> list[tuple[str, Any]]:
     return [(call["name"], call["arguments"]) for call in calls]
 
 
-def _continues(previous: Message, message: Message, form: ChatFormat) -> bool:
+def _continues_turn(previous: Message, message: Message, form: ChatFormat) -> bool:
     if message.ipython:
         return previous.role == "assistant" and not previous.eot
     # Replies that are written as the user's must not make two user turns in a row.
@@ -123,7 +119,7 @@ def _continues(previous: Message, message: Message, form: ChatFormat) -> bool:
     return not form.writes_replies and "ipython" in roles and roles <= {"ipython", "user"}
 
 
-def _join(turn: Turn, more: Turn) -> None:
+def _extend_turn(turn: Turn, more: Turn) -> None:
     turn.pieces = [piece for piece in turn.pieces if piece.text != ""]
     if turn.pieces and more.pieces and more.pieces[0].text is not None:
         more.pieces[0].text = f"\n{more.pieces[0].text}"

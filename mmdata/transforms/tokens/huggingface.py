@@ -8,13 +8,13 @@ from typing import Any, Self
 
 from transformers import AutoProcessor, PreTrainedTokenizerBase
 
-from mmdata.errors import DataError, suggest
+from mmdata.errors import Code, DataError, DataLossWarning, located, suggest
 from mmdata.families.inputs import FAMILIES, VisionInputs
 from mmdata.io.images import is_upright_rgb, load_image
 from mmdata.messages.message import Message, meshes_of
 from mmdata.transforms.tokens.chat_format import ChatFormat
 from mmdata.transforms.tokens.chat_template import ChatTemplate
-from mmdata.transforms.tokens.chat_tokens import ChatTokenizer, ChatTokens
+from mmdata.transforms.tokens.chat_tokens import ChatTokenizer, ChatTokens, check_trainable
 from mmdata.transforms.tokens.chat_turns import REASONING_TAGS, checked_tools
 
 
@@ -75,28 +75,28 @@ class HuggingFaceTransform:
         self.mesh_token_id = self.special_tokens[self._mesh_token]
 
     def with_vision(self, vision: Any) -> Self:
-        """A copy that gets its pixels from another object like `vision`, such as the store's cache."""
+        """Return a copy that gets its pixels from another object like `vision`, such as the store's cache."""
         transform = copy.copy(self)
         transform.vision = vision
         return transform
 
     def encode(self, text: str, add_bos: bool = True, add_eos: bool = True) -> list[int]:
-        """The tokens of plain text, without the chat template, between the BOS and EOS that the model has."""
+        """Tokenize plain text, without the chat template, and add the BOS and EOS that the model has."""
         first = [self.bos_id] if add_bos and self.bos_id is not None else []
         last = [self.eos_id] if add_eos and self.eos_id is not None else []
         return first + self._tokenize.encode_plain(text) + last
 
     def decode(self, token_ids: Sequence[int], skip_special_tokens: bool = True) -> str:
-        """The text of these token ids. Take the -100s out of labels first."""
+        """Return the text of these token ids. Take the -100s out of labels first."""
         return str(self.tokenizer.decode(token_ids, skip_special_tokens=skip_special_tokens))
 
     def tokenize_messages(self, messages: Sequence[Message]) -> tuple[list[int], list[bool]]:
-        """The "tokens" and "mask" of a conversation."""
+        """Return the "tokens" and "mask" of a conversation."""
         sample = self({"messages": messages})
         return sample["tokens"], sample["mask"]
 
     def __call__(self, sample: Mapping[str, Any], inference: bool = False) -> dict[str, Any]:
-        """Give "tokens", "mask", "meshes", "mesh_starts", "cut_tokens", and the model's inputs for images.
+        """Return "tokens", "mask", "meshes", "mesh_starts", "cut_tokens", and the model's image inputs.
 
         The sample holds "messages", and may hold tool schemas under "tools". With `inference`, give a prompt
         for generation: a final assistant turn is left out.
@@ -130,7 +130,7 @@ class HuggingFaceTransform:
     ) -> ChatTokens:
         if self._template is None:
             advice = "use an instruction-tuned model, or set one"
-            raise DataError(f"{_name(self.processor)} has no chat template: {advice}")
+            raise DataError(f"{_name(self.processor)} has no chat template: {advice}", code=Code.BAD_MODEL)
         mesh_text = self._mesh_token * self.mesh_tokens
         rendered = self._template.render(
             messages, tools, image_texts=image_texts, mesh_text=mesh_text, as_prompt=as_prompt
@@ -145,25 +145,24 @@ class HuggingFaceTransform:
 
     def _prompt_length(self, chat: ChatTokens) -> int:
         if self.max_seq_len is not None and len(chat.tokens) > self.max_seq_len:
-            raise DataError(
-                f"the prompt has {len(chat.tokens)} tokens, and max_seq_len is {self.max_seq_len}"
-            )
+            reason = f"the prompt has {len(chat.tokens)} tokens, and max_seq_len is {self.max_seq_len}"
+            raise DataError(reason, code=Code.TOO_LONG)
         return len(chat.tokens)
 
     def _training_length(self, chat: ChatTokens) -> int:
-        if all(chat.mask):
-            raise DataError("every message is masked, so there is nothing to train on")
-        length = self.max_seq_len
-        if length is None or len(chat.tokens) <= length:
-            return len(chat.tokens)
+        check_trainable(chat.mask)
+        length, n_tokens = self.max_seq_len, len(chat.tokens)
+        if length is None or n_tokens <= length:
+            return n_tokens
         length = next((start for start, stop in chat.images + chat.meshes if start < length < stop), length)
         if all(chat.mask[:length]):
             raise DataError(
-                f"max_seq_len={self.max_seq_len} leaves nothing to train on: the sample needs "
-                f"{len(chat.tokens)} tokens, and its first trained one is number {chat.mask.index(False) + 1}"
+                f"max_seq_len={self.max_seq_len} leaves nothing to train on: the sample needs {n_tokens} "
+                f"tokens, and its first trained one is number {chat.mask.index(False) + 1}",
+                code=Code.TOO_LONG,
             )
         message = f"samples are being cut to max_seq_len={self.max_seq_len}: see their 'cut_tokens'"
-        warnings.warn(message, stacklevel=1)
+        warnings.warn(message, DataLossWarning, stacklevel=1)
         return length
 
 
@@ -178,18 +177,15 @@ def _load_processor(model: Any, settings: Mapping[str, Any]) -> Any:
         what = repr(os.fspath(model))
         if settings and isinstance(error, ValueError | TypeError):
             what += f" with the processor_kwargs {', '.join(settings)}"
-        raise DataError(f"cannot load the tokenizer or processor of {what}: {error}") from error
+        reason = f"cannot load the tokenizer or processor of {what}: {error}"
+        raise DataError(reason, code=Code.BAD_MODEL) from error
     # from_pretrained ignores a setting that it does not know.
     parts = [processor, *(getattr(processor, name, None) for name in ("image_processor", "tokenizer"))]
     known = {name for part in parts if part is not None for name in dir(part) if not name.startswith("_")}
     for name in settings.keys() - known - {"revision", "token", "cache_dir", "local_files_only", "use_fast"}:
-        raise DataError(f"unknown processor_kwargs key {name!r}. {suggest(name, _settings_of(parts))}")
+        choices = sorted(key for key in vars(parts[1] or parts[0]) if not key.startswith("_"))
+        raise DataError(f"unknown processor_kwargs key {name!r}. {suggest(name, choices)}")
     return processor
-
-
-def _settings_of(parts: Sequence[Any]) -> list[str]:
-    owner = parts[1] or parts[0]
-    return sorted(name for name in vars(owner) if not name.startswith("_"))
 
 
 def _name(processor: Any) -> str:
@@ -197,6 +193,7 @@ def _name(processor: Any) -> str:
     return getattr(tokenizer, "name_or_path", None) or type(processor).__name__
 
 
+@located(code=Code.BAD_MODEL)
 def _check_supported(processor: Any, tokenizer: Any) -> None:
     name, kind = _name(processor), type(processor).__name__
     if not isinstance(processor, PreTrainedTokenizerBase) and kind not in FAMILIES:
@@ -210,7 +207,7 @@ def _check_supported(processor: Any, tokenizer: Any) -> None:
 
 
 def _control_tokens(processor: Any, tokenizer: Any, example: str) -> dict[str, int]:
-    """The special tokens. Some tokenizers do not call their role headers or image token special."""
+    """Return the special tokens, with the role headers and image token that some tokenizers leave out."""
     written = example + getattr(processor, "image_token", "") if processor is not tokenizer else example
 
     def is_header(text: str) -> bool:
@@ -221,14 +218,14 @@ def _control_tokens(processor: Any, tokenizer: Any, example: str) -> dict[str, i
 
 
 def _added_around(tokenizer: Any) -> tuple[list[int], list[int]]:
-    """What the tokenizer puts before and after a text."""
+    """Return the tokens that the tokenizer puts before and after a text."""
     whole, bare = tokenizer.encode("a"), tokenizer.encode("a", add_special_tokens=False)
     start = whole.index(bare[0])
     return whole[:start], whole[start + len(bare) :]
 
 
 def _choose_mesh_token(processor: Any, special_tokens: Sequence[str], example: str) -> str:
-    """A token that the model already has. Embeddings are replaced by position, so any special one serves."""
+    """Choose the mesh placeholder. Embeddings are replaced by position, so any special token serves."""
     tokenizer = getattr(processor, "tokenizer", processor)
     spare = [token for token in special_tokens if "reserved" in token or "unused" in token]
     # A model looks for its media's tokens, and `Collator` would take a turn's end for one more placeholder.
