@@ -57,14 +57,14 @@ class Code(StrEnum):
     NON_FINITE_FIELD = "non_finite_field", "a field of the mesh has NaN or values too large for float32"
     NON_FINITE_POINTS = "non_finite_points", "the mesh has coordinates that are NaN or too large for float32"
     UNSUPPORTED_MEDIA = "unsupported_media", "the model does not take the row's images or meshes"
-    BAD_TEXT = "bad_text", "the text holds half of a surrogate pair, ..., such as a cut emoji"
+    BAD_TEXT = "bad_text", "the text holds half of a surrogate pair, such as a cut emoji"
     TOKENIZING_FAILED = "tokenizing_failed", "the model transform or chat template refuses the conversation"
     NOTHING_TO_TRAIN = "nothing_to_train", "the conversation has nothing to train on"
     NO_ANSWER = "no_answer", "a held-out row needs an answer to compare with"
     TOO_LONG = "too_long", "the prompt does not fit max_seq_len"
-    TOO_LONG_FOR_PACK = "too_long_for_pack", "the sample has ... tokens, and a pack ..."
+    TOO_LONG_FOR_PACK = "too_long_for_pack", "the sample is longer than a pack"
     BAD_SAMPLE = "bad_sample", "the sample is malformed, or cannot be batched"
-    NOT_STORABLE = "not_storable", "value[...] is a object, which cannot be stored"
+    NOT_STORABLE = "not_storable", "the sample holds a value that cannot be stored"
     BAD_STORE = "bad_store", "stored data is damaged, or is not what was asked for"
     MISSING_SHARD = "missing_shard", "the shard is missing"
     DAMAGED_SHARD = "damaged_shard", "the shard is damaged"
@@ -169,7 +169,7 @@ class located(ContextDecorator, AbstractContextManager["located"]):
             error.column = self.column
         if error.file is None and self.file is not None:
             error.file = os.fspath(self.file)
-        if self.code and error.code in (DataError.code, StoreError.code):
+        if self.code and error.code == Code.INVALID_INPUT:
             error.code = str(self.code)
 
 

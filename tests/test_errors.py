@@ -3,8 +3,9 @@ import pickle
 import pytest
 from torch.utils.data import DataLoader
 
-from mmdata import DataError, StoreError
-from mmdata.errors import located, suggest
+from mmdata import DataError, StoreError, instruct_dataset
+from mmdata.errors import Code, located, suggest
+from tests.samples import bytes_transform, write_jsonl
 
 
 class Failing:
@@ -32,18 +33,49 @@ def test_outer_code_adds_only_what_is_unknown():
 
 
 @pytest.mark.parametrize(
+    ("error", "code"),
+    [
+        (DataError("bad"), "bad_row"),
+        (DataError("bad", code="missing_file"), "missing_file"),
+        (StoreError("bad"), "bad_store"),
+    ],
+)
+def test_the_innermost_code_is_kept(error, code):
+    with pytest.raises(type(error)), located(code=Code.BAD_CONFIG), located(code=Code.BAD_ROW):
+        raise error
+    assert (error.code, type(error.code)) == (code, str)
+
+
+def test_skipped_rows_keep_their_codes(tmp_path):
+    (tmp_path / "cut.ply").write_bytes(b"ply\nformat ascii 1.0\n")
+    cells = [
+        {},
+        {"image": "lost.png"},
+        {"mesh": "lost.ply"},
+        {"mesh": "cut.ply"},
+        {"output": ""},
+        {"output": None},
+    ]
+    rows = write_jsonl(tmp_path / "rows.jsonl", [{"input": "q", "output": "a"} | each for each in cells])
+    with pytest.warns(UserWarning, match="skipped 5 of 6"):
+        dataset = instruct_dataset(bytes_transform, source=rows, on_error="skip")
+    codes = ["missing_file", "missing_file", "bad_mesh_file", "empty_cell", "null_cell"]
+    assert [error.code for error in dataset.skipped] == codes
+
+
+@pytest.mark.parametrize(
     "error",
     [
-        DataError("two\nlines: here", row=3, column="it's", file='C:\\a, "b".png'),
+        DataError("two\nlines: here", row=3, column="it's", file='C:\\a, "b".png', code="my own: code"),
         DataError("no place"),
-        StoreError("cut off", file="shard"),
+        StoreError("cut off", file="shard", code=Code.DAMAGED_SHARD),
     ],
 )
 def test_errors_survive_pickling_and_a_loader_worker(error):
     with pytest.raises(type(error)) as caught:
         next(iter(DataLoader(Failing(error), num_workers=1)))
     for copy in (caught.value, pickle.loads(pickle.dumps(error))):
-        assert str(copy) == str(error)
+        assert (str(copy), copy.code) == (str(error), error.code)
         assert (copy.reason, copy.row, copy.column, copy.file) == (
             error.reason,
             error.row,

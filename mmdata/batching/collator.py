@@ -33,7 +33,8 @@ class Collator:
         model_transform: The transform that made the samples. Its `pad_id` pads (0 if it has none), its
             `mesh_tokens` says how many tokens follow each of a sample's "mesh_starts", and its
             `concatenated_keys` names the values to join along their first axis, where others are stacked.
-        mesh_fields: The point fields to put side by side in "mesh_fields".
+        mesh_fields: The point fields to put side by side in "mesh_fields". Dots name nested fields. A mesh
+            that lacks one, or has NaN in it, is a DataError.
         padding_side: "left" for generation.
         model: The model, its config or its name, for packs: one that would mix their samples is refused.
             By default it is the model that the transform's tokenizer was loaded from. Given a stock model

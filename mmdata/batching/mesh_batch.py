@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from mmdata.errors import DataError, suggest
+from mmdata.errors import Code, DataError, suggest
 from mmdata.mesh.any_mesh import parts_of
 from mmdata.mesh.domain import AnyMesh, DomainMesh
 from mmdata.mesh.mesh import Mesh, tensors_of
@@ -54,13 +54,16 @@ def _columns(mesh: Mesh, name: str, owner: str) -> torch.Tensor:
         for key, value in mesh.point_data.items(include_nested=True, leaves_only=True)
     }
     if name not in leaves:
-        raise DataError(f"{owner} has no point field {name!r}. {suggest(name, leaves)}")
+        raise DataError(
+            f"{owner} has no point field {name!r}. {suggest(name, leaves)}", code=Code.MISSING_FIELD
+        )
     values = leaves[name]
     if not isinstance(values, torch.Tensor) or values.is_complex():
-        raise DataError(f"{owner}'s point field {name!r} does not hold real numbers")
+        raise DataError(f"{owner}'s point field {name!r} does not hold real numbers", code=Code.BAD_FIELD)
     columns = values.reshape(mesh.n_points, math.prod(values.shape[1:])).float()
     if not columns.isfinite().all():
-        raise DataError(f"{owner}'s point field {name!r} has values that are NaN or too large for float32")
+        reason = f"{owner}'s point field {name!r} has values that are NaN or too large for float32"
+        raise DataError(reason, code=Code.NON_FINITE_FIELD)
     return columns / 255 if name == "colors" and values.dtype == torch.uint8 else columns
 
 
@@ -81,7 +84,8 @@ def _part_numbers(parts: Sequence[Mesh]) -> torch.Tensor:
 
 def _joined(parts: list[torch.Tensor], name: str) -> torch.Tensor:
     if len(widths := {part.shape[1] for part in parts}) > 1:
-        raise DataError(f"the point field {name!r} differs in width between meshes: {sorted(widths)}")
+        reason = f"the point field {name!r} differs in width between meshes: {sorted(widths)}"
+        raise DataError(reason, code=Code.BAD_FIELD)
     return torch.cat(parts)
 
 

@@ -12,7 +12,7 @@ from mmdata.batching.pack_plan import plan_first_packs, plan_packs
 from mmdata.datasets.epoch import WatchesEpoch, pass_epoch, whole_number
 from mmdata.datasets.sample import Sample, checked_index
 from mmdata.datasets.sizes import PACKED_SAMPLES, sample_sizes, size_of
-from mmdata.errors import DataError
+from mmdata.errors import Code, DataError
 from mmdata.messages.masks import IGNORE_INDEX
 from mmdata.reprs import counted
 
@@ -127,7 +127,8 @@ class PackedDataset(WatchesEpoch, Dataset[Sample]):
                 raise DataError(
                     f"sample {too_large[0]} has {sizes[name][too_large[0]]} {name.replace('_', ' ')}, and "
                     f"{_ARGUMENTS[name]} is {limit}. Samples are never split: {len(too_large)} of "
-                    f"{len(sizes[name])} do not fit, and the largest has {sizes[name].max()}"
+                    f"{len(sizes[name])} do not fit, and the largest has {sizes[name].max()}",
+                    code=Code.TOO_LONG_FOR_PACK,
                 )
 
     def _check_pack_fits(self, samples: Sequence[Sample], indices: list[int]) -> None:

@@ -19,9 +19,9 @@ class Outcome:
         return json.loads(self.out)
 
     def remarks(self, kind):
-        """For each cause, the row, column and file name of each remark."""
+        """For each code, the row, column and file name of each remark."""
         return {
-            group["cause"]: [
+            group["code"]: [
                 (each["row"], each["column"], each["file"] and each["file"].rpartition("/")[2])
                 for each in group["rows"]
             ]

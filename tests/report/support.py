@@ -25,6 +25,16 @@ class Bytes:
         return bytes(tokens).decode()
 
 
+class RefusesWithCode(Bytes):
+    """Refuses each question of the form "code: reason"."""
+
+    def __call__(self, sample):
+        code, found, reason = sample["messages"][0].text_content.partition(": ")
+        if found:
+            raise mmdata.DataError(reason, code=code or None)
+        return super().__call__(sample)
+
+
 class Shake:
     random = True
 

@@ -47,7 +47,7 @@ def test_token_figures_equal_a_plain_count(inspect, tiny_lm, tmp_path):
     assert sum(each["count"] for each in histogram) == 70
     for each in histogram:
         assert each["count"] == sum(each["first"] <= length <= each["last"] for length in lengths)
-    assert [row for row, *_ in outcome.remarks("warnings")["samples that are cut to max_seq_len"]] == cut
+    assert [row for row, *_ in outcome.remarks("warnings")["cut_sample"]] == cut
 
 
 def test_media_figures_need_no_tokenizer(inspect, rows_file):

@@ -38,17 +38,21 @@ def faulty(tmp_path):
     return write_lines(tmp_path / "rows.jsonl", lines)
 
 
-def test_every_bad_row_is_listed_under_its_cause(inspect, faulty):
+def test_every_bad_row_is_listed_under_its_code(inspect, faulty):
     outcome = inspect(faulty, "--json")
     assert outcome.status == 1
     assert outcome.remarks("problems") == {
-        "not valid JSON": [(1, None, None), (8, None, None)],
-        "there is no such file": [(2, "image", "lost.png"), (5, "image", "gone.png")],
-        "the cell is missing or null": [(3, "output", None)],
-        "a row must be a JSON object": [(4, None, None)],
-        "this is not an image in a format that Pillow reads": [(6, "image", "cut.png")],
-        "the text holds half of a surrogate pair, ..., such as a cut emoji": [(7, None, None)],
+        "bad_json": [(1, None, None), (8, None, None)],
+        "missing_file": [(2, "image", "lost.png"), (5, "image", "gone.png")],
+        "null_cell": [(3, "output", None)],
+        "not_an_object": [(4, None, None)],
+        "unknown_image_format": [(6, "image", "cut.png")],
+        "bad_text": [(7, None, None)],
     }
+    assert [group["cause"] for group in outcome.json["problems"][:2]] == [
+        "not valid JSON",
+        "there is no such file",
+    ]
     assert {each["data_file"] for group in outcome.json["problems"] for each in group["rows"]} == {
         str(faulty)
     }
@@ -56,12 +60,32 @@ def test_every_bad_row_is_listed_under_its_cause(inspect, faulty):
     assert (split["rows"], split["checked"], split["bad"], split["images"]["count"]) == (10, 10, 8, 1)
 
 
+def test_rows_are_grouped_by_their_code_whatever_their_errors_say(inspect, write_config, tmp_path):
+    questions = [
+        "fine",
+        "odd: one wording",
+        "odd: quite another",
+        "rare: one wording",
+        ": no code of its own",
+    ]
+    rows = write_jsonl(tmp_path / "rows.jsonl", map(pair, questions))
+    config = write_config(rows, transform={"_component_": "tests.report.support.RefusesWithCode"})
+    assert inspect(config, "--json").remarks("problems") == {
+        "odd": [(1, None, None), (2, None, None)],
+        "rare": [(3, None, None)],
+        "tokenizing_failed": [(4, None, None)],
+    }
+    lines = inspect(config).out.splitlines()
+    start = lines.index("Problem: odd (2 rows)")
+    assert lines[start + 2 : start + 4] == ["    row 1: one wording", "    row 2: quite another"]
+
+
 def test_damaged_bytes_spoil_only_their_own_line(inspect, tmp_path):
     line = '{"input": "é", "output": "%d"}\n'.encode()
     lines = [line % 0, (line % 1).replace(b"\xa9", b""), line % 2, b"\xff\xfe\n", line % 4]
     (tmp_path / "rows.jsonl").write_bytes(b"".join(lines))
     outcome = inspect("rows.jsonl", "--json")
-    assert outcome.remarks("problems") == {"not valid UTF-8": [(1, None, None), (3, None, None)]}
+    assert outcome.remarks("problems") == {"bad_encoding": [(1, None, None), (3, None, None)]}
     assert [each["row"] for each in outcome.json["splits"][0]["examples"]] == [0, 2, 4]
 
 
@@ -106,8 +130,8 @@ def test_no_option_of_a_builder_hides_a_bad_row(inspect, write_config, tmp_path,
     outcome = inspect(write_config(rows, options, store="store"), "--json")
     assert outcome.status == 1
     assert outcome.remarks("problems") == {
-        "not valid JSON": [(1, None, None), (4, None, None)],
-        "the cell is empty": [(3, "output", None)],
+        "bad_json": [(1, None, None), (4, None, None)],
+        "empty_cell": [(3, "output", None)],
     }
     split = outcome.json["splits"][0]
     assert split["rows"] == split["checked"] == (4 if "filter_fn" in options else 5)
@@ -132,7 +156,7 @@ def test_rows_of_a_mix_are_named_in_their_own_files(inspect, write_config, tmp_p
 def test_a_builder_that_reads_rows_itself_still_names_its_first_bad_one(inspect, write_config, tmp_path):
     rows = write_jsonl(tmp_path / "rows.jsonl", [pair("q"), pair("q", image="lost.png")])
     outcome = inspect(write_config(rows, {"_component_": "tests.report.support.packs_of"}), "--json")
-    assert outcome.remarks("problems") == {"there is no such file": [(1, "image", "lost.png")]}
+    assert outcome.remarks("problems") == {"missing_file": [(1, "image", "lost.png")]}
     assert "stopped at the first bad one" in outcome.json["notes"][0]
 
 
@@ -143,9 +167,9 @@ def test_what_only_a_store_a_pack_or_user_code_would_refuse_is_found(inspect, wr
     config = write_config(rows, {"packed": True}, store="store")
     outcome = inspect(config, "transform.max_seq_len=16", "--json")
     assert outcome.remarks("problems") == {
-        "KeyError was raised": [(1, None, None)],
-        "value[...] is a object, which cannot be stored": [(2, None, None)],
-        "the sample has ... tokens, and a pack ...": [(3, None, None)],
+        "exception": [(1, None, None)],
+        "not_storable": [(2, None, None)],
+        "too_long_for_pack": [(3, None, None)],
     }
     assert "a line from the user's code" in outcome.err
     assert not (tmp_path / "store").exists()
@@ -164,11 +188,15 @@ def test_what_only_the_collator_would_refuse_is_found_with_its_mesh(inspect, wri
         mesh.save(tmp_path / name)
     rows = write_jsonl(tmp_path / "rows.jsonl", [pair("q", mesh=name) for name in meshes])
     config = write_config(rows, mesh_encoder={"fields": ["heat"]})
-    found = [each for rows in inspect(config, "--json").remarks("problems").values() for each in rows]
-    assert found == [(1, "mesh", "bare"), (2, "mesh", "wide"), (3, "mesh", "nan"), (4, "mesh", "huge")]
+    assert inspect(config, "--json").remarks("problems") == {
+        "missing_field": [(1, "mesh", "bare")],
+        "bad_field": [(2, "mesh", "wide")],
+        "non_finite_field": [(3, "mesh", "nan")],
+        "non_finite_points": [(4, "mesh", "huge")],
+    }
 
     outcome = inspect(config, "mesh_encoder.fields=[]", "--json")
-    assert outcome.remarks("warnings") == {"meshes with NaN or infinite values": [(3, "mesh", "nan")]}
+    assert outcome.remarks("warnings") == {"non_finite_mesh": [(3, "mesh", "nan")]}
     assert outcome.json["splits"][0]["meshes"]["fields"]["point_data.heat"] == {
         "meshes": 3, "min": 1, "max": 2, "non_finite": 1,
     }  # fmt: skip
@@ -179,7 +207,9 @@ def test_a_mesh_that_its_transform_refuses_is_named(inspect, write_config, tmp_p
     mmdata.Mesh(torch.tensor([[0.0, 0, 0], [torch.inf, 0, 0]])).save(tmp_path / "endless")
     rows = write_jsonl(tmp_path / "rows.jsonl", [pair("q"), pair("q", mesh="endless")])
     config = write_config(rows, {"mesh_transform": {"_component_": "mmdata.transforms.Normalize"}})
-    assert list(inspect(config, "--json").remarks("problems").values()) == [[(1, "mesh", "endless")]]
+    assert inspect(config, "--json").remarks("problems") == {
+        "mesh_transform_failed": [(1, "mesh", "endless")]
+    }
 
 
 def test_duplicates_and_leaks_are_found_by_content_and_only_warn(inspect, write_config, tmp_path):
@@ -211,11 +241,11 @@ def test_duplicates_and_leaks_are_found_by_content_and_only_warn(inspect, write_
     )
     assert outcome.status == 0
     assert outcome.remarks("warnings") == {
-        "duplicate rows": [(1, None, None)],
-        "samples without a trained token": [(4, None, None)],
-        "held-out images that are also trained on": [(1, None, "copy.bmp")],
-        "held-out meshes that are also trained on": [(1, None, "converted")],
-        "held-out rows that are also trained on": [(2, None, None)],
+        "duplicate_row": [(1, None, None)],
+        "untrained_sample": [(4, None, None)],
+        "leaked_image": [(1, None, "copy.bmp")],
+        "leaked_mesh": [(1, None, "converted")],
+        "leaked_row": [(2, None, None)],
     }
     assert (
         outcome.json["warnings"][3]["rows"][0]["reason"]
@@ -226,9 +256,7 @@ def test_duplicates_and_leaks_are_found_by_content_and_only_warn(inspect, write_
 def test_equal_answers_of_a_pair_warn(inspect, tmp_path):
     rows = [{"prompt": "q", "chosen": "a", "rejected": answer} for answer in "ba"]
     outcome = inspect(write_jsonl(tmp_path / "pairs.jsonl", rows), "--json")
-    assert outcome.remarks("warnings") == {
-        "the chosen and the rejected answer are the same": [(1, None, None)]
-    }
+    assert outcome.remarks("warnings") == {"equal_answers": [(1, None, None)]}
 
 
 def test_an_empty_message_warns(inspect, tmp_path):
@@ -236,7 +264,7 @@ def test_an_empty_message_warns(inspect, tmp_path):
         {"messages": [{"role": "user", "content": "q"}, {"role": "assistant", "content": a}]} for a in "a "
     ]
     outcome = inspect(write_jsonl(tmp_path / "chats.jsonl", rows), "--json")
-    assert outcome.remarks("warnings") == {"rows with an empty message": [(1, None, None)]}
+    assert outcome.remarks("warnings") == {"empty_message": [(1, None, None)]}
 
 
 def test_a_limit_says_that_it_saw_only_a_part(inspect, faulty):
@@ -249,22 +277,23 @@ def test_a_limit_says_that_it_saw_only_a_part(inspect, faulty):
 
 
 @pytest.mark.parametrize(
-    ("name", "text", "reason"),
+    ("name", "text", "code", "reason"),
     [
-        ("absent.jsonl", None, "there is no such data file, config or store"),
-        ("empty.jsonl", "", "there are no rows"),
-        ("broken.jsonl", "{a}\n{b}\n", "not valid JSON"),
-        ("list.json", '[{"input": "q"},\n oops]', "not valid JSON at line 2"),
-        ("notes.docx", "x", "unknown kind of data file"),
-        ("config.yaml", "model: m\ndatset: {}", "unknown config key 'datset'"),
+        ("absent.jsonl", None, "missing_source", "there is no such data file, config or store"),
+        ("empty.jsonl", "", "bad_source", "there are no rows"),
+        ("broken.jsonl", "{a}\n{b}\n", "bad_json", "not valid JSON"),
+        ("list.json", '[{"input": "q"},\n oops]', "bad_json", "not valid JSON at line 2"),
+        ("notes.docx", "x", "bad_source", "unknown kind of data file"),
+        ("config.yaml", "model: m\ndatset: {}", "bad_config", "unknown config key 'datset'"),
     ],
 )
-def test_a_source_that_cannot_be_read_is_a_problem_in_json_too(inspect, tmp_path, name, text, reason):
+def test_a_source_that_cannot_be_read_is_a_problem_in_json_too(inspect, tmp_path, name, text, code, reason):
     if text is not None:
         (tmp_path / name).write_text(text)
     outcome = inspect(name, "--json", "--html", "page.html")
     (remark,) = outcome.json["problems"][0]["rows"]
     assert (outcome.status, outcome.json["ok"]) == (1, False)
+    assert outcome.json["problems"][0]["code"] == code
     assert remark["reason"].startswith(reason)
     assert remark["data_file"].endswith(name)
     assert "No row could be checked." in (tmp_path / "page.html").read_text()
@@ -276,8 +305,8 @@ def test_a_split_that_cannot_be_opened_does_not_stop_the_other(inspect, write_co
         "lost.jsonl", eval_dataset={"_component_": "mmdata.instruct_dataset", "source": str(rows)}
     )
     assert list(inspect(config, "--json").remarks("problems")) == [
-        "there is no such data file or folder",
-        "the cell is empty",
+        "missing_source",
+        "empty_cell",
     ]
 
 
@@ -295,6 +324,8 @@ def test_a_store_with_one_changed_token_is_a_problem(inspect, write_config, tmp_
     assert inspect("store").status == 0
     values = next(tmp_path.glob("store/shards/*/columns/int32/values.memmap"))
     values.write_bytes(b"b" + values.read_bytes()[1:])
-    assert list(inspect("store", "--json").remarks("problems")) == ["the shard is damaged"]
+    assert list(inspect("store", "--json").remarks("problems")) == ["damaged_shard"]
     shutil.rmtree(tmp_path / "store" / "shards")
-    assert list(inspect("store", "--json").remarks("problems")) == ["the shard is missing"]
+    assert list(inspect("store", "--json").remarks("problems")) == ["missing_shard"]
+    (tmp_path / "store" / "manifest.json").write_text("{")
+    assert list(inspect("store", "--json").remarks("problems")) == ["bad_store"]

@@ -110,7 +110,7 @@ def test_unread_columns_that_change_what_a_row_means_are_pointed_out(inspect, tm
 def test_a_column_that_only_a_late_row_fills_is_found(inspect, tmp_path):
     rows = [pair(f"q{n}", part="late.stl" if n == 399 else None) for n in range(400)]
     outcome = inspect(write_jsonl(tmp_path / "rows.jsonl", rows), "--json")
-    assert outcome.remarks("problems") == {"there is no such file": [(399, "part", "late.stl")]}
+    assert outcome.remarks("problems") == {"missing_file": [(399, "part", "late.stl")]}
 
 
 def test_rows_inside_an_object_are_found(inspect, tmp_path):
@@ -138,7 +138,7 @@ def test_overrides_reach_the_reader_and_can_add_a_held_out_file(inspect, tmp_pat
         with (tmp_path / name).open("w", encoding="koi8-r", newline="") as stream:
             csv.writer(stream).writerows([["input", "output"], ["вопрос", "ответ"]])
     outcome = inspect("train.csv", "dataset.encoding=koi8-r", "eval_dataset.source=test.csv", "--json")
-    assert outcome.remarks("warnings") == {"held-out rows that are also trained on": [(0, None, None)]}
+    assert outcome.remarks("warnings") == {"leaked_row": [(0, None, None)]}
     assert outcome.json["splits"][1]["examples"][0]["texts"][""][1]["pieces"] == ["assistant:", " ответ"]
 
 

@@ -13,7 +13,10 @@ from mmdata.errors import Code, DataError, located
 from mmdata.io.images import DECODE_ERRORS
 from mmdata.io.rows.row import PaddedStruct
 
-_IMAGE_ERROR_CODES = {FileNotFoundError: Code.MISSING_FILE, UnidentifiedImageError: Code.UNKNOWN_IMAGE_FORMAT}
+_IMAGE_ERROR_CODES: dict[type, Code] = {
+    FileNotFoundError: Code.MISSING_FILE,
+    UnidentifiedImageError: Code.UNKNOWN_IMAGE_FORMAT,
+}
 
 
 def load_table(path: str, **options: Any) -> Any:

@@ -118,7 +118,7 @@ class StreamedRows:
             yield (shard or 0) * _SHARD_STRIDE + index, reading
 
     def fetch(self, reader: int = 0, n_readers: int = 1) -> Iterator[FetchedRow]:
-        """Yield one reader's rows. Readers split the shards where that is even, and take turns within them."""
+        """Yield one reader's rows. Readers share out the shards if that is even, and take turns in them."""
         if self._fetched is not None:
             # Copies, since decoding and transforms edit a row in place.
             yield from map(copy.deepcopy, self._fetched[reader::n_readers])

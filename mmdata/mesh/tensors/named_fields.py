@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from tensordict import TensorDict
 
-from mmdata.errors import DataError, suggest
+from mmdata.errors import Code, DataError, suggest
 from mmdata.mesh.tensors.fields import unchecked_fields
 
 PLACES = ("point_data", "cell_data", "global_data")
@@ -59,7 +59,8 @@ def require_names(names: Iterable[str], full_names: Collection[str], reason: str
     for name in names:
         if name not in PLACES and not any(matches_any(full_name, [name]) for full_name in full_names):
             choices = full_names if name.startswith(PLACES) else [without_place(n) or n for n in full_names]
-            raise DataError(f"{reason} {name!r}. {suggest(name, dict.fromkeys(choices))}")
+            hint = suggest(name, dict.fromkeys(choices))
+            raise DataError(f"{reason} {name!r}. {hint}", code=Code.MISSING_FIELD)
 
 
 def named_leaves(group: TensorDict, prefix: str) -> Iterator[Field]:

@@ -101,7 +101,7 @@ class PreparedDataset(HasEpoch, Dataset[Sample]):
         return {key: _joined([sizes[key] for sizes in of_shards]) for key in SIZE_NAMES}
 
     def normalize(self, batch: Mapping[str, Any]) -> dict[str, Any]:
-        """Turn a batch's uint8 "pixel_values" into exactly what the model takes, on their own device."""
+        """Turn uint8 "pixel_values" into the model's input, on their device. Other batches pass unchanged."""
         uint8_pixels = batch.get("pixel_values")
         if uint8_pixels is None or uint8_pixels.dtype != torch.uint8:
             return dict(batch)

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from mmdata.errors import DataError, StoreError
+from mmdata.errors import Code, DataError, StoreError
 from mmdata.progress import with_progress
 from mmdata.store.format.features import saved_parts
 from mmdata.store.format.manifest import FEATURES, SHARDS, ShardEntry, hold
@@ -40,10 +40,10 @@ def damage_of(store: Path, entry: ShardEntry) -> StoreError | None:
 
 def _damage_in(folder: Path, entry: ShardEntry) -> StoreError | None:
     if not folder.is_dir():
-        return StoreError("the shard is missing", file=folder)
+        return StoreError("the shard is missing", file=folder, code=Code.MISSING_SHARD)
     try:
         check_shard(folder, entry)
     except (StoreError, DataError) as error:
         # A copy, since the traceback would keep the shard mapped.
-        return StoreError(error.reason, file=error.file or folder)
+        return StoreError(error.reason, file=error.file or folder, code=Code.DAMAGED_SHARD)
     return None

@@ -48,7 +48,8 @@ def test_a_held_out_row_needs_an_answer(inspect, write_config, rows, tmp_path):
     with pytest.raises(mmdata.DataError) as refusal:
         HeldOutRow(mmdata.chat_dataset(bytes_transform, source=chats, **options), 1)
     outcome = inspect(write_config(rows, eval_dataset=section), "--json")
-    assert outcome.remarks("problems") == {refusal.value.reason: [(1, None, None)]}
+    assert outcome.remarks("problems") == {"no_answer": [(1, None, None)]}
+    assert outcome.json["problems"][0]["rows"][0]["reason"] == refusal.value.reason
 
 
 @pytest.mark.parametrize(
@@ -99,7 +100,7 @@ def test_a_tag_without_its_image_warns(inspect, tmp_path):
         for text in ("Name a tag.", "<image>\nWhat is this?")
     ]
     outcome = inspect(write_jsonl(tmp_path / "chats.jsonl", chats), "--json")
-    assert outcome.remarks("warnings") == {"tags that stay text": [(1, None, None)]}
+    assert outcome.remarks("warnings") == {"unused_tag": [(1, None, None)]}
 
 
 def test_ids_that_the_tokenizer_lacks_are_shown(inspect, tiny_lm, tmp_path):
