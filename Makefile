@@ -1,14 +1,19 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test gpu-check lint docs
+.PHONY: demo test test-fast gpu-check lint docs
 
 demo: $(VENV)/installed-train
 	$(BIN)/mmdata demo demo
 
-test: $(VENV)/installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+test: test-fast
+	$(PYTEST) -m "hub or slow"
+
+# The model cache is empty, so a test that lacks its hub mark fails on every machine.
+test-fast: $(VENV)/installed-dev
+	HF_HUB_OFFLINE=1 HF_HUB_CACHE=$(CURDIR)/build/no-models $(PYTEST) -m "not hub and not slow"
 
 gpu-check: $(VENV)/installed-dev
 	$(BIN)/pytest -m gpu -rs

@@ -21,6 +21,12 @@ def pytest_configure(config):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
+def pytest_itemcollected(item):
+    # The tiny models borrow their configs and tokenizers from published ones.
+    if {"tiny_vlm", "tiny_lm"} & set(item.fixturenames):
+        item.add_marker("hub")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("no CUDA device")

@@ -81,6 +81,7 @@ def run_blocks(blocks, filename):
     return names
 
 
+@pytest.mark.hub
 def test_readme_example_makes_a_batch():
     names = run_blocks(BLOCKS[README], README)
     batch = names["batch"]
@@ -92,6 +93,7 @@ def test_readme_example_makes_a_batch():
 
 @pytest.mark.filterwarnings("ignore:skipped 1 of")
 @each_page(filter(has_examples, PAGES[1:]))
+@pytest.mark.hub
 def test_examples_pass_their_own_assertions(page, request):
     if trains(BLOCKS[page]):
         # transformers takes a name for a folder if there is one.

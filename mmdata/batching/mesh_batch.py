@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from mmdata.errors import Code, DataError, suggest
-from mmdata.mesh.any_mesh import parts_of
+from mmdata.mesh.any_mesh import count_points, parts_of
 from mmdata.mesh.domain import AnyMesh, DomainMesh
 from mmdata.mesh.mesh import Mesh, tensors_of
 from mmdata.mesh.tensors.simplices import point_normals
@@ -23,7 +23,7 @@ def collate_meshes(
         return {}
     parts_by_mesh = [parts_of(mesh) for mesh in meshes]
     parts = [part for of_mesh in parts_by_mesh for part in of_mesh]
-    point_offsets = _offsets([sum(part.n_points for part in of_mesh) for of_mesh in parts_by_mesh])
+    point_offsets = _offsets([count_points(mesh) for mesh in meshes])
     columns = (_joined([point_field(mesh, name) for mesh in meshes], name) for name in fields)
     return {
         "mesh_points": torch.cat([_points_in_3d(part) for part in parts]),

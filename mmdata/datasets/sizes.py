@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import IterableDataset, Subset
 
 from mmdata.errors import DataError
-from mmdata.mesh.any_mesh import parts_of
+from mmdata.mesh.any_mesh import count_points
 from mmdata.progress import with_progress
 
 SIZE_NAMES = ("tokens", "images", "mesh_points")
@@ -77,11 +77,10 @@ def _sizes_attribute(dataset: Any) -> dict[str, torch.Tensor] | None:
 
 
 def _size(sample: Mapping[str, Any], tokens_key: str, prefix: str) -> dict[str, int]:
-    meshes = sample.get(f"{prefix}meshes", ())
     return {
         "tokens": len(sample[prefix + tokens_key]),
         "images": _count_images(sample, prefix),
-        "mesh_points": sum(part.n_points for mesh in meshes for part in parts_of(mesh)),
+        "mesh_points": sum(map(count_points, sample.get(f"{prefix}meshes", ()))),
     }
 
 

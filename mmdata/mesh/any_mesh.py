@@ -15,6 +15,10 @@ def parts_of(mesh: AnyMesh) -> list[Mesh]:
     return mesh.parts() if isinstance(mesh, DomainMesh) else [mesh]
 
 
+def count_points(mesh: AnyMesh) -> int:
+    return sum(part.n_points for part in parts_of(mesh))
+
+
 def map_parts(mesh: SameMesh, function: Callable[[Mesh], Mesh]) -> SameMesh:
     return mesh.map(function) if isinstance(mesh, DomainMesh) else function(mesh)
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self, get_args, overload
 from PIL.Image import Image
 
 from mmdata.errors import Code, DataError, located, suggest
-from mmdata.mesh.any_mesh import parts_of
+from mmdata.mesh.any_mesh import count_points
 from mmdata.mesh.domain import AnyMesh
 from mmdata.reprs import counted, listed, quoted
 
@@ -91,7 +91,7 @@ def _part_repr(part: MessagePart) -> str:
     if isinstance(content, Image):
         return f"<image: {content.width}x{content.height}>"
     if isinstance(content, AnyMesh):
-        return f"<mesh: {counted(sum(each.n_points for each in parts_of(content)), 'point')}>"
+        return f"<mesh: {counted(count_points(content), 'point')}>"
     return quoted(content, 200) if part["type"] == "text" else f"<{part['type']}>"
 
 

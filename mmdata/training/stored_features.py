@@ -37,6 +37,11 @@ class FeatureDataset(Dataset[Sample]):
         self._starts = [part.rows.start for part in parts]
         self._open: dict[int, Shard] = {}
 
+    @property
+    def sizes(self) -> dict[str, Tensor]:
+        """The store's sizes. Without them, packs and length grouping would read every sample."""
+        return self._stored.sizes
+
     def set_epoch(self, epoch: int) -> None:
         self._stored.set_epoch(epoch)
 

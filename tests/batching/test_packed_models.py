@@ -138,6 +138,7 @@ def test_vision_families_on_plain_text(family):
 
 @pytest.mark.filterwarnings("error:the model is not known")
 @pytest.mark.parametrize("name", ["vlm", "lm"])
+@pytest.mark.hub
 def test_model_is_found_from_the_transform(request, name):
     folder, transform = (request.getfixturevalue(each) for each in (f"tiny_{name}", f"{name}_transform"))
     model_class = hf.AutoModelForImageTextToText if name == "vlm" else hf.AutoModelForCausalLM

@@ -63,6 +63,7 @@ def flat(batches):
 
 
 @with_any_workers
+@pytest.mark.slow
 def test_resumes_at_every_step_of_two_epochs(workers):
     batches, checkpoints = train(make_loader(workers), range(2))
     assert flat(batches) == order(0) + order(1)
@@ -73,6 +74,7 @@ def test_resumes_at_every_step_of_two_epochs(workers):
 
 @with_0_and_2_workers
 @pytest.mark.parametrize("ranks", [1, 3])
+@pytest.mark.slow
 def test_resumes_at_every_step_from_two_ranks_on_one_and_on_three(workers, ranks):
     # Steps of 6 samples, which 1, 2 and 3 ranks all share evenly.
     options = {"n": 18, "group_by_length": ranks == 3, "group_size": 2}

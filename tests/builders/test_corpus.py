@@ -32,6 +32,7 @@ def test_no_file_is_left_untested(corpus):
 
 
 @pytest.mark.parametrize("name", CHATS)
+@pytest.mark.slow
 def test_conversations_with_their_calls_and_tools(corpus, name):
     def keeping_all(sample):
         return {**sample, "tokens": [0], "mask": [False]}

@@ -134,6 +134,7 @@ except mmdata.StoreError as error:
 """
 
 
+@pytest.mark.slow
 def test_a_fresh_process_loads_a_mesh_and_names_a_class_that_it_lacks(tmp_path):
     save_memmap(triangle(), tmp_path / "mesh")
     save_memmap(particles(), tmp_path / "particles")

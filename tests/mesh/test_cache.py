@@ -165,6 +165,7 @@ print("numba" in sys.modules)
 """
 
 
+@pytest.mark.slow
 def test_a_fresh_process_uses_stored_structures_without_building_them(tmp_path):
     segment = with_structures(Mesh([[0, 0], [1, 0]], [[0, 1]]))
     empty = with_structures(segment.slice_points([]))

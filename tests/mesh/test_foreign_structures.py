@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 from tensordict import TensorClass, TensorDict
 
@@ -48,6 +49,7 @@ for name, made in examples().items():
 """
 
 
+@pytest.mark.slow
 def test_they_come_back_in_a_fresh_process_alone_and_on_a_mesh_also_when_empty(tmp_path):
     for name, made in examples().items():
         save_memmap(made, tmp_path / name)

@@ -26,6 +26,8 @@ from mmdata import Collator, DataError, MeshEncoder, MeshLanguageModel, TRLDatas
 from mmdata.transforms import Normalize, SamplePoints
 from tests.samples import COLUMN_MAP, strip
 
+pytestmark = pytest.mark.hub
+
 RATE = 0.05
 # Plain descent on all rows at once: the order of the samples then changes nothing.
 SETTINGS = {

@@ -123,6 +123,7 @@ main()
 """
 
 
+@pytest.mark.slow
 def test_a_config_is_inspected_offline_and_without_the_train_extra(
     rows_file, write_config, tmp_path, monkeypatch
 ):

@@ -75,6 +75,7 @@ def rendered(tiny_vlm, tmp_path_factory):
 
 
 @pytest.mark.parametrize("kind", ["encoded", "rendered"])
+@pytest.mark.hub
 def test_a_moved_run_has_the_weights_and_preprocessing_of_training(kind, request, rows_file):
     trained = request.getfixturevalue(kind)
     run, prompts = trained.run, prompts_of(rows_file)

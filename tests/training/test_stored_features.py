@@ -7,6 +7,7 @@ from PIL import Image
 
 import mmdata
 from mmdata import Collator, StoreError, prepare
+from mmdata.datasets.sizes import known_sizes, sample_sizes
 from mmdata.models.image_features import tower_modules
 from mmdata.store.building.contents import plan_contents
 from mmdata.store.format import features
@@ -50,6 +51,11 @@ def test_features_give_the_loss_and_gradients_of_pixels(tiny_vlm, dataset, tmp_p
         results.append([loss, *torch.autograd.grad(loss, trained)])
     torch.testing.assert_close(results[1:], [results[0]] * 2, atol=1e-4, rtol=1e-3)
     assert_same(list(pickle.loads(pickle.dumps(samples))), list(samples))
+
+
+def test_samples_with_features_keep_the_stores_sizes(tiny_vlm, dataset, tmp_path):
+    samples, _ = cached(prepare(dataset, tmp_path / "store"), build(tiny_vlm))
+    assert_same(known_sizes(samples), sample_sizes(dataset))
 
 
 def test_features_are_made_again_only_for_other_weights_or_precision(tiny_vlm, dataset, tmp_path):

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 from mmdata.errors import DataError
 from mmdata.io.lru_cache import LRUCache
+from mmdata.mesh.any_mesh import count_points
 from mmdata.mesh.domain import AnyMesh
 from mmdata.store.building import row_media
 from mmdata.store.building.row_media import RowMedia
 from mmdata.store.format import mesh_steps
 from mmdata.store.format.deferred import Deferred
-from mmdata.store.format.mesh_leaves import copy_of, mesh_bytes, n_points
+from mmdata.store.format.mesh_leaves import copy_of, mesh_bytes
 from mmdata.store.format.records import digest
 from mmdata.store.format.references import MeshReference
 from mmdata.transforms.meshes.compose import MeshTransform, apply_transform, is_random
@@ -43,7 +44,7 @@ class PendingMesh(NamedTuple):
         source = self.reference.deferred() if self.reference else self.mesh
         most = mesh_steps.most_points(self.mesh, mesh_steps.only_steps(self.transform, self.first_step))
         parts = [source, is_large, self.transform_number, self.first_step, seed, row, position]
-        return Deferred("drawn", parts, max(most, n_points(result)))
+        return Deferred("drawn", parts, max(most, count_points(result)), count_points(result))
 
 
 class SplitMeshTransform:

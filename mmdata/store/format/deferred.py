@@ -11,6 +11,8 @@ class Deferred:
     kind: str
     parts: list[Any]
     size: int
+    # A mesh's points in the first epoch. Packs read it, as they would of a real mesh, to check their limit.
+    n_points: int = 0
 
     def __len__(self) -> int:
         return self.size

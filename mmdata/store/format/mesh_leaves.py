@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 import torch
 from tensordict import TensorDict
 
-from mmdata.mesh.any_mesh import parts_of
 from mmdata.mesh.domain import AnyMesh, DomainMesh
 from mmdata.mesh.fingerprint import edit_count, sample_hash
 
@@ -16,10 +15,6 @@ T = TypeVar("T")
 
 def mesh_bytes(mesh: AnyMesh) -> int:
     return sum(value.nbytes for _, value in leaves_of(mesh) if _is_dense(value))
-
-
-def n_points(mesh: AnyMesh) -> int:
-    return sum(part.n_points for part in parts_of(mesh))
 
 
 def copy_of(value: T) -> T:

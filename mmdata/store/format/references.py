@@ -7,9 +7,10 @@ import xxhash
 
 from mmdata.errors import DataError, StoreError
 from mmdata.io.meshes.read import read_mesh
+from mmdata.mesh.any_mesh import count_points
 from mmdata.mesh.domain import AnyMesh
 from mmdata.store.format.deferred import Deferred
-from mmdata.store.format.mesh_leaves import MeshSnapshot, n_points
+from mmdata.store.format.mesh_leaves import MeshSnapshot
 
 
 class MeshReference(MeshSnapshot):
@@ -21,7 +22,8 @@ class MeshReference(MeshSnapshot):
         super().__init__(read_mesh(folder))
 
     def deferred(self) -> Deferred:
-        return Deferred("mesh_folder", [self.folder, self.stamp], n_points(self.mesh))
+        n_points = count_points(self.mesh)
+        return Deferred("mesh_folder", [self.folder, self.stamp], n_points, n_points)
 
 
 def _stamp(folder: str) -> str:

@@ -14,11 +14,11 @@ from mmdata.datasets.sizes import SIZE_NAMES, size_of
 from mmdata.errors import DataError, StoreError, located
 from mmdata.memmap.load import load_memmap
 from mmdata.memmap.save import save_memmap
+from mmdata.mesh.any_mesh import count_points
 from mmdata.mesh.domain import AnyMesh
 from mmdata.store.format.columns import Column, ColumnWriter, bytes_of, tensor_of
 from mmdata.store.format.deferred import Deferred
 from mmdata.store.format.manifest import ShardEntry
-from mmdata.store.format.mesh_leaves import n_points
 from mmdata.store.format.records import Decoder, Restore, encode
 from mmdata.store.format.references import check_reference
 
@@ -76,7 +76,7 @@ def _sample_sizes(sample: Mapping[str, Any]) -> tuple[int, ...]:
     with suppress(TypeError, KeyError):
         sizes = size_of({"tokens": (), **sample, **dict.fromkeys(_MESH_KEYS, ())})
     meshes = (mesh for each in lists for mesh in each if isinstance(mesh, AnyMesh | Deferred))
-    sizes["mesh_points"] = sum(mesh.size if isinstance(mesh, Deferred) else n_points(mesh) for mesh in meshes)
+    sizes["mesh_points"] = sum(one.size if isinstance(one, Deferred) else count_points(one) for one in meshes)
     return tuple(sizes[name] for name in SIZE_NAMES)
 
 

@@ -15,7 +15,7 @@ from torch.utils.data import Dataset
 from mmdata.datasets.epoch import HasEpoch
 from mmdata.datasets.sample import Sample, checked_index
 from mmdata.datasets.sizes import SIZE_NAMES
-from mmdata.errors import DataError, StoreError, located
+from mmdata.errors import Code, DataError, StoreError, located
 from mmdata.reprs import counted
 from mmdata.store.format.manifest import SHARDS, hold
 from mmdata.store.format.records import Decoder
@@ -111,9 +111,8 @@ class PreparedDataset(HasEpoch, Dataset[Sample]):
     def _folder(self, number: int) -> Path:
         folder = self.path / SHARDS / self._entries[number].name
         if not folder.is_dir():
-            raise StoreError(
-                "the shard is missing: the store is damaged, or was replaced while open", file=folder
-            )
+            reason = "the shard is missing: the store is damaged, or was replaced while open"
+            raise StoreError(reason, file=folder, code=Code.MISSING_SHARD)
         return folder
 
     def _shard(self, number: int) -> Shard:

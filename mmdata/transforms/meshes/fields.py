@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from mmdata.errors import DataError
-from mmdata.mesh.any_mesh import SameMesh, fields_of, parts_of, rewrite_fields
+from mmdata.mesh.any_mesh import SameMesh, count_points, fields_of, rewrite_fields
 from mmdata.mesh.domain import AnyMesh
 from mmdata.mesh.tensors.inputs import float_dtype
 from mmdata.mesh.tensors.named_fields import (
@@ -108,7 +108,7 @@ class StandardizeFields:
 
 def _require_fields(mesh: AnyMesh, names: Sequence[str], missing_ok: bool) -> None:
     """Raise DataError unless some part has each field. A mesh without points always passes."""
-    if not missing_ok and any(part.n_points for part in parts_of(mesh)):
+    if not missing_ok and count_points(mesh):
         require_names(names, [field.name for field in fields_of(mesh)], "the mesh has no field")
 
 

@@ -19,6 +19,7 @@ from mmdata.mesh.slicing.compiled_engine import CompiledEngine
 ROOT = Path(__file__).parents[3]
 
 
+@pytest.mark.slow
 def test_numba_is_imported_by_the_first_slice_and_not_before():
     script = """
 import sys
@@ -52,6 +53,7 @@ def test_a_kernel_still_runs_where_no_cache_can_be_written(tmp_path, monkeypatch
     assert (double(21), double.stats.cache_path) == (42, None)
 
 
+@pytest.mark.slow
 def test_a_read_only_install_slices_and_loads_its_kernels_from_the_users_cache(tmp_path):
     install = tmp_path / "install"
     shutil.copytree(ROOT / "mmdata", install / "mmdata", ignore=shutil.ignore_patterns("__pycache__"))
@@ -98,6 +100,7 @@ def test_ids_outside_the_window_rank_after_every_member():
     assert out.tolist() == [1, 2, 2, 2]
 
 
+@pytest.mark.slow
 def test_the_benchmark_checks_and_tabulates_every_case(tmp_path):
     options = "--points=400 --stored-points=2000 --blocks=50 --seconds=0 --threads=2 --no-start-up"
     command, environment = (

@@ -137,6 +137,7 @@ def test_parts_never_share_a_word_of_a_bitset():
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork")
+@pytest.mark.slow
 def test_a_forked_child_slices_on_threads_after_its_parent_did():
     script = """
 import os, signal, threading, numpy as np, torch

@@ -34,6 +34,7 @@ def store(tmp_path):
 
 
 @pytest.mark.parametrize("replacing", [False, True])
+@pytest.mark.slow
 def test_a_kill_at_every_commit_step_leaves_old_new_or_unfinished_and_a_rerun_mends_it(tmp_path, replacing):
     draw = random.Random(0)
     old, new = Squares(2, offset=draw.randrange(100)), Squares(2, offset=draw.randrange(100, 200))

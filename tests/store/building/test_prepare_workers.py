@@ -49,6 +49,7 @@ def test_contents_do_not_depend_on_who_builds_them(tmp_path, rows_file, vlm_tran
             assert published(tmp_path / name) == published(tmp_path / "here")
 
 
+@pytest.mark.slow
 def test_a_spawned_executor_gets_closures_and_sends_back_warnings(tmp_path):
     def transform(sample, extra=7):
         if multiprocessing.parent_process():
@@ -96,6 +97,7 @@ def test_a_dead_pool_worker_is_an_error_and_a_rerun_goes_on(tmp_path, capsys):
     assert "keeping" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_dask_cluster_with_a_worker_killed_part_way(tmp_path):
     Client = pytest.importorskip("distributed").Client
 

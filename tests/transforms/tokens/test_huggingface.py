@@ -15,6 +15,7 @@ MESH = strip(2)
 
 
 @pytest.mark.parametrize("splitting", [False, True])
+@pytest.mark.hub
 def test_tokens_and_pixels_equal_the_processors_own(splitting):
     transform = HuggingFaceTransform(SMOLVLM, processor_kwargs={"do_image_splitting": splitting})
     tall = IMAGE.rotate(90, expand=True)
@@ -67,6 +68,7 @@ def test_unfinished_turn_does_not_train_its_end(lm_transform):
 
 
 @pytest.mark.parametrize("name", ["vlm_transform", "lm_transform"])
+@pytest.mark.hub
 def test_each_mesh_has_its_placeholders(request, name):
     transform = request.getfixturevalue(name)
     sample = transform(chat([MESH, MESH, "q"], "a", ["and", MESH], "b"))
