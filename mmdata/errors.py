@@ -67,9 +67,9 @@ class Code(StrEnum):
     NOT_STORABLE = "not_storable", "the sample holds a value that cannot be stored"
     BAD_STORE = "bad_store", "stored data is damaged, or is not what was asked for"
     MISSING_SHARD = "missing_shard", "the shard is missing"
-    DAMAGED_SHARD = "damaged_shard", "the shard is damaged"
-    # Only `mmdata inspect` gives the rest. All but the first are warnings.
+    # Only `mmdata inspect` gives the rest. All but the first two are warnings.
     EXCEPTION = "exception", "another type of exception was raised"
+    UNKNOWN_LAYOUT = "unknown_layout", "the layout of the rows is not recognised"
     DUPLICATE_ROW = "duplicate_row", "duplicate rows"
     EQUAL_ANSWERS = "equal_answers", "the chosen and the rejected answer are the same"
     LEAKED_ROW = "leaked_row", "held-out rows that are also trained on"

@@ -3,7 +3,7 @@ import pickle
 import pytest
 from torch.utils.data import DataLoader
 
-from mmdata import DataError, StoreError, instruct_dataset
+from mmdata import DataError, StoreError, instruct_dataset, prepare, text_completion_dataset
 from mmdata.errors import Code, located, suggest
 from tests.samples import bytes_transform, write_jsonl
 
@@ -63,12 +63,30 @@ def test_skipped_rows_keep_their_codes(tmp_path):
     assert [error.code for error in dataset.skipped] == codes
 
 
+def test_a_fault_has_the_same_code_wherever_it_is_found(tmp_path):
+    def refusing(row):
+        raise DataError("not this one")
+
+    row = {"input": "q", "output": "a"}
+    with pytest.raises(DataError) as in_filter:
+        instruct_dataset(bytes_transform, source=[row], filter_fn=refusing)
+    with pytest.raises(DataError) as in_text:
+        text_completion_dataset(bytes_transform, [{"text": [1]}])[0]
+    with pytest.raises(DataError) as in_store:
+        prepare([{"tokens": [1], "extra": object()}], tmp_path)
+    assert [each.value.code for each in (in_filter, in_text, in_store)] == [
+        "bad_row",
+        "bad_row",
+        "not_storable",
+    ]
+
+
 @pytest.mark.parametrize(
     "error",
     [
         DataError("two\nlines: here", row=3, column="it's", file='C:\\a, "b".png', code="my own: code"),
         DataError("no place"),
-        StoreError("cut off", file="shard", code=Code.DAMAGED_SHARD),
+        StoreError("cut off", file="shard", code=Code.MISSING_SHARD),
     ],
 )
 def test_errors_survive_pickling_and_a_loader_worker(error):

@@ -12,7 +12,7 @@ from mmdata.batching.pack_plan import plan_first_packs, plan_packs
 from mmdata.datasets.epoch import WatchesEpoch, pass_epoch, whole_number
 from mmdata.datasets.sample import Sample, checked_index
 from mmdata.datasets.sizes import PACKED_SAMPLES, sample_sizes, size_of
-from mmdata.errors import Code, DataError
+from mmdata.errors import Code, DataError, located
 from mmdata.messages.masks import IGNORE_INDEX
 from mmdata.reprs import counted
 
@@ -168,6 +168,7 @@ def join_samples(samples: Sequence[Mapping[str, Any]], length: int, padding_idx:
     }
 
 
+@located(code=Code.BAD_SAMPLE)
 def _check_packable(sample: Mapping[str, Any], index: int) -> None:
     if "chosen_input_ids" in sample:
         raise DataError("preference pairs cannot be packed: their loss needs each answer in a row of its own")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from mmdata.cli.common import Overrides, say
-from mmdata.reprs import counted
+from mmdata.reprs import counted, listed
 
 _FILES_SHOWN = 5
 
@@ -54,6 +54,5 @@ def convert(
     written, passed_over = conversion.convert(source, target, reorder=reorder, keep_ids=keep_ids)
     say(f"Wrote {counted(len(written), 'mesh', 'meshes')} to {target}")
     if passed_over:
-        names = [str(path.relative_to(source)) for path in passed_over[:_FILES_SHOWN]]
-        more = ", ..." if len(passed_over) > _FILES_SHOWN else ""
-        say(f"Passed over {len(passed_over)} as hidden or not a mesh: {', '.join(names)}{more}")
+        names = listed((str(path.relative_to(source)) for path in passed_over), _FILES_SHOWN)
+        say(f"Passed over {len(passed_over)} as hidden or not a mesh: {names}")

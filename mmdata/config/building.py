@@ -4,7 +4,7 @@ import copy
 from contextlib import nullcontext
 from typing import Any
 
-from mmdata.config.components import COMPONENT, instantiate
+from mmdata.config.components import instantiate
 from mmdata.config.config import Config
 from mmdata.config.packs import unpacked
 from mmdata.errors import DataError
@@ -14,8 +14,7 @@ from mmdata.store.reading.dataset import PreparedDataset
 
 
 def build_transform(config: Config) -> Any:
-    default = {COMPONENT: "mmdata.HuggingFaceTransform", "model": config.model}
-    return instantiate(config.transform if COMPONENT in config.transform else default | config.transform)
+    return instantiate(config.transform_component)
 
 
 def without_length_limit(transform: Any) -> Any:

@@ -36,7 +36,7 @@ def check_components(node: Any, where: str, *, beside: Collection[str] = ()) -> 
 
     `beside` names the keys of the outermost section that are not its component's, for the nearest match.
     """
-    sections = list(_nested_sections(node, where))
+    sections = list(nested_sections(node, where))
     for place, section in sections:
         _refuse_misspelt_component_key(section, place)
     for place, section in sections:
@@ -47,7 +47,7 @@ def check_components(node: Any, where: str, *, beside: Collection[str] = ()) -> 
 
 def check_complete(node: Any, where: str, *args: Any) -> None:
     """Refuse a component that lacks an argument. `args` stand for those that the outermost will be given."""
-    for place, section in _nested_sections(node, where):
+    for place, section in nested_sections(node, where):
         if COMPONENT in section:
             _check_binding(section, args if place == where else (), place)
 
@@ -67,7 +67,7 @@ def check_arguments(
         # Whatever takes a `split` opens a source, and passes further keywords to `datasets`.
         check_keys(unknown, known | loader_keywords() if "split" in known else known, where)
     else:
-        _check_user_options(unknown, known, where)
+        _check_user_options({key: arguments[key] for key in unknown}, known, where)
     for name, value in arguments.items():
         check_value(value, yaml_type(known.get(name, Any)), f"{where}.{name}")
 
@@ -79,13 +79,21 @@ def check_keys(names: Collection[str], known: Collection[str], where: str) -> No
             raise DataError(f"unknown config key {key!r}. {suggest(name, known)}")
 
 
-def _check_user_options(names: Collection[str], known: dict[str, Any], where: str) -> None:
+def _check_user_options(options: dict[str, Any], known: dict[str, Any], where: str) -> None:
     """Refuse only the names that are nearly a known one, since a user's `**options` may take anything."""
     builder_keys = keywords(chat_dataset) | keywords(text_completion_dataset)
     if where in _DATASET_SECTIONS:
         # A user's builder most likely passes them to a dataset of ours.
         known = known | dict.fromkeys(["source", *options_of(SFTDataset)]) | loader_keywords()
-    for name in [name for name in names if name not in known and name not in builder_keys]:
+        for name in [name for name in options if name in builder_keys]:
+            try:
+                check_value(options[name], yaml_type(builder_keys[name]), f"{where}.{name}")
+            except DataError as error:
+                # Another type may suit the user's own code, but this text would be trained on.
+                if options[name] == "None":
+                    raise
+                warnings.warn(f"if it is passed on to mmdata, {error}", stacklevel=1)
+    for name in [name for name in options if name not in known and name not in builder_keys]:
         if _is_near_miss(name, known, 0.85):
             check_keys([name], known, where)
         elif where in _DATASET_SECTIONS and _is_near_miss(name, builder_keys, 0.85):
@@ -121,9 +129,9 @@ def _arguments(node: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in node.items() if key != COMPONENT}
 
 
-def _nested_sections(node: Any, where: str) -> Iterator[tuple[str, dict[str, Any]]]:
+def nested_sections(node: Any, where: str) -> Iterator[tuple[str, dict[str, Any]]]:
     if isinstance(node, dict):
         yield where, node
     children = node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ()
     for key, child in children:
-        yield from _nested_sections(child, f"{where}.{key}")
+        yield from nested_sections(child, f"{where}.{key}")

@@ -18,7 +18,7 @@ from mmdata.errors import Code, DataError, located
 from mmdata.store.building.contents import IMAGE_CHOICES
 
 FREEZABLE = ("language_model", "vision_tower", "connector", "mesh_encoder")
-_DEFAULT_TRANSFORM = "mmdata.HuggingFaceTransform"
+DEFAULT_TRANSFORM = "mmdata.HuggingFaceTransform"
 _DEFAULT_ENCODER = "mmdata.MeshEncoder"
 _ENCODER_KEYS = ("fields", "learning_rate")
 # These follow from the data, the transform and the model.
@@ -72,6 +72,11 @@ class Config:
         return Path(self.training["output_dir"])
 
     @property
+    def transform_component(self) -> dict[str, Any]:
+        default = {} if COMPONENT in self.transform else {COMPONENT: DEFAULT_TRANSFORM, "model": self.model}
+        return default | self.transform
+
+    @property
     def mesh_fields(self) -> list[str]:
         return self.mesh_encoder.fields if self.mesh_encoder else []
 
@@ -111,11 +116,8 @@ def _check_data_sections(config: Config) -> None:
         if section is not None and COMPONENT not in section:
             raise DataError(f"{name} needs a {COMPONENT}, such as mmdata.multimodal_instruct_dataset")
         check_complete(section, name, "the transform")
-    transform = config.transform
-    if COMPONENT not in transform:
-        transform = {COMPONENT: _DEFAULT_TRANSFORM, "model": config.model} | transform
-    check_components(transform, "transform", beside=[COMPONENT])
-    check_complete(transform, "transform")
+    check_components(config.transform_component, "transform", beside=[COMPONENT])
+    check_complete(config.transform_component, "transform")
 
 
 def _check_encoder(encoder: MeshEncoderConfig) -> None:

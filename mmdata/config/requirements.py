@@ -11,7 +11,7 @@ from mmdata.batching.mesh_batch import point_field
 from mmdata.batching.packed import PackedDataset
 from mmdata.config.config import Config
 from mmdata.datasets.sample import Sample
-from mmdata.datasets.wrappers import children_of, with_children
+from mmdata.datasets.wrappers import children_of, with_children, wrapper_class
 from mmdata.errors import Code, DataError, located
 from mmdata.mesh.any_mesh import parts_of
 from mmdata.messages.message import Message
@@ -79,8 +79,7 @@ class SampleChecks:
         if self._collator is not None:
             self._collator([sample])
         if requirements.is_stored:
-            with located(code=Code.NOT_STORABLE):
-                digest({key: value for key, value in sample.items() if key not in _ALWAYS_STORABLE})
+            digest({key: value for key, value in sample.items() if key not in _ALWAYS_STORABLE})
 
     def check_fields_were_seen(self, requirements: ModelRequirements) -> None:
         if (fields := list(requirements.mesh_fields)) and not self.field_widths:
@@ -108,8 +107,9 @@ def _leaf_rows(dataset: Any) -> list[tuple[Any, int]]:
         return _leaf_rows(dataset.ds)
     if children := children_of(dataset):
         # Over lists of places, the wrapper picks and repeats them as it would the samples.
+        # A subclass's own `__getitem__` expects samples, so it is passed over.
         wrapper = with_children(dataset, [_leaf_rows(child) for child in children])
-        return [wrapper[index] for index in range(len(wrapper))]
+        return [wrapper_class(wrapper).__getitem__(wrapper, index) for index in range(len(wrapper))]
     if not hasattr(dataset, "messages") or not hasattr(dataset, "model_transform"):
         raise DataError(
             f"held-out rows must be conversations with one answer, and a {type(dataset).__name__} has none. "

@@ -1,5 +1,6 @@
 """What all datasets over rows share: opening the source, filtering, skipping, and streaming."""
 
+import warnings
 from typing import Any, Literal
 
 import numpy as np
@@ -48,7 +49,19 @@ class RowDataset(HasPipeline, Dataset[Sample]):
         if not options.get("streaming"):
             return dataset
         cls.__init__(dataset, *arguments, **options)
-        return vars(dataset).pop("_stream")
+        stream = vars(dataset).pop("_stream")
+        stream.pipeline = dataset.pipeline  # A subclass may have set a transform since.
+        return stream
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        if unused := sorted({"_sample", "_conversation", "_tokenize"} & vars(cls).keys()):
+            warnings.warn(
+                f"mmdata never calls {cls.__name__}.{unused[0]}: override __getitem__", stacklevel=2
+            )
+        for name in ("message_transform", "mesh_transform", "model_transform"):
+            if vars(cls).get(name, ...) is None:  # It would hide the property that changes the pipeline.
+                delattr(cls, name)
 
     def __init__(
         self,

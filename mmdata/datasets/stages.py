@@ -44,7 +44,6 @@ class MessageStage(Stage):
         if check_columns := getattr(self.transform, "check_columns", None):
             check_columns(columns)
 
-    @located(code=Code.BAD_ROW)
     def __call__(self, row: dict[str, Any]) -> list[Conversation]:
         if not isinstance(output := self.transform(row), Mapping):
             kind = type(output).__name__
@@ -60,7 +59,6 @@ class MessageStage(Stage):
 class PairStage(MessageStage):
     """Turns a row into a chosen and a rejected conversation."""
 
-    @located(code=Code.BAD_ROW)
     def __call__(self, row: dict[str, Any]) -> list[Conversation]:
         pair = self.transform(row)
         if "chosen" not in pair or "rejected" not in pair:

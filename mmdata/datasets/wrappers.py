@@ -17,7 +17,7 @@ _USUAL_ATTRIBUTES = ("dataset", "ds", "datasets")
 
 def children_of(dataset: Any) -> Sequence[Any]:
     """The datasets directly inside a wrapper. Any other dataset has none."""
-    if (kind := _wrapper_class(dataset)) is None:
+    if (kind := wrapper_class(dataset)) is None:
         return ()
     if kind is Subset:
         return [dataset.dataset]
@@ -25,17 +25,27 @@ def children_of(dataset: Any) -> Sequence[Any]:
 
 
 def with_children(wrapper: Any, children: Sequence[Any]) -> Any:
-    kind: Any = _wrapper_class(wrapper)
-    if kind is Subset:
+    if (kind := wrapper_class(wrapper)) is Subset:
         return Subset(children[0], wrapper.indices)
     return kind(children) if kind in _TORCH_WRAPPERS else wrapper.with_children(children)
 
 
 def map_leaves(dataset: Any, replace: Callable[[Any], Any]) -> Any:
     """Rebuild the wrappers over `replace(leaf)`. A subclass that gives samples its own way is a leaf."""
-    if (kind := _wrapper_class(dataset)) is None or overrides_samples(dataset, kind):
+    if not _can_be_rebuilt(dataset):
         return replace(dataset)
     return with_children(dataset, [map_leaves(child, replace) for child in children_of(dataset)])
+
+
+def replaced_leaves(dataset: Any) -> list[Any]:
+    """Return the leaves that `map_leaves` replaces, in its order and with repeats."""
+    if not _can_be_rebuilt(dataset):
+        return [dataset]
+    return [leaf for child in children_of(dataset) for leaf in replaced_leaves(child)]
+
+
+def _can_be_rebuilt(dataset: Any) -> bool:
+    return (kind := wrapper_class(dataset)) is not None and not overrides_samples(dataset, kind)
 
 
 def walk(dataset: Any, children: Callable[[Any], Sequence[Any]] = children_of) -> Iterator[Any]:
@@ -55,7 +65,7 @@ def leaves(dataset: Any, children: Callable[[Any], Sequence[Any]] = children_of)
 
 def held_by(dataset: Any) -> Sequence[Any]:
     """Like `children_of`, but also finds the datasets in the attributes of a user's undeclared wrapper."""
-    if _wrapper_class(dataset) is not None:
+    if wrapper_class(dataset) is not None:
         return children_of(dataset)
     usual = {name: getattr(dataset, name, None) for name in _USUAL_ATTRIBUTES}
     held = []
@@ -67,14 +77,13 @@ def held_by(dataset: Any) -> Sequence[Any]:
     return held
 
 
-def overrides_samples(dataset: object, base: type) -> bool:
+def overrides_samples(dataset: object, base: type, methods: Sequence[str] = _SAMPLE_METHODS) -> bool:
     """Whether the dataset's class gives samples in another way than `base`, from which it derives."""
-    return any(
-        getattr(type(dataset), name, None) is not getattr(base, name, None) for name in _SAMPLE_METHODS
-    )
+    return any(getattr(type(dataset), name, None) is not getattr(base, name, None) for name in methods)
 
 
-def _wrapper_class(dataset: object) -> type | None:
+def wrapper_class(dataset: object) -> Any:
+    """Return the class that makes the dataset a wrapper, or None."""
     # By class, since a user's dataset may forward unknown attributes to a wrapper that it holds.
     classes = type(dataset).__mro__
     return next((each for each in classes if each in _TORCH_WRAPPERS or "with_children" in vars(each)), None)

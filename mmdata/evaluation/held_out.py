@@ -14,9 +14,9 @@ from mmdata.datasets.sample import RandomKey
 from mmdata.datasets.sft import SFTDataset
 from mmdata.datasets.stages import MeshStage
 from mmdata.errors import DataError
-from mmdata.mesh.any_mesh import parts_of
 from mmdata.mesh.fingerprint import full_hash
 from mmdata.messages.message import Message, MessagePart, validate_messages
+from mmdata.store.format.mesh_leaves import leaves_of
 from mmdata.transforms.meshes.in_messages import transformed_parts
 
 # A mesh that is sampled at random may be huge, so this many of its rows stand for it.
@@ -99,9 +99,5 @@ def _digest(part: MessagePart, mesh_fields: Sequence[str]) -> int:
 
 
 def _sampled_mesh_hash(mesh: Any) -> int:
-    tensors = []
-    for part in parts_of(mesh):
-        groups = (part.point_data, part.cell_data, part.global_data)
-        fields = [leaf for group in groups for leaf in group.values(include_nested=True, leaves_only=True)]
-        tensors += [torch.atleast_1d(t) for t in (part.points, part.cells, *fields) if torch.is_tensor(t)]
+    tensors = [torch.atleast_1d(leaf) for _, leaf in leaves_of(mesh) if torch.is_tensor(leaf)]
     return full_hash(tensor[:: len(tensor) // _PROBED_ROWS + 1] for tensor in tensors)

@@ -1,4 +1,4 @@
-"""Reading and checking the JSON files of a saved tree."""
+"""Reading and checking the JSON files of a saved tree or a run."""
 
 import json
 import os
@@ -24,8 +24,8 @@ def write_metadata(file: Path, metadata: Metadata) -> None:
     file.write_text(json.dumps(metadata), encoding="ascii")
 
 
-def read_metadata(file: str) -> Metadata:
-    descriptor, size = open_stored(file)
+def read_metadata(file: str | Path) -> Metadata:
+    descriptor, size = open_stored(os.fspath(file))
     try:
         text = os.read(descriptor, size)
         while len(text) < size and (more := os.read(descriptor, size - len(text))):
@@ -33,7 +33,7 @@ def read_metadata(file: str) -> Metadata:
     finally:
         os.close(descriptor)
     try:
-        metadata = json.loads(text.decode())
+        metadata = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise StoreError(f"is cut off or is not JSON ({error})", file=file) from None
     if not isinstance(metadata, dict):

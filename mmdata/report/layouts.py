@@ -9,7 +9,7 @@ from typing import Any
 
 from PIL import Image
 
-from mmdata.errors import DataError
+from mmdata.errors import Code, DataError, located
 from mmdata.io.meshes.formats import FORMATS, recognise
 from mmdata.io.rows.row import is_null
 from mmdata.io.rows.rows import Rows
@@ -140,6 +140,7 @@ def _preference_layout(columns: _FreeColumns) -> Layout | None:
     return Layout("preference pairs", "preference_dataset", sides | _chat_extras(columns, prompt=prompt))
 
 
+@located(code=Code.UNKNOWN_LAYOUT)
 def _chat_layout(columns: _FreeColumns) -> Layout | None:
     if (column := columns.holding("sharegpt", "openai")) is None:
         return None

@@ -72,6 +72,7 @@ def _open_rows_and_options(file: Path, overrides: Sequence[str]) -> tuple[Rows, 
     return rows, options
 
 
+@located(code=Code.UNKNOWN_LAYOUT)
 def _layout_from_overrides(rows: Rows, overrides: Sequence[str]) -> Layout:
     if not any(map(_LAYOUT_OVERRIDE.match, overrides)):
         raise DataError(

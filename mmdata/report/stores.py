@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mmdata.config.requirements import ModelRequirements, SampleChecks
-from mmdata.errors import Code, DataError, StoreError
+from mmdata.errors import DataError, StoreError
 from mmdata.progress import with_progress
 from mmdata.report.findings import Report
 from mmdata.report.split_reader import SplitReader
@@ -36,7 +36,7 @@ def inspect_store(
     for override in overrides:
         if (match := _PACK_LENGTH_OVERRIDE.fullmatch(override)) is None:
             reason = f"a store takes only transform.max_seq_len=N, to plan packs, and not {override!r}"
-            raise DataError(reason, code=Code.BAD_CONFIG)
+            raise DataError(reason)
         max_seq_len = int(match[1])
     report.tokenizer = model
     if model is None:

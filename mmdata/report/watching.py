@@ -14,7 +14,7 @@ from mmdata.datasets.sizes import checked_length
 from mmdata.datasets.stages import Conversation
 from mmdata.datasets.streaming import StreamingDataset
 from mmdata.datasets.wrappers import children_of, leaves
-from mmdata.errors import DataError
+from mmdata.errors import Code, DataError, located
 from mmdata.io.rows.rows import Rows
 from mmdata.messages.message import Message
 from mmdata.report.findings import Place
@@ -67,7 +67,8 @@ def visits(dataset: Any, cache: MediaCache) -> Iterator[Visit]:
     for index, build in enumerate(_row_builders(dataset)):
         visit = Visit(Place(index, None), WatchedMedia(cache))
         try:
-            visit.sample = build()
+            with located(code=Code.BAD_ROW):
+                visit.sample = build()
         except Exception as error:  # A transform of the user's may raise anything at a row it did not expect.
             visit.error = error
             if not visit.was_read and isinstance(error, DataError) and error.row is not None:

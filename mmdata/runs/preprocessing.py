@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mmdata.config.components import COMPONENT
-from mmdata.config.config import Config
+from mmdata.config.config import DEFAULT_TRANSFORM, Config
 from mmdata.datasets.sft import SFTDataset
 from mmdata.datasets.wrappers import held_by, leaves
 from mmdata.evaluation.held_out import untransformed
@@ -32,12 +32,12 @@ def save_preprocessing(config: Config, transform: Any, dataset: Any, folder: Pat
     """Save the processor and describe the transforms."""
     # They are read from the dataset if possible, since a builder may add what its config does not show.
     arguments = config.transform
-    if arguments.get(COMPONENT, "mmdata.HuggingFaceTransform") == "mmdata.HuggingFaceTransform":
+    if config.transform_component[COMPONENT] == DEFAULT_TRANSFORM:
         assert isinstance(transform, HuggingFaceTransform)
         transform.processor.save_pretrained(folder)
         arguments = {key: value for key, value in arguments.items() if key not in _PROCESSOR_ARGUMENTS}
     configured = config.dataset.get("mesh_transform")
-    parts = leaves(dataset, held_by)
+    parts = _sources(dataset)
     if not all(isinstance(part, SFTDataset) for part in parts):
         is_known = configured is not None or config.dataset[COMPONENT].startswith("mmdata.")
         return Preprocessing(arguments, config.dataset.get("new_system_prompt"), configured, is_known)
@@ -53,9 +53,12 @@ def save_preprocessing(config: Config, transform: Any, dataset: Any, folder: Pat
 
 
 def lacks_mesh_transform(dataset: Any) -> bool:
-    return all(
-        isinstance(part, SFTDataset) and part.mesh_transform is None for part in leaves(dataset, held_by)
-    )
+    return all(isinstance(part, SFTDataset) and part.mesh_transform is None for part in _sources(dataset))
+
+
+def _sources(dataset: Any) -> list[Any]:
+    # What an SFTDataset holds, such as a table to look things up in, gives no samples.
+    return leaves(dataset, lambda each: () if isinstance(each, SFTDataset) else held_by(each))
 
 
 def _system_prompt(dataset: SFTDataset) -> str | None:

@@ -17,18 +17,6 @@ def write_json(file: Path, values: Mapping[str, Any]) -> None:
     file.write_text(json.dumps(values, indent=2) + "\n", encoding="utf-8")
 
 
-def read_json(file: Path) -> dict[str, Any]:
-    try:
-        values = json.loads(file.read_bytes())
-    except OSError as error:
-        raise StoreError(f"cannot be read: {error.strerror}", file=file) from None
-    except (ValueError, RecursionError) as error:
-        raise StoreError(f"is damaged: {error}", file=file) from None
-    if not isinstance(values, dict):
-        raise StoreError("is damaged: it holds no JSON object", file=file)
-    return values
-
-
 def as_record(kind: type[Record], values: Mapping[str, Any], file: Path) -> Record:
     """Build a dataclass from the entries that its fields name. Each must be present, with the right type."""
     types: dict[str, Any] = {each.name: each.type for each in dataclasses.fields(kind)}  # type: ignore[arg-type]

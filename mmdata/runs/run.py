@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 
+from mmdata.datasets.sample import RandomKey
+from mmdata.datasets.stages import MeshStage
 from mmdata.errors import DataError, located, suggest
 from mmdata.extras import require_extra
 from mmdata.io.media import images_in_cell, meshes_in_cell
 from mmdata.messages.message import Message, meshes_of
 from mmdata.transforms.meshes.compose import MeshTransform
-from mmdata.transforms.meshes.in_messages import transform_meshes
 from mmdata.transforms.messages.input_output import exchange
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 Prompt = str | Mapping[str, Any] | Sequence[Message]
 _PROMPT_KEYS = ("question", "image", "mesh")
 # Every prompt gets the same random key, so that its answer does not depend on its place in a batch.
-_RANDOM_KEY = (0, 0, 0)
+_RANDOM_KEY = RandomKey(0, 0, 0)
 
 
 @dataclass(eq=False, repr=False)
@@ -85,7 +86,7 @@ class Run:
         messages = _messages(prompt)
         if self.system_prompt is not None and messages[0].role != "system":
             messages.insert(0, Message("system", self.system_prompt))
-        messages = transform_meshes(messages, self.mesh_transform, _RANDOM_KEY)
+        messages = MeshStage(self.mesh_transform)({"messages": messages}, _RANDOM_KEY)["messages"]
         if meshes_of(messages) and self.model.mesh_encoder is None:
             raise DataError("the run has no mesh encoder, and does not turn meshes into images or text")
         if meshes_of(messages) and self._encoder_is_untrained:

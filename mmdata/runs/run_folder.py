@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import json
 import os
 import shutil
 from collections.abc import Iterator
@@ -17,8 +16,9 @@ from mmdata.config.config import Config
 from mmdata.errors import DataError, StoreError
 from mmdata.evaluation.results import METRICS_FILE, PREDICTIONS_FILE
 from mmdata.memmap.atomic import replace_folder
+from mmdata.memmap.metadata import read_metadata
 from mmdata.runs.preprocessing import Preprocessing, save_preprocessing
-from mmdata.runs.records import as_record, read_json, write_json
+from mmdata.runs.records import as_record, write_json
 from mmdata.runs.weights import WeightsInfo
 
 FINAL_FOLDER = "final"
@@ -79,7 +79,7 @@ def read_run(path: str | os.PathLike[str]) -> SavedRun:
             reason += f". Name one of the runs in it: {', '.join(inner)}"
         raise StoreError(f"is not a finished run: {reason}", file=given)
     file = folder / RUN_FILE
-    record = read_json(file)
+    record = read_metadata(file)
     if record.get("format") != _FORMAT:
         raise StoreError("was not written by mmdata train", file=file)
     if type(version := record.get("version")) is not int:
@@ -159,7 +159,7 @@ def _files(folder: Path) -> list[str]:
 
 def _is_run(folder: Path) -> bool:
     try:
-        record = json.loads((folder / RUN_FILE).read_bytes())
+        record = read_metadata(folder / RUN_FILE)
         return bool(record["format"] == _FORMAT) and set(_files(folder)) <= {*_ADDED_LATER, *record["files"]}
-    except (OSError, ValueError, LookupError, TypeError):
+    except (OSError, StoreError, LookupError, TypeError):
         return False

@@ -9,11 +9,11 @@ from transformers import AutoProcessor
 
 from mmdata.config.components import COMPONENT, instantiate
 from mmdata.errors import DataError, StoreError, located
+from mmdata.memmap.metadata import read_metadata
 from mmdata.models.encoder_building import build_encoder
 from mmdata.models.language_model import has_bf16, load_pretrained, read_model_config
 from mmdata.models.model import MeshLanguageModel
 from mmdata.runs import trust
-from mmdata.runs.records import read_json
 from mmdata.runs.run_folder import SavedRun
 from mmdata.runs.weights import ADAPTER_CONFIG_FILE, check_base, load_adapter, load_encoder
 from mmdata.transforms.tokens.huggingface import HuggingFaceTransform
@@ -77,7 +77,7 @@ def checked_device(device: str | torch.device | None) -> torch.device:
 
 def _adapter_config(run: SavedRun, trust_code: bool) -> LoraConfig:
     file = run.folder / ADAPTER_CONFIG_FILE
-    settings = read_json(file)
+    settings = read_metadata(file)
     if settings.get("peft_type") != "LORA":
         raise StoreError("is damaged: it describes no LoRA adapter", file=file)
     if not trust_code:

@@ -1,6 +1,6 @@
 """Refusing the code that a run folder names unless the user trusts it, since it may come from anyone."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,7 @@ from transformers.utils import find_adapter_config_file  # type: ignore[attr-def
 
 import mmdata
 from mmdata import transforms
-from mmdata.config.components import COMPONENT
+from mmdata.config.components import COMPONENT, nested_sections
 from mmdata.errors import DataError
 
 # Whole names, since a prefix would let through whatever mmdata's modules import, and functions that write.
@@ -19,17 +19,10 @@ DATASETS = MESH_TRANSFORMS | {
 }
 
 
-def component_names(node: Any) -> Iterator[str]:
-    if isinstance(node, dict) and COMPONENT in node:
-        yield str(node[COMPONENT])
-    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
-        yield from component_names(child)
-
-
 def refuse_code(node: Any, allowed: Collection[str], folder: Path) -> None:
     """Refuse a config section that names a component other than the `allowed` ones."""
-    for name in component_names(node):
-        if name not in allowed:
+    for _, section in nested_sections(node, ""):
+        if COMPONENT in section and (name := str(section[COMPONENT])) not in allowed:
             raise _untrusted(name, folder)
 
 

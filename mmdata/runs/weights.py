@@ -13,12 +13,13 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from mmdata.errors import StoreError, suggest
+from mmdata.memmap.metadata import read_metadata
 from mmdata.models.encoder_building import encoder_digest
 from mmdata.models.freezing import trains
 from mmdata.models.language_model import load_pretrained
 from mmdata.models.model import MeshLanguageModel
 from mmdata.models.tied_weights import tied_aliases
-from mmdata.runs.records import as_record, read_json, write_json
+from mmdata.runs.records import as_record, write_json
 
 ADAPTER_CONFIG_FILE = "adapter_config.json"
 _ADAPTER_FILE = "adapter_model.safetensors"
@@ -41,7 +42,7 @@ class WeightsInfo:
     @classmethod
     def read(cls, folder: Path) -> "WeightsInfo":
         file = folder / _INFO_FILE
-        weights_info = as_record(cls, read_json(file), file)
+        weights_info = as_record(cls, read_metadata(file), file)
         if weights_info.language_model not in _KINDS:
             raise StoreError(f"is damaged. {suggest(weights_info.language_model, _KINDS)}", file=file)
         return weights_info
@@ -104,7 +105,7 @@ def check_base(language_model: Any, folder: Path) -> None:
 
 
 def load_adapter(language_model: Any, folder: Path) -> None:
-    saved_settings, settings = read_json(folder / ADAPTER_CONFIG_FILE), language_model.active_peft_config
+    saved_settings, settings = read_metadata(folder / ADAPTER_CONFIG_FILE), language_model.active_peft_config
     for key in _SCALING_KEYS:
         if (saved := saved_settings.get(key)) != (own := getattr(settings, key)) and (saved or own):
             raise StoreError(f"the adapter was trained with lora.{key}={saved}, not {own}", file=folder)

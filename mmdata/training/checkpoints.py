@@ -13,6 +13,7 @@ from mmdata.batching.identity import digest
 from mmdata.config.config import Config
 from mmdata.datasets.sizes import known_sizes
 from mmdata.errors import DataError, StoreError
+from mmdata.runs.records import write_json
 from mmdata.training.batches import RankBatches
 
 _RESUME_FILE = "resume.json"
@@ -97,7 +98,7 @@ def _mesh_transforms(node: Any) -> Iterator[Any]:
 def write_resume_file(folder: Path, identity: Mapping[str, Any], step: int, steps_an_epoch: int) -> None:
     epoch, steps_taken = divmod(step, steps_an_epoch)
     place = {"step": step, "epoch": epoch, "position": steps_taken * identity["global_batch_size"]}
-    (folder / _RESUME_FILE).write_text(json.dumps({**place, "run": identity}, indent=2), encoding="utf-8")
+    write_json(folder / _RESUME_FILE, {**place, "run": identity})
 
 
 def check_resumable(checkpoint: Path, identity: Mapping[str, Any], *, has_fixed_tokens: bool) -> None:

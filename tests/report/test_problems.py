@@ -283,6 +283,7 @@ def test_a_limit_says_that_it_saw_only_a_part(inspect, faulty):
         ("empty.jsonl", "", "bad_source", "there are no rows"),
         ("broken.jsonl", "{a}\n{b}\n", "bad_json", "not valid JSON"),
         ("list.json", '[{"input": "q"},\n oops]', "bad_json", "not valid JSON at line 2"),
+        ("odd.jsonl", '{"a": 1, "b": 2}', "unknown_layout", "the layout is not recognised"),
         ("notes.docx", "x", "bad_source", "unknown kind of data file"),
         ("config.yaml", "model: m\ndatset: {}", "bad_config", "unknown config key 'datset'"),
     ],
@@ -324,7 +325,7 @@ def test_a_store_with_one_changed_token_is_a_problem(inspect, write_config, tmp_
     assert inspect("store").status == 0
     values = next(tmp_path.glob("store/shards/*/columns/int32/values.memmap"))
     values.write_bytes(b"b" + values.read_bytes()[1:])
-    assert list(inspect("store", "--json").remarks("problems")) == ["damaged_shard"]
+    assert list(inspect("store", "--json").remarks("problems")) == ["bad_store"]
     shutil.rmtree(tmp_path / "store" / "shards")
     assert list(inspect("store", "--json").remarks("problems")) == ["missing_shard"]
     (tmp_path / "store" / "manifest.json").write_text("{")

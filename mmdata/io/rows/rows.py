@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from mmdata.errors import DataError, located
+from mmdata.errors import Code, DataError, located
 from mmdata.io.rows.row import Row, Table
 from mmdata.reprs import counted, quoted
 
@@ -36,7 +36,7 @@ def _reading(
 ) -> Iterator[Row]:
     """Read a row, and name it in any error. `part` is its file or shard, where the source has several."""
     try:
-        with located(row=index, file=file):
+        with located(row=index, file=file, code=Code.BAD_ROW):
             row = Row(read())
             row.file, row.index = file, index
             yield row

@@ -13,7 +13,7 @@ from mmdata.datasets.pipeline import Pipeline
 from mmdata.datasets.row_dataset import RowDataset
 from mmdata.datasets.sample import Sample
 from mmdata.datasets.streaming import StreamingDataset
-from mmdata.datasets.wrappers import held_by, map_leaves, overrides_samples, walk
+from mmdata.datasets.wrappers import held_by, map_leaves, overrides_samples, replaced_leaves, walk
 from mmdata.errors import DataError, StoreError
 from mmdata.store.building.images import ImageBuilder
 from mmdata.store.building.meshes import SplitMeshTransform
@@ -27,8 +27,6 @@ IMAGE_CHOICES = ("auto", "tiles", "encoded")
 _PIPELINE_DATASETS = (RowDataset, StreamingDataset)
 # How far to look for a row with an image or a mesh.
 _PROBED_ROWS = 16
-_FROZEN = "so the store keeps one draw for every epoch"
-_ADVICE = "If that is meant, give the transform a seed; for fresh draws, train on the dataset itself"
 
 
 class _LeafPlan(NamedTuple):
@@ -62,7 +60,7 @@ class Contents:
         """Return what `PreparedDataset` needs as `mesh_transform` to read the planned dataset's store."""
         found = {
             plan.transform: leaf.mesh_transform
-            for leaf, plan in zip(_leaves_in_order(dataset), self.leaf_plans, strict=True)
+            for leaf, plan in zip(replaced_leaves(dataset), self.leaf_plans, strict=True)
             if plan.transform is not None
         }
         return [each for each in found.values() if mesh_steps.user_steps(mesh_steps.describe(each))]
@@ -73,7 +71,7 @@ def plan_contents(dataset: Any, images: str = "auto") -> Contents:
     if images not in IMAGE_CHOICES:
         raise DataError(f"images must be 'auto', 'tiles' or 'encoded', not {images!r}")
     planner = _Planner(images)
-    plans = tuple(map(planner.plan, _leaves_in_order(dataset)))
+    plans = tuple(map(planner.plan, replaced_leaves(dataset)))
     description = " ".join(dict.fromkeys(planner.sentences)) or "Samples are stored as they are built."
     return Contents(planner.settings, description, plans, tuple(planner.frozen_reasons))
 
@@ -150,6 +148,8 @@ class _Planner:
         declared = [stage.reads_meshes for stage in leaf.pipeline.stages]
         if any(declared) or None not in declared:
             return any(declared)
+        if leaf.pipeline.tokens.random:  # No comparison of its results could tell.
+            return True
         with _probing():
             try:
                 for _ in _first_samples(_storing_leaf(leaf, plan._replace(transform=0), self.settings)):
@@ -172,7 +172,8 @@ class _Planner:
         return digests
 
     def _warn_frozen(self, reason: str) -> None:
-        warnings.warn(f"{reason}, {_FROZEN}. {_ADVICE}", stacklevel=1)
+        advice = "If that is meant, give the transform a seed; for fresh draws, train on the dataset itself"
+        warnings.warn(f"{reason}, so the store keeps one draw for every epoch. {advice}", stacklevel=1)
         self.frozen_reasons.append(reason)
         self.sentences.append("A random transform is stored as one draw.")
 
@@ -221,16 +222,5 @@ def _storing_leaf(leaf: Any, plan: _LeafPlan, settings: dict[str, Any]) -> Any:
 
 def _runs_pipeline(leaf: Any) -> bool:
     """Whether the leaf's samples are just what its pipeline gives. Any other's are stored as they come."""
-    return any(isinstance(leaf, kind) and not overrides_samples(leaf, kind) for kind in _PIPELINE_DATASETS)
-
-
-def _leaves_in_order(dataset: Any) -> list[Any]:
-    """Return the leaves that `map_leaves` replaces, with repeats."""
-    found: list[Any] = []
-
-    def note(leaf: Any) -> Any:
-        found.append(leaf)
-        return leaf
-
-    map_leaves(dataset, note)
-    return found
+    kinds = [kind for kind in _PIPELINE_DATASETS if isinstance(leaf, kind)]
+    return any(not overrides_samples(leaf, kind, ("__getitem__", "__iter__")) for kind in kinds)

@@ -12,6 +12,7 @@ from mmdata.datasets.stages import Conversation, MeshStage
 from mmdata.errors import StoreError
 from mmdata.io.lru_cache import LRUCache
 from mmdata.mesh.domain import AnyMesh
+from mmdata.mesh.mesh import Mesh
 from mmdata.messages.message import Message
 from mmdata.store.building.images import ImageBuilder, RowVision
 from mmdata.store.building.meshes import PendingMesh, SplitMeshTransform
@@ -21,6 +22,7 @@ from mmdata.store.format.mesh_leaves import MeshSnapshot
 from mmdata.store.format.records import digest
 
 _DECODED_BYTES = 128 << 20
+_MAX_ROUNDS = 8
 
 
 class RandomTokensError(StoreError):
@@ -42,12 +44,12 @@ class StoringPipeline(Pipeline):
         if not any(map(_has_pending_mesh, conversations)):
             sample = pipeline.tokenize(conversations)
             return _with_deferred(sample, media.deferred) if media.has_references else sample
-        sample = _tokenize_trial(pipeline, conversations, key)
-        # A model transform that does not declare `reads_meshes` must give the same for another epoch's mesh.
-        if self.tokens.reads_meshes is None:
-            other = _tokenize_trial(pipeline, conversations, key._replace(epoch=1))
-            if digest(other, "sample") != digest(sample, "sample"):
-                raise _random_tokens_error("the model transform reads this row's mesh")
+        tokenize = partial(_tokenize_trial, pipeline, conversations, key)
+        sample = tokenize(None)
+        if self.tokens.reads_meshes is None and _depends_on_mesh(sample, tokenize, key.row):
+            raise _random_tokens_error(
+                "the model transform reads this row's mesh (if it does not, give it reads_meshes = False)"
+            )
         return sample
 
     def _row_pipeline(self, media: RowMedia) -> Pipeline:
@@ -71,12 +73,30 @@ def _has_pending_mesh(conversation: Conversation) -> bool:
     return any(isinstance(part["content"], PendingMesh) for part in parts)
 
 
-def _tokenize_trial(pipeline: Pipeline, conversations: list[Conversation], key: RandomKey) -> Sample:
+def _depends_on_mesh(sample: Sample, tokenize: Callable[[Mesh | None], Sample], row: int) -> bool:
+    """Whether the sample changes if its meshes are one far point, which lies on either side by turns."""
+    with_real, with_point = {digest(sample, "sample")}, set()
+    # A transform that is itself random now and then gives the same for both within a few rounds.
+    for _ in range(_MAX_ROUNDS):
+        try:
+            with_point.add(digest(tokenize(Mesh([[1e6 * (-1) ** row] * 3]))))
+        except Exception:  # It wants a field or cells, and a user's code may raise anything for that.
+            return True
+        if with_real & with_point:
+            return False
+        with_real.add(digest(tokenize(None)))
+    return True
+
+
+def _tokenize_trial(
+    pipeline: Pipeline, conversations: list[Conversation], key: RandomKey, substitute: Mesh | None
+) -> Sample:
     """Run the random steps once, so that the model transform gets real meshes and bad ones are found now."""
     trials: list[tuple[MeshSnapshot, Deferred]] = []
 
     def trial(pending: PendingMesh, mesh_key: tuple[int, ...]) -> AnyMesh:
-        if not isinstance(result := pending.result(mesh_key), AnyMesh):
+        result = pending.result(mesh_key) if substitute is None else substitute
+        if not isinstance(result, AnyMesh):
             raise _random_tokens_error("the mesh transform turns this row's mesh into text or images")
         # A new object, since a step may give the same one for several meshes.
         result = copy.copy(result)

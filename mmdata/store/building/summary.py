@@ -53,4 +53,5 @@ def _skipped_in(dataset: Any) -> list[Exception]:
     """Return the errors of the rows that were skipped when the dataset, or those it wraps, were made."""
     lists = (getattr(each, "skipped", None) for each in walk(dataset, held_by))
     # Each once, since a user's wrapper may show the list of the dataset inside it.
-    return list(dict.fromkeys(error for errors in lists if isinstance(errors, list) for error in errors))
+    items = (item for each in lists if isinstance(each, list) for item in each)
+    return list(dict.fromkeys(item for item in items if isinstance(item, Exception)))

@@ -17,7 +17,7 @@ import xxhash
 from PIL import Image
 from tensordict import NonTensorData, NonTensorStack, TensorDict
 
-from mmdata.errors import DataError
+from mmdata.errors import Code, DataError
 from mmdata.mesh.domain import DomainMesh
 from mmdata.mesh.mesh import Mesh
 from mmdata.messages.message import Message
@@ -83,7 +83,8 @@ def digest(value: Any, key: str = "value") -> bytes:
 
 
 def _unstorable(key: str, what: str) -> DataError:
-    return DataError(f"{key} is {what}, which cannot be stored. A store holds {_STORABLE}")
+    reason = f"{key} is {what}, which cannot be stored. A store holds {_STORABLE}"
+    return DataError(reason, code=Code.NOT_STORABLE)
 
 
 def _encode_list(items: list[Any], columns: ColumnWriter, key: str) -> Any:

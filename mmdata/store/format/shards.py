@@ -11,7 +11,7 @@ import xxhash
 from tensordict import TensorDict
 
 from mmdata.datasets.sizes import SIZE_NAMES, size_of
-from mmdata.errors import DataError, StoreError, located
+from mmdata.errors import Code, DataError, StoreError, located
 from mmdata.memmap.load import load_memmap
 from mmdata.memmap.save import save_memmap
 from mmdata.mesh.any_mesh import count_points
@@ -47,7 +47,7 @@ class ShardWriter:
 
     def add(self, sample: Mapping[str, Any]) -> None:
         if not isinstance(sample, Mapping):
-            raise DataError(f"a sample must be a dict, not a {type(sample).__name__}")
+            raise DataError(f"a sample must be a dict, not a {type(sample).__name__}", code=Code.BAD_SAMPLE)
         record = json.dumps(encode(sample, self._columns, "sample"), separators=(",", ":"), allow_nan=False)
         self._records += record.encode()
         self._offsets.append(len(self._records))

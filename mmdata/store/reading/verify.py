@@ -45,5 +45,5 @@ def _damage_in(folder: Path, entry: ShardEntry) -> StoreError | None:
         check_shard(folder, entry)
     except (StoreError, DataError) as error:
         # A copy, since the traceback would keep the shard mapped.
-        return StoreError(error.reason, file=error.file or folder, code=Code.DAMAGED_SHARD)
+        return StoreError(error.reason, file=error.file or folder)
     return None

@@ -3,26 +3,13 @@
 import copy
 import itertools
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 from mmdata.mesh.domain import AnyMesh
 from mmdata.messages.message import Message, MessagePart
-from mmdata.transforms.meshes.compose import MeshTransform, apply_transform
 
 # Takes a mesh and its random key, and gives a mesh, a text or a list of images.
 KeyedTransform = Callable[[AnyMesh, tuple[int, ...]], Any]
-
-
-def transform_meshes(
-    messages: Sequence[Message], transform: MeshTransform | None, key: tuple[int, ...]
-) -> list[Message]:
-    """Apply a mesh transform, if there is one, to each mesh of the messages."""
-    return (
-        list(messages)
-        if transform is None
-        else replace_meshes(messages, partial(apply_transform, transform), key)
-    )
 
 
 def replace_meshes(messages: Sequence[Message], apply: KeyedTransform, key: tuple[int, ...]) -> list[Message]:

@@ -1,5 +1,6 @@
 """What a store does with transforms that declare `random` or `reads_meshes`, and with those that do not."""
 
+import random
 import warnings
 
 import pytest
@@ -12,8 +13,8 @@ from tests.samples import assert_same, bytes_transform, strip
 ROWS = [{"input": "q", "output": "a", "mesh": strip(30)}]
 
 
-def random_meshes(transform):
-    return multimodal_instruct_dataset(transform, source=ROWS, mesh_transform=SamplePoints(5))
+def random_meshes(transform, n_rows=1):
+    return multimodal_instruct_dataset(transform, source=ROWS * n_rows, mesh_transform=SamplePoints(5))
 
 
 def declaring(**attributes):
@@ -53,6 +54,33 @@ def test_only_an_undeclared_transform_is_tried_on_two_meshes(declared, n_calls):
     seen.clear()
     builder[0]
     assert len(seen) == len(set(seen)) == n_calls
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_an_undeclared_reader_is_found_though_random_meshes_nearly_always_agree(side, tmp_path):
+    def transform(sample):
+        (mesh,) = sample["messages"][0].get_media("mesh")
+        return bytes_transform(sample) | {"is_far": bool((side * mesh.points[:, 0]).max() > 1000)}
+
+    assert_frozen(random_meshes(transform, n_rows=2), tmp_path)
+
+
+def test_a_transform_that_is_random_now_and_then_is_not_taken_for_a_reader(tmp_path):
+    rng = random.Random(0)
+
+    def transform(sample):
+        return bytes_transform(sample) | {"dropped": rng.random() < 0.05}
+
+    dataset = random_meshes(transform, n_rows=200)
+    with warnings.catch_warnings(action="ignore"):
+        stored = prepare(dataset, tmp_path)
+    for each in (dataset, stored):
+        each.set_epoch(2)
+    assert_same([sample["meshes"] for sample in stored], [sample["meshes"] for sample in dataset])
+
+
+def test_a_random_transform_that_may_read_meshes_keeps_one_result(tmp_path):
+    assert_frozen(random_meshes(declaring(random=True)), tmp_path)
 
 
 def editing(sample):

@@ -10,9 +10,9 @@ from PIL import Image
 
 import mmdata
 from mmdata import DataError, DomainMesh, Mesh, Message
+from mmdata.datasets.stages import MeshStage
 from mmdata.mesh.rendering.paint import NAN_COLOR, RAMP
 from mmdata.transforms import Compose, MeshToText, Normalize, RandomRotate, RenderViews
-from mmdata.transforms.meshes.in_messages import transform_meshes
 from tests.samples import BLUE, COLUMN_MAP, RED, strip
 
 FRONT, BACK = [0, 0], [180, 0]
@@ -180,11 +180,11 @@ def test_a_bad_line_of_text_is_named(line, reason):
 def test_a_mesh_part_is_replaced_in_place_and_the_original_is_untouched():
     parts = [{"type": "text", "content": "See "}, {"type": "mesh", "content": square()}]
     messages = [Message("user", parts * 2, masked=True), Message("assistant", parts[1:], eot=False)]
-    assert transform_meshes(messages, lambda mesh: "it", (0,)) == [
+    assert MeshStage(lambda mesh: "it")({"messages": messages}, (0,))["messages"] == [
         Message("user", [parts[0], {"type": "text", "content": "it"}] * 2, masked=True),
         Message("assistant", "it", eot=False),
     ]
-    pictured = transform_meshes(messages, RenderViews(2, size=8), (0,))[0]
+    pictured = MeshStage(RenderViews(2, size=8))({"messages": messages}, (0,))["messages"][0]
     assert [part["type"] for part in pictured.content] == ["text", "image", "image"] * 2
     assert messages[0].content == parts * 2
 
