@@ -18,6 +18,7 @@ from .builders.chat import the_cauldron_dataset as the_cauldron_dataset
 from .builders.instruct import alpaca_dataset as alpaca_dataset
 from .builders.instruct import instruct_dataset as instruct_dataset
 from .builders.instruct import multimodal_instruct_dataset as multimodal_instruct_dataset
+from .builders.instruct import science_qa_dataset as science_qa_dataset
 from .builders.instruct import vqa_dataset as vqa_dataset
 from .builders.objects import cap3d_dataset as cap3d_dataset
 from .builders.objects import pointllm_dataset as pointllm_dataset
@@ -28,7 +29,6 @@ from .builders.presets import hh_rlhf_helpful_dataset as hh_rlhf_helpful_dataset
 from .builders.presets import samsum_dataset as samsum_dataset
 from .builders.presets import slimorca_dataset as slimorca_dataset
 from .builders.presets import stack_exchange_paired_dataset as stack_exchange_paired_dataset
-from .builders.science_qa import science_qa_dataset as science_qa_dataset
 from .builders.text import cnn_dailymail_articles_dataset as cnn_dailymail_articles_dataset
 from .builders.text import text_completion_dataset as text_completion_dataset
 from .builders.text import wikitext_dataset as wikitext_dataset

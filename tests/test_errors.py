@@ -1,4 +1,5 @@
 import pickle
+from types import SimpleNamespace
 
 import pytest
 from torch.utils.data import DataLoader
@@ -71,7 +72,7 @@ def test_a_fault_has_the_same_code_wherever_it_is_found(tmp_path):
     with pytest.raises(DataError) as in_filter:
         instruct_dataset(bytes_transform, source=[row], filter_fn=refusing)
     with pytest.raises(DataError) as in_text:
-        text_completion_dataset(bytes_transform, [{"text": [1]}])[0]
+        text_completion_dataset(SimpleNamespace(encode=None), [{"text": [1]}])[0]
     with pytest.raises(DataError) as in_store:
         prepare([{"tokens": [1], "extra": object()}], tmp_path)
     assert [each.value.code for each in (in_filter, in_text, in_store)] == [

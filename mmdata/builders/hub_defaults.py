@@ -1,13 +1,10 @@
 """A preset's choice of files within its Hub repository."""
 
 import os
-import re
 from pathlib import Path
 from typing import Any
 
-_FORMATS = ("json", "csv", "parquet", "arrow", "text")
-_HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
-_DATA_FILE = re.compile(r"\.(json|jsonl|ndjson|csv|tsv|parquet|arrow|txt)$", re.IGNORECASE)
+from mmdata.io.rows.files import FORMAT_NAMES, is_hub_name
 
 
 def hub_option(source: Any, key: str, value: Any, *, default: str) -> dict[str, Any]:
@@ -21,10 +18,8 @@ def hub_option(source: Any, key: str, value: Any, *, default: str) -> dict[str, 
     if folder.is_dir():
         has_subsets = key == "name" and _card_lists_subsets(folder / "README.md")
         applies = value != default or has_subsets or (folder / value).exists()
-    elif name in _FORMATS:
-        applies = key == "data_files"
     else:
-        applies = bool(_HUB_NAME.fullmatch(name)) and not _DATA_FILE.search(name) and not folder.exists()
+        applies = key == "data_files" if name in FORMAT_NAMES else is_hub_name(name)
     return {key: value} if applies else {}
 
 

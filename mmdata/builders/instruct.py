@@ -8,6 +8,7 @@ from mmdata.datasets.sft import MessageDataset, SFTDataset
 from mmdata.options import documents_options_of, passes_options_to, pop_options
 from mmdata.transforms.messages.alpaca import AlpacaToMessages
 from mmdata.transforms.messages.input_output import InputOutputToMessages
+from mmdata.transforms.messages.presets import ScienceQAToMessages
 from mmdata.transforms.messages.to_messages import ToMessages
 from mmdata.transforms.protocols import ModelTransform
 
@@ -50,3 +51,16 @@ def alpaca_dataset(
     """
     to_messages = AlpacaToMessages(**pop_options(options, ToMessages))
     return sft_dataset(to_messages, tokenizer, source=source, **options)
+
+
+@passes_options_to(ToMessages, SFTDataset, without=["mesh_dir"])
+def science_qa_dataset(
+    model_transform: ModelTransform, *, source: Any = "derek-thomas/ScienceQA", **options: Any
+) -> SamplesOrPacks:
+    """Build samples from "question", "choices", the index "answer", and any "hint", "solution" and "image".
+
+    The answer is the solution and then a line such as "Answer: B. iron". `column_map={"solution": None}`
+    leaves only that line. For the other arguments, see `multimodal_instruct_dataset`.
+    """
+    to_messages = ScienceQAToMessages(**pop_options(options, ToMessages, without=["mesh_dir"]))
+    return sft_dataset(to_messages, model_transform, source=source, **options)

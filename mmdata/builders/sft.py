@@ -2,8 +2,7 @@
 
 from typing import Any, TypeAlias
 
-from mmdata.batching.packed import PackedDataset
-from mmdata.datasets.packing import pack_length
+from mmdata.batching.packed import PackedDataset, pack_length
 from mmdata.datasets.sft import SFTDataset
 from mmdata.transforms.protocols import ModelTransform, RowTransform
 

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from mmdata.batching.packed import PackedDataset, refuse_splitting
+from mmdata.batching.packed import PackedDataset, pack_length, refuse_splitting
 from mmdata.builders.hub_defaults import hub_option
-from mmdata.datasets.packing import pack_length
 from mmdata.datasets.text_completion import TextCompletionDataset
 from mmdata.options import also_by_position, passes_options_to
 

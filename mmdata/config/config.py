@@ -100,7 +100,7 @@ def load_config(file: Path, overrides: Sequence[str] = (), *, to_train: bool = T
     """Read a config, with `key.sub=value` overrides. In it, `${config_dir}` is the file's folder."""
     with located(file=file, code=Code.BAD_CONFIG):
         config = Config.from_dict(read_values(file, overrides))
-        _check_data_sections(config)
+        check_data_sections(config)
         # Preparing a store needs no `train` extra.
         if to_train:
             if config.mesh_encoder is not None:
@@ -110,7 +110,7 @@ def load_config(file: Path, overrides: Sequence[str] = (), *, to_train: bool = T
         return config
 
 
-def _check_data_sections(config: Config) -> None:
+def check_data_sections(config: Config) -> None:
     for name, section in (("dataset", config.dataset), ("eval_dataset", config.eval_dataset)):
         check_components(section, name)
         if section is not None and COMPONENT not in section:

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from mmdata.batching.packed import PackedDataset, refuse_splitting
-from mmdata.datasets.packing import pack_length
+from mmdata.batching.packed import PackedDataset, pack_length, refuse_splitting
 
 
 def unpacked(section: Mapping[str, Any]) -> dict[str, Any]:

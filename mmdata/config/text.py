@@ -25,23 +25,27 @@ _PASTING_MISTAKES = {
 
 def read_values(file: Path, overrides: Sequence[str]) -> dict[str, Any]:
     try:
-        tree = _parse(read_text(file))
+        return parse_values(read_text(file), overrides, file.absolute().parent)
     except OSError as error:
         raise DataError(f"cannot read the config: {error.strerror}") from None
-    tree[_FOLDER_KEY] = _escape_interpolations(str(file.absolute().parent))
+
+
+def parse_values(text: str, overrides: Sequence[str], folder: Path) -> dict[str, Any]:
+    tree = _parse(text)
+    tree[_FOLDER_KEY] = escape_interpolations(str(folder))
     return {key: value for key, value in _override_and_resolve(tree, overrides).items() if key != _FOLDER_KEY}
 
 
 def overridden(values: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
     """Apply overrides to values that are already resolved, in which a `${` is plain text."""
-    return _override_and_resolve(OmegaConf.create(_escape_interpolations(dict(values))), overrides)
+    return _override_and_resolve(OmegaConf.create(escape_interpolations(dict(values))), overrides)
 
 
-def _escape_interpolations(value: Any) -> Any:
+def escape_interpolations(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _escape_interpolations(item) for key, item in value.items()}
+        return {key: escape_interpolations(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_escape_interpolations(item) for item in value]
+        return [escape_interpolations(item) for item in value]
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 

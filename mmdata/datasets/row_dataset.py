@@ -56,9 +56,7 @@ class RowDataset(HasPipeline, Dataset[Sample]):
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
         if unused := sorted({"_sample", "_conversation", "_tokenize"} & vars(cls).keys()):
-            warnings.warn(
-                f"mmdata never calls {cls.__name__}.{unused[0]}: override __getitem__", stacklevel=2
-            )
+            warnings.warn(f"mmdata never calls {unused[0]}: override __getitem__ instead", stacklevel=2)
         for name in ("message_transform", "mesh_transform", "model_transform"):
             if vars(cls).get(name, ...) is None:  # It would hide the property that changes the pipeline.
                 delattr(cls, name)

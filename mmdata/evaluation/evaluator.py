@@ -5,7 +5,9 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
+
+from transformers import TrainingArguments
 
 from mmdata.batching.collator import Collator
 from mmdata.config.building import without_length_limit
@@ -28,7 +30,8 @@ _PLURALS = {"image": "images", "mesh": "meshes"}
 Donors = Mapping[int, Mapping[int, Place]]
 
 
-class Arguments(Protocol):
+@dataclass
+class Arguments:
     """What an evaluation reads of transformers' TrainingArguments."""
 
     per_device_eval_batch_size: int
@@ -51,7 +54,7 @@ class Evaluator:
     def __init__(
         self,
         dataset: Any,
-        arguments: Arguments,
+        arguments: Arguments | TrainingArguments,
         mesh_fields: Sequence[str],
         max_new_tokens: int,
         *,

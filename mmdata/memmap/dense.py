@@ -20,7 +20,10 @@ def write_dense(file: Path, tensors: Iterable[torch.Tensor]) -> None:
     with file.open("xb") as stream:
         for tensor in filled:
             for chunk in _chunks(tensor.detach()):
-                stream.write(_raw_bytes(chunk))
+                if chunk.element_size() == 1:
+                    # torch cannot copy its packed and sub-byte dtypes, but it can copy their bytes.
+                    chunk = chunk.resolve_neg().view(torch.uint8)
+                stream.write(bytes_of(flat_on_cpu(chunk)))
 
 
 def _chunks(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
@@ -34,14 +37,15 @@ def _chunks(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
             yield from _chunks(rows)
 
 
-def _raw_bytes(tensor: torch.Tensor) -> memoryview:
-    tensor = tensor.cpu().resolve_conj().resolve_neg()
-    if tensor.element_size() == 1:
-        # torch cannot copy its packed and sub-byte dtypes, but it can copy their bytes.
-        tensor = tensor.view(torch.uint8)
+def flat_on_cpu(tensor: torch.Tensor) -> torch.Tensor:
+    tensor = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
     # A lone element counts as contiguous at any stride, and a view as bytes needs a stride of 1.
-    flat = tensor.contiguous().as_strided((tensor.numel(),), (1,))
-    return flat.view(torch.uint8).numpy().data
+    return tensor.as_strided((tensor.numel(),), (1,))
+
+
+def bytes_of(values: torch.Tensor) -> memoryview:
+    """Return the memory of a flat, contiguous tensor, also for dtypes that NumPy lacks."""
+    return values.view(torch.uint8).numpy().data if len(values) else memoryview(b"")
 
 
 def read_dense(file: str, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:

@@ -8,8 +8,8 @@ import torch
 import xxhash
 from torch import Tensor, nn
 
+from mmdata.memmap.dense import bytes_of
 from mmdata.models.freezing import PART_OF_MODULE, trains
-from mmdata.store.format.columns import bytes_of
 
 _MAX_CACHE_BYTES = 1 << 30
 # A GPU needs a batch to be busy. On a CPU, one tile's activations fit the cache and a batch's do not.

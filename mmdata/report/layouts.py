@@ -21,16 +21,8 @@ _NAMES = {
     "instruction": ("instruction", "question", "prompt", "query"),
     "context": ("input", "context"),
     "input": (
-        "input",
-        "question",
-        "instruction",
-        "prompt",
-        "query",
-        "problem",
-        "user",
-        "human",
-        "inputs",
-        "q",
+        *("input", "question", "instruction", "prompt", "query", "problem", "user", "human"),
+        *("inputs", "q"),
     ),
     "output": (
         *("output", "answer", "response", "completion", "target", "solution", "assistant", "reply"),

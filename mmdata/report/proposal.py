@@ -2,23 +2,20 @@
 
 import re
 import sys
-import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 
 from mmdata.config.components import COMPONENT
-from mmdata.config.config import Config, load_config
-from mmdata.config.text import read_values
+from mmdata.config.config import Config, check_data_sections
+from mmdata.config.text import escape_interpolations, parse_values
 from mmdata.errors import Code, DataError, located
 from mmdata.io.rows.rows import Rows
 from mmdata.io.rows.source import open_rows
 from mmdata.report.findings import Proposal
 from mmdata.report.layouts import Layout, field_of_rows, recognise_layout
-
-T = TypeVar("T")
 
 _VISION_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 _TEXT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -34,11 +31,11 @@ def propose(file: Path, overrides: Sequence[str], model: str | None) -> tuple[Pr
     with located(file=rows.first_file):
         layout = recognise_layout(rows) or _layout_from_overrides(rows, overrides)
     values = _config_values(layout, {"source": str(file.absolute()), **reader_options}, model)
-    values = _via_temporary_file(_as_yaml(values), lambda path: read_values(path, overrides))
+    values = parse_values(_as_yaml(values), overrides, Path.cwd())
     if isinstance(held_out := values.get("eval_dataset"), dict) and COMPONENT not in held_out:
         values["eval_dataset"] = values["dataset"] | held_out
     text = _PAIRS_COMMENT * (layout.builder == "preference_dataset") + _as_yaml(values)
-    config = _via_temporary_file(text, lambda path: load_config(path, to_train=False))
+    check_data_sections(config := Config.from_dict(parse_values(text, (), Path.cwd())))
     column_map = config.dataset.get("column_map") or {}
     notes = []
     if layout.is_guess and not any(map(_LAYOUT_OVERRIDE.match, overrides)):
@@ -56,7 +53,7 @@ def propose(file: Path, overrides: Sequence[str], model: str | None) -> tuple[Pr
 def _open_rows_and_options(file: Path, overrides: Sequence[str]) -> tuple[Rows, dict[str, Any]]:
     """Open the file's rows, and return them with the reader's options, such as the `field` that was found."""
     of_reader = list(filter(_READER_OVERRIDE.match, overrides))
-    options = _via_temporary_file("dataset: {}", lambda path: read_values(path, of_reader))["dataset"]
+    options = parse_values("dataset: {}", of_reader, Path.cwd())["dataset"]
     rows = open_rows(file, allow_bad_rows=True, **options)
     assert isinstance(rows, Rows)
     is_json = file.name.lower().removesuffix(".gz").endswith(".json")
@@ -105,16 +102,6 @@ def _config_values(layout: Layout, source: dict[str, Any], model: str | None) ->
     }
 
 
-def _via_temporary_file(text: str, read: Callable[[Path], T]) -> T:
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder) / "config.yaml").write_text(text, encoding="utf-8")
-        try:
-            return read(path)
-        except DataError as error:
-            error.file = None
-            raise
-
-
 class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
         return True
@@ -122,7 +109,7 @@ class _Dumper(yaml.SafeDumper):
     def represent_text(self, text: str) -> yaml.ScalarNode:
         # OmegaConf resolves "${", takes the backslashes before it for escapes, and "???" for a missing value.
         # A column is found in spite of a space after its name.
-        text = "??? " if text == "???" else re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+        text = "??? " if text == "???" else escape_interpolations(text)
         # It also reads more texts as numbers than PyYAML would quote, such as 1e3.
         return self.represent_scalar(
             "tag:yaml.org,2002:str", text, None if _PLAIN_SCALAR.fullmatch(text) else '"'

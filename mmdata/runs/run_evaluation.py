@@ -4,7 +4,6 @@ import os
 import re
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,7 +14,7 @@ from mmdata.config.packs import unpacked
 from mmdata.config.text import overridden
 from mmdata.config.value_types import check_value
 from mmdata.errors import DataError, suggest
-from mmdata.evaluation.evaluator import Evaluator
+from mmdata.evaluation.evaluator import Arguments, Evaluator
 from mmdata.evaluation.results import Evaluation
 from mmdata.models.language_model import has_bf16
 from mmdata.runs import trust
@@ -30,15 +29,6 @@ _NUMBER_KEYS = {
 }
 # These pick rows within a source, so they say nothing of another.
 _CHOICES_WITHIN_SOURCE = ("split", "data_files", "data_dir", "name", "revision")
-
-
-@dataclass
-class _EvaluationArguments:
-    """A stand-in for TrainingArguments, whose stored values could start loggers and processes."""
-
-    per_device_eval_batch_size: int
-    seed: int
-    bf16: bool
 
 
 def evaluate_run(
@@ -62,7 +52,8 @@ def evaluate_run(
         typed = re.findall(r"[\w.]+", " ".join(each for each in overrides if COMPONENT in each))
         trust.refuse_code(section, trust.DATASETS | set(typed), run.folder)
     check_components(section, "eval_dataset")
-    arguments = _EvaluationArguments(**values["training"], bf16=has_bf16(checked_device(device)))
+    # Not TrainingArguments, whose stored values could start loggers and processes.
+    arguments = Arguments(**values["training"], bf16=has_bf16(checked_device(device)))
     transform = load_transform(run, trust_code=trust_code)
     dataset = instantiate(unpacked(section), transform)
     if run.preprocessing.mesh_transform and lacks_mesh_transform(dataset):

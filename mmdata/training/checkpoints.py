@@ -21,7 +21,7 @@ _NAME = re.compile(r"checkpoint-(\d+)")
 # The optimizer's saved state would overrule a new value of these without a word.
 _OPTIMIZER_KEYS = ("optim", "learning_rate", "weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon")
 _DIGEST_KEYS = ("tokens_digest", "lengths_digest")
-# How a message names a key that is no config key.
+# How a message names a key that is no config key. Older checkpoints have these as keys, so never reword one.
 _LABELS = {
     "samples": "the number of samples",
     "tokens_digest": "the digest of five samples' tokens",
@@ -30,15 +30,7 @@ _LABELS = {
     "data_seed": "the data's seed",
     "mesh_transforms": "the dataset's mesh_transform",
 }
-# The first release wrote sentences as keys. Unlike the labels, they must never be reworded.
-_OLD_KEYS = {
-    "the number of samples": "samples",
-    "the digest of five samples' tokens": "tokens_digest",
-    "the digest of all samples' lengths": "lengths_digest",
-    "the global batch size": "global_batch_size",
-    "the data's seed": "data_seed",
-    "the dataset's mesh_transform": "mesh_transforms",
-}
+_OLD_KEYS = {label: key for key, label in _LABELS.items()}
 _INIT_ADVICE = "To start a new run from its weights, name it in init_from, with another output_dir"
 
 

@@ -14,9 +14,9 @@ from torch.utils.data import DataLoader, Dataset
 from transformers import TrainingArguments
 
 from mmdata.datasets.sample import Sample, checked_index
+from mmdata.memmap.dense import bytes_of
 from mmdata.models.image_features import Tile, TileCache, real_tiles, tower_modules
 from mmdata.progress import progress
-from mmdata.store.format.columns import bytes_of
 from mmdata.store.format.features import FeaturePart, plan_parts
 from mmdata.store.format.shards import Shard
 from mmdata.store.reading.dataset import PreparedDataset

@@ -35,7 +35,7 @@ def test_a_transform_that_is_set_after_the_constructor_is_used(streaming):
 
 
 def test_a_private_hook_that_is_never_called_warns():
-    with pytest.warns(UserWarning, match="never calls Hooked._sample"):
+    with pytest.warns(UserWarning, match="never calls _sample"):
         type("Hooked", (SFTDataset,), {"_sample": lambda self, row, key: {}})
 
 

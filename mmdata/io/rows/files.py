@@ -23,6 +23,7 @@ _KIND_OF_SUFFIX = {
     ".parquet": "parquet",
     ".arrow": "arrow",
 }
+FORMAT_NAMES = frozenset(_KIND_OF_SUFFIX.values())
 _OPTIONS = {
     "json": ("encoding", "field"),
     "csv": ("encoding", "delimiter", "column_names"),
@@ -44,7 +45,7 @@ def local_files(source: str, split: str, options: dict[str, Any]) -> list[Path] 
     path = Path(source).expanduser()
     if "sample_by" in options:
         return None
-    if source in _KIND_OF_SUFFIX.values() and "data_files" in options:
+    if source in FORMAT_NAMES and "data_files" in options:
         named = options["data_files"]
         named = pick_split(named if isinstance(named, Mapping) else {"train": named}, split)
         patterns = [os.fspath(each) for each in ([named] if isinstance(named, str | os.PathLike) else named)]
@@ -55,9 +56,12 @@ def local_files(source: str, split: str, options: dict[str, Any]) -> list[Path] 
         return [file for pattern in patterns for file in _matching_files(folder / Path(pattern).expanduser())]
     if path.is_dir():
         return None if options.keys() & {"data_files", "data_dir", "name"} else _files_in_folder(path, split)
-    if path.is_file() or _kind_of(path) or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", source):
-        return _matching_files(pick_split({"train": path}, split))
-    return None
+    return None if is_hub_name(source) else _matching_files(pick_split({"train": path}, split))
+
+
+def is_hub_name(source: str) -> bool:
+    path = Path(source).expanduser()
+    return bool(re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", source)) and not _kind_of(path) and not path.exists()
 
 
 def _kind_of(file: Path) -> str | None:
@@ -89,7 +93,7 @@ def _files_in_folder(folder: Path, split: str) -> list[Path] | None:
 
 
 def open_file(file: Path, source: str, allow_bad_rows: bool, options: Mapping[str, Any]) -> Table:
-    kind = source if source in _KIND_OF_SUFFIX.values() else _kind_of(file)
+    kind = source if source in FORMAT_NAMES else _kind_of(file)
     with located(file=file):
         if kind is None:
             raise DataError(f"unknown kind of data file. {suggest(file.suffix, _KIND_OF_SUFFIX)}")

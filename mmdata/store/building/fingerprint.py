@@ -21,6 +21,7 @@ import xxhash
 from tensordict import TensorDict
 
 from mmdata.io.rows.rows import Rows
+from mmdata.memmap.dense import bytes_of, flat_on_cpu
 from mmdata.store.building import code
 from mmdata.store.building.code import OpaqueError
 from mmdata.store.building.inputs import digest_of
@@ -198,13 +199,7 @@ def _data_parts(value: Any) -> Any:
     if type(value) in (np.ndarray, np.memmap) and not value.dtype.hasobject:
         return [str(value.dtype), value.shape, np.ascontiguousarray(value).reshape(-1).view(np.uint8).data]
     if isinstance(value, torch.Tensor):
-        dense = value.detach().to_dense().resolve_conj().resolve_neg()
-        flat = torch.empty(dense.shape, dtype=dense.dtype).copy_(dense).reshape(-1)
-        return [
-            str(value.dtype),
-            tuple(value.shape),
-            flat.view(torch.uint8).numpy().data if len(flat) else b"",
-        ]
+        return [str(value.dtype), tuple(value.shape), bytes_of(flat_on_cpu(value.to_dense()))]
     if isinstance(value, TensorDict):
         return [dict(value.items()), tuple(value.batch_size), value.names]
     if code.is_library(type(value).__module__) and "__wrapped__" in getattr(value, "__dict__", ()):

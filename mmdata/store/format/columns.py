@@ -8,11 +8,7 @@ import xxhash
 from tensordict import TensorDict
 
 from mmdata.errors import StoreError
-
-
-def bytes_of(values: torch.Tensor) -> memoryview:
-    """Return the memory of a flat, contiguous tensor, also for dtypes that NumPy lacks."""
-    return values.view(torch.uint8).numpy().data if len(values) else memoryview(b"")
+from mmdata.memmap.dense import bytes_of, flat_on_cpu
 
 
 def tensor_of(data: bytes | bytearray) -> torch.Tensor:
@@ -36,7 +32,7 @@ class ColumnWriter:
 
     def add(self, tensor: torch.Tensor) -> tuple[str, int]:
         """Add the tensor's values unless they are there already, and return their column and position."""
-        values = _flat(tensor)
+        values = flat_on_cpu(tensor)
         column, _ = content = _content(values)
         if content not in self._positions:
             self._positions[content] = len(self._arrays[column])
@@ -53,13 +49,7 @@ class ColumnHasher(ColumnWriter):
     """Keeps nothing, and names each array by a hash of its values."""
 
     def add(self, tensor: torch.Tensor) -> tuple[str, int]:
-        return _content(_flat(tensor))
-
-
-def _flat(tensor: torch.Tensor) -> torch.Tensor:
-    tensor = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
-    # A lone element counts as contiguous at any stride, and a view as bytes needs a stride of 1.
-    return tensor.as_strided((tensor.numel(),), (1,))
+        return _content(flat_on_cpu(tensor))
 
 
 def _content(values: torch.Tensor) -> tuple[str, int]:

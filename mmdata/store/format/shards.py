@@ -12,11 +12,12 @@ from tensordict import TensorDict
 
 from mmdata.datasets.sizes import SIZE_NAMES, size_of
 from mmdata.errors import Code, DataError, StoreError, located
+from mmdata.memmap.dense import bytes_of
 from mmdata.memmap.load import load_memmap
 from mmdata.memmap.save import save_memmap
 from mmdata.mesh.any_mesh import count_points
 from mmdata.mesh.domain import AnyMesh
-from mmdata.store.format.columns import Column, ColumnWriter, bytes_of, tensor_of
+from mmdata.store.format.columns import Column, ColumnWriter, tensor_of
 from mmdata.store.format.deferred import Deferred
 from mmdata.store.format.manifest import ShardEntry
 from mmdata.store.format.records import Decoder, Restore, encode
