@@ -4,13 +4,16 @@ import ast
 import difflib
 import os
 import re
-from collections.abc import Iterable
-from contextlib import AbstractContextManager, ContextDecorator
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, wraps
 from multiprocessing import current_process
-from typing import Self
+from typing import ParamSpec, Self, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _PLACE = re.compile(
@@ -150,9 +153,9 @@ class DataLossWarning(UserWarning):
     """Rows were skipped, or samples were cut."""
 
 
-# Not a generator: every row passes through several of these, and one would cost three times as much.
+# Every row passes through several of these, and contextlib's forms cost three times as much.
 @dataclass(kw_only=True)
-class located(ContextDecorator, AbstractContextManager["located"]):
+class located(AbstractContextManager["located"]):
     """Give a DataError or StoreError that is raised inside the place and the code that it still lacks."""
 
     row: int | None = None
@@ -160,17 +163,25 @@ class located(ContextDecorator, AbstractContextManager["located"]):
     file: str | os.PathLike[str] | None = None
     code: Code | None = None
 
+    def __call__(self, function: Callable[P, T]) -> Callable[P, T]:
+        @wraps(function)
+        def call(*arguments: P.args, **keywords: P.kwargs) -> T:
+            try:
+                return function(*arguments, **keywords)
+            except _LocatedError:
+                with self:
+                    raise
+
+        return call
+
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if not isinstance(error, _LocatedError):
-            return
-        if error.row is None:
-            error.row = self.row
-        if error.column is None:
-            error.column = self.column
-        if error.file is None and self.file is not None:
-            error.file = os.fspath(self.file)
-        if self.code and error.code == Code.INVALID_INPUT:
-            error.code = str(self.code)
+        if isinstance(error, _LocatedError):
+            error.row = self.row if error.row is None else error.row
+            error.column = self.column if error.column is None else error.column
+            if error.file is None and self.file is not None:
+                error.file = os.fspath(self.file)
+            if self.code and error.code == Code.INVALID_INPUT:
+                error.code = str(self.code)
 
 
 def suggest(name: object, choices: Iterable[object]) -> str:

@@ -8,7 +8,7 @@ from typing import Any, Self
 from mmdata.datasets.epoch import HasEpoch
 from mmdata.datasets.sample import RandomKey, Sample
 from mmdata.datasets.stages import Conversation, MeshStage, MessageStage, TokenStage
-from mmdata.io.media import MediaLoader, loading_with
+from mmdata.io.media import MediaLoader, read_with
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,7 @@ class Pipeline:
         return self.tokenize(self.transform_meshes(self.read(row), key))
 
     def read(self, row: dict[str, Any]) -> list[Conversation]:
-        with loading_with(self.loader):
-            return self.messages(row)
+        return read_with(self.loader, self.messages, row)
 
     def transform_meshes(self, conversations: Sequence[Conversation], key: RandomKey) -> list[Conversation]:
         # One key for both sides of a pair, so that their answers are compared on the same random mesh.

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from mmdata.errors import DataError, located
 from mmdata.io.meshes.read import is_mesh_path, read_mesh
@@ -11,13 +10,8 @@ from mmdata.mesh.mesh import Mesh
 from mmdata.progress import with_progress
 
 
-class Conversion(NamedTuple):
-    written: list[Path]
-    passed_over: list[Path]
-
-
-def convert(source: Path, target: Path, *, reorder: bool = False, keep_ids: bool = False) -> Conversion:
-    """Save the mesh `source` as the folder `target`, with a BVH.
+def convert(source: Path, target: Path, *, reorder: bool, keep_ids: bool) -> tuple[list[Path], ...]:
+    """Save the mesh `source` as the folder `target`, with a BVH. Return what was written and passed over.
 
     Of a folder of files, each mesh keeps its relative path, extension included, so that rows need no change.
     """
@@ -25,13 +19,13 @@ def convert(source: Path, target: Path, *, reorder: bool = False, keep_ids: bool
         raise DataError("--keep-ids needs --reorder: without it, points and cells keep their numbers")
     if not source.is_dir() or is_mesh_path(source):
         _convert_one(source, target, reorder, keep_ids)
-        return Conversion([target], [])
+        return [target], []
     meshes, others = _list_folder(source, target)
     written = []
     for path in with_progress(meshes, "Converting"):
         written.append(target / path.relative_to(source))
         _convert_one(path, written[-1], reorder, keep_ids)
-    return Conversion(written, others)
+    return written, others
 
 
 def _convert_one(source: Path, target: Path, reorder: bool, keep_ids: bool) -> None:

@@ -2,8 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -45,11 +44,10 @@ class MediaLoader:
 _loader: ContextVar[MediaLoader | None] = ContextVar("media loader", default=None)
 
 
-@contextmanager
-def loading_with(loader: MediaLoader) -> Iterator[None]:
+def read_with(loader: MediaLoader, read: Callable[[Any], list[Any]], row: object) -> list[Any]:
     token = _loader.set(loader)
     try:
-        yield
+        return read(row)
     finally:
         _loader.reset(token)
 

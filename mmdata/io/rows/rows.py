@@ -36,17 +36,16 @@ def _reading(
 ) -> Iterator[Row]:
     """Read a row, and name it in any error. `part` is its file or shard, where the source has several."""
     try:
-        with located(row=index, file=file, code=Code.BAD_ROW):
-            row = Row(read())
-            row.file, row.index = file, index
-            yield row
-    except DataError as error:
-        if part is not None and error.file != str(file):
-            error.reason += part_suffix(part)
-        raise
+        row = Row(read())
+        row.file, row.index = file, index
+        yield row
     except Exception as error:
-        error.add_note(f"Raised at row {index}" + (f" of {part}" if part else ""))
-        raise
+        if not isinstance(error, DataError):
+            error.add_note(f"Raised at row {index}" + (f" of {part}" if part else ""))
+        elif part is not None and (file is None or error.file not in (None, str(file))):
+            error.reason += part_suffix(part)
+        with located(row=index, file=file, code=Code.BAD_ROW):
+            raise
 
 
 class Rows:
