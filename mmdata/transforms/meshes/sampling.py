@@ -64,7 +64,7 @@ class SamplePoints(_Sampler):
     and each point takes the fields of its cell. A surface also gives `point_data["normals"]`. With `surface`,
     tetrahedra are sampled on their outside, by area. A cloud gives a draw of its own points. `seed` and a
     DomainMesh are treated as by `SampleCells`. A cell field whose name a point field has gets the prefix
-    "cell_".
+    `cell_`.
     """
 
     surface: bool = False
