@@ -33,7 +33,7 @@ def read_metadata(file: str | Path) -> Metadata:
     finally:
         os.close(descriptor)
     try:
-        metadata = json.loads(text)
+        metadata = json.loads(text.decode().removeprefix("\ufeff"))
     except (ValueError, RecursionError) as error:
         raise StoreError(f"is cut off or is not JSON ({error})", file=file) from None
     if not isinstance(metadata, dict):
