@@ -14,6 +14,7 @@ from mmdata.datasets.sample import RandomKey
 from mmdata.datasets.sft import SFTDataset
 from mmdata.datasets.stages import MeshStage
 from mmdata.errors import DataError
+from mmdata.mesh.any_mesh import parts_of
 from mmdata.mesh.fingerprint import full_hash
 from mmdata.messages.message import Message, MessagePart, validate_messages
 from mmdata.store.format.mesh_leaves import leaves_of
@@ -99,5 +100,6 @@ def _digest(part: MessagePart, mesh_fields: Sequence[str]) -> int:
 
 
 def _sampled_mesh_hash(mesh: Any) -> int:
-    tensors = [torch.atleast_1d(leaf) for _, leaf in leaves_of(mesh) if torch.is_tensor(leaf)]
+    leaves = (leaf for part in parts_of(mesh) for _, leaf in leaves_of(part))
+    tensors = [torch.atleast_1d(leaf) for leaf in leaves if torch.is_tensor(leaf)]
     return full_hash(tensor[:: len(tensor) // _PROBED_ROWS + 1] for tensor in tensors)

@@ -10,7 +10,7 @@ from mmdata.mesh.mesh import Mesh
 from mmdata.progress import with_progress
 
 
-def convert(source: Path, target: Path, *, reorder: bool, keep_ids: bool) -> tuple[list[Path], ...]:
+def convert(source: Path, target: Path, *, reorder: bool, keep_ids: bool) -> tuple[list[Path], list[Path]]:
     """Save the mesh `source` as the folder `target`, with a BVH. Return what was written and passed over.
 
     Of a folder of files, each mesh keeps its relative path, extension included, so that rows need no change.
