@@ -1,21 +1,19 @@
 """The model transform for models that transformers loads."""
 
 import copy
-import os
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from transformers import AutoProcessor, PreTrainedTokenizerBase
-
-from mmdata.errors import Code, DataError, DataLossWarning, located, suggest
-from mmdata.families.inputs import FAMILIES, VisionInputs
+from mmdata.errors import Code, DataError, DataLossWarning
+from mmdata.families.inputs import VisionInputs
 from mmdata.io.images import is_upright_rgb, load_image
 from mmdata.messages.message import Message, meshes_of
 from mmdata.transforms.tokens.chat_format import ChatFormat
 from mmdata.transforms.tokens.chat_template import ChatTemplate
 from mmdata.transforms.tokens.chat_tokens import ChatTokenizer, ChatTokens, check_trainable
 from mmdata.transforms.tokens.chat_turns import REASONING_TAGS, checked_tools
+from mmdata.transforms.tokens.processors import check_supported, load_processor, name_of
 
 
 class HuggingFaceTransform:
@@ -24,8 +22,7 @@ class HuggingFaceTransform:
     The text of each unmasked message and its end-of-turn token are trained, and nothing else is.
 
     Args:
-        model: The name or folder of a text-only, SmolVLM, Idefics3, LLaVA, Qwen-VL or Gemma 3 model, or its
-            loaded tokenizer or processor.
+        model: The name or folder of a text or vision model, or its loaded tokenizer or processor.
         max_seq_len: Longer samples are cut at the end, with a warning, and never inside an image or mesh.
         mesh_tokens: How many placeholder tokens stand for each mesh.
         processor_kwargs: Settings of the processor, such as `{"do_image_splitting": False}`.
@@ -50,14 +47,14 @@ class HuggingFaceTransform:
             raise DataError(f"mesh_tokens ({mesh_tokens}) and max_seq_len ({max_seq_len}) must be at least 1")
         self.max_seq_len = max_seq_len
         self.mesh_tokens = mesh_tokens
-        self.processor = _load_processor(model, processor_kwargs or {})
+        self.processor = load_processor(model, processor_kwargs or {})
         self.tokenizer = getattr(self.processor, "tokenizer", self.processor)
-        _check_supported(self.processor, self.tokenizer)
+        check_supported(self.processor, self.tokenizer)
         self.bos_id: int | None = self.tokenizer.bos_token_id
         self.eos_id: int | None = self.tokenizer.eos_token_id
         self.pad_id: int = next(i for i in (self.tokenizer.pad_token_id, self.eos_id, 0) if i is not None)
         if append_eos and self.eos_id is None:
-            raise DataError(f"append_eos needs an EOS token, and {_name(self.processor)} has none")
+            raise DataError(f"append_eos needs an EOS token, and {name_of(self.processor)} has none")
 
         # A base model has no template, and still serves `encode`.
         form = ChatFormat(self.processor, template_kwargs or {}) if self.processor.chat_template else None
@@ -130,7 +127,7 @@ class HuggingFaceTransform:
     ) -> ChatTokens:
         if self._template is None:
             advice = "use an instruction-tuned model, or set one"
-            raise DataError(f"{_name(self.processor)} has no chat template: {advice}", code=Code.BAD_MODEL)
+            raise DataError(f"{name_of(self.processor)} has no chat template: {advice}", code=Code.BAD_MODEL)
         mesh_text = self._mesh_token * self.mesh_tokens
         rendered = self._template.render(
             messages, tools, image_texts=image_texts, mesh_text=mesh_text, as_prompt=as_prompt
@@ -140,7 +137,7 @@ class HuggingFaceTransform:
         has_bos = self.bos_id is not None and rendered.text.startswith(self.tokenizer.bos_token)
         chat = self._tokenize(rendered) if has_bos else self._tokenize(rendered, *self._added_around)
         if any(chat.tokens[slice(*span)] != [self.mesh_token_id] * self.mesh_tokens for span in chat.meshes):
-            raise DataError(f"{_name(self.processor)} does not keep a run of {self._mesh_token} for a mesh")
+            raise DataError(f"{name_of(self.processor)} does not keep a run of {self._mesh_token} for a mesh")
         return chat
 
     def _prompt_length(self, chat: ChatTokens) -> int:
@@ -164,46 +161,6 @@ class HuggingFaceTransform:
         message = f"samples are being cut to max_seq_len={self.max_seq_len}: see their 'cut_tokens'"
         warnings.warn(message, DataLossWarning, stacklevel=1)
         return length
-
-
-def _load_processor(model: Any, settings: Mapping[str, Any]) -> Any:
-    if not isinstance(model, str | os.PathLike):
-        if settings:
-            raise DataError("processor_kwargs cannot be applied to a processor that is already loaded")
-        return model
-    try:
-        processor = AutoProcessor.from_pretrained(os.fspath(model), **settings)
-    except (OSError, ValueError, TypeError, ImportError) as error:
-        what = repr(os.fspath(model))
-        if settings and isinstance(error, ValueError | TypeError):
-            what += f" with the processor_kwargs {', '.join(settings)}"
-        reason = f"cannot load the tokenizer or processor of {what}: {error}"
-        raise DataError(reason, code=Code.BAD_MODEL) from error
-    # from_pretrained ignores a setting that it does not know.
-    parts = [processor, *(getattr(processor, name, None) for name in ("image_processor", "tokenizer"))]
-    known = {name for part in parts if part is not None for name in dir(part) if not name.startswith("_")}
-    for name in settings.keys() - known - {"revision", "token", "cache_dir", "local_files_only", "use_fast"}:
-        choices = sorted(key for key in vars(parts[1] or parts[0]) if not key.startswith("_"))
-        raise DataError(f"unknown processor_kwargs key {name!r}. {suggest(name, choices)}")
-    return processor
-
-
-def _name(processor: Any) -> str:
-    tokenizer = getattr(processor, "tokenizer", processor)
-    return getattr(tokenizer, "name_or_path", None) or type(processor).__name__
-
-
-@located(code=Code.BAD_MODEL)
-def _check_supported(processor: Any, tokenizer: Any) -> None:
-    name, kind = _name(processor), type(processor).__name__
-    if not isinstance(processor, PreTrainedTokenizerBase) and kind not in FAMILIES:
-        supported = f"text-only models and {', '.join(FAMILIES)} are"
-        raise DataError(f"{name} has a {kind}, which is not supported: {supported}")
-    # Pixtral comes with a LlavaProcessor, but lays out its pixels in its own way.
-    if type(getattr(processor, "image_processor", None)).__name__.startswith("Pixtral"):
-        raise DataError(f"{name} has a PixtralImageProcessor, which is not supported")
-    if not hasattr(tokenizer, "backend_tokenizer"):
-        raise DataError(f"{name} has no fast tokenizer, whose offsets the loss mask is made from")
 
 
 def _control_tokens(processor: Any, tokenizer: Any, example: str) -> dict[str, int]:
@@ -232,5 +189,5 @@ def _choose_mesh_token(processor: Any, special_tokens: Sequence[str], example: s
     usable = [t for t in special_tokens if not any(word in t for word in ("image", "video", "vision", "img"))]
     choices = [t for t in (*spare, tokenizer.unk_token, tokenizer.pad_token, *usable) if t in usable]
     if not choices:
-        raise DataError(f"{_name(processor)} has no special token to stand for meshes")
+        raise DataError(f"{name_of(processor)} has no special token to stand for meshes")
     return str(min(choices, key=example.__contains__))
