@@ -1,6 +1,5 @@
 """Collators, which turn a list of samples into a batch."""
 
-import math
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any, Literal
@@ -13,15 +12,15 @@ from mmdata.batching.packed import join_samples
 from mmdata.datasets.sample import one_side
 from mmdata.datasets.sizes import PACKED_SAMPLES
 from mmdata.errors import DataError
+from mmdata.families.joining import FEATURE_KEYS, RANKS_IN_A_ROW, concatenate, zeros
 from mmdata.families.packs import PackedModel
+from mmdata.families.parts import without_adapter
 from mmdata.families.positions import Packs
 from mmdata.messages.masks import IGNORE_INDEX
 from mmdata.transforms.messages.chosen_rejected import SIDES
 
 # Keys that are batched under other names, or that describe a sample and are no input of a model.
 _NOT_PASSED_ON = {"tokens", "mask", "labels", "meshes", "mesh_starts", "messages", "tools", "cut_tokens"}
-# Unless they are concatenated, these have an axis for the rows of a batch, and then one for a row's images.
-_IMAGES_OF_A_ROW = {"pixel_values": 4, "pixel_attention_mask": 3}
 
 
 class Collator:
@@ -55,7 +54,7 @@ class Collator:
         self.mesh_tokens: int | None = getattr(model_transform, "mesh_tokens", None)
         self.concatenated_keys: Sequence[str] = (
             *getattr(model_transform, "concatenated_keys", ()),
-            "image_features",
+            *FEATURE_KEYS,
         )
         self.mesh_fields = [mesh_fields] if isinstance(mesh_fields, str) else list(mesh_fields)
         self.padding_side = padding_side
@@ -88,7 +87,7 @@ class Collator:
             batch["mesh_token_mask"] = self._pad([self._mesh_token_mask(sample) for sample in samples], 0)
         for key in dict.fromkeys(key for sample in samples for key in sample):
             if key in self.concatenated_keys:
-                batch[key] = _concatenate([torch.as_tensor(s[key]) for s in samples if key in s])
+                batch[key] = concatenate([torch.as_tensor(s[key]) for s in samples if key in s])
             elif key not in _NOT_PASSED_ON and key not in batch:
                 batch[key] = self._batch_other(key, samples)
         return batch
@@ -116,7 +115,7 @@ class Collator:
             batch["mesh_token_mask"] = self._pad(masks, 0)
         for key in dict.fromkeys(key for sample in samples for key in sample):
             if key in self.concatenated_keys:
-                batch[key] = _concatenate([torch.as_tensor(s[key]) for s in samples if key in s])
+                batch[key] = concatenate([torch.as_tensor(s[key]) for s in samples if key in s])
             elif key not in _NOT_PASSED_ON and key not in batch and key != "attention_mask":
                 joined = _joined_by_pack(key, groups)
                 holders = samples if joined is None else [r | j for r, j in zip(rows, joined, strict=True)]
@@ -159,7 +158,7 @@ class Collator:
         per_token = all(t.shape[:1] == (len(samples[index]["tokens"]),) for index, t in present.items())
         if per_token:
             shape[0] = max(len(sample["tokens"]) for sample in samples)
-        stacked = _zeros([len(samples), *shape], dtype)
+        stacked = zeros([len(samples), *shape], dtype)
         for index, tensor in present.items():
             place = [slice(size) for size in tensor.shape]
             if per_token and self.padding_side == "left":
@@ -170,8 +169,7 @@ class Collator:
 
 def _is_stock(model: Any) -> bool:
     """Whether it is one of transformers' own models, perhaps with a peft adapter or compiled."""
-    model = getattr(model, "_orig_mod", model)
-    model = model.get_base_model() if hasattr(model, "get_base_model") else model
+    model = without_adapter(getattr(model, "_orig_mod", model))
     return isinstance(model, torch.nn.Module) and type(model).__module__.startswith("transformers.")
 
 
@@ -186,32 +184,14 @@ def _joined_by_pack(key: str, packs: Packs) -> list[dict[str, torch.Tensor]] | N
     present = [(n_tokens, tensor) for pack in pairs for n_tokens, tensor in pack if tensor is not None]
     if not present or len(present) < sum(s.get(key) is not None for pack in packs for s in pack):
         return None
-    if all(tensor.ndim == _IMAGES_OF_A_ROW.get(key) for _, tensor in present):
+    if all(tensor.ndim == RANKS_IN_A_ROW.get(key) for _, tensor in present):
         parts = [[tensor for _, tensor in pack if tensor is not None] for pack in pairs]
     elif all(tensor.shape[:1] == (n_tokens,) for n_tokens, tensor in present):
         like = present[0][1]
         parts = [[like.new_zeros(n, *like.shape[1:]) if t is None else t for n, t in pack] for pack in pairs]
     else:
         return None
-    return [{key: _concatenate(tensors)} if tensors else {} for tensors in parts]
-
-
-def _concatenate(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
-    """Concatenate along the first axis and zero-pad the others, as unequal numbers of tiles need."""
-    shape = [max(sizes) for sizes in zip(*(tensor.shape[1:] for tensor in tensors), strict=True)]
-    dtype = reduce(torch.promote_types, (tensor.dtype for tensor in tensors))
-    joined = _zeros([sum(map(len, tensors)), *shape], dtype)
-    for place, tensor in zip(joined.split(list(map(len, tensors))), tensors, strict=True):
-        place[tuple(map(slice, tensor.shape))] = tensor
-    return joined
-
-
-def _zeros(shape: list[int], dtype: torch.dtype) -> torch.Tensor:
-    """Allocate zeros through NumPy, which asks for huge pages where torch does not."""
-    # Page faults are most of the cost of stacking tiles.
-    if not (n_bytes := math.prod(shape) * dtype.itemsize):
-        return torch.zeros(shape, dtype=dtype)
-    return torch.from_numpy(np.zeros(n_bytes, np.uint8)).view(dtype).view(shape)
+    return [{key: concatenate(tensors)} if tensors else {} for tensors in parts]
 
 
 def _as_tensor(value: object) -> torch.Tensor | None:

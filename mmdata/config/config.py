@@ -12,9 +12,11 @@ from pydantic.dataclasses import dataclass
 
 from mmdata.config.components import COMPONENT, check_complete, check_components, check_keys
 from mmdata.config.library_sections import check_lora, checked_training
+from mmdata.config.model_section import check_model_kwargs
 from mmdata.config.text import read_values
 from mmdata.config.value_types import Nullable, naming_keys, one_of
 from mmdata.errors import Code, DataError, located
+from mmdata.families.architectures import hub_settings
 from mmdata.store.building.contents import IMAGE_CHOICES
 
 FREEZABLE = ("language_model", "vision_tower", "connector", "mesh_encoder")
@@ -57,6 +59,7 @@ class Config:
     init_from: Nullable[_Name] = None
     cache_image_features: bool = True
     max_new_tokens: Annotated[int, Field(ge=1)] = 64
+    model_kwargs: dict[str, Any] = field(default_factory=dict)
 
     @field_validator("mesh_encoder", mode="before")
     @classmethod
@@ -74,7 +77,11 @@ class Config:
     @property
     def transform_component(self) -> dict[str, Any]:
         default = {} if COMPONENT in self.transform else {COMPONENT: DEFAULT_TRANSFORM, "model": self.model}
-        return default | self.transform
+        component = default | self.transform
+        # The processor comes from the same files as the model.
+        if component[COMPONENT] == DEFAULT_TRANSFORM and component.get("model") == self.model and (hub := hub_settings(self.model_kwargs)):
+            component["processor_kwargs"] = hub | (component.get("processor_kwargs") or {})
+        return component
 
     @property
     def mesh_fields(self) -> list[str]:
@@ -101,6 +108,7 @@ def load_config(file: Path, overrides: Sequence[str] = (), *, to_train: bool = T
     with located(file=file, code=Code.BAD_CONFIG):
         config = Config.from_dict(read_values(file, overrides))
         check_data_sections(config)
+        check_model_kwargs(config.model_kwargs)
         # Preparing a store needs no `train` extra.
         if to_train:
             if config.mesh_encoder is not None:

@@ -1,6 +1,6 @@
 """What a config requires of its data. `inspect`, `train` and `eval` all check through here."""
 
-from collections.abc import Sequence, Sized
+from collections.abc import Iterator, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +11,14 @@ from mmdata.batching.mesh_batch import point_field
 from mmdata.batching.packed import PackedDataset
 from mmdata.config.config import Config
 from mmdata.datasets.sample import Sample
-from mmdata.datasets.wrappers import children_of, with_children, wrapper_class
+from mmdata.datasets.streaming import StreamingDataset
+from mmdata.datasets.wrappers import children_of, map_leaves, with_children, wrapper_class
 from mmdata.errors import Code, DataError, located
 from mmdata.mesh.any_mesh import parts_of
 from mmdata.messages.message import Message
 from mmdata.store.format.records import digest
 
+PAIRS_REFUSED = "mmdata train does not train on preference pairs: they need a trainer for preferences"
 _ALWAYS_STORABLE = ("tokens", "mask", "labels")
 
 
@@ -81,9 +83,22 @@ class SampleChecks:
         if requirements.is_stored:
             digest({key: value for key, value in sample.items() if key not in _ALWAYS_STORABLE})
 
+    def check_trainable(self, sample: Sample, requirements: ModelRequirements) -> None:
+        """Refuse a kind of sample that `mmdata train` has no objective for."""
+        if "chosen_input_ids" in sample:
+            raise DataError(PAIRS_REFUSED, code=Code.BAD_CONFIG)
+        self.check_meshes(sample, requirements)
+
     def check_fields_were_seen(self, requirements: ModelRequirements) -> None:
         if (fields := list(requirements.mesh_fields)) and not self.field_widths:
             raise DataError(f"mesh_encoder.fields names {fields}, but no sample has a mesh")
+
+
+def all_samples(dataset: Any) -> Iterator[Sample]:
+    """Build the samples in turn. A stream gives those of all ranks."""
+    if isinstance(dataset, Sized) and not isinstance(dataset, IterableDataset):
+        return map(dataset.__getitem__, range(len(dataset)))  # type: ignore[attr-defined]
+    return iter(map_leaves(dataset, lambda leaf: leaf.unsplit() if isinstance(leaf, StreamingDataset) else leaf))
 
 
 def last_answer(messages: Sequence[Message]) -> int:

@@ -9,6 +9,7 @@ import torch
 from torch.utils.data import IterableDataset, Subset
 
 from mmdata.errors import DataError
+from mmdata.families.joining import count_images
 from mmdata.mesh.any_mesh import count_points
 from mmdata.progress import with_progress
 
@@ -79,16 +80,6 @@ def _sizes_attribute(dataset: Any) -> dict[str, torch.Tensor] | None:
 def _size(sample: Mapping[str, Any], tokens_key: str, prefix: str) -> dict[str, int]:
     return {
         "tokens": len(sample[prefix + tokens_key]),
-        "images": _count_images(sample, prefix),
+        "images": count_images(sample, prefix),
         "mesh_points": sum(map(count_points, sample.get(f"{prefix}meshes", ()))),
     }
-
-
-def _count_images(sample: Mapping[str, Any], prefix: str) -> int:
-    """As the model's inputs count them: where SmolVLM splits an image, each tile is one."""
-    if (grids := sample.get(f"{prefix}image_grid_thw")) is not None:
-        return len(grids)
-    if (pixels := sample.get(f"{prefix}pixel_values")) is not None:
-        return 1 if getattr(pixels, "ndim", None) == 3 else len(pixels)
-    inputs = sample.get(f"{prefix}encoder_input")
-    return len(inputs.get("images", ())) if isinstance(inputs, Mapping) else 0

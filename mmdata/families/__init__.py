@@ -1,1 +1,1 @@
-"""What differs between families of models: their image inputs, and their positions in packs."""
+"""All that mmdata knows about kinds of model: their image inputs, their parts, and their packs."""

@@ -9,6 +9,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from mmdata.errors import DataError
+from mmdata.families.joining import FEATURES
 
 Packs = Sequence[Sequence[Mapping[str, Any]]]
 Layout = Callable[[Packs], torch.Tensor]
@@ -25,14 +26,14 @@ def multi_axis_positions(packs: Packs) -> torch.Tensor:
 
 
 def wrapped_positions(packs: Packs) -> torch.Tensor:
-    """Return Gemma 3's positions: each token's column, counted from the row's end in every other sample.
+    """Return Gemma's positions: each token's column, counted from the row's end in every other sample.
 
     The tokens of an image attend to each other. In a pack, sliding-window layers look up which image a token
     is part of by its position, not its column, so positions that restart would find another sample's images.
     These index the right column either way, and rotary attention depends only on their differences.
     """
     positions = plain_positions(packs)
-    if not any("pixel_values" in sample for pack in packs for sample in pack):
+    if not any(sample.keys() & {"pixel_values", FEATURES} for pack in packs for sample in pack):
         return positions
     n_columns = positions.shape[1]
     is_odd_sample = (positions == 0).cumsum(dim=1) % 2 == 0

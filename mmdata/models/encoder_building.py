@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from mmdata.config.components import COMPONENT, instantiate
 from mmdata.errors import DataError
-from mmdata.models.language_model import weights_digest
+from mmdata.models.loading import weights_digest
 
 
 def build_encoder(component: dict[str, Any], field_width: int, n_tokens: int, language_model: Any) -> Any:

@@ -1,84 +1,62 @@
-"""The vision tower's output for tiles of pixels."""
+"""A frozen vision tower's output, made once for each distinct image."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Any, NamedTuple
 
 import torch
 import xxhash
-from torch import Tensor, nn
 
+from mmdata.families.features import Features, Tower, Unit
 from mmdata.memmap.dense import bytes_of
-from mmdata.models.freezing import PART_OF_MODULE, trains
 
 _MAX_CACHE_BYTES = 1 << 30
-# A GPU needs a batch to be busy. On a CPU, one tile's activations fit the cache and a batch's do not.
-_TILES_AT_ONCE = {"cpu": 1, "cuda": 32}
+# Pixel values in one pass: 32 of SmolVLM's tiles. A GPU needs a batch to be busy. On a CPU, one tile's
+# activations fit the cache and a batch's do not.
+_VALUES_AT_ONCE = {"cuda": 32 * 3 * 512 * 512}
 
 
-class Tile(NamedTuple):
-    pixels: Tensor
-    mask: Tensor | None
+class FeatureCache:
+    """Runs a frozen tower on the images that it has not seen before. What it keeps is on the host."""
 
-    def digest(self) -> bytes:
-        hashed = xxhash.xxh3_128(str(self.pixels.shape).encode())
-        for tensor in self:
-            if tensor is not None:
-                hashed.update(bytes_of(tensor.cpu().flatten()))
-        return hashed.digest()
-
-
-def tower_modules(language_model: Any) -> dict[str, nn.Module]:
-    """Return the vision tower and connector, by their names in a config. A text-only model has none."""
-    found = ((path.rpartition(".")[2], module) for path, module in language_model.named_modules())
-    return {PART_OF_MODULE[name]: module for name, module in found if name in PART_OF_MODULE}
-
-
-def tower_trains(language_model: Any) -> bool:
-    return any(map(trains, tower_modules(language_model).values()))
-
-
-def real_tiles(pixel_values: Tensor, pixel_attention_mask: Tensor | None) -> list[Tile]:
-    """Return a sample's or a batch's tiles without padding, which the model too takes to be all zeros."""
-    tiles = pixel_values.reshape(-1, *pixel_values.shape[-3:])
-    masks: Any = [None] * len(tiles)
-    if pixel_attention_mask is not None:
-        masks = pixel_attention_mask.reshape(len(tiles), *pixel_attention_mask.shape[-2:])
-    is_real = tiles.flatten(1).any(dim=1).tolist()
-    return [Tile(tile, mask) for tile, mask, keep in zip(tiles, masks, is_real, strict=True) if keep]
-
-
-class TileCache:
-    """Runs a frozen tower on the tiles that it has not seen before. What it keeps is on the host."""
-
-    def __init__(self, language_model: Any) -> None:
-        self._model = language_model
-        self._known: dict[bytes, Tensor] = {}
+    def __init__(self, tower: Tower) -> None:
+        self._tower = tower
+        self._known: dict[bytes, Features] = {}
         self._n_bytes = 0
 
-    def __call__(self, tiles: Sequence[Tile], device: torch.device) -> list[Tensor]:
-        digests = [tile.digest() for tile in tiles]
-        new = {digest: tile for digest, tile in zip(digests, tiles, strict=True) if digest not in self._known}
+    def __call__(self, units: Sequence[Unit], device: torch.device) -> list[Features]:
+        digests = list(map(_digest, units))
+        new = {digest: unit for digest, unit in zip(digests, units, strict=True) if digest not in self._known}
         made = dict(zip(new, self._run_tower(list(new.values()), device), strict=True))
         features = [made[digest] if digest in made else self._known[digest] for digest in digests]
         if self._n_bytes < _MAX_CACHE_BYTES:
             self._known |= made
-            self._n_bytes += sum(each.nbytes for each in made.values())
+            self._n_bytes += sum(tensor.nbytes for each in made.values() for tensor in each.values())
         return features
 
     @torch.no_grad()
-    def _run_tower(self, tiles: list[Tile], device: torch.device) -> list[Tensor]:
-        features: list[Tensor] = []
-        size = _TILES_AT_ONCE.get(device.type, 1)
-        for _, run in groupby(tiles, lambda tile: (tile.pixels.shape, tile.mask is None)):
-            alike = list(run)
-            for start in range(0, len(alike), size):
-                pixels, masks = (
-                    _stacked(each, device) for each in zip(*alike[start : start + size], strict=True)
-                )
-                features += torch.stack(self._model.get_image_features(pixels, masks).pooler_output).cpu()
-        return features
+    def _run_tower(self, units: list[Unit], device: torch.device) -> list[Features]:
+        passes = _passes(units, _VALUES_AT_ONCE.get(device.type, 0))
+        outputs = (features for group in passes for features in self._tower(group, device))
+        return [{key: tensor.cpu() for key, tensor in features.items()} for features in outputs]
 
 
-def _stacked(tensors: Sequence[Any], device: torch.device) -> Tensor | None:
-    return None if tensors[0] is None else torch.stack(list(tensors))[:, None].to(device)
+def _passes(units: list[Unit], max_values: int) -> Iterator[list[Unit]]:
+    """Group neighbours that need no padding to be joined."""
+    for _, alike in groupby(units, lambda unit: {key: each.shape[1:] for key, each in unit.inputs.items()}):
+        group, n_values = list[Unit](), 0
+        for unit in alike:
+            size = unit.inputs["pixel_values"].numel()
+            if group and (n_values + size > max_values or not (unit.is_single and group[0].is_single)):
+                yield group
+                group, n_values = [], 0
+            group.append(unit)
+            n_values += size
+        yield group
+
+
+def _digest(unit: Unit) -> bytes:
+    hashed = xxhash.xxh3_128()
+    for key, tensor in unit.inputs.items():
+        hashed.update(f"{key} {list(tensor.shape)}".encode())
+        hashed.update(bytes_of(tensor.cpu().flatten()))
+    return hashed.digest()

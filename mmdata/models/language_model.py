@@ -1,83 +1,65 @@
-"""Loading the pretrained model, and adding LoRA to it."""
+"""The pretrained model as a config trains it: with LoRA, frozen parts, and a dtype for each weight."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+import warnings
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
 from peft import LoraConfig, get_peft_model
-from safetensors import SafetensorError
 from torch import nn
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 from transformers.pytorch_utils import Conv1D
 
-from mmdata.errors import DataError, StoreError, suggest
-from mmdata.mesh.fingerprint import full_hash
-from mmdata.models.freezing import freeze
-
-# These take images as plain embeddings. Others need positions or attention masks of their own.
-_VISION_MODEL_TYPES = ("idefics3", "smolvlm")
-_LOADING_ERRORS = (OSError, ValueError, RuntimeError, SafetensorError)
-_DIGEST_ROWS = 256
+from mmdata.errors import DataError, suggest
+from mmdata.families.architectures import read_model_config, without_weights
+from mmdata.families.parts import ModelParts
+from mmdata.models.loading import load_pretrained
 
 
 def load_language_model(
-    name: str, lora: Mapping[str, Any] | None, *, bf16: bool, frozen: Collection[str] = ()
+    name: str,
+    lora: Mapping[str, Any] | None,
+    *,
+    bf16: bool,
+    frozen: Collection[str] = (),
+    model_kwargs: Mapping[str, Any] | None = None,
+    device: torch.device | str = "cpu",
+    is_saved_run: bool = False,
 ) -> Any:
     """Load the model to train, add a fresh adapter if `lora` is given, and freeze the `frozen` parts."""
+    settings = model_kwargs or {}
+    # No row has sound.
+    frozen = {*frozen, "audio"}
     # Small updates vanish in bfloat16, so it serves only if all pretrained weights stay as they are.
-    stays = lora is not None or _parts(read_model_config(name)) <= set(frozen)
-    model = load_pretrained(name, torch.bfloat16 if bf16 and stays else torch.float32)
+    halves = bf16 and (lora is not None or _part_names(name, {} if is_saved_run else settings) <= frozen)
+    dtype = torch.bfloat16 if halves else torch.float32
+    model = load_pretrained(name, dtype, settings, device=device, is_saved_run=is_saved_run)
     if lora is not None:
         targets = _lora_targets(model, lora.get("target_modules"))
-        settings = {"task_type": "CAUSAL_LM", **lora, "target_modules": targets}
         try:
-            model = get_peft_model(model, LoraConfig(**settings))
+            model = get_peft_model(model, LoraConfig(**{"task_type": "CAUSAL_LM", **lora, "target_modules": targets}))
         except (ValueError, NotImplementedError) as error:
             raise DataError(f"the config's lora section is not valid: {error}") from error
-    freeze(model, frozen)
-    for parameter in model.parameters():
-        if parameter.requires_grad:  # peft leaves its modules_to_save in the model's precision.
+    for _, parameter in ModelParts(model).named_parameters(*frozen):
+        parameter.requires_grad_(False)
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    if "dtype" not in settings or (bf16 and lora is not None):
+        for parameter in trained:  # peft leaves its modules_to_save in the model's precision.
             parameter.data = parameter.data.float()
+    _check_precision({parameter.dtype for parameter in trained})
     return model
 
 
-def read_model_config(name: str) -> Any:
-    try:
-        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
-    except _LOADING_ERRORS as error:
-        raise DataError(f"cannot load the model {name!r}: {error}") from error
-    if hasattr(config, "vision_config") and config.model_type not in _VISION_MODEL_TYPES:
-        reason = f"its type {config.model_type!r} is not text-only, nor one of {_VISION_MODEL_TYPES}"
-        raise DataError(f"cannot load the model {name!r}: {reason}")
-    return config
+def _part_names(name: str, model_kwargs: Mapping[str, Any]) -> set[str]:
+    return ModelParts(without_weights(read_model_config(name, model_kwargs))).names()
 
 
-def load_pretrained(name: str, dtype: torch.dtype, *, is_saved_run: bool = False) -> Any:
-    """Load a transformers model, and give it a `base_digest` that tells it from others of its shape."""
-    config = read_model_config(name)
-    loader: Any = AutoModelForImageTextToText if hasattr(config, "vision_config") else AutoModelForCausalLM
-    options: dict[str, Any] = {"use_safetensors": True} if is_saved_run else {}
-    try:
-        model, report = loader.from_pretrained(
-            name, dtype=dtype, trust_remote_code=False, output_loading_info=True, **options
-        )
-    except _LOADING_ERRORS as error:
-        raise DataError(f"cannot load the model {name!r}: {error}") from error
-    if is_saved_run and (odd := sorted({*report["missing_keys"], *report["unexpected_keys"]})):
-        raise StoreError(f"the model's weights do not fit its config.json, first at {odd[0]!r}", file=name)
-    # The token embeddings keep their layout across versions of transformers, in any precision.
-    rows = model.get_input_embeddings().weight.detach()
-    model.base_digest = weights_digest([rows[:: len(rows) // _DIGEST_ROWS + 1]])
-    return model
-
-
-def weights_digest(tensors: Iterable[torch.Tensor]) -> str:
-    return f"{full_hash(tensor.to(torch.bfloat16) for tensor in tensors) % 2**64:016x}"
-
-
-def _parts(config: Any) -> set[str]:
-    return {"language_model", *(("vision_tower", "connector") if hasattr(config, "vision_config") else ())}
+def _check_precision(dtypes: Collection[torch.dtype]) -> None:
+    advice = "Leave out model_kwargs.dtype, and set training.bf16 or training.fp16 for speed"
+    if torch.float16 in dtypes:
+        raise DataError(f"weights cannot train in float16. {advice}")
+    if torch.bfloat16 in dtypes:
+        warnings.warn(f"weights train in bfloat16, which loses small updates. {advice}", stacklevel=1)
 
 
 def _lora_targets(model: Any, names: str | list[str] | None) -> str:
@@ -95,7 +77,3 @@ def _lora_targets(model: Any, names: str | list[str] | None) -> str:
         if not any(f".{layer}".endswith(f".{name}") for layer in linear):
             raise DataError(f"lora.target_modules: the decoder has no layer {name!r}. {suggest(name, known)}")
     return rf"{re.escape(prefix)}\.(.*\.)?({'|'.join(map(re.escape, chosen))})"
-
-
-def has_bf16(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)

@@ -1,27 +1,33 @@
 """A language model that reads images and meshes."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from mmdata.errors import DataError
+from mmdata.families.features import Tower, UnknownFeaturesError, as_encoder_outputs, join_features
+from mmdata.families.joining import FEATURE_KEYS, FEATURES, PIXEL_KEYS
+from mmdata.families.parts import VISION_PARTS, ModelParts
 from mmdata.messages.masks import IGNORE_INDEX
-from mmdata.models.freezing import trains
-from mmdata.models.image_features import TileCache, real_tiles, tower_modules, tower_trains
+from mmdata.models.image_features import FeatureCache
 from mmdata.models.tied_weights import copy_tied_weights
+
+# A batch of packs has positions in place of a mask: they are what keeps its samples apart.
+_TEXT_KEYS = frozenset({"input_ids", "attention_mask", "position_ids"})
 
 
 class MeshLanguageModel(nn.Module):
-    """Takes `Collator`'s batches, and puts image and mesh embeddings in the places of their placeholders.
+    """Takes `Collator`'s batches, and puts mesh embeddings in the places of their placeholders.
 
     A call gives `{"loss": ...}`, the mean over the trained tokens.
 
     Args:
-        language_model: A text-only or SmolVLM model of transformers, with or without a peft adapter.
+        language_model: A text or vision model of transformers, with or without a peft adapter.
         mesh_encoder: A `MeshEncoder`, or a module that is called like one. None refuses meshes.
-        cache_image_features: Outside training, let a tile that comes again skip a frozen vision tower.
+        cache_image_features: Outside training, let an image that comes again skip a frozen vision tower.
     """
 
     # These tell Trainer to count the trained tokens of a whole step, and to leave out each row's first.
@@ -37,8 +43,9 @@ class MeshLanguageModel(nn.Module):
         # Set by whoever builds the encoder from a config, for `save_weights` to record.
         self.encoder_field_width = 0
         self.untrained_encoder_digest: str | None = None
-        self._tower = list(tower_modules(language_model).values())
-        self._tile_cache = TileCache(language_model) if cache_image_features else None
+        self._parts = ModelParts(language_model)
+        self._tower = Tower(self._parts)
+        self._cache = FeatureCache(self._tower) if cache_image_features and self._tower.runs_apart else None
         self.register_state_dict_post_hook(copy_tied_weights)  # type: ignore[no-untyped-call]
         # FSDP's units. A rank whose batch has no image would never join the gathering of a tower's layer.
         layers = {type(module).__name__ for module in language_model.get_decoder().modules()}
@@ -53,93 +60,122 @@ class MeshLanguageModel(nn.Module):
             self._logits(batch, places).float(), targets[places], reduction="sum"
         )
         # Ranks must all have gradients for the same weights, whatever media their batches hold.
-        total = total + sum(weights.flatten()[:0].sum() for weights in self._unused_weights(batch))
+        total = total + sum(weights.flatten()[:0].sum() for weights in self._weights_for_media(batch))
         n_trained = len(places[0]) if num_items_in_batch is None else num_items_in_batch
         return {"loss": total / torch.as_tensor(n_trained).clamp(min=1)}
 
     def _logits(self, batch: Mapping[str, Any], places: tuple[Tensor, ...]) -> Tensor:
         """Compute logits only at `places`, through the model's own forward, which may scale or cap them."""
-        # FSDP reduces a layer's gradients later if its input needs none, as on a rank without meshes.
-        embeddings = self._embed(batch).requires_grad_()
         head = self.language_model.get_output_embeddings()
-        with head.register_forward_pre_hook(lambda _, inputs: inputs[0][places][None]):
-            logits: Tensor = self.language_model(
-                inputs_embeds=embeddings,
-                # A batch of packs has positions in place of a mask: they are what keeps its samples apart.
-                **{key: batch[key] for key in ("attention_mask", "position_ids") if key in batch},
-                use_cache=False,
-            ).logits
+        with self._with_meshes(batch), head.register_forward_pre_hook(lambda _, inputs: inputs[0][places][None]):
+            logits: Tensor = self.language_model(**self._inputs(batch), use_cache=False).logits
         # A model that reads its head's weights without calling it gives logits for all places.
         return logits[places] if logits.shape[:2] == batch["input_ids"].shape else logits[0]
 
-    def _unused_weights(self, batch: Mapping[str, Any]) -> Iterator[Tensor]:
-        idle = [] if "pixel_values" in batch else list(self._tower)
+    def _weights_for_media(self, batch: Mapping[str, Any]) -> list[Tensor]:
+        # Also with images, since a model may never run its tower's last layers.
+        weights = [each for _, each in self._parts.named_parameters(*VISION_PARTS)]
         if self.mesh_encoder is not None and "mesh_points" not in batch:
-            idle.append(self.mesh_encoder)
-        return (weights for module in idle for weights in module.parameters() if weights.requires_grad)
+            weights += self.mesh_encoder.parameters()
+        return [each for each in weights if each.requires_grad]
 
     @torch.no_grad()
     def generate(self, batch: Mapping[str, Any], **settings: Any) -> Tensor:
         """Return the new tokens after each prompt of a batch that is padded on the left."""
-        tokens: Tensor = self.language_model.generate(
-            inputs_embeds=self._embed(batch),
-            attention_mask=batch["attention_mask"],
-            use_cache=True,
-            **settings,
-        )
-        return tokens
-
-    def _embed(self, batch: Mapping[str, Any]) -> Tensor:
-        embeddings: Tensor = self.language_model.get_input_embeddings()(batch["input_ids"])
-        is_image = batch["input_ids"] == getattr(self.language_model.config, "image_token_id", -1)
-        if "pixel_values" in batch or "image_features" in batch or is_image.any():
-            embeddings = _scatter(embeddings, is_image, self._embed_images(batch), "image")
-        if "mesh_points" in batch:
-            embeddings = _scatter(embeddings, batch.get("mesh_token_mask"), self._embed_meshes(batch), "mesh")
-        return embeddings
-
-    def _embed_images(self, batch: Mapping[str, Any]) -> Tensor:
-        if "image_features" in batch:
-            features: Tensor = batch["image_features"]
-            return features
-        if (pixels := batch.get("pixel_values")) is None:
-            raise DataError("the batch has image tokens, but the model transform gave no 'pixel_values'")
-        if not self._tower:
-            raise DataError(
-                "the batch has images, but the model is neither text-only nor of SmolVLM's family"
+        with self._with_meshes(batch):
+            tokens: Any = self.language_model.generate(
+                **self._inputs(batch, by_row=True), use_cache=True, **settings
             )
-        if pixels.dtype == torch.uint8:
-            raise DataError("the batch has uint8 pixels: finish it with the store's normalize(batch)")
-        mask = batch.get("pixel_attention_mask")
-        if self._tile_cache is None or self.training or tower_trains(self.language_model):
-            return torch.cat(self.language_model.get_image_features(pixels, mask).pooler_output)
-        return torch.cat(self._tile_cache(real_tiles(pixels, mask), pixels.device)).to(pixels.device)
+        n_old = batch["input_ids"].shape[1]
+        if not torch.is_tensor(tokens):
+            tokens.sequences = tokens.sequences[:, n_old:]
+            return tokens  # type: ignore[no-any-return]
+        return tokens[:, n_old:]
 
-    def _embed_meshes(self, batch: Mapping[str, Any]) -> Tensor:
+    def _inputs(self, batch: Mapping[str, Any], by_row: bool = False) -> dict[str, Any]:
+        """Pick what the model takes. It sees the token ids, so its positions and masks stay its own."""
+        takes = self._parts.takes | _TEXT_KEYS if self._parts.takes_images else _TEXT_KEYS
+        inputs = {key: batch[key] for key in takes - {"labels"} if torch.is_tensor(batch.get(key))}
+        is_image = batch["input_ids"] == (getattr(self.language_model.config, "image_token_id", None) or -1)
+        if "pixel_values" not in batch and FEATURES not in batch:
+            if self._parts.takes_images and is_image.any():
+                raise DataError("the batch has image tokens, but the model transform gave no 'pixel_values'")
+            return inputs
+        if not self._parts.takes_images:
+            raise DataError("the batch has images, but the model reads only text")
+        if (features := self._image_features(batch)) is None:
+            return inputs
+        outputs = as_encoder_outputs(features, is_image.sum(dim=1).tolist() if by_row else None)
+        return {key: each for key, each in inputs.items() if key not in PIXEL_KEYS} | {"mm_encoder_outputs": outputs}
+
+    def _image_features(self, batch: Mapping[str, Any]) -> dict[str, Tensor] | None:
+        """Return the batch's own features or the cache's, or None if the model is to run its tower."""
+        if FEATURES in batch:
+            return {key: batch[key] for key in FEATURE_KEYS if key in batch}
+        if (pixels := batch["pixel_values"]).dtype == torch.uint8:
+            raise DataError("the batch has uint8 pixels: finish it with the store's normalize(batch)")
+        if self._cache is not None and not self.training and not self._parts.trains(*VISION_PARTS):
+            with suppress(UnknownFeaturesError):
+                features = join_features(self._cache(self._tower.units(batch), pixels.device))
+                return {key: each.to(pixels.device) for key, each in features.items()}
+            self._cache = None
+        return None
+
+    @contextmanager
+    def _with_meshes(self, batch: Mapping[str, Any]) -> Iterator[None]:
+        """Within the block, the model's first lookup of the batch's tokens gives the meshes' embeddings too."""
+        rows, where = self._embed_meshes(batch), batch.get("mesh_token_mask")
+        n_rows, n_tokens = batch["input_ids"].shape
+        is_done = False
+
+        def replace(module: nn.Module, inputs: object, embeddings: Tensor) -> Tensor:
+            nonlocal is_done
+            if is_done or embeddings.ndim != 3 or embeddings.shape[1] != n_tokens:
+                return embeddings
+            is_done = True
+            if rows is not None and where is not None:
+                # Beam search repeats each row.
+                repeats = len(embeddings) // n_rows
+                first = embeddings[::repeats].masked_scatter(where[..., None], rows.to(embeddings.dtype))
+                embeddings = first.repeat_interleave(repeats, dim=0)
+            # FSDP reduces a layer's gradients later if its input needs none, as on a rank without meshes.
+            return embeddings.requires_grad_() if torch.is_grad_enabled() else embeddings
+
+        with self.language_model.get_input_embeddings().register_forward_hook(replace):
+            yield
+        if rows is not None and not is_done:
+            raise DataError("the model did not embed the whole prompt at once, so it has not seen the meshes")
+
+    def _embed_meshes(self, batch: Mapping[str, Any]) -> Tensor | None:
+        if "mesh_points" not in batch:
+            return None
         if self.mesh_encoder is None:
             raise DataError("the batch has meshes, but the config turns mesh_encoder off")
         inputs = (batch[f"mesh_{name}"] for name in ("points", "normals", "fields", "point_offsets"))
-        embeddings: Tensor = self.mesh_encoder(*inputs)
-        return embeddings.flatten(0, 1)
+        rows: Tensor = self.mesh_encoder(*inputs).flatten(0, 1)
+        # masked_scatter would drop surplus rows without a word.
+        n_places = int(batch["mesh_token_mask"].sum()) if "mesh_token_mask" in batch else 0
+        if n_places != len(rows):
+            raise DataError(f"the batch has {n_places} mesh placeholders for {len(rows)} mesh embeddings")
+        return rows
 
     def train(self, mode: bool = True) -> "MeshLanguageModel":
         """Set the mode. A frozen tower or encoder stays in eval mode: no dropout, and fixed statistics."""
         super().train(mode)
-        for module in (*self._tower, self.mesh_encoder):
-            if module is not None and not trains(module):
+        frozen = [part for part in VISION_PARTS if not self._parts.trains(part)]
+        for name, module in self._parts.vision_modules().items():
+            if self._parts.part_of(name) in frozen:
                 module.eval()
+        if self.mesh_encoder is not None and not trains(self.mesh_encoder):
+            self.mesh_encoder.eval()
         return self
 
     def activation_checkpointing_enable(self, **settings: Any) -> None:
         """Enable checkpointing for Trainer, but not on a frozen tower, which would then compute gradients."""
-        whole = tower_trains(self.language_model)
+        whole = self._parts.trains("vision_tower")
         part = self.language_model if whole else self.language_model.get_decoder()
         part.activation_checkpointing_enable(**settings)
 
 
-def _scatter(embeddings: Tensor, where: Tensor | None, rows: Tensor, medium: str) -> Tensor:
-    # masked_scatter would drop surplus rows without a word.
-    n_places = 0 if where is None else int(where.sum())
-    if where is None or n_places != len(rows):
-        raise DataError(f"the batch has {n_places} {medium} placeholders for {len(rows)} {medium} embeddings")
-    return embeddings.masked_scatter(where[..., None], rows.to(embeddings.dtype))
+def trains(module: Any) -> bool:
+    return module is not None and any(parameter.requires_grad for parameter in module.parameters())

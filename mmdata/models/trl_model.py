@@ -29,9 +29,9 @@ class TRLMeshModel(MeshLanguageModel):
         return self.language_model.input_modalities
 
     def base_model(self, **batch: Any) -> Any:
-        """Run the decoder, and return its output with the last hidden states."""
-        layout = {key: batch[key] for key in ("attention_mask", "position_ids") if key in batch}
-        return self.language_model.get_decoder()(inputs_embeds=self._embed(batch), **layout, use_cache=False)
+        """Run the model without its head, and return its output with the last hidden states."""
+        with self._with_meshes(batch):
+            return self._parts.model.base_model(**self._inputs(batch), use_cache=False)
 
     def get_output_embeddings(self) -> Any:
         """Return the language model's head. One with LoRA on it is a DataError."""

@@ -14,8 +14,10 @@ from mmdata.config.building import build_transform, without_length_limit
 from mmdata.config.components import COMPONENT, instantiate
 from mmdata.config.config import Config, load_config
 from mmdata.config.packs import configured_pack_length, unpacked
-from mmdata.config.requirements import ModelRequirements, SampleChecks
+from mmdata.config.requirements import PAIRS_REFUSED, ModelRequirements, SampleChecks
+from mmdata.config.trainable import check_model
 from mmdata.errors import Code, DataError, DataLossWarning, located
+from mmdata.families.architectures import read_model_config
 from mmdata.report.findings import Report
 from mmdata.report.no_tokenizer import NoTokenizer
 from mmdata.report.proposal import propose
@@ -86,6 +88,7 @@ def _inspect_config(report: Report, config: Config, model: str | None, scope: Sc
     survey = Survey(report, scope, transform, max_seq_len, SampleChecks(transform))
     if survey.has_tokens:
         report.tokenizer = config.transform.get(COMPONENT) or str(config.transform.get("model", config.model))
+        _check_model(report, config, transform)
     for name, section in (("dataset", config.dataset), ("eval_dataset", config.eval_dataset)):
         if section is None:
             continue
@@ -104,3 +107,17 @@ def _inspect_config(report: Report, config: Config, model: str | None, scope: Sc
         if skips_rows and report.splits[-1].bad:
             note = f"{name} has on_error: skip, so training leaves out those that it cannot build"
             report.notes.append(note)
+    if survey.has_pairs:
+        report.notes.append(PAIRS_REFUSED)
+
+
+def _check_model(report: Report, config: Config, transform: Any) -> None:
+    try:
+        model_config = read_model_config(config.model, config.model_kwargs)
+    except DataError as error:  # A tokenizer by itself is enough to check rows with.
+        report.notes.append(f"mmdata train {error.reason.splitlines()[0]}")
+        return
+    try:
+        check_model(config, model_config, transform)
+    except DataError as error:
+        report.add_problem(error, None)

@@ -115,7 +115,7 @@ def load_run(
     require_extra("train")
     from mmdata.config.components import instantiate
     from mmdata.evaluation.generation import Answerer
-    from mmdata.models.language_model import has_bf16
+    from mmdata.models.loading import has_bf16
     from mmdata.runs import trust
     from mmdata.runs.run_folder import read_run
     from mmdata.runs.saved_model import load_model, load_transform

@@ -16,7 +16,7 @@ from mmdata.config.value_types import check_value
 from mmdata.errors import DataError, suggest
 from mmdata.evaluation.evaluator import Arguments, Evaluator
 from mmdata.evaluation.results import Evaluation
-from mmdata.models.language_model import has_bf16
+from mmdata.models.loading import has_bf16
 from mmdata.runs import trust
 from mmdata.runs.preprocessing import lacks_mesh_transform
 from mmdata.runs.run_folder import EVAL_FOLDER, SavedRun, read_run

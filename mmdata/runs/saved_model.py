@@ -9,14 +9,16 @@ from transformers import AutoProcessor
 
 from mmdata.config.components import COMPONENT, instantiate
 from mmdata.errors import DataError, StoreError, located
+from mmdata.families.architectures import HUB_KEYS, read_model_config
 from mmdata.memmap.metadata import read_metadata
 from mmdata.models.encoder_building import build_encoder
-from mmdata.models.language_model import has_bf16, load_pretrained, read_model_config
+from mmdata.models.loading import has_bf16, load_pretrained
 from mmdata.models.model import MeshLanguageModel
 from mmdata.runs import trust
 from mmdata.runs.run_folder import SavedRun
 from mmdata.runs.weights import ADAPTER_CONFIG_FILE, check_base, load_adapter, load_encoder
 from mmdata.transforms.tokens.huggingface import HuggingFaceTransform
+from mmdata.transforms.tokens.processors import apply_call_settings
 
 
 def load_transform(run: SavedRun, *, trust_code: bool) -> Any:
@@ -28,6 +30,7 @@ def load_transform(run: SavedRun, *, trust_code: bool) -> Any:
     arguments = instantiate(section)
     try:
         processor = AutoProcessor.from_pretrained(run.folder, trust_remote_code=False)
+        apply_call_settings(processor, run.config.transform.get("processor_kwargs") or {})
         return HuggingFaceTransform(processor, **arguments)
     except Exception as error:  # The tokenizers library raises bare ones.
         raise StoreError(f"the run's tokenizer or processor is damaged: {error}", file=run.folder) from error
@@ -41,15 +44,13 @@ def load_model(
     device: str | torch.device | None,
     trust_code: bool,
 ) -> MeshLanguageModel:
-    """Load the run's model for inference: in bfloat16 on a GPU that has it, and else in float32."""
+    """Load the run's model for inference: by default in bfloat16 on a GPU that has it, else in float32."""
     section, field_width = run.config.mesh_encoder, run.weights_info.field_width
     if not trust_code and section is not None and field_width is not None:
         trust.refuse_code(section.component, trust.ENCODERS, run.folder)
     device = checked_device(device)
     adapter = _adapter_config(run, trust_code) if run.weights_info.language_model == "adapter" else None
-    language_model = _load_base(
-        run, base_model, torch.bfloat16 if has_bf16(device) else torch.float32, trust_code
-    )
+    language_model = _load_base(run, base_model, device, trust_code)
     if adapter is not None:
         try:
             language_model = get_peft_model(language_model, adapter)
@@ -91,7 +92,7 @@ def _adapter_config(run: SavedRun, trust_code: bool) -> LoraConfig:
 
 
 def _load_base(
-    run: SavedRun, given: str | os.PathLike[str] | None, dtype: torch.dtype, trust_code: bool
+    run: SavedRun, given: str | os.PathLike[str] | None, device: torch.device, trust_code: bool
 ) -> Any:
     if run.own_model and given is not None:
         raise DataError("the run holds its whole model, so it takes no base model", file=run.folder)
@@ -99,9 +100,21 @@ def _load_base(
     if os.path.isabs(name) and not os.path.isdir(name):  # noqa: PTH112, PTH117 (a Hub name is no path)
         advice = "say where it is with --base-model, or base_model= to load_run"
         raise DataError(f"there is no base model at {name!r}: {advice}", file=run.folder)
-    if not trust_code and given is None:
-        trust.refuse_code_in_model(name, read_model_config(name), run.folder)
-    model = load_pretrained(name, dtype, is_saved_run=run.own_model is not None)
+    # Leave out what belongs to the machine that trained, or to another copy of the base model.
+    settings = {
+        key: value
+        for key, value in run.config.model_kwargs.items()
+        if key != "cache_dir"
+        and not (key in HUB_KEYS and (given is not None or run.own_model))
+        and not (key == "attn_implementation" and "flash" in str(value) and device.type != "cuda")
+    }
+    if not trust_code:
+        config = read_model_config(name, settings)
+        trust.refuse_code_in_model_kwargs(settings, config, run.folder)
+        if given is None:
+            trust.refuse_code_in_model(name, config, run.folder)
+    dtype = torch.bfloat16 if has_bf16(device) else torch.float32
+    model = load_pretrained(name, dtype, settings, device=device, is_saved_run=run.own_model is not None)
     if run.weights_info.language_model != "whole":
         check_base(model, run.folder)
     return model

@@ -17,6 +17,10 @@ ENCODERS = frozenset({"mmdata.MeshEncoder"})
 DATASETS = MESH_TRANSFORMS | {
     f"mmdata.{name}" for name in dir(mmdata) if name.endswith(("_dataset", "Dataset", "ToMessages"))
 }
+_PLAIN_MODEL_KWARGS = {
+    *("attn_implementation", "experts_implementation", "dtype", "quantization_config"),
+    *("revision", "subfolder", "variant", "use_safetensors", "local_files_only"),
+}
 
 
 def refuse_code(node: Any, allowed: Collection[str], folder: Path) -> None:
@@ -39,6 +43,15 @@ def refuse_code_in_model(name: str, model_config: Any, folder: Path) -> None:
     for key, value in (item for part in parts if part is not None for item in vars(part).items()):
         if "_implementation" in key and "/" in str(value):
             raise _untrusted(value, folder)
+
+
+def refuse_code_in_model_kwargs(settings: Mapping[str, Any], model_config: Any, folder: Path) -> None:
+    """Allow only the arguments that load no code, and new values for the config's own settings."""
+    own = {key for key in model_config.to_dict() if not key.startswith("_")} - {"auto_map", "transformers_weights"}
+    for key, value in settings.items():
+        text = f"{key}={value}"
+        if key not in own | _PLAIN_MODEL_KWARGS or ("_implementation" in text and "/" in text):
+            raise _untrusted(f"model_kwargs.{text}", folder)
 
 
 def _untrusted(name: object, folder: Path) -> DataError:

@@ -15,9 +15,8 @@ from torch import Tensor, nn
 from mmdata.errors import StoreError, suggest
 from mmdata.memmap.metadata import read_metadata
 from mmdata.models.encoder_building import encoder_digest
-from mmdata.models.freezing import trains
-from mmdata.models.language_model import load_pretrained
-from mmdata.models.model import MeshLanguageModel
+from mmdata.models.loading import load_pretrained
+from mmdata.models.model import MeshLanguageModel, trains
 from mmdata.models.tied_weights import tied_aliases
 from mmdata.runs.records import as_record, write_json
 

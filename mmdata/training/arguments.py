@@ -9,7 +9,7 @@ import torch
 from transformers import TrainingArguments
 
 from mmdata.errors import DataError
-from mmdata.models.language_model import has_bf16
+from mmdata.models.loading import has_bf16
 
 _MAX_LOADER_WORKERS = 4
 _SAMPLING_STRATEGIES = ("random", "sequential", "group_by_length")

@@ -6,14 +6,15 @@ from typing import Any
 from torch import nn
 from transformers import TrainingArguments, set_seed
 
-from mmdata.config.config import Config
-from mmdata.config.requirements import ModelRequirements, SampleChecks
+from mmdata.config.config import FREEZABLE, Config
+from mmdata.config.requirements import ModelRequirements, SampleChecks, all_samples
 from mmdata.errors import DataError, located
+from mmdata.families.architectures import read_model_config
+from mmdata.families.parts import ModelParts
 from mmdata.models.encoder_building import build_encoder, encoder_digest
-from mmdata.models.freezing import part_of, trains
-from mmdata.models.language_model import load_language_model, read_model_config
+from mmdata.models.language_model import load_language_model
 from mmdata.models.mesh_encoder import MeshEncoder
-from mmdata.models.model import MeshLanguageModel
+from mmdata.models.model import MeshLanguageModel, trains
 from mmdata.runs.run_folder import SavedRun, read_run
 from mmdata.runs.trust import refuse_code_in_model
 from mmdata.runs.weights import check_base, load_adapter, load_encoder
@@ -26,8 +27,16 @@ def build_model(
 ) -> MeshLanguageModel:
     earlier = _earlier_run(config)
     set_seed(arguments.seed)
-    name = str(earlier.own_model) if earlier and earlier.own_model else config.model
-    language_model = load_language_model(name, config.lora, bf16=arguments.bf16, frozen=config.freeze)
+    own_model = earlier and earlier.own_model
+    language_model = load_language_model(
+        str(own_model or config.model),
+        config.lora,
+        bf16=arguments.bf16,
+        frozen=config.freeze,
+        model_kwargs=config.model_kwargs,
+        device=arguments.device,
+        is_saved_run=bool(own_model),
+    )
     encoder, width = None, 0
     if config.mesh_encoder is not None and hasattr(transform, "mesh_tokens"):
         width = _field_width(dataset, ModelRequirements.of(config), trains_alone=not trains(language_model))
@@ -42,13 +51,19 @@ def build_model(
     return model
 
 
+def has_new_encoder(model: MeshLanguageModel) -> bool:
+    """Whether the model has a mesh encoder that did not come from an earlier run."""
+    encoder = model.mesh_encoder
+    return encoder is not None and encoder_digest(encoder.state_dict()) == model.untrained_encoder_digest
+
+
 def _field_width(dataset: Any, requirements: ModelRequirements, *, trains_alone: bool) -> int:
     """Count the columns of the encoder's fields, going by the first sample that has a mesh."""
     if not requirements.mesh_fields and not trains_alone:
         return 0
     checks = SampleChecks(None)
-    for index in range(len(dataset)):
-        if (sample := dataset[index])["meshes"]:
+    for index, sample in enumerate(all_samples(dataset)):
+        if sample["meshes"]:
             with located(row=index):
                 checks.check_meshes(sample, requirements)
             return sum(checks.field_widths[name] for name in requirements.mesh_fields)
@@ -69,7 +84,7 @@ def _earlier_run(config: Config) -> SavedRun | None:
             raise DataError("init_from has a LoRA adapter, so the config needs the same lora section")
         if own := earlier.own_model:
             refuse_code_in_model(str(own), read_model_config(str(own)), earlier.folder)
-        if own and _architecture(str(own)) != _architecture(config.model):
+        if own and _architecture(str(own), {}) != _architecture(config.model, config.model_kwargs):
             raise DataError(f"init_from was trained from {earlier.config.model!r}, unlike {config.model!r}")
         before, now = earlier.config.mesh_encoder, config.mesh_encoder
         if before and now and earlier.weights_info.field_width is not None and before.fields != now.fields:
@@ -77,8 +92,8 @@ def _earlier_run(config: Config) -> SavedRun | None:
     return earlier
 
 
-def _architecture(model: str) -> tuple[str, int, int]:
-    config = read_model_config(model)
+def _architecture(model: str, model_kwargs: dict[str, Any]) -> tuple[str, int, int]:
+    config = read_model_config(model, model_kwargs)
     return config.model_type, config.get_text_config().vocab_size, config.get_text_config().hidden_size
 
 
@@ -112,6 +127,9 @@ def _check_what_trains(
             "a frozen mesh encoder would keep its random weights: name a run that trained it in init_from, "
             "or set mesh_encoder: null"
         )
-    parts = sorted({part_of(name) for name, each in language_model.named_parameters() if each.requires_grad})
+
+
+def log_what_trains(config: Config, model: MeshLanguageModel) -> None:
+    parts = sorted(filter(ModelParts(model.language_model).trains, FREEZABLE))
     parts = [f"{part} (LoRA)" if config.lora is not None else part for part in parts]
-    logger.info("These parts train: %s", ", ".join(parts + ["mesh_encoder"] * trains(encoder)))
+    logger.info("These parts train: %s", ", ".join(parts + ["mesh_encoder"] * trains(model.mesh_encoder)))

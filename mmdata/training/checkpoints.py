@@ -20,6 +20,7 @@ _RESUME_FILE = "resume.json"
 _NAME = re.compile(r"checkpoint-(\d+)")
 # The optimizer's saved state would overrule a new value of these without a word.
 _OPTIMIZER_KEYS = ("optim", "learning_rate", "weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon")
+_WEIGHT_KEYS = ("revision", "dtype", "quantization_config")
 _DIGEST_KEYS = ("tokens_digest", "lengths_digest")
 # How a message names a key that is no config key. Older checkpoints have these as keys, so never reword one.
 _LABELS = {
@@ -71,6 +72,7 @@ def run_identity(config: Config, arguments: TrainingArguments, batches: RankBatc
         "mesh_encoder.fields": config.mesh_encoder and config.mesh_encoder.fields,
         "mesh_transforms": list(_mesh_transforms(config.dataset)),
         "transform.processor_kwargs": config.transform.get("processor_kwargs"),
+        **{f"model_kwargs.{key}": config.model_kwargs.get(key) for key in _WEIGHT_KEYS},
         "freeze": sorted(config.freeze),
         "lora": config.lora,
         "training.fsdp": bool(arguments.fsdp) and arguments.fsdp_plugin_args["state_dict_type"],

@@ -13,15 +13,19 @@ from mmdata.config.building import build_transform
 from mmdata.config.components import instantiate
 from mmdata.config.config import Config
 from mmdata.config.packs import pack_as_configured, unpacked
+from mmdata.config.trainable import check_model
 from mmdata.errors import DataError
 from mmdata.evaluation.evaluator import Evaluator
 from mmdata.evaluation.results import Evaluation, Prediction, delete_results
+from mmdata.families.architectures import read_model_config
+from mmdata.models.model import MeshLanguageModel
 from mmdata.runs.run_folder import read_run, writing_run
 from mmdata.runs.weights import load_weights
 from mmdata.training.arguments import training_arguments
-from mmdata.training.assembly import build_model
+from mmdata.training.assembly import build_model, has_new_encoder, log_what_trains
 from mmdata.training.batches import RankBatches, TrainingLoader
 from mmdata.training.checkpoints import check_resumable, find_checkpoint, run_identity
+from mmdata.training.mesh_search import may_hold_meshes
 from mmdata.training.ranks import Ranks
 from mmdata.training.trainer import MeshTrainer
 from mmdata.training.training_data import TrainingData
@@ -43,14 +47,22 @@ def train(config: Config) -> Result:
     ranks = Ranks()
     checkpoint = ranks.on_main(lambda: find_checkpoint(arguments))
     transform = build_transform(config)
+    check_model(config, read_model_config(config.model, config.model_kwargs), transform)
     evaluator = _build_evaluator(config, transform, arguments)
     if evaluator is not None:
         arguments.eval_on_start = config.training.get("eval_on_start", True) and checkpoint is None
     data = TrainingData(config, transform, arguments, ranks)
+    # Before the store, so that hours of preparing do not end in an error about the model.
+    logger.info("Loading %s on %s", config.model, arguments.device)
+    model = build_model(config, arguments, transform, data.built)
+    data.prepare()
+    if has_new_encoder(model) and not ranks.on_main(lambda: _needs_encoder(data, evaluator, checkpoint)):
+        model.mesh_encoder = None
+    log_what_trains(config, model)
     with ExitStack() as stack:
         # Entered first, so that a folder which cannot be replaced is found before the training.
         folder = ranks.on_main(lambda: stack.enter_context(writing_run(config, transform, data.built)))
-        trainer = _build_trainer(config, transform, arguments, ranks, data, evaluator, checkpoint)
+        trainer = _build_trainer(config, model, transform, arguments, ranks, data, evaluator, checkpoint)
         logger.info("Training" if checkpoint is None else f"Resuming from {checkpoint}")
         trainer.train(None if checkpoint is None else str(checkpoint))
         trainer.save_weights(folder)
@@ -71,8 +83,17 @@ def _build_evaluator(config: Config, transform: Any, arguments: TrainingArgument
     return Evaluator(held_out, arguments, config.mesh_fields, config.max_new_tokens)
 
 
+def _needs_encoder(data: TrainingData, evaluator: Evaluator | None, checkpoint: Path | None) -> bool:
+    if checkpoint is not None and read_run(checkpoint).weights_info.field_width is not None:
+        return True
+    if evaluator is not None and evaluator.has_meshes:
+        return True
+    return checkpoint is None and may_hold_meshes(data.samples)
+
+
 def _build_trainer(
     config: Config,
+    model: MeshLanguageModel,
     transform: Any,
     arguments: TrainingArguments,
     ranks: Ranks,
@@ -80,8 +101,6 @@ def _build_trainer(
     evaluator: Evaluator | None,
     checkpoint: Path | None,
 ) -> MeshTrainer:
-    logger.info("Loading %s on %s", config.model, arguments.device)
-    model = build_model(config, arguments, transform, data.samples)
     if checkpoint is not None:
         ranks.on_main(lambda: read_run(checkpoint).verify())
         load_weights(model, checkpoint)
@@ -93,7 +112,7 @@ def _build_trainer(
     # Only now, since it may run the vision tower on every sample.
     data.fit_to(model.language_model)
     items = data.samples if items is samples else items.with_children([data.samples])
-    collator = Collator(transform, mesh_fields=config.mesh_fields, model=config.model)
+    collator = Collator(transform, mesh_fields=config.mesh_fields, model=model.language_model.config)
     loader = TrainingLoader(items, batches, collator, arguments)
     return MeshTrainer(
         model,

@@ -1,6 +1,8 @@
 """A store's samples with the frozen vision tower's output in place of their pixels."""
 
 import json
+import logging
+import shutil
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
@@ -9,21 +11,28 @@ from typing import Any
 import torch
 import transformers
 import xxhash
+from rich.filesize import decimal
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from transformers import TrainingArguments
 
 from mmdata.datasets.sample import Sample, checked_index
+from mmdata.families.features import Features, Tower, UnknownFeaturesError, join_features
+from mmdata.families.joining import FEATURES, PIXEL_KEYS
+from mmdata.families.parts import VISION_PARTS, ModelParts
 from mmdata.memmap.dense import bytes_of
-from mmdata.models.image_features import Tile, TileCache, real_tiles, tower_modules
+from mmdata.models.image_features import FeatureCache
 from mmdata.progress import progress
 from mmdata.store.format.features import FeaturePart, plan_parts
 from mmdata.store.format.shards import Shard
 from mmdata.store.reading.dataset import PreparedDataset
 from mmdata.training.ranks import Ranks
 
-_PIXEL_KEYS = ("pixel_values", "pixel_attention_mask")
+logger = logging.getLogger(__name__)
+
 _ROWS_AT_ONCE = 8
+# The share of the disk's free space that the features may take. Checkpoints may need the rest.
+_SHARE_OF_DISK = 0.9
 # A part takes seven memory maps, and the store's own shards need their share of the 65,530.
 _MAX_OPEN_PARTS = 2048
 
@@ -50,11 +59,11 @@ class FeatureDataset(Dataset[Sample]):
 
     def __getitem__(self, index: int) -> Sample:
         index = checked_index(index, len(self))
-        sample = self._stored.read(index, lambda key: key not in _PIXEL_KEYS)
+        sample = self._stored.read(index, lambda key: key not in PIXEL_KEYS)
         number = bisect_right(self._starts, index) - 1
         if number >= 0 and index in (rows := self._parts[number].rows):
-            tiles = self._shard(number).read(index - rows.start)["tiles"]
-            return sample | {"image_features": torch.cat(tiles)} if tiles else sample
+            images = self._shard(number).read(index - rows.start)["images"]
+            return sample | join_features(images) if images else sample
         return sample
 
     def _shard(self, number: int) -> Shard:
@@ -70,71 +79,105 @@ class FeatureDataset(Dataset[Sample]):
 
 def with_image_features(
     stored: PreparedDataset, language_model: Any, arguments: TrainingArguments, ranks: Ranks
-) -> FeatureDataset:
-    """Compute the features that the store lacks, shared out over the ranks, and return its samples."""
-    precision = torch.bfloat16 if arguments.bf16 else torch.float16 if arguments.fp16 else None
-    manifest = stored.manifest
-    processors = manifest.contents.get("image_processors")
-    key = ranks.on_main(lambda: _cache_key(language_model, precision, processors))
-    parts = list(plan_parts(stored.path, manifest.shards, stored.sizes["images"].tolist(), key))
+) -> FeatureDataset | str:
+    """Compute the features that the store lacks, shared out over the ranks.
+
+    Return the store's samples with them, or the reason why there can be no cache.
+    """
+    builder = _FeatureBuilder(stored, ModelParts(language_model), arguments)
+    if not builder.tower.runs_apart:
+        return "the model does not take its tower's output in place of pixels"
+    key, sizes = ranks.on_main(builder.key), stored.sizes
+    width = language_model.get_input_embeddings().embedding_dim
+    n_values = (sizes["tokens"] * (sizes["images"] > 0) * width).tolist()
+    parts = list(plan_parts(stored.path, stored.manifest.shards, n_values, key))
     missing = ranks.on_main(lambda: list({part.folder: part for part in parts if not part.saved()}.values()))
-    own = missing[ranks.index :: ranks.count]
-    with torch.autocast(arguments.device.type, precision, enabled=precision is not None):
-        ranks.on_each(lambda: _compute_parts(own, stored, language_model, arguments))
+    with torch.autocast(arguments.device.type, builder.precision, enabled=builder.precision is not None):
+        if missing and (obstacle := ranks.on_main(lambda: builder.obstacle(missing))):
+            return obstacle
+        ranks.on_each(lambda: builder.build(missing[ranks.index :: ranks.count]))
     return FeatureDataset(stored, parts)
 
 
-def _cache_key(language_model: Any, precision: torch.dtype | None, processors: object) -> str:
-    """Hash everything but the samples that shapes the features: settings, precision and tower weights."""
-    config = language_model.config
-    settings = [config.vision_config.to_dict(), config.scale_factor, processors, transformers.__version__]
-    hashed = xxhash.xxh3_128(json.dumps([settings, precision], sort_keys=True, default=str).encode())
-    for module in tower_modules(language_model).values():
-        for name, weights in module.state_dict().items():
-            hashed.update(f"{name} {weights.dtype} {list(weights.shape)}".encode())
-            hashed.update(bytes_of(weights.cpu().flatten()))
-    return hashed.hexdigest()
+class _FeatureBuilder:
+    def __init__(self, stored: PreparedDataset, parts: ModelParts, arguments: TrainingArguments) -> None:
+        self._stored, self._parts, self._arguments = stored, parts, arguments
+        self.precision = torch.bfloat16 if arguments.bf16 else torch.float16 if arguments.fp16 else None
+        self.tower = Tower(parts)
+        self._cache = FeatureCache(self.tower)
+        self._inputs = _ImageInputs(stored, self.tower.keys)
 
+    def key(self) -> str:
+        """Hash everything but the samples that shapes the features: settings, precision and weights."""
+        model = self._parts.model
+        config = {k: v for k, v in model.config.to_dict().items() if k not in ("text_config", "_name_or_path")}
+        processors = self._stored.manifest.contents.get("image_processors")
+        settings = [config, processors, transformers.__version__, self.precision]
+        hashed = xxhash.xxh3_128(json.dumps(settings, sort_keys=True, default=str).encode())
+        for name, weights in model.state_dict().items():
+            if self._parts.part_of(name) in VISION_PARTS:
+                hashed.update(f"{name} {weights.dtype} {list(weights.shape)}".encode())
+                hashed.update(bytes_of(weights.cpu().flatten()))
+        return hashed.hexdigest()
 
-def _compute_parts(
-    parts: list[FeaturePart], stored: PreparedDataset, language_model: Any, arguments: TrainingArguments
-) -> None:
-    if not parts:
-        return
-    for module in tower_modules(language_model).values():
-        module.to(arguments.device).eval()
-    rows = [row for part in parts for row in part.rows]
-    cache = TileCache(language_model)
-    loader = DataLoader(
-        _TileDataset(stored),
-        batch_size=_ROWS_AT_ONCE,
-        sampler=rows,
-        collate_fn=list,
-        num_workers=arguments.dataloader_num_workers,
-        # A run must get the same random numbers whether or not it finds the features made.
-        generator=torch.Generator(),
-    )
+    def obstacle(self, missing: list[FeaturePart]) -> str | None:
+        """Try the tower on one image, and say how much room all the features take."""
+        self._move_to_device()
+        rows = [row for part in missing for row in part.rows]
+        units = next((found for row in rows if (found := self.tower.units(self._inputs[row]))), None)
+        if units is None:
+            return "the samples hold no pixels that the tower takes"
+        try:
+            (features,) = self._cache(units[:1], self._arguments.device)
+        except UnknownFeaturesError as error:
+            return str(error)
+        token_bytes = sum(each.nbytes for each in features.values()) // features[FEATURES].shape[:-1].numel()
+        image_token = self._parts.model.config.image_token_id
+        tokens = (self._stored.read(row, lambda key: key == "tokens")["tokens"] for row in rows)
+        n_bytes = token_bytes * sum(int((torch.as_tensor(each) == image_token).sum()) for each in tokens)
+        if n_bytes > _SHARE_OF_DISK * (free := shutil.disk_usage(self._stored.path).free):
+            return f"they would take up to {decimal(n_bytes)}, and the store's disk has {decimal(free)} free"
+        logger.info("The image features will take up to %s in the store", decimal(n_bytes))
+        return None
 
-    def features_of_rows(advance: Callable[[int], None]) -> Iterator[list[Tensor]]:
-        for tiles_of_rows in loader:
-            features = iter(cache([tile for tiles in tiles_of_rows for tile in tiles], arguments.device))
-            for tiles in tiles_of_rows:
-                advance(1)
-                yield [next(features) for _ in tiles]
+    def build(self, missing: list[FeaturePart]) -> None:
+        if not missing:
+            return
+        self._move_to_device()
+        rows = [row for part in missing for row in part.rows]
+        with progress("Running the vision tower on samples", len(rows)) as advance:
+            features = self._features_of(rows, advance)
+            for part in missing:
+                part.save(islice(features, len(part.rows)))
 
-    with progress("Running the vision tower on samples", len(rows)) as advance:
-        features = features_of_rows(advance)
-        for part in parts:
-            part.save(islice(features, len(part.rows)))
+    def _move_to_device(self) -> None:
+        """Move only the tower and connector: the rest may not fit a device until it is sharded."""
+        for module in self._parts.vision_modules().values():
+            module.to(self._arguments.device).eval()
+        for _, parameter in self._parts.named_parameters("connector"):  # Some are in no module of their own.
+            parameter.data = parameter.data.to(self._arguments.device)
 
-
-class _TileDataset(Dataset[list[Tile]]):
-    def __init__(self, stored: PreparedDataset) -> None:
-        self._stored = stored
-
-    def __getitem__(self, index: int) -> list[Tile]:
-        sample = self._stored.read(index, lambda key: key in _PIXEL_KEYS)
-        pixels, mask = (
-            None if sample.get(key) is None else torch.as_tensor(sample[key]) for key in _PIXEL_KEYS
+    def _features_of(self, rows: list[int], advance: Callable[[int], None]) -> Iterator[list[Features]]:
+        loader = DataLoader(
+            self._inputs,
+            batch_size=_ROWS_AT_ONCE,
+            sampler=rows,
+            collate_fn=list,
+            num_workers=self._arguments.dataloader_num_workers,
+            # A run must get the same random numbers whether or not it finds the features made.
+            generator=torch.Generator(),
         )
-        return [] if pixels is None else real_tiles(pixels, mask)
+        for samples in loader:
+            of_rows = list(map(self.tower.units, samples))
+            made = iter(self._cache([unit for units in of_rows for unit in units], self._arguments.device))
+            for units in of_rows:
+                advance(1)
+                yield [next(made) for _ in units]
+
+
+class _ImageInputs(Dataset[Sample]):
+    def __init__(self, stored: PreparedDataset, keys: set[str]) -> None:
+        self._stored, self._keys = stored, keys
+
+    def __getitem__(self, index: int) -> Sample:
+        return self._stored.read(index, self._keys.__contains__)

@@ -30,6 +30,7 @@ SETTINGS = {
     "qwen2_moe": SLIDING,
     "qwen3_moe": {"use_sliding_window": True},
     "gemma3_text": {"layer_types": ["sliding_attention", "full_attention"] * 2},
+    "gemma4_text": {"layer_types": ["sliding_attention", "full_attention"] * 2, "vocab_size_per_layer_input": 40},
     "deepseek_v3": {"q_lora_rank": 8, "kv_lora_rank": 8, "qk_rope_head_dim": 16, "qk_nope_head_dim": 8},
     "gptj": {"rotary_dim": 8},
 }
@@ -70,6 +71,26 @@ def test_every_accepted_text_model_keeps_samples_apart(kind):
         assert_packs_equal_samples(model, Collator(model=model), samples, packs)
 
 
+@pytest.mark.parametrize("kind", sorted(TEXT_MODELS))
+def test_packs_are_taken_under_flash_attention_only_if_it_is_given_their_positions(kind):
+    model, seen = tiny_model(kind), []
+    packs = list(PackedDataset(text_samples(), max_seq_len=100))
+
+    def attention(module, query, key, value, mask, position_ids=None, **_):
+        seen.append(position_ids is not None)
+        return value.new_zeros(*query.transpose(1, 2).shape[:3], value.shape[-1]), None
+
+    hf.AttentionInterface.register("watched", attention)
+    model.set_attn_implementation("watched")
+    model(**Collator(model=model)(packs))
+    collate = Collator(model=type(model.config).from_dict(model.config.to_dict(), attn_implementation="flash_attention_2"))
+    if seen and all(seen):
+        assert "position_ids" in collate(packs)
+    else:
+        with pytest.raises(DataError, match="flash attention would mix"):
+            collate(packs)
+
+
 @pytest.mark.parametrize("kind", ["llama", "gemma3_text"])
 @pytest.mark.parametrize("attention", ["sdpa", "eager"])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
@@ -98,10 +119,8 @@ def test_stock_trainer_takes_packs(tmp_path):
     assert losses[1] == pytest.approx(losses[0], rel=1e-4)
 
 
-@pytest.fixture(scope="module", params=BUILDERS)
+@pytest.fixture(scope="module", params=[name for name in BUILDERS if name != "qwen3_5"])
 def family(request):
-    if request.param == "smolvlm":
-        pytest.importorskip("num2words", reason="SmolVLM2's processor needs it")
     processor, model = build(request.param)
     transform = HuggingFaceTransform(processor, mesh_tokens=3)
     return model, transform, [finish_sample(transform(chat(*row)), []) for row in ROWS]
@@ -152,6 +171,8 @@ def test_model_is_found_from_the_transform(request, name):
     [
         (hf.MambaConfig(), "a mamba model cannot take packs: 'mamba' is not among"),
         (hf.Qwen3NextConfig(), "'qwen3_next' is not among"),
+        (hf.Qwen3_5Config(), "'qwen3_5' is not among"),
+        (hf.GPTBigCodeConfig(attn_implementation="flash_attention_2"), "flash attention"),
         (hf.Lfm2Config(), "'lfm2' is not among"),
         (hf.BloomConfig(), "'bloom' is not among"),
         (hf.Llama4TextConfig(), "'llama4_text' is not among"),

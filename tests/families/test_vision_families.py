@@ -23,7 +23,7 @@ WITHOUT_MESHES = [
 ]
 ROWS = [*WITHOUT_MESHES, [[MESH, "A mesh"], "щи"], [[SQUARE, MESH, "Both"], "да", [TALL, MESH, "More"], "да"]]
 ENDINGS = {"idefics3": "<end_of_utterance>", "smolvlm": "<end_of_utterance>", "llava": ""}
-ENDINGS |= {"llava_next": "</s>", "gemma3": "<end_of_turn>"}
+ENDINGS |= {"llava_next": "</s>", "gemma3": "<end_of_turn>", "gemma4": "<turn|>", "mistral3": "</s>"}
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:the model's chat template writes no end", "ignore:samples are"
@@ -32,8 +32,6 @@ pytestmark = pytest.mark.filterwarnings(
 
 @pytest.fixture(scope="module", params=BUILDERS)
 def family(request):
-    if request.param == "smolvlm":
-        pytest.importorskip("num2words", reason="SmolVLM2's processor needs it")
     return request.param
 
 
@@ -58,7 +56,7 @@ def processors_own(processor, rows, **options):
 
     chats = [[turn(index, items) for index, items in enumerate(row)] for row in rows]
     settings = {"tokenize": True, "return_dict": True, "return_tensors": "pt"}
-    return processor.apply_chat_template(chats, processor_kwargs={"padding": True}, **settings, **options)
+    return processor.apply_chat_template(chats, processor_kwargs={"padding": True, "padding_side": "right"}, **settings, **options)
 
 
 def assert_same_inputs(batch, expected):
@@ -136,12 +134,67 @@ def test_image_that_the_processor_refuses_is_a_data_error():
         transform(chat([Image.new("RGB", (1000, 2)), "q"], "a"))
 
 
-def test_other_processors_are_refused_by_name():
+def test_a_processor_with_no_image_token_is_refused_by_name():
     processor = transformers.CLIPProcessor(transformers.CLIPImageProcessor(), tokenizer_for("x"))
     with pytest.raises(DataError, match="has a CLIPProcessor, which is not supported"):
         HuggingFaceTransform(processor)
-    processor = transformers.LlavaProcessor(
-        transformers.PixtralImageProcessor(), tokenizer_for("x", "<image>")
+
+
+def unseen(change):
+    """A LLaVA processor of a new class, whose output is changed."""
+    known = BUILDERS["llava"]()[0]
+
+    class UnseenProcessor(transformers.LlavaProcessor):
+        def __call__(self, images=None, text=None, **options):
+            output = super().__call__(images=images, text=text, **options)
+            output.update(change(output))
+            return output
+
+    settings = {"patch_size": 4, "chat_template": known.chat_template}
+    return UnseenProcessor(known.image_processor, known.tokenizer, **settings)
+
+
+def test_an_unseen_processor_is_accepted_with_its_own_inputs():
+    transform = HuggingFaceTransform(unseen(lambda own: {"corners": own["pixel_values"][:, :, 0, 0]}))
+    batch = Collator(transform)([transform(chat(*row)) for row in WITHOUT_MESHES[1:]])
+    assert batch["corners"].shape == (4, 3)
+    assert_same_inputs(batch, processors_own(transform.processor, WITHOUT_MESHES[1:]))
+
+
+@pytest.mark.parametrize(
+    ("key", "make"),
+    [
+        ("pixel_values", lambda own: own["pixel_values"] - own["pixel_values"].mean()),
+        ("image_numbers", lambda own: torch.arange(len(own["pixel_values"]))),
+        ("input_ids", lambda own: own["input_ids"].flip(1)),
+        ("prefix_mask", lambda own: own["attention_mask"]),
+        ("names", lambda own: ["image"]),
+    ],
+)
+def test_an_unseen_processor_that_batches_otherwise_is_refused_with_what_differs(key, make):
+    with pytest.raises(DataError, match=f"UnseenProcessor is not supported.*'{key}'") as refusal:
+        HuggingFaceTransform(unseen(lambda own: {key: make(own)}))
+    assert refusal.value.code == "bad_model"
+
+
+# How docs/models.md says to cap the resolution.
+CAPS = {
+    "idefics3": {"do_image_splitting": False},
+    "smolvlm": {"size": {"longest_edge": 16}},
+    "qwen2_vl": {"max_pixels": 256},
+    "qwen3_vl": {"max_pixels": 256},
+    "gemma4": {"max_soft_tokens": 70},
+    "internvl": {"crop_to_patches": False},
+    "mistral3": {"size": {"longest_edge": 16}},
+}
+
+
+@pytest.mark.parametrize(("name", "cap"), [*CAPS.items(), ("internvl", {"max_patches": 1})])
+def test_processor_kwargs_cap_the_resolution(name, cap, tmp_path):
+    BUILDERS[name]()[0].save_pretrained(tmp_path)
+    usual = {"max_soft_tokens": 280} if name == "gemma4" else {}
+    whole, capped = (
+        HuggingFaceTransform(tmp_path, processor_kwargs=settings)(chat([WIDE, "q"], "a"))
+        for settings in (usual, cap)
     )
-    with pytest.raises(DataError, match="has a PixtralImageProcessor, which is not supported"):
-        HuggingFaceTransform(processor)
+    assert len(capped["tokens"]) < len(whole["tokens"])

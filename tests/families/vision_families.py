@@ -13,6 +13,12 @@ OPEN_ENDED_TEMPLATE = (
     "{% for p in m.content if p.type == 'text' %}{{ p.text }} {% endfor %}"
     "{% endfor %}{% if add_generation_prompt %}ASSISTANT:{% endif %}"
 )
+# Like InternVL's and LLaVA-OneVision's, it is ChatML with an image on a line of its own.
+_CHATML = (
+    "{% for m in messages %}{{ '<|im_start|>' + m.role + '\n' }}{% for p in m.content %}"
+    "{{ 'IMAGE\n' if p.type == 'image' else p.text }}{% endfor %}{{ '<|im_end|>\n' }}{% endfor %}"
+    "{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}"
+)
 _SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 2}
 _TOWER = {**_SIZES, "image_size": 16, "patch_size": 4}
 
@@ -49,7 +55,7 @@ def _llava(prefix, image_processor_class, template, **grid):
     return processor, config
 
 
-def _qwen(prefix, template_name, vision, **text):
+def _qwen(prefix, template_name, vision, config_prefix=None, **text):
     template = STOCK_TEMPLATES[template_name]
     tokenizer = tokenizer_for(template, bos_token=None, unk_token=None, pad_token="<|endoftext|>")
     images = hf.Qwen2VLImageProcessor(patch_size=4, size={"shortest_edge": 64, "longest_edge": 1024})
@@ -57,7 +63,8 @@ def _qwen(prefix, template_name, vision, **text):
     processor = getattr(hf, f"{prefix}Processor")(images, tokenizer, videos, chat_template=template)
     rope = {"rope_type": "default", "rope_theta": 10000.0, "mrope_section": [4, 2, 2]}
     tokens = {"image": "image_pad", "video": "video_pad"} | {n: n for n in ("vision_start", "vision_end")}
-    config = getattr(hf, f"{prefix}Config")(
+    rope = text.pop("rope_parameters", rope)
+    config = getattr(hf, f"{config_prefix or prefix}Config")(
         vision_config={"depth": 2, "hidden_size": 32, "num_heads": 2, "patch_size": 4, **vision},
         text_config=_text_config(tokenizer, rope_parameters=rope, **text),
         **{f"{name}_token_id": tokenizer.convert_tokens_to_ids(f"<|{t}|>") for name, t in tokens.items()},
@@ -82,6 +89,80 @@ def _gemma3():
         text_config=_text_config(tokenizer, head_dim=16, sliding_window=8),
         mm_tokens_per_image=4,
         **{f"{name}_index": tokenizer.convert_tokens_to_ids(token) for name, token in names.items()},
+    )
+    return processor, config
+
+
+def _gemma4():
+    template = STOCK_TEMPLATES["gemma4"]
+    names = {"boi_token": "<|image>", "eoi_token": "<image|>", "image_token": "<|image|>"}
+    names |= {"boa_token": "<|audio>", "eoa_token": "<audio|>", "audio_token": "<|audio|>"}
+    tokenizer = tokenizer_for(template, pad_token="<pad>", extra_special_tokens=names)
+    images = hf.Gemma4ImageProcessor(patch_size=2, pooling_kernel_size=2, max_soft_tokens=70)
+    processor = hf.Gemma4Processor(
+        hf.Gemma4AudioFeatureExtractor(), images, tokenizer, hf.Gemma4VideoProcessor(), chat_template=template
+    )
+    text = {
+        "num_hidden_layers": 4,
+        "layer_types": ["sliding_attention", "full_attention"] * 2,
+        "num_kv_shared_layers": 2,
+        "vocab_size_per_layer_input": len(tokenizer),
+        "hidden_size_per_layer_input": 8,
+        "use_bidirectional_attention": "vision",
+        "final_logit_softcapping": 30.0,
+    }
+    tower = {"num_key_value_heads": 2, "head_dim": 16, "patch_size": 2, "pooling_kernel_size": 2}
+    config = hf.Gemma4Config(
+        vision_config=_SIZES | tower | {"position_embedding_size": 160},
+        text_config=_text_config(tokenizer, head_dim=16, global_head_dim=16, sliding_window=8, **text),
+        **{f"{name}_token_id": getattr(processor, f"{name}_token_id") for name in ("image", "video", "audio")},
+    )
+    return processor, config
+
+
+def _onevision():
+    template = _CHATML.replace("IMAGE", "<image>")
+    tokenizer = tokenizer_for(template, "<image>", "<video>", bos_token=None, pad_token="<pad>")
+    images = hf.LlavaOnevisionImageProcessor(size={"height": 16, "width": 16}, image_grid_pinpoints=_GRID)
+    settings = {"num_image_tokens": 16, "vision_feature_select_strategy": "full", "chat_template": template}
+    processor = hf.LlavaOnevisionProcessor(images, tokenizer, hf.LlavaOnevisionVideoProcessor(), **settings)
+    config = hf.LlavaOnevisionConfig(
+        vision_config=hf.SiglipVisionConfig(**_TOWER, vision_use_head=False),
+        text_config=hf.Qwen2Config(**_text_config(tokenizer)),
+        image_token_index=processor.image_token_id,
+        video_token_index=processor.video_token_id,
+        image_grid_pinpoints=_GRID,
+    )
+    return processor, config
+
+
+def _internvl():
+    template = _CHATML.replace("IMAGE", "<IMG_CONTEXT>")
+    names = {"start_image_token": "<img>", "end_image_token": "</img>"}
+    names |= {"context_image_token": "<IMG_CONTEXT>", "video_token": "<video>"}
+    tokenizer = tokenizer_for(template, bos_token=None, pad_token="<pad>", extra_special_tokens=names)
+    images = hf.GotOcr2ImageProcessor(size={"height": 16, "width": 16}, max_patches=4)
+    processor = hf.InternVLProcessor(
+        images, tokenizer, hf.InternVLVideoProcessor(), image_seq_length=4, chat_template=template
+    )
+    config = hf.InternVLConfig(
+        vision_config=_TOWER,
+        text_config=hf.Qwen2Config(**_text_config(tokenizer)),
+        image_token_id=processor.image_token_id,
+        image_seq_length=4,
+    )
+    return processor, config
+
+
+def _mistral3():
+    template = STOCK_TEMPLATES["mistral_medium_3_5"]
+    tokenizer = tokenizer_for(template, "[IMG]", "[IMG_BREAK]", "[IMG_END]", pad_token="<pad>")
+    images = hf.PixtralImageProcessor(size={"longest_edge": 32}, patch_size={"height": 4, "width": 4})
+    processor = hf.PixtralProcessor(images, tokenizer, 4, spatial_merge_size=2, chat_template=template)
+    config = hf.Mistral3Config(
+        vision_config=hf.PixtralVisionConfig(**_TOWER | {"image_size": 32}),
+        text_config=hf.MistralConfig(**_text_config(tokenizer, head_dim=16)),
+        image_token_index=processor.image_token_id,
     )
     return processor, config
 
@@ -129,7 +210,22 @@ BUILDERS = {
         {**_QWEN_TOWER, "num_position_embeddings": 16, "deepstack_visual_indexes": [0]},
         head_dim=16,
     ),
+    "qwen3_5": lambda: _qwen(
+        "Qwen3VL",
+        "qwen3_5_nothink",
+        {**_QWEN_TOWER, "num_position_embeddings": 16},
+        "Qwen3_5",
+        head_dim=16,
+        layer_types=["linear_attention", "full_attention"],
+        rope_parameters={"rope_type": "default", "partial_rotary_factor": 0.5, "mrope_section": [2, 1, 1]},
+        **{f"linear_num_{name}_heads": 2 for name in ("key", "value")},
+        **{f"linear_{name}_head_dim": 8 for name in ("key", "value")},
+    ),
     "gemma3": _gemma3,
+    "gemma4": _gemma4,
+    "internvl": _internvl,
+    "llava_onevision": _onevision,
+    "mistral3": _mistral3,
 }
 
 
@@ -142,3 +238,9 @@ def build(family):
         if weight.ndim > 1 and ("projector" in name or "merger" in name or "connector" in name):
             torch.nn.init.normal_(weight, std=0.5)
     return processor, model
+
+
+def save(family, folder):
+    for each in build(family):
+        each.save_pretrained(folder)
+    return folder

@@ -16,8 +16,8 @@ from transformers import AutoModelForImageTextToText
 import mmdata
 from mmdata.config.building import build_transform, prepare_config
 from mmdata.config.config import Config, load_config
-from mmdata.models.freezing import part_of
 from mmdata.training import recipe
+from tests.families import vision_families
 from tests.tiny_models import SMOLLM, SMOLVLM
 from tests.training import recipe_data
 
@@ -30,6 +30,7 @@ TRAINS = {
     "mesh_image_lora": {"language_model lora", "mesh_encoder"},
     "point_clouds_1_align": {"mesh_encoder"},
     "point_clouds_2_lora": {"language_model lora", "mesh_encoder"},
+    "qwen3_vl_qlora": {"language_model lora", "mesh_encoder"},
     "rendered_views_lora": {"language_model lora"},
     "scienceqa_lora": {"language_model lora"},
     "simulation_fields_lora": {"language_model lora", "mesh_encoder"},
@@ -60,6 +61,7 @@ def workspace(tmp_path_factory, tiny_vlm, tiny_lm):
         SMOLLM: tiny_lm,
     }.items():
         (folder / name).symlink_to(model)
+    vision_families.save("qwen3_vl", folder / "Qwen" / "Qwen3-VL-8B-Instruct")
     with contextlib.chdir(folder), mock.patch("datasets.config.HF_DATASETS_CACHE", folder / "cache"):
         recipe_data.write_all()
         yield folder
@@ -87,7 +89,9 @@ def trained(workspace):
 
 
 def kind_of(name):
-    return "mesh_encoder" if name.startswith("mesh_encoder") else part_of(name) + " lora" * ("lora_" in name)
+    parts = {"mesh_encoder": "mesh_encoder", "vision_model": "vision_tower", "visual": "vision_tower", "connector": "connector"}
+    part = next((parts[word] for word in name.split(".") if word in parts), "language_model")
+    return part + " lora" * ("lora_" in name)
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -120,6 +124,19 @@ def test_mesh_and_image_are_each_shuffled_and_the_store_draws_anew(trained):
     (first,) = store[0]["meshes"]
     store.set_epoch(1)
     assert (first.n_points, first == store[0]["meshes"][0]) == (2048, False)
+
+
+def test_qlora_recipe_quantizes_the_decoder_and_its_run_answers_so(trained):
+    run = trained("qwen3_vl_qlora")
+    loaded = mmdata.load_run(run.result.folder)
+    for weights in (run.after, dict(loaded.model.named_parameters())):
+        packed = [name for name, each in weights.items() if each.dtype == torch.uint8]
+        assert len(packed) == 2 * 7
+        assert all(".language_model.layers." in name for name in packed)
+    assert {"loss_images_shuffled", "loss_meshes_shuffled"} <= run.result.metrics.keys()
+    media = {"image": "data/parts/red.png", "mesh": "data/parts/long.ply"}
+    assert loaded.ask("Both?", **media) == run.result.predictions[0].generated
+    assert any(Path(run.config.store, "features").iterdir())
 
 
 def test_commented_step_of_the_mesh_recipe_works(workspace):

@@ -1,5 +1,6 @@
 import logging
 import pickle
+import shutil
 
 import pytest
 import torch
@@ -8,7 +9,6 @@ from PIL import Image
 import mmdata
 from mmdata import Collator, StoreError, prepare
 from mmdata.datasets.sizes import known_sizes, sample_sizes
-from mmdata.models.image_features import tower_modules
 from mmdata.store.building.contents import plan_contents
 from mmdata.store.format import features
 from mmdata.store.format.pixels import PixelConverter
@@ -32,14 +32,14 @@ def cached(stored, model, **settings):
     """The samples with features, and how many tiles went through the tower for them."""
     seen = []
     arguments = training_arguments({"output_dir": str(stored.path.parent), "use_cpu": True, **settings})
-    connector = tower_modules(model.language_model)["connector"]
+    connector = model.language_model.get_base_model().model.connector
     with connector.register_forward_hook(lambda _, inputs, output: seen.append(len(output))):
         return with_image_features(stored, model.language_model, arguments, Ranks()), sum(seen)
 
 
 @pytest.mark.parametrize("images", ["tiles", "encoded"])
 def test_features_give_the_loss_and_gradients_of_pixels(tiny_vlm, dataset, tmp_path, images, monkeypatch):
-    monkeypatch.setattr(features, "_TILES_IN_A_PART", 4)
+    monkeypatch.setattr(features, "_VALUES_IN_A_PART", 64 * 32)
     model, results = build(tiny_vlm), []
     samples, _ = cached(prepare(dataset, tmp_path / "store", images=images), model)
     for method in ("from_tiles", "process"):
@@ -63,7 +63,8 @@ def test_features_are_made_again_only_for_other_weights_or_precision(tiny_vlm, d
     # Every tile is all red or all blue.
     assert [cached(stored, model)[1], cached(prepare(dataset, stored.path), build(tiny_vlm))[1]] == [2, 0]
     assert cached(stored, model, bf16=True)[1] == 2
-    for module in tower_modules(model.language_model).values():
+    backbone = model.language_model.get_base_model().model
+    for module in (backbone.vision_model, backbone.connector):
         next(module.parameters()).view(-1)[-1] += 1e-3
         assert cached(stored, model)[1] == 2
 
@@ -92,6 +93,19 @@ def test_recipe_says_when_it_skips_the_cache_and_has_the_same_losses(config_file
     assert not stored.exists()
     assert losses == [pytest.approx(logged(run(config_file, *LOGGED).log), rel=1e-5)] * 2
     assert stored.exists()
+
+
+def test_the_caches_size_is_said_first_and_a_full_disk_skips_it(config_file, caplog, monkeypatch):
+    caplog.set_level(logging.INFO, "mmdata")
+    # Four images of 4 tokens, with 32 float32 values each.
+    usage = shutil.disk_usage(config_file)._replace(free=2000)
+    with monkeypatch.context() as full:
+        full.setattr(shutil, "disk_usage", lambda path: usage)
+        uncached = run(config_file, *LOGGED)
+    assert "not cached, since they would take up to 2.0 kB" in caplog.text
+    assert not (config_file.parent / "store" / "features").exists()
+    assert logged(run(config_file, *LOGGED).log) == pytest.approx(logged(uncached.log), rel=1e-5)
+    assert "will take up to 2.0 kB" in caplog.text
 
 
 def test_augmentation_is_seen_behind_rows_of_plain_text(vlm_transform):

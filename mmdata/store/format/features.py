@@ -9,8 +9,8 @@ from torch import Tensor
 from mmdata.store.format.manifest import FEATURES, SHARD_NAME, ShardEntry
 from mmdata.store.format.shards import Shard, ShardWriter
 
-# A part is built in memory, and a kill loses at most one. SmolVLM's take up to 150 MB.
-_TILES_IN_A_PART = 1024
+# A part is built in memory, and a kill loses at most one. This is 128 MB in float32, without a deep stack.
+_VALUES_IN_A_PART = 1 << 25
 
 
 class FeaturePart(NamedTuple):
@@ -22,10 +22,11 @@ class FeaturePart(NamedTuple):
     def saved(self) -> Path | None:
         return min((path for path in self.folder.glob("*") if SHARD_NAME.fullmatch(path.name)), default=None)
 
-    def save(self, tiles_of_rows: Iterable[list[Tensor]]) -> None:
+    def save(self, features_of_rows: Iterable[list[dict[str, Tensor]]]) -> None:
+        """Each image's features stay tensors of their own, so that the shard keeps a repeated one once."""
         writer = ShardWriter()
-        for tiles in tiles_of_rows:
-            writer.add({"tiles": tiles})
+        for features in features_of_rows:
+            writer.add({"images": features})
         writer.save(self.folder)
 
     def open(self) -> Shard:
@@ -33,23 +34,26 @@ class FeaturePart(NamedTuple):
 
 
 def plan_parts(
-    store: Path, shards: Iterable[ShardEntry], n_tiles: list[int], key: str
+    store: Path, shards: Iterable[ShardEntry], n_values: list[int], key: str
 ) -> Iterator[FeaturePart]:
-    """Split each shard's rows into parts, which lie under the shard's name, a hash of its samples."""
+    """Split each shard's rows into parts, which lie under the shard's name, a hash of its samples.
+
+    `n_values` bounds the size of each row's features, and is 0 for a row without images.
+    """
     first = 0
     for shard in shards:
-        for start, stop in _runs(n_tiles[first : first + shard.samples]):
+        for start, stop in _runs(n_values[first : first + shard.samples]):
             yield FeaturePart(
                 store / FEATURES / shard.name / key / f"{start}-{stop}", range(first + start, first + stop)
             )
         first += shard.samples
 
 
-def _runs(n_tiles: list[int]) -> Iterator[tuple[int, int]]:
+def _runs(n_values: list[int]) -> Iterator[tuple[int, int]]:
     start = total = 0
-    for stop, count in enumerate(n_tiles, 1):
+    for stop, count in enumerate(n_values, 1):
         total += count
-        if total >= _TILES_IN_A_PART or stop == len(n_tiles):
+        if total >= _VALUES_IN_A_PART or stop == len(n_values):
             if total:
                 yield start, stop
             start, total = stop, 0

@@ -12,10 +12,7 @@ import torch
 from PIL.Image import Image
 
 from mmdata.errors import StoreError
-
-# The classes of transformers that a store can name, each for both back ends.
-_MODELS = ("CLIP", "Gemma3", "Idefics3", "Llava", "LlavaNext", "Qwen2VL", "Siglip", "SmolVLM")
-_CLASSES = {f"{model}ImageProcessor{back_end}" for model in _MODELS for back_end in ("", "Pil")}
+from mmdata.families.pixels import is_image_processor, marks_padding, real_pixels, run_length
 
 
 def describe_processor(processor: Any) -> dict[str, Any]:
@@ -41,9 +38,10 @@ def _table_of(processor: Any) -> torch.Tensor:
     return torch.as_tensor(ramp).float().reshape(3, 256)
 
 
-def _run_length(shape: Sequence[int]) -> int:
-    """Return how many values in a row belong to one channel. Qwen's pixels are flat patches."""
-    return shape[-1] // 3 if len(shape) == 2 else shape[-2] * shape[-1]
+def _size_of(tile: Any, shape: Sequence[int]) -> int:
+    if isinstance(tile, list):
+        return math.prod(shape[-3:])
+    return tile if isinstance(tile, int) else int(tile.numel())
 
 
 class PixelConverter:
@@ -55,24 +53,32 @@ class PixelConverter:
 
     @property
     def marks_padding(self) -> bool:
-        """Whether a batch tells the tiles that the collator added from black ones."""
-        name = self.described["class"]
-        if name.startswith(("Idefics3", "SmolVLM")):
-            return bool(self.described["config"].get("do_pad"))
-        return not name.startswith("LlavaNext")
+        """Whether a batch tells its padding from black pixels."""
+        return marks_padding(self.described["class"], self.described["config"])
 
     def to_tiles(self, values: torch.Tensor, lengths: Sequence[int] | None = None) -> list[Any] | None:
         """Return the uint8 pixels of each tile, or of each run of `lengths` patches.
 
-        A tile of padding gives its size. Return None unless `from_tiles` gives the values back bit for bit.
+        A tile of padding gives its size, and one with padding below and on its right gives
+        `[pixels, height, width]`. Return None unless `from_tiles` gives the values back bit for bit.
         """
-        run = _run_length(values.shape)
+        run = run_length(values.shape)
         if values.dtype != torch.float32 or not run or values.numel() % (3 * run):
             return None
-        pieces = values.reshape(-1, 3, run).split(list(lengths) if lengths else 1)
-        tiles = [self._to_uint8(piece) if piece.any() else piece.numel() for piece in pieces]
+        runs_in_a_tile = values[0].numel() // 3 if values.ndim == 3 else 1
+        pieces = values.reshape(-1, 3, run).split(list(lengths) if lengths else runs_in_a_tile)
+        tiles = [self._to_tile(piece, values.shape) for piece in pieces]
         restored = self.from_tiles(tiles, values.shape)
         return tiles if torch.equal(restored.view(torch.int32), values.view(torch.int32)) else None
+
+    def _to_tile(self, values: torch.Tensor, shape: Sequence[int]) -> Any:
+        if not values.any():
+            return values.numel()
+        if len(shape) < 4 or values[0, :, -1].any() or (self.table == 0).any(dim=1).all():
+            return self._to_uint8(values)
+        picture = values.view(3, *shape[-2:])
+        height, width = (int(each.max()) + 1 for each in picture.any(dim=0).nonzero(as_tuple=True))
+        return [self._to_uint8(picture[:, :height, :width].reshape(1, 3, -1)), height, width]
 
     def _to_uint8(self, values: torch.Tensor) -> torch.Tensor:
         black, white = self.table[:, :1], self.table[:, -1:]
@@ -81,15 +87,20 @@ class PixelConverter:
     def from_tiles(self, tiles: Sequence[Any], shape: Sequence[int], as_uint8: bool = False) -> torch.Tensor:
         from mmdata.store.format.pixel_kernels import look_up
 
-        sizes = [tile if isinstance(tile, int) else tile.numel() for tile in tiles]
+        sizes = [_size_of(tile, shape) for tile in tiles]
         if sum(sizes) != math.prod(shape):
             raise ValueError(f"the tiles do not fill the shape {list(shape)}")
         # NumPy asks Linux for huge pages and torch does not. Page faults are most of the cost of many tiles.
         values = np.empty(shape, np.uint8 if as_uint8 else np.float32)
-        layout = (-1, 3, _run_length(shape))
+        layout = (-1, 3, run_length(shape))
         for tile, out in zip(tiles, np.split(values.ravel(), np.cumsum(sizes)[:-1]), strict=True):
             if isinstance(tile, int):
                 out[:] = 0
+            elif isinstance(tile, list):
+                pixels, height, width = tile
+                out[:] = 0
+                picture = self.from_tiles([pixels], (1, 3, height, width), as_uint8)
+                out.reshape(shape[-3:])[:, :height, :width] = picture[0].numpy()
             elif tile.dtype != torch.uint8:
                 raise ValueError(f"a tile holds {tile.dtype}")
             elif as_uint8:
@@ -113,24 +124,25 @@ class PixelConverter:
         import transformers
 
         name = self.described["class"]
-        if name not in _CLASSES:
+        if not is_image_processor(name):
             raise StoreError(f"a store cannot run a {name} on encoded images: prepare with images='tiles'")
         # Without this check, transformers would take the other back end, whose pixels differ.
         if not name.endswith("Pil") and importlib.util.find_spec("torchvision") is None:
             raise StoreError(f"the store's images are processed by {name}, which needs torchvision")
         return getattr(transformers, name).from_dict(dict(self.described["config"]))
 
-    def normalize(self, pixels: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
-        """Turn a batch of uint8 pixels into values, on its device. Pixels outside `mask` become zeros."""
+    def normalize(self, pixels: torch.Tensor, batch: Mapping[str, Any]) -> torch.Tensor:
+        """Turn a batch's uint8 pixels into values, on their device. Its padding becomes zeros."""
+        mask = real_pixels(self.described["class"], self.described["config"], batch)
         on_cpu = pixels.device.type == "cpu"
         values = self.from_tiles([pixels], pixels.shape) if on_cpu else self._gather(pixels)
         # Only on the CPU can the mask be looked at without waiting for a device.
         if mask is None or (on_cpu and mask.numpy(force=True).all()):
             return values
-        return values.masked_fill_(mask.to(pixels.device).logical_not().unsqueeze(-3), 0)
+        return values.masked_fill_(mask.to(pixels.device).logical_not(), 0)
 
     def _gather(self, pixels: torch.Tensor) -> torch.Tensor:
         starts = torch.arange(0, 768, 256, dtype=torch.int32, device=pixels.device)[:, None]
-        places = pixels.reshape(-1, 3, _run_length(pixels.shape)) + starts
+        places = pixels.reshape(-1, 3, run_length(pixels.shape)) + starts
         table = self.table.to(pixels.device, non_blocking=True)
         return table.flatten().index_select(0, places.flatten()).view(pixels.shape)

@@ -4,10 +4,11 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from transformers import AutoProcessor, PreTrainedTokenizerBase
+from transformers import AutoProcessor
 
 from mmdata.errors import Code, DataError, located, suggest
-from mmdata.families.inputs import FAMILIES
+from mmdata.families.architectures import HUB_KEYS
+from mmdata.families.pixels import call_settings
 
 
 def load_processor(model: Any, settings: Mapping[str, Any]) -> Any:
@@ -23,13 +24,27 @@ def load_processor(model: Any, settings: Mapping[str, Any]) -> Any:
             what += f" with the processor_kwargs {', '.join(settings)}"
         reason = f"cannot load the tokenizer or processor of {what}: {error}"
         raise DataError(reason, code=Code.BAD_MODEL) from error
-    # from_pretrained ignores a setting that it does not know.
-    parts = [processor, *(getattr(processor, name, None) for name in ("image_processor", "tokenizer"))]
-    known = {name for part in parts if part is not None for name in dir(part) if not name.startswith("_")}
-    for name in settings.keys() - known - {"revision", "token", "cache_dir", "local_files_only", "use_fast"}:
-        choices = sorted(key for key in vars(parts[1] or parts[0]) if not key.startswith("_"))
-        raise DataError(f"unknown processor_kwargs key {name!r}. {suggest(name, choices)}")
+    _check_settings_are_known(processor, settings)
+    apply_call_settings(processor, settings)
     return processor
+
+
+def _check_settings_are_known(processor: Any, settings: Mapping[str, Any]) -> None:
+    """from_pretrained ignores a setting that it does not know."""
+    images = getattr(processor, "image_processor", None)
+    parts = [part for part in (processor, images, getattr(processor, "tokenizer", None)) if part is not None]
+    declared = set(images.valid_kwargs.__annotations__) if images is not None else set()
+    known = {name for part in parts for name in dir(part) if not name.startswith("_")}
+    for name in settings.keys() - known - declared - {*HUB_KEYS, "use_fast", "backend"}:
+        choices = sorted(declared | {key for key in vars(images or processor) if not key.startswith("_")})
+        raise DataError(f"unknown processor_kwargs key {name!r}. {suggest(name, choices)}")
+
+
+def apply_call_settings(processor: Any, settings: Mapping[str, Any]) -> None:
+    """Make settings count that the processor would overrule in each call. It does not save these."""
+    defaults = call_settings(processor)
+    if overruled := {name: settings[name] for name in defaults if name in settings}:
+        processor.images_kwargs = defaults | overruled
 
 
 def name_of(processor: Any) -> str:
@@ -39,12 +54,8 @@ def name_of(processor: Any) -> str:
 
 @located(code=Code.BAD_MODEL)
 def check_supported(processor: Any, tokenizer: Any) -> None:
-    name, kind = name_of(processor), type(processor).__name__
-    if not isinstance(processor, PreTrainedTokenizerBase) and kind not in FAMILIES:
-        supported = f"text-only models and {', '.join(FAMILIES)} are"
-        raise DataError(f"{name} has a {kind}, which is not supported: {supported}")
-    # Pixtral comes with a LlavaProcessor, but lays out its pixels in its own way.
-    if type(getattr(processor, "image_processor", None)).__name__.startswith("Pixtral"):
-        raise DataError(f"{name} has a PixtralImageProcessor, which is not supported")
     if not hasattr(tokenizer, "backend_tokenizer"):
-        raise DataError(f"{name} has no fast tokenizer, whose offsets the loss mask is made from")
+        raise DataError(f"{name_of(processor)} has no fast tokenizer, whose offsets the loss mask is made from")
+    if processor is not tokenizer and not getattr(processor, "image_token", None):
+        reason = "it has no token that stands for an image in the text"
+        raise DataError(f"{name_of(processor)} has a {type(processor).__name__}, which is not supported: {reason}")

@@ -1,0 +1,34 @@
+"""Checks of a config's `model_kwargs`, which are the arguments of transformers' `from_pretrained`."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from mmdata.config.components import check_keys
+from mmdata.config.value_types import check_value, one_of
+from mmdata.errors import DataError
+
+_DTYPES = ("auto", "float32", "bfloat16", "float16")
+_REFUSED = {
+    **dict.fromkeys(("device_map", "tp_plan"), "training puts the model on its device"),
+    **dict.fromkeys(("config", "state_dict", "output_loading_info"), "mmdata sets it"),
+    "trust_remote_code": "only the models that come with transformers are trained",
+    "torch_dtype": "it is called dtype",
+}
+
+
+def check_model_kwargs(settings: Mapping[str, Any]) -> None:
+    for key in settings.keys() & _REFUSED.keys():
+        raise DataError(f"model_kwargs.{key} is not supported: {_REFUSED[key]}")
+    if "dtype" in settings:
+        check_value(settings["dtype"], Annotated[str, one_of(_DTYPES)], "model_kwargs.dtype")
+    if (quantization := settings.get("quantization_config")) is None:
+        return
+    from transformers import BitsAndBytesConfig
+
+    where = "model_kwargs.quantization_config"
+    check_value(quantization, dict[str, Any], where)
+    # BitsAndBytesConfig passes over a key that it does not know.
+    check_keys(quantization, [key for key in inspect.signature(BitsAndBytesConfig).parameters if key != "kwargs"], where)
+    if not (quantization.get("load_in_4bit") or quantization.get("load_in_8bit")):
+        raise DataError(f"{where} needs load_in_4bit: true or load_in_8bit: true")

@@ -1,0 +1,29 @@
+"""Whether `mmdata train` can train a config's model, told without its weights. `inspect` asks too."""
+
+from typing import Any
+
+from mmdata.config.config import Config
+from mmdata.errors import Code, DataError
+from mmdata.families.architectures import check_trainable, without_weights
+from mmdata.families.packs import check_packs
+from mmdata.families.parts import ModelParts
+
+# Trainer's default.
+_BATCH_SIZE = 8
+
+
+def check_model(config: Config, model_config: Any, transform: Any) -> None:
+    """Refuse a model that does not fit the transform, the packs or the quantization."""
+    vision = getattr(transform, "vision", None)
+    parts = ModelParts(without_weights(model_config))
+    check_trainable(parts, getattr(vision, "keys", ()))
+    if config.dataset.get("packed"):
+        batch_size = config.training.get("per_device_train_batch_size", _BATCH_SIZE)
+        check_packs(model_config, batch_size, config.model_kwargs.get("attn_implementation"))
+    if config.model_kwargs.get("quantization_config") or getattr(model_config, "quantization_config", None):
+        if config.lora is None and not parts.names() <= {*config.freeze, "audio"}:
+            reason = "quantized weights cannot train: add a lora section, or freeze them"
+            raise DataError(reason, code=Code.BAD_CONFIG)
+        if config.training.get("fsdp"):
+            reason = "a quantized model cannot be sharded: leave out training.fsdp"
+            raise DataError(reason, code=Code.BAD_CONFIG)
