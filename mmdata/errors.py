@@ -82,6 +82,8 @@ class Code(StrEnum):
     UNTRAINED_SAMPLE = "untrained_sample", "samples without a trained token"
     EMPTY_MESSAGE = "empty_message", "rows with an empty message"
     UNUSED_TAG = "unused_tag", "tags that stay text"
+    SPELLED_TOKEN = "spelled_token", "special tokens that are trained as text, since keep_tokens lacks them"
+    DROPPED_REASONING = "dropped_reasoning", "reasoning that the chat template leaves out"
     NON_FINITE_MESH = "non_finite_mesh", "meshes with NaN or infinite values"
 
 

@@ -5,6 +5,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from transformers import TrainingArguments
@@ -17,7 +18,7 @@ from mmdata.errors import located
 from mmdata.evaluation.generation import Answerer, evaluating
 from mmdata.evaluation.held_out import HeldOutRow
 from mmdata.evaluation.results import Evaluation, Prediction
-from mmdata.evaluation.scores import is_exact_match, is_vqa_match
+from mmdata.evaluation.scores import final_answer, is_exact_match, is_vqa_match
 from mmdata.evaluation.shuffling import MediaShuffle, Place
 from mmdata.messages.masks import IGNORE_INDEX
 from mmdata.messages.message import meshes_of
@@ -99,7 +100,8 @@ class Evaluator:
         for index in with_progress(range(len(self._rows)), "Checking held-out rows"):
             with located(row=index):
                 row = self._row(index)
-                sample = self._sample(row.conversation({}))
+                chat = row.conversation({})
+                sample = self._sample(chat)
                 checks.check_meshes(sample, requirements)
                 checks.check_sample(sample, requirements)
                 for position, item in enumerate(row.media):
@@ -107,13 +109,19 @@ class Evaluator:
                     shuffles[kind].add((index, position), form, item.digests(mesh_fields))
             self._texts.append(row.question_and_answer())
             lengths.append(len(sample["tokens"]))
-            answer = self._transform.tokenizer.encode(self._texts[-1][1].strip(), add_special_tokens=False)
-            answer_lengths.append(len(answer))
+            answer_lengths.append(self._answer_length(chat, lengths[-1], self._texts[-1][1]))
         self._warn_of_long(lengths, "max_seq_len", self._max_seq_len, "rows are", "They are scored uncut")
         limit = self._settings["max_new_tokens"]
         self._warn_of_long(answer_lengths, "max_new_tokens", limit, "answers are", "Raise it to match them")
         for kind, shuffle in shuffles.items():
             self._plan_shuffle(_PLURALS[kind], shuffle)
+
+    def _answer_length(self, chat: dict[str, Any], n_tokens: int, answer: str) -> int:
+        """Count the tokens to generate. Reasoning is not scored, but the answer comes only after it."""
+        last_turn = takewhile(lambda message: message.role == "assistant", reversed(chat["messages"]))
+        if any(message.reasoning for message in last_turn):
+            return n_tokens - len(self._answerer.prompt(chat)["tokens"])
+        return len(self._transform.tokenizer.encode(answer.strip(), add_special_tokens=False))
 
     def _warn_of_long(self, lengths: list[int], name: str, limit: int | None, what: str, advice: str) -> None:
         if limit is not None and (count := sum(length > limit for length in lengths)):
@@ -164,7 +172,8 @@ class Evaluator:
             return float(model(**batch)["loss"]) * n_trained, n_trained
 
     def _metrics(self, results: Sequence[_BatchResult]) -> dict[str, float]:
-        pairs = [(answer, self._texts[row][1]) for row, answer in _answers(results).items()]
+        answers = _answers(results).items()
+        pairs = [(final_answer(answer), final_answer(self._texts[row][1])) for row, answer in answers]
         return {
             "exact_match": sum(is_exact_match(*pair) for pair in pairs) / len(pairs),
             "vqa_accuracy": sum(is_vqa_match(*pair) for pair in pairs) / len(pairs),

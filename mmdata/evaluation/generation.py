@@ -21,7 +21,8 @@ class Answerer:
     """Answers conversations a batch at a time, each up to the end of its turn.
 
     Args:
-        transform: A model transform that takes `inference=True` and has a `tokenizer`.
+        transform: A model transform that takes `inference=True` and has a `tokenizer`. If it has
+            `decode_answer` and `keep_tokens`, as `HuggingFaceTransform` does, those are used.
         mesh_fields: The point fields that the mesh encoder reads.
     """
 
@@ -34,6 +35,8 @@ class Answerer:
         self._transform = transform
         self._collator = Collator(transform, mesh_fields=mesh_fields, padding_side="left")
         self._end_of_turn_ids = _end_of_turn_ids(transform)
+        kept = list(getattr(transform, "keep_tokens", ()))
+        self._kept_ids = set(transform.tokenizer.convert_tokens_to_ids(kept))
 
     def prompt(self, chat: Mapping[str, Any]) -> dict[str, Any]:
         """Tokenize the chat's "messages" as a prompt, leaving out a final answer."""
@@ -58,9 +61,9 @@ class Answerer:
     ) -> list[str]:
         """Generate and decode the answers: greedily, unless `settings` for `generate` say otherwise."""
         _check_settings(settings)
-        usual = model.language_model.generation_config.eos_token_id
-        eos = settings.pop("eos_token_id", usual)
-        stops = self._end_of_turn_ids.union(() if eos is None else np.atleast_1d(eos).tolist())
+        usual = _listed(model.language_model.generation_config.eos_token_id)
+        eos = settings.pop("eos_token_id", [token for token in usual if token not in self._kept_ids])
+        stops = self._end_of_turn_ids.union(_listed(eos))
         defaults = {"do_sample": False, "num_beams": 1, "pad_token_id": self._collator.pad_id}
         with evaluating(model, self._collator(prompts), bf16=bf16) as batch:
             tokens = model.generate(batch, eos_token_id=sorted(stops) or None, **defaults | settings)
@@ -68,6 +71,8 @@ class Answerer:
 
     def _decoded(self, tokens: list[int], stops: Collection[int]) -> str:
         answer = list(takewhile(lambda token: token not in stops, tokens))
+        if hasattr(self._transform, "decode_answer"):
+            return str(self._transform.decode_answer(answer))
         return str(self._transform.tokenizer.decode(answer, skip_special_tokens=True)).strip()
 
 
@@ -81,6 +86,10 @@ def evaluating(model: MeshLanguageModel, batch: Mapping[str, Any], *, bf16: bool
             yield {key: value.to(device) for key, value in batch.items() if torch.is_tensor(value)}
     finally:
         model.train(was_training)
+
+
+def _listed(token_ids: Any) -> list[int]:
+    return [] if token_ids is None else list(np.atleast_1d(token_ids).tolist())
 
 
 def _check_settings(settings: Mapping[str, Any]) -> None:

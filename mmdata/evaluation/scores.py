@@ -3,6 +3,8 @@
 import re
 import unicodedata
 
+from mmdata.messages.reasoning import split_reasoning
+
 _NUMBER_WORDS = {
     word: str(number)
     for number, word in enumerate(
@@ -24,6 +26,11 @@ _WORD = re.compile(
     )+""",
     re.VERBOSE,
 )
+
+
+def final_answer(text: str) -> str:
+    """Return an answer without the reasoning before it, which no two answers would share word for word."""
+    return split_reasoning(text)[1]
 
 
 def normalize_answer(answer: str) -> str:

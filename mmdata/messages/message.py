@@ -28,6 +28,7 @@ class Message:
         ipython: True if the turn is a tool call: the JSON of `{"name": ..., "arguments": {...}}`, or of a
             list of those.
         eot: False if the same speaker goes on, so that ending the turn here is not learned.
+        reasoning: What the assistant thinks before this answer or tool call. It is no part of the content.
     """
 
     def __init__(
@@ -37,6 +38,8 @@ class Message:
         masked: bool = False,
         ipython: bool = False,
         eot: bool = True,
+        *,
+        reasoning: str | None = None,
     ) -> None:
         if role not in _ROLES:
             raise DataError(f"unknown role {role!r}. {suggest(role, _ROLES)}", code=Code.UNKNOWN_ROLE)
@@ -45,8 +48,15 @@ class Message:
         self.masked = masked
         self.ipython = ipython
         self.eot = eot
+        self.reasoning = reasoning
         if ipython and (role != "assistant" or self.contains_media):
             raise DataError("a tool call (ipython=True) must be an assistant message without media")
+        if reasoning is not None and (role != "assistant" or not isinstance(reasoning, str)):
+            raise DataError("reasoning must be a string, in an assistant message")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A message that the first release pickled has no reasoning.
+        vars(self).update({"reasoning": None} | state)
 
     @classmethod
     def from_dict(cls, d: Mapping[str, Any]) -> Self:
@@ -54,8 +64,8 @@ class Message:
         for key in ("role", "content"):
             if key not in d:
                 raise DataError(f"the message has no {key!r}. {suggest(key, d)}")
-        flags = {key: d[key] for key in ("masked", "ipython", "eot") if d.get(key) is not None}
-        return cls(d["role"], d["content"], **flags)
+        options = {key: d[key] for key in ("masked", "ipython", "eot", "reasoning") if d.get(key) is not None}
+        return cls(d["role"], d["content"], **options)
 
     @overload
     def get_media(self, kind: Literal["image"] = "image") -> list[Image]: ...
@@ -83,6 +93,7 @@ class Message:
     def __repr__(self) -> str:
         content = listed(map(_part_repr, self.content))
         flags = ", ipython=True" * bool(self.ipython) + ", eot=False" * (not self.eot)
+        flags += f", reasoning={quoted(self.reasoning, 200)}" if self.reasoning else ""
         return f"Message(role={self.role!r}, content=[{content}], masked={self.masked}{flags})"
 
 

@@ -69,7 +69,9 @@ class QuestionAnswerTemplate(PromptTemplate):
 
 def _wrap_message(message: Message, before: str, after: str) -> Message:
     content = [*_text_parts(before), *message.content, *_text_parts(after)]
-    return Message(message.role, content, message.masked, message.ipython, message.eot)
+    return Message(
+        message.role, content, message.masked, message.ipython, message.eot, reasoning=message.reasoning
+    )
 
 
 def _text_parts(text: str) -> list[MessagePart]:

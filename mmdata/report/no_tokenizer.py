@@ -12,12 +12,14 @@ class NoTokenizer:
     """Stands in for the model transform, and refuses what any tokenizer would. Its token means nothing."""
 
     max_seq_len = None
+    reads_reasoning = True
 
     def __call__(self, sample: Mapping[str, Any]) -> dict[str, Any]:
         messages: Sequence[Message] = sample["messages"]
         checked_tools(sample.get("tools"))
         check_trainable(message.masked for message in messages)
-        return {"tokens": self.encode("".join(message.text_content for message in messages)), "mask": [False]}
+        text = "".join(message.text_content + (message.reasoning or "") for message in messages)
+        return {"tokens": self.encode(text), "mask": [False]}
 
     def encode(self, text: str, **_: Any) -> list[int]:
         check_encodable(text)

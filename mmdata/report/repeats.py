@@ -58,6 +58,10 @@ def _digest_of_row(visit: Visit) -> int | None:
 def _contents(messages: list[Message], visit: Visit) -> list[object]:
     digests = {id(medium): facts.digest for medium, facts in visit.media}
     return [
-        (message.role, [digests.get(id(part["content"]), part["content"]) for part in message.content])
+        (
+            message.role,
+            message.reasoning,
+            [digests.get(id(part["content"]), part["content"]) for part in message.content],
+        )
         for message in messages
     ]

@@ -8,6 +8,7 @@ from typing import Any
 from mmdata.datasets.sample import Sample
 from mmdata.messages.masks import IGNORE_INDEX
 from mmdata.messages.message import Message
+from mmdata.messages.reasoning import with_reasoning
 from mmdata.report.findings import Span
 from mmdata.transforms.tokens.huggingface import HuggingFaceTransform
 
@@ -86,6 +87,7 @@ def spans_of_messages(messages: Sequence[Message]) -> list[Span]:
     spans = []
     for message in messages:
         text = "".join(p["content"] if p["type"] == "text" else f"<{p['type']}>" for p in message.content)
+        text = with_reasoning(message.reasoning, text)
         first, *others = (f"{message.role}: {text}" if len(messages) > 1 else text).split(" ")
         spans.append(Span(not message.masked, _shortened([first, *(f" {word}" for word in others)])))
     return spans

@@ -149,6 +149,8 @@ class SplitReader:
         prompts = (message.text_content for message in messages if message.role == "user")
         if tag := next(filter(None, map(_MEDIA_TAG.search, prompts)), None):
             warn(Code.UNUSED_TAG, f"{tag[0]} is plain text here, and stands for no medium")
+        for notice in self._survey.notices(visit):
+            warn(*notice)
         for _, facts in visit.media:
             if names := [name for name, values in facts.fields.items() if values.non_finite]:
                 warn(Code.NON_FINITE_MESH, f"in {', '.join(names)}", facts.file, visit.mesh_column)

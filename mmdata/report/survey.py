@@ -8,6 +8,9 @@ from mmdata.report.findings import Report
 from mmdata.report.media import MediaCache
 from mmdata.report.no_tokenizer import NoTokenizer
 from mmdata.report.repeats import Repeats
+from mmdata.report.watching import Visit
+from mmdata.transforms.tokens.huggingface import HuggingFaceTransform
+from mmdata.transforms.tokens.notices import Notice
 
 
 @dataclass(frozen=True)
@@ -36,3 +39,10 @@ class Survey:
     @property
     def has_tokens(self) -> bool:
         return not isinstance(self.transform, NoTokenizer)
+
+    def notices(self, visit: Visit) -> list[Notice]:
+        """Return what is not trained as the row gives it, once for both sides of a pair."""
+        if not isinstance(self.transform, HuggingFaceTransform):
+            return []
+        chats = ({"messages": messages, "tools": visit.tools} for messages in visit.given)
+        return list(dict.fromkeys(notice for chat in chats for notice in self.transform.notices(chat)))

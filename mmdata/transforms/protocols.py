@@ -1,5 +1,6 @@
 """What a dataset needs of the transforms and tokenizers that it is given."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar
 
@@ -51,6 +52,8 @@ def check_model_transform(transform: object, method: str = "tokenize_messages") 
 
 def apply_model_transform(transform: Any, conversation: dict[str, Any]) -> Any:
     """Call the transform, which can give pixels and more, or else fall back on its `tokenize_messages`."""
+    if not getattr(transform, "reads_reasoning", False):
+        _warn_of_reasoning(conversation.get("messages", ()))
     if callable(transform) and (output := transform(conversation)) is not None:
         return output
     # The call of a tokenizer that inherits from the Transform protocol, and defines none, gives None.
@@ -58,6 +61,15 @@ def apply_model_transform(transform: Any, conversation: dict[str, Any]) -> Any:
         return None
     tokens, mask = transform.tokenize_messages(conversation.pop("messages"))
     return {**conversation, "tokens": tokens, "mask": mask}
+
+
+def _warn_of_reasoning(messages: Sequence[object]) -> None:
+    if any(getattr(message, "reasoning", None) for message in messages):
+        warnings.warn(
+            "a turn has reasoning_content or other reasoning, which is trained only if your model transform "
+            "reads Message.reasoning. If it does, give it the attribute reads_reasoning = True",
+            stacklevel=1,
+        )
 
 
 def truncate(tokens: Sequence[T], max_seq_len: int, eos_id: T | None = None) -> list[T]:

@@ -89,9 +89,17 @@ def test_answer_that_is_no_text_is_refused(answer, reason):
         chat(openai("Q", answer))
 
 
-def test_reasoning_beside_the_answer_is_reported():
+@pytest.mark.parametrize(
+    "turns",
+    [
+        [{**QUESTION, "reasoning": "Hm."}, ANSWER],
+        [QUESTION, {**ANSWER, "reasoning": {"effort": "low"}}],
+        [QUESTION, {**ANSWER, "reasoning_content": "Ah.", "reasoning": "Hm."}],
+    ],
+)
+def test_reasoning_that_is_not_read_is_reported(turns):
     with pytest.warns(UserWarning, match="'reasoning' is not read"):
-        chat([QUESTION, {**ANSWER, "reasoning": "Hm."}])
+        assert chat(turns) == ["Q", "A"]
 
 
 @pytest.mark.parametrize(

@@ -76,3 +76,13 @@ def test_masking_strategies(strategy, masked):
 def test_conversations_out_of_order_are_refused(roles, reason):
     with pytest.raises(DataError, match=reason):
         validate_messages(chat(*roles))
+
+
+def test_reasoning_is_kept_beside_the_content_of_an_answer():
+    message = Message.from_dict({"role": "assistant", "content": "a", "reasoning": "r"})
+    assert (message.text_content, message.reasoning) == ("a", "r")
+    assert message != Message("assistant", "a")
+    assert repr(message) == "Message(role='assistant', content=['a'], masked=False, reasoning='r')"
+    for role, reasoning in (("user", "r"), ("assistant", ["r"])):
+        with pytest.raises(DataError, match="reasoning"):
+            Message(role, "a", reasoning=reasoning)

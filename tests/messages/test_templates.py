@@ -52,3 +52,8 @@ def test_images_take_the_places_of_their_tags():
     ]
     with pytest.raises(DataError, match=r"2 images, but 1 <i> tags"):
         format_content_with_images("<i>", image_tag="<i>", images=images)
+
+
+def test_a_template_keeps_reasoning():
+    template = PromptTemplate({"assistant": ("A: ", "")})
+    assert template([Message("assistant", "a", reasoning="r")])[0].reasoning == "r"

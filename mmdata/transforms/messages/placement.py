@@ -34,7 +34,9 @@ class Placement:
         for turn in turns:
             if turn.ipython and messages and messages[-1].role == "assistant":
                 messages[-1].eot = False
-            messages.append(Message(turn.role, turn.parts, turn.masked, turn.ipython, turn.eot))
+            messages.append(
+                Message(turn.role, turn.parts, turn.masked, turn.ipython, turn.eot, reasoning=turn.reasoning)
+            )
         return messages
 
     def _place(self, turns: Sequence[Turn], media: Media) -> list[Turn]:

@@ -1,6 +1,5 @@
 """The turns of a conversation, as ShareGPT, LLaVA, LLaMA-Factory, OpenAI and TRL write them."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,13 +7,13 @@ from typing import Any
 from mmdata.errors import Code, DataError, suggest
 from mmdata.io.rows.row import is_null, text_of
 from mmdata.messages.message import MessagePart, Role
+from mmdata.transforms.messages.reasoning import reasoning_of, split_written_call
 from mmdata.transforms.messages.tool_calls import as_json, calls_as_text, calls_of, replies_in_call_order
 
 # Gives the images or meshes that a typed part names.
 Decode = Callable[[str, object], list[Any]]
 
 _TOOL_CALL_SPEAKERS = ("function_call", "tool_call")
-_REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 _SPEAKERS: dict[Role, tuple[str, ...]] = {
     "system": ("system", "developer"),
     "user": ("user", "human"),
@@ -39,6 +38,7 @@ class Turn:
     masked: bool = False
     ipython: bool = False
     eot: bool = True
+    reasoning: str | None = None
 
 
 def text_turn(role: Role, text: str) -> Turn:
@@ -79,24 +79,28 @@ def _read_turn(item: object, decode: Decode) -> list[Turn]:
             f"expected a dict of 'role' and 'content', or of 'from' and 'value', not {item!r:.80}"
         )
     speaker = _speaker(item)
-    content = _first_value(item, "content", "value")
-    calls = content if speaker in _TOOL_CALL_SPEAKERS else calls_of(item)
+    role, content = ROLE_OF_SPEAKER[speaker], _first_value(item, "content", "value")
+    if speaker in _TOOL_CALL_SPEAKERS and content is not None:
+        written_reasoning, content, calls = split_written_call(content)
+    else:
+        written_reasoning, calls = "", None if speaker in _TOOL_CALL_SPEAKERS else calls_of(item)
+    reasoning = reasoning_of(item, role == "assistant", written_reasoning)
     # SlimOrca gives every question the weight 0, which must not undo train_on_input.
-    masked = item.get("weight") == 0 and ROLE_OF_SPEAKER[speaker] == "assistant"
-    for key in filter(item.get, _REASONING_KEYS):
-        warnings.warn(f"a turn's {key!r} is not read: put it in the text", stacklevel=1)
+    masked = item.get("weight") == 0 and role == "assistant"
     if calls is None:
-        if ROLE_OF_SPEAKER[speaker] == "ipython" and _is_json_reply(content):
+        if role == "ipython" and _is_json_reply(content):
             content = as_json(content, "the tool's reply")
         parts = [*_media_parts("image", item.get("images"), decode), *_read_parts(content, decode)]
         ipython, eot = bool(item.get("ipython")), item.get("eot") is not False
-        return [Turn(ROLE_OF_SPEAKER[speaker], parts, masked, ipython, eot)]
-    if ROLE_OF_SPEAKER[speaker] != "assistant":
+        return [Turn(role, parts, masked, ipython, eot, reasoning)]
+    if role != "assistant":
         raise DataError(f"only the assistant can call a tool, and this is from {speaker!r}")
     call = Turn("assistant", [{"type": "text", "content": calls_as_text(calls)}], masked, ipython=True)
-    prose = [] if content is None or speaker in _TOOL_CALL_SPEAKERS else _read_parts(content, decode)
+    prose = [] if content is None else _read_parts(content, decode)
     has_prose = any(part["type"] != "text" or part["content"] for part in prose)
-    return [Turn("assistant", prose, masked), call] if has_prose else [call]
+    turns = [Turn("assistant", prose, masked), call] if has_prose else [call]
+    turns[0].reasoning = reasoning
+    return turns
 
 
 def _speaker(item: dict[str, Any]) -> str:

@@ -10,8 +10,10 @@ import numpy as np
 from tokenizers import Encoding, Tokenizer
 
 from mmdata.errors import Code, DataError
+from mmdata.messages.reasoning import REASONING_TAGS
 from mmdata.transforms.tokens.chat_format import any_of
-from mmdata.transforms.tokens.chat_template import RenderedChat, Span
+from mmdata.transforms.tokens.chat_spans import Span
+from mmdata.transforms.tokens.chat_template import RenderedChat
 
 _PRIVATE_USE_START = 0x10F000
 
@@ -36,9 +38,14 @@ class ChatTokenizer:
         self._tokenizer.no_truncation()
         self._tokenizer.post_processor = None
         self._control_token = re.compile(any_of(control_tokens))
-        initials = sorted({token[0] for token in control_tokens})
-        self._aliases = {t: chr(_PRIVATE_USE_START + initials.index(t[0])) + t[1:] for t in control_tokens}
         added = backend.get_added_tokens_decoder()
+        # Inside reasoning its tags are plain text too.
+        aliased = sorted(
+            {*control_tokens, *(t.content for t in added.values() if t.content in REASONING_TAGS)}
+        )
+        initials = sorted({token[0] for token in aliased})
+        self._aliases = {t: chr(_PRIVATE_USE_START + initials.index(t[0])) + t[1:] for t in aliased}
+        self._aliased_token = re.compile(any_of(aliased))
         self._stripping_ids = {id_ for id_, token in added.items() if token.lstrip or token.rstrip}
 
     def __call__(
@@ -67,7 +74,7 @@ class ChatTokenizer:
         if not literals:
             return self._tokenizer.encode(text, add_special_tokens=False)
         plain = {start for start, _ in literals}
-        text = self._control_token.sub(lambda m: m[0] if m.start() in plain else self._aliases[m[0]], text)
+        text = self._aliased_token.sub(lambda m: m[0] if m.start() in plain else self._aliases[m[0]], text)
         return self._alias_tokenizer.encode(text, add_special_tokens=False)
 
     @cached_property

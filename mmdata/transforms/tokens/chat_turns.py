@@ -9,10 +9,10 @@ from typing import Any
 
 from mmdata.errors import DataError
 from mmdata.messages.message import Message
-from mmdata.transforms.tokens.chat_format import Call, ChatFormat, Piece, Turn
+from mmdata.messages.reasoning import REASONING_TAGS
+from mmdata.transforms.tokens.chat_format import Call, ChatFormat, Piece, Turn, any_of
 
-# An answer's reasoning is written with these, so there they keep their meaning.
-REASONING_TAGS = ("<think>", "</think>")
+_REASONING_TAG = re.compile(any_of(REASONING_TAGS))
 
 
 class Marks:
@@ -45,6 +45,10 @@ class Marks:
             return {self.escape(key): self.escape(item) for key, item in value.items()}
         return [self.escape(item) for item in value] if isinstance(value, list | tuple) else value
 
+    def escape_reasoning(self, text: str) -> str:
+        """Also replace the reasoning tags, which would end it early even where they are not special."""
+        return _REASONING_TAG.sub(lambda tag: self.literals[tag[0]], self.escape(text))
+
 
 def to_turns(messages: Sequence[Message], form: ChatFormat, marks: Marks) -> list[Turn]:
     """Convert messages to turns. Tool calls and replies are plain text where the template lacks them."""
@@ -53,6 +57,8 @@ def to_turns(messages: Sequence[Message], form: ChatFormat, marks: Marks) -> lis
     ids = (f"call{number:05}" for number in count())  # Mistral's templates insist on nine characters.
     for index, message in enumerate(messages):
         turn = Turn(message.role, _pieces(message, index, marks), eot=message.eot or message.ipython)
+        if message.reasoning and message.reasoning.strip():
+            turn.reasoning = Piece(marks.escape_reasoning(message.reasoning), index, not message.masked)
         if message.ipython and form.writes_calls and (calls := _parse_calls(message.text_content)):
             turn.pieces = []
             for name, arguments in marks.escape(calls):
@@ -85,6 +91,7 @@ def checked_tools(tools: object) -> list[Any]:
 
 def _pieces(message: Message, index: int, marks: Marks) -> list[Piece]:
     """Split a message into one piece for each image, and one for each run of text and meshes."""
+    # An answer may have its reasoning written into it, so there the tags keep their meaning.
     keep = REASONING_TAGS if message.role == "assistant" else ()
     texts: list[str | None] = []
     for is_image, run in groupby(message.content, lambda part: part["type"] == "image"):
@@ -125,4 +132,9 @@ def _extend_turn(turn: Turn, more: Turn) -> None:
         more.pieces[0].text = f"\n{more.pieces[0].text}"
     turn.pieces += more.pieces
     turn.calls += more.calls
+    if turn.reasoning and more.reasoning:
+        if turn.reasoning.trained != more.reasoning.trained:
+            raise DataError(f"message {more.reasoning.message} is in a turn with partly masked reasoning")
+        turn.reasoning.text = f"{turn.reasoning.text}\n{more.reasoning.text}"
+    turn.reasoning = turn.reasoning or more.reasoning
     turn.eot = more.eot

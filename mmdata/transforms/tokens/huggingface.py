@@ -3,23 +3,28 @@
 import copy
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
 from mmdata.errors import Code, DataError, DataLossWarning
 from mmdata.families.inputs import VisionInputs
 from mmdata.io.images import is_upright_rgb, load_image
 from mmdata.messages.message import Message, meshes_of
+from mmdata.messages.reasoning import REASONING_TAGS
 from mmdata.transforms.tokens.chat_format import ChatFormat
+from mmdata.transforms.tokens.chat_reasoning import ReasoningFormat
 from mmdata.transforms.tokens.chat_template import ChatTemplate
 from mmdata.transforms.tokens.chat_tokens import ChatTokenizer, ChatTokens, check_trainable
-from mmdata.transforms.tokens.chat_turns import REASONING_TAGS, checked_tools
+from mmdata.transforms.tokens.chat_turns import checked_tools
+from mmdata.transforms.tokens.notices import Notice, Notices
 from mmdata.transforms.tokens.processors import check_supported, load_processor, name_of
+from mmdata.transforms.tokens.special_tokens import SpecialTokens
 
 
 class HuggingFaceTransform:
     """Turn messages into tokens, a loss mask and pixels, with a model's own chat template and processor.
 
-    The text of each unmasked message and its end-of-turn token are trained, and nothing else is.
+    Each unmasked message's reasoning, text and end-of-turn token are trained, and nothing else is.
 
     Args:
         model: The name or folder of a text or vision model, or its loaded tokenizer or processor.
@@ -28,10 +33,14 @@ class HuggingFaceTransform:
         processor_kwargs: Settings of the processor, such as `{"do_image_splitting": False}`.
         template_kwargs: Variables of the chat template, such as `{"enable_thinking": False}`.
         append_eos: Add a trained EOS token where the template writes nothing to end the last answer.
+        keep_tokens: Special tokens that stay single tokens in your text, such as `["<|box_start|>"]`. Any
+            other special token there is tokenized as plain text.
 
     Attributes:
         concatenated_keys: The inputs that `Collator` joins end to end, where it would stack others.
     """
+
+    reads_reasoning = True
 
     def __init__(
         self,
@@ -42,6 +51,7 @@ class HuggingFaceTransform:
         *,
         template_kwargs: Mapping[str, Any] | None = None,
         append_eos: bool = False,
+        keep_tokens: Sequence[str] | None = None,
     ) -> None:
         if mesh_tokens < 1 or (max_seq_len is not None and max_seq_len < 1):
             raise DataError(f"mesh_tokens ({mesh_tokens}) and max_seq_len ({max_seq_len}) must be at least 1")
@@ -58,17 +68,19 @@ class HuggingFaceTransform:
 
         # A base model has no template, and still serves `encode`.
         form = ChatFormat(self.processor, template_kwargs or {}) if self.processor.chat_template else None
-        example = form.example if form else ""
-        self.special_tokens = _control_tokens(self.processor, self.tokenizer, example)
+        self._special = special = SpecialTokens(self.processor, form, keep_tokens)
+        self.special_tokens = special.ids
+        self.keep_tokens = list(special.kept)
+        self._notices = Notices(special.escaped, form is not None and form.writes_reasoning)
         closing = self.tokenizer.eos_token if append_eos else None
-        self._template = ChatTemplate(form, self.special_tokens, closing) if form else None
-        self._tokenize = ChatTokenizer(self.tokenizer.backend_tokenizer, self.special_tokens)
+        self._template = ChatTemplate(form, special.escaped, closing) if form else None
+        self._tokenize = ChatTokenizer(self.tokenizer.backend_tokenizer, special.escaped)
         self._added_around = ([], []) if self.processor is self.tokenizer else _added_around(self.tokenizer)
         self.vision = VisionInputs(self.processor)
         if processor_kwargs:
             self.vision.check_settings()
         self.concatenated_keys = self.vision.concatenated_keys
-        self._mesh_token = _choose_mesh_token(self.processor, list(self.special_tokens), example)
+        self._mesh_token = special.mesh_token
         self.mesh_token_id = self.special_tokens[self._mesh_token]
 
     def with_vision(self, vision: Any) -> Self:
@@ -84,8 +96,26 @@ class HuggingFaceTransform:
         return first + self._tokenize.encode_plain(text) + last
 
     def decode(self, token_ids: Sequence[int], skip_special_tokens: bool = True) -> str:
-        """Return the text of these token ids. Take the -100s out of labels first."""
+        """Return the text of these token ids, never skipping `keep_tokens`. Take the -100s out first."""
+        if skip_special_tokens and self.keep_tokens:
+            return self._special.decode(token_ids)
         return str(self.tokenizer.decode(token_ids, skip_special_tokens=skip_special_tokens))
+
+    def decode_answer(self, token_ids: Sequence[int]) -> str:
+        """Return the text of a generated turn, with any reasoning before it in `<think>` and `</think>`."""
+        reasoning = self._template.reasoning if self._template else ReasoningFormat()
+        decode = partial(self._special.decode, also_kept=REASONING_TAGS)
+        return reasoning.read(token_ids, decode, partial(self.decode, skip_special_tokens=False))
+
+    def notices(self, sample: Mapping[str, Any]) -> list[Notice]:
+        """List what is not trained as the sample's "messages" give it, of which a call only warns."""
+        messages, dropped = sample["messages"], []
+        if self._template and any(message.reasoning for message in messages):
+            blanks = ["" for message in messages for _ in message.get_media()]
+            tools = checked_tools(sample.get("tools"))
+            chat = self._template.render(messages, tools, image_texts=blanks, mesh_text="", as_prompt=False)
+            dropped = chat.dropped_reasoning
+        return [*self._notices.of_tokens(messages), *self._notices.of_reasoning(dropped)]
 
     def tokenize_messages(self, messages: Sequence[Message]) -> tuple[list[int], list[bool]]:
         """Return the "tokens" and "mask" of a conversation."""
@@ -132,6 +162,8 @@ class HuggingFaceTransform:
         rendered = self._template.render(
             messages, tools, image_texts=image_texts, mesh_text=mesh_text, as_prompt=as_prompt
         )
+        if not as_prompt:
+            self._notices.warn(messages, rendered)
         rendered.images = [self.vision.with_brackets(rendered.text, span) for span in rendered.images]
         # A processor lets its tokenizer add a BOS, unless the template wrote one.
         has_bos = self.bos_id is not None and rendered.text.startswith(self.tokenizer.bos_token)
@@ -163,31 +195,8 @@ class HuggingFaceTransform:
         return length
 
 
-def _control_tokens(processor: Any, tokenizer: Any, example: str) -> dict[str, int]:
-    """Return the special tokens, with the role headers and image token that some tokenizers leave out."""
-    written = example + getattr(processor, "image_token", "") if processor is not tokenizer else example
-
-    def is_header(text: str) -> bool:
-        return text[0] in "<[" and text in written and text not in REASONING_TAGS
-
-    added = sorted(tokenizer.added_tokens_decoder.items())
-    return {token.content: id_ for id_, token in added if token.special or is_header(token.content)}
-
-
 def _added_around(tokenizer: Any) -> tuple[list[int], list[int]]:
     """Return the tokens that the tokenizer puts before and after a text."""
     whole, bare = tokenizer.encode("a"), tokenizer.encode("a", add_special_tokens=False)
     start = whole.index(bare[0])
     return whole[:start], whole[start + len(bare) :]
-
-
-def _choose_mesh_token(processor: Any, special_tokens: Sequence[str], example: str) -> str:
-    """Choose the mesh placeholder. Embeddings are replaced by position, so any special token serves."""
-    tokenizer = getattr(processor, "tokenizer", processor)
-    spare = [token for token in special_tokens if "reserved" in token or "unused" in token]
-    # A model looks for its media's tokens, and `Collator` would take a turn's end for one more placeholder.
-    usable = [t for t in special_tokens if not any(word in t for word in ("image", "video", "vision", "img"))]
-    choices = [t for t in (*spare, tokenizer.unk_token, tokenizer.pad_token, *usable) if t in usable]
-    if not choices:
-        raise DataError(f"{name_of(processor)} has no special token to stand for meshes")
-    return str(min(choices, key=example.__contains__))
