@@ -53,6 +53,7 @@ class Code(StrEnum):
     BAD_URL = "bad_url", "the URL cannot be read"
     UNKNOWN_IMAGE_FORMAT = "unknown_image_format", "this is not an image in a format that Pillow reads"
     BAD_IMAGE = "bad_image", "the image is damaged or cannot be used"
+    IMAGE_TRANSFORM_FAILED = "image_transform_failed", "the image transform does not give an image"
     BAD_MESH_FILE = "bad_mesh_file", "the mesh file cannot be read"
     MESH_TRANSFORM_FAILED = "mesh_transform_failed", "the mesh transform refuses the mesh"
     MISSING_FIELD = "missing_field", "the mesh lacks a field"

@@ -75,7 +75,10 @@ class HasEpoch(WatchesEpoch):
 
 
 def varies_by_epoch(dataset: object) -> bool:
-    """Whether the dataset says that it is random, as a store can, or has a random mesh transform."""
+    """Whether the dataset says that it is random, as a store can, or has a random transform of media."""
+    # A user's own dataset may have an attribute of this name, which the epoch does not seed.
+    if isinstance(dataset, HasEpoch) and getattr(dataset, "image_transform", None) is not None:
+        return True
     return getattr(dataset, "random", None) is True or is_random(getattr(dataset, "mesh_transform", None))
 
 

@@ -7,7 +7,8 @@ from typing import Any, Self
 
 from mmdata.datasets.epoch import HasEpoch
 from mmdata.datasets.sample import RandomKey, Sample
-from mmdata.datasets.stages import Conversation, MeshStage, MessageStage, TokenStage
+from mmdata.datasets.stages import Conversation, ImageStage, MeshStage, MessageStage, TokenStage
+from mmdata.datasets.wrappers import map_leaves
 from mmdata.io.media import MediaLoader, read_with
 
 
@@ -17,15 +18,20 @@ class Pipeline:
 
     messages: MessageStage
     meshes: MeshStage
+    images: ImageStage
     tokens: TokenStage
     loader: MediaLoader = field(default_factory=MediaLoader)
 
     @property
-    def stages(self) -> tuple[MessageStage, MeshStage, TokenStage]:
-        return self.messages, self.meshes, self.tokens
+    def stages(self) -> tuple[MessageStage, MeshStage, ImageStage, TokenStage]:
+        return self.messages, self.meshes, self.images, self.tokens
 
     def __call__(self, row: dict[str, Any], key: RandomKey) -> Sample:
-        return self.tokenize(self.transform_meshes(self.read(row), key))
+        return self.tokenize(self.conversations(row, key))
+
+    def conversations(self, row: dict[str, Any], key: RandomKey) -> list[Conversation]:
+        """Return what the model transform is given."""
+        return self.transform_images(self.transform_meshes(self.read(row), key), key)
 
     def read(self, row: dict[str, Any]) -> list[Conversation]:
         return read_with(self.loader, self.messages, row)
@@ -33,6 +39,9 @@ class Pipeline:
     def transform_meshes(self, conversations: Sequence[Conversation], key: RandomKey) -> list[Conversation]:
         # One key for both sides of a pair, so that their answers are compared on the same random mesh.
         return [self.meshes(conversation, key) for conversation in conversations]
+
+    def transform_images(self, conversations: Sequence[Conversation], key: RandomKey) -> list[Conversation]:
+        return [self.images(conversation, key) for conversation in conversations]
 
     def tokenize(self, conversations: Sequence[Conversation]) -> Sample:
         return self.messages.join([self.tokens(conversation) for conversation in conversations])
@@ -55,10 +64,11 @@ class HasPipeline(HasEpoch):
     """A dataset that makes each sample by running its `pipeline` on a row."""
 
     # For a subclass that sets a transform before it calls the constructor.
-    pipeline = Pipeline(MessageStage(None), MeshStage(None), TokenStage(None))
+    pipeline = Pipeline(MessageStage(None), MeshStage(None), ImageStage(None), TokenStage(None))
 
     message_transform = stage_attribute("messages", "transform", "Turns a row into messages.")
     mesh_transform = stage_attribute("meshes", "transform", "Applied to each mesh, unless it is None.")
+    image_transform = stage_attribute("images", "transform", "Applied to each image, unless it is None.")
     model_transform = stage_attribute("tokens", "transform", "Turns messages into tokens.")
 
     def with_pipeline(self, pipeline: Pipeline) -> Self:
@@ -66,3 +76,13 @@ class HasPipeline(HasEpoch):
         dataset = copy.copy(self)
         dataset.pipeline = pipeline
         return dataset
+
+
+def without_image_transform(dataset: Any) -> Any:
+    """Return a dataset of the same rows whose images are not augmented, also inside wrappers."""
+
+    def plain(leaf: Any) -> Any:
+        is_augmented = isinstance(leaf, HasPipeline) and leaf.pipeline.images.random
+        return leaf.with_pipeline(replace(leaf.pipeline, images=ImageStage(None))) if is_augmented else leaf
+
+    return map_leaves(dataset, plain)

@@ -57,7 +57,7 @@ class RowDataset(HasPipeline, Dataset[Sample]):
         super().__init_subclass__(**keywords)
         if unused := sorted({"_sample", "_conversation", "_tokenize"} & vars(cls).keys()):
             warnings.warn(f"mmdata never calls {unused[0]}: override __getitem__ instead", stacklevel=2)
-        for name in ("message_transform", "mesh_transform", "model_transform"):
+        for name in ("message_transform", "mesh_transform", "image_transform", "model_transform"):
             if vars(cls).get(name, ...) is None:  # It would hide the property that changes the pipeline.
                 delattr(cls, name)
 

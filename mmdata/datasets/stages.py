@@ -1,14 +1,18 @@
 """The stages of a pipeline. Each holds a transform, and declares what a store must know of it."""
 
+import copy
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from PIL.Image import Image
+
 from mmdata.datasets.sample import RandomKey, Sample, finish_sample, join_sides
 from mmdata.errors import Code, DataError, DataLossWarning, located
 from mmdata.mesh.domain import AnyMesh
 from mmdata.messages.message import meshes_of, validate_messages
+from mmdata.transforms.images.apply import apply_image_transform, check_image_transform
 from mmdata.transforms.meshes.compose import apply_transform, is_random, steps_of
 from mmdata.transforms.meshes.in_messages import replace_meshes
 from mmdata.transforms.messages.chosen_rejected import SIDES
@@ -89,6 +93,39 @@ class MeshStage(Stage):
 
     def apply(self, mesh: AnyMesh, key: tuple[int, ...]) -> Any:
         return mesh if self.transform is None else apply_transform(self.transform, mesh, key)
+
+
+@dataclass(frozen=True)
+class ImageStage(Stage):
+    """Applies an image transform, or none, to each image of a conversation, and so to a mesh's views too."""
+
+    reads_meshes = False
+
+    def __post_init__(self) -> None:
+        if self.transform is not None:
+            check_image_transform(self.transform)
+
+    @property
+    def random(self) -> bool:
+        # A transform that uses the global generators has no way to say so.
+        return self.transform is not None
+
+    def __call__(self, conversation: Conversation, key: RandomKey) -> Conversation:
+        if self.transform is None or "messages" not in conversation:
+            return conversation
+        messages = [copy.copy(message) for message in conversation["messages"]]
+        images = iter(self.apply_to_all([image for each in messages for image in each.get_media()], key))
+        for message in messages:
+            message.content = [
+                {**part, "content": next(images)} if part["type"] == "image" else part
+                for part in message.content
+            ]
+        return {**conversation, "messages": messages}
+
+    def apply_to_all(self, images: Iterable[Image], key: RandomKey) -> list[Image]:
+        """Transform a conversation's images. Each one's key ends with its position among them."""
+        steps = steps_of(self.transform)
+        return [apply_image_transform(steps, image, (*key, at)) for at, image in enumerate(images)]
 
 
 class TokenStage(Stage):

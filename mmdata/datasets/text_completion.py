@@ -5,7 +5,7 @@ from typing import Any
 
 from mmdata.datasets.pipeline import Pipeline, stage_attribute
 from mmdata.datasets.row_dataset import RowDataset
-from mmdata.datasets.stages import Conversation, MeshStage, MessageStage, PlainTextStage
+from mmdata.datasets.stages import Conversation, ImageStage, MeshStage, MessageStage, PlainTextStage
 from mmdata.errors import Code, DataError, suggest
 from mmdata.io.rows.row import find_column
 from mmdata.messages.message import Message
@@ -44,7 +44,8 @@ class TextCompletionDataset(RowDataset):
         messages = _TextColumnStage(
             Columns(["text"], {"text": column}, image_dir=None, mesh_dir=None), column
         )
-        pipeline = Pipeline(messages, MeshStage(None), PlainTextStage(tokenizer, add_eos, max_seq_len))
+        tokens = PlainTextStage(tokenizer, add_eos, max_seq_len)
+        pipeline = Pipeline(messages, MeshStage(None), ImageStage(None), tokens)
         super().__init__(pipeline, source=source, **options)
 
 

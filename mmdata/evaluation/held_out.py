@@ -1,27 +1,34 @@
 """Held-out conversations whose images and meshes can be swapped for those of other rows."""
 
 import copy
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 import xxhash
+from PIL.Image import Image
 
 from mmdata.batching.mesh_batch import collate_meshes
 from mmdata.config.requirements import last_answer
+from mmdata.datasets.pipeline import HasPipeline
 from mmdata.datasets.sample import RandomKey
 from mmdata.datasets.sft import SFTDataset
-from mmdata.datasets.stages import MeshStage
+from mmdata.datasets.stages import ImageStage, MeshStage
+from mmdata.datasets.wrappers import held_by, walk
 from mmdata.errors import DataError
 from mmdata.mesh.any_mesh import parts_of
 from mmdata.mesh.fingerprint import full_hash
 from mmdata.messages.message import Message, MessagePart, validate_messages
 from mmdata.store.format.mesh_leaves import leaves_of
+from mmdata.transforms.images.generators import seeded_generators
 from mmdata.transforms.meshes.in_messages import transformed_parts
 
 # A mesh that is sampled at random may be huge, so this many of its rows stand for it.
 _PROBED_ROWS = 4096
+# The first rows are read twice, to see whether a user's message transform augments them.
+_ROWS_READ_TWICE = 8
 
 
 @dataclass
@@ -76,18 +83,51 @@ class HeldOutRow:
 
 
 def untransformed(dataset: SFTDataset, index: int) -> dict[str, Any]:
-    """Return the conversation before its mesh transform, after which a view is just one more image."""
-    return dataset.with_pipeline(replace(dataset.pipeline, meshes=MeshStage(None))).conversation(index)
+    """Return the conversation before its mesh and image transforms. After them, a view is one more image."""
+    pipeline = replace(dataset.pipeline, meshes=MeshStage(None), images=ImageStage(None))
+    return dataset.with_pipeline(pipeline).conversation(index)
 
 
 def _untransformed_row(dataset: Any, index: int) -> tuple[dict[str, Any], MeshStage, RandomKey]:
     if not isinstance(dataset, SFTDataset):
-        validate_messages(messages := list(dataset.messages(index)))
-        return {"messages": messages}, MeshStage(None), RandomKey(0, 0, index)
-    if "messages" not in (conversation := untransformed(dataset, index)):
+        _refuse_hidden_image_transform(dataset)
+        with seeded_generators(key := RandomKey(0, 0, index)):
+            validate_messages(messages := list(dataset.messages(index)))
+        return {"messages": messages}, MeshStage(None), key
+    # Always the first epoch's random key, so that scores compare. A message transform may draw too.
+    with seeded_generators(key := dataset.random_key(index)._replace(epoch=0)):
+        conversation = untransformed(dataset, index)
+    if "messages" not in conversation:
         raise DataError("the message transform gave no 'messages'")
-    # Always the first epoch's random key, so that scores compare.
-    return conversation, dataset.pipeline.meshes, dataset.random_key(index)._replace(epoch=0)
+    if index < _ROWS_READ_TWICE and dataset.pipeline.messages.random is not False:
+        _warn_if_augmented(dataset, index, conversation, key)
+    return conversation, dataset.pipeline.meshes, key
+
+
+def _refuse_hidden_image_transform(dataset: Any) -> None:
+    if any(isinstance(each, HasPipeline) and each.pipeline.images.random for each in walk(dataset, held_by)):
+        raise DataError(
+            f"held-out rows are not augmented, but an image_transform inside a {type(dataset).__name__} "
+            "cannot be left out: build eval_dataset without it"
+        )
+
+
+def _warn_if_augmented(dataset: SFTDataset, index: int, conversation: dict[str, Any], key: RandomKey) -> None:
+    if not (digests := _image_digests(conversation)):
+        return
+    with seeded_generators(key._replace(epoch=1)):
+        again = untransformed(dataset, index)
+    if _image_digests(again) != digests:
+        warnings.warn(
+            "the message transform changes the held-out images at random, so they are scored augmented. "
+            "Move that step to image_transform, which an evaluation leaves out",
+            stacklevel=1,
+        )
+
+
+def _image_digests(conversation: dict[str, Any]) -> list[int]:
+    parts = (part for message in conversation.get("messages", ()) for part in message.content)
+    return [_digest(part, ()) for part in parts if isinstance(part["content"], Image)]
 
 
 def _digest(part: MessagePart, mesh_fields: Sequence[str]) -> int:

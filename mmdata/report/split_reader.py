@@ -64,10 +64,11 @@ class SplitReader:
         counts = list(map(count_rows, parts))
         n_expected = _total([count if limit is None else min(count or limit, limit) for count in counts])
         examples = Examples(self._survey, n_expected)
+        is_augmented = not self._requirements.is_evaluated
         with progress(f"Inspecting {split.name}", n_expected) as advance:
             for number, part in enumerate(parts):
                 n_before = split.checked
-                for visit in islice(visits(part, self._survey.cache), limit):
+                for visit in islice(visits(part, self._survey.cache, is_augmented=is_augmented), limit):
                     if (error := visit.error or self._check(visit)) is not None:
                         self._add_bad_row(error, visit)
                     else:

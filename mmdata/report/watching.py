@@ -8,7 +8,7 @@ from typing import Any
 
 from torch.utils.data import IterableDataset, Subset
 
-from mmdata.datasets.pipeline import HasPipeline, Pipeline
+from mmdata.datasets.pipeline import HasPipeline, Pipeline, without_image_transform
 from mmdata.datasets.sample import RandomKey, Sample
 from mmdata.datasets.sizes import checked_length
 from mmdata.datasets.stages import Conversation
@@ -26,7 +26,7 @@ from mmdata.transforms.messages.columns import Columns
 class Visit:
     """The record of building one row. `sample` is None if there is an `error`, or a filter left it out.
 
-    `read` has the conversations as the message transform gave them, and `given` as the model transform got
+    `read` has the conversations as the message transform gave them, and `given` as the mesh transform left
     them. `media` are the images and meshes as read, and `transformed` the meshes that a mesh transform made.
     `sides` has the two samples of a preference pair, or the one sample under "".
     """
@@ -60,7 +60,10 @@ def count_rows(dataset: Any) -> int | None:
     return None if isinstance(dataset, IterableDataset) else checked_length(dataset)
 
 
-def visits(dataset: Any, cache: MediaCache) -> Iterator[Visit]:
+def visits(dataset: Any, cache: MediaCache, *, is_augmented: bool = True) -> Iterator[Visit]:
+    """Build each row. Without `is_augmented`, leave out the image transform, as an evaluation does."""
+    if not is_augmented:
+        dataset = without_image_transform(dataset)
     if has_pipeline := isinstance(dataset, HasPipeline):
         # The dataset's own class still gives the samples, so it fails just where it would in training.
         dataset = dataset.with_pipeline(_WatchedPipeline(*dataset.pipeline.stages, visit=lambda: visit))
@@ -104,7 +107,7 @@ class _WatchedPipeline(Pipeline):
         conversations = self.transform_meshes(conversations, key)
         visit.is_at_meshes = False
         visit.given = [list(conversation.get("messages", ())) for conversation in conversations]
-        return self.tokenize(conversations)
+        return self.tokenize(self.transform_images(conversations, key))
 
 
 def _note_messages(visit: Visit, conversations: list[Conversation]) -> None:

@@ -46,7 +46,7 @@ def evaluate_run(
     run = read_run(path)
     run.verify()
     values = _evaluation_settings(run, overrides)
-    section = values["eval_dataset"]
+    section = without_image_transforms(values["eval_dataset"])
     if not trust_code:
         # A name that the user typed is the user's choice, and not the folder's.
         typed = re.findall(r"[\w.]+", " ".join(each for each in overrides if COMPONENT in each))
@@ -71,6 +71,17 @@ def evaluate_run(
     evaluation = evaluator.evaluate(model)
     evaluation.write(folder)
     return evaluation, folder
+
+
+def without_image_transforms(node: Any) -> Any:
+    """Copy a config section without the `image_transform` of mmdata's datasets, so that none is imported."""
+    if isinstance(node, list):
+        return [without_image_transforms(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    # To a user's own builder, the key may mean something else.
+    unused = {"image_transform"} if str(node.get(COMPONENT)).startswith("mmdata.") else set()
+    return {key: without_image_transforms(value) for key, value in node.items() if key not in unused}
 
 
 def _evaluation_settings(run: SavedRun, overrides: Sequence[str]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from mmdata.config.packs import unpacked
 from mmdata.config.requirements import ModelRequirements
 from mmdata.errors import DataError, StoreError
 from mmdata.models.image_features import tower_modules, tower_trains
+from mmdata.store.building.augmented_images import UnstorableAugmentationError
 from mmdata.store.building.contents import Contents, plan_contents
 from mmdata.store.building.preparation import PrepareRequest
 from mmdata.store.building.prepare import SHARD_BYTES, prepare_request
@@ -29,7 +30,7 @@ class TrainingData:
 
     Attributes:
         built: What the config's section gave, with its transforms.
-        is_augmented: Whether a random transform may change the tokens or pixels from one epoch to the next.
+        is_augmented: Whether a random transform may change the tokens or pixels in a way that no store can.
         normalize: Finishes a batch of the samples, on its device.
     """
 
@@ -41,20 +42,31 @@ class TrainingData:
         request = (
             PrepareRequest(built, config.store, config.store_images, SHARD_BYTES) if config.store else None
         )
-        contents = ranks.on_main(lambda: self._plan(request))
+        self.is_augmented = False
+        try:
+            self._use_store(request)
+        except UnstorableAugmentationError as error:
+            if not isinstance(built, Sized):
+                raise
+            self.is_augmented = True
+            if request:
+                warnings.warn(f"the store and its image features are not used: {error}", stacklevel=2)
+        if not len(self.samples):
+            raise DataError("the dataset has no samples")
+
+    def _use_store(self, request: PrepareRequest | None) -> None:
+        contents = self._ranks.on_main(lambda: self._plan(request))
         # A stream can be trained on only through its store.
-        reasons = contents.frozen_reasons if isinstance(built, Sized) else ()
+        reasons = contents.frozen_reasons if isinstance(self.built, Sized) else ()
         self.is_augmented = bool(reasons)
         if request and reasons:
             warnings.warn(
                 f"{reasons[0]}. So that each epoch gets fresh draws, the store and its image features are "
                 "not used. To store one draw, give the transform a seed",
-                stacklevel=2,
+                stacklevel=3,
             )
         elif request:
             self.samples = self._stored(request, contents)
-        if not len(self.samples):
-            raise DataError("the dataset has no samples")
 
     def _plan(self, request: PrepareRequest | None) -> Contents:
         with warnings.catch_warnings(action="ignore"):
@@ -68,7 +80,7 @@ class TrainingData:
         self._ranks.on_main(lambda: opened.append(prepare_request(request, n_workers)))
         if opened:
             return opened[0]
-        return PreparedDataset(request.path, mesh_transform=contents.user_transforms(self.built) or None)
+        return PreparedDataset(request.path, **contents.user_transforms(self.built))
 
     def fit_to(self, language_model: Any) -> None:
         """Switch the samples to the tower's stored features, or else to uint8 pixels, a quarter the size."""
@@ -82,6 +94,7 @@ class TrainingData:
             "the vision tower or its connector trains": tower_trains(language_model),
             "the samples are augmented": self.is_augmented,
             "the config names no store": stored is None,
+            "the dataset has an image_transform": stored is not None and bool(stored.image_transform),
         }
         if obstacle := next((reason for reason, applies in obstacles.items() if applies), None):
             logger.info("Image features are not cached, since %s", obstacle)
@@ -94,5 +107,10 @@ class TrainingData:
     def _read_uint8_pixels(self, stored: PreparedDataset) -> None:
         # The pixels of a user's own model transform are stored as they are, and cannot be read as uint8.
         with suppress(StoreError):
-            compact = PreparedDataset(stored.path, mesh_transform=stored.mesh_transform, pixels="uint8")
+            compact = PreparedDataset(
+                stored.path,
+                mesh_transform=stored.mesh_transform,
+                image_transform=stored.image_transform,
+                pixels="uint8",
+            )
             self.samples, self.normalize = compact, compact.normalize

@@ -1,39 +1,43 @@
 """What a store keeps of each sample, and what it leaves to be done at read time."""
 
-import itertools
-import random
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from mmdata.datasets.epoch import varies_by_epoch
 from mmdata.datasets.pipeline import Pipeline
 from mmdata.datasets.row_dataset import RowDataset
-from mmdata.datasets.sample import Sample
 from mmdata.datasets.streaming import StreamingDataset
 from mmdata.datasets.wrappers import held_by, map_leaves, overrides_samples, replaced_leaves, walk
-from mmdata.errors import DataError, StoreError
+from mmdata.errors import DataError
+from mmdata.store.building.augmented_images import (
+    AugmentationPlan,
+    AugmentedImageBuilder,
+    fits_any_size,
+)
 from mmdata.store.building.images import ImageBuilder
 from mmdata.store.building.meshes import SplitMeshTransform
+from mmdata.store.building.probes import count_probed, first_samples, probing
 from mmdata.store.building.samples import RandomTokensError, StoringPipeline
 from mmdata.store.format import mesh_steps
 from mmdata.store.format.pixels import describe_processor
 from mmdata.store.format.records import digest
+from mmdata.store.reading.augmented_images import describe_image_transform
 
 IMAGE_CHOICES = ("auto", "tiles", "encoded")
 
 _PIPELINE_DATASETS = (RowDataset, StreamingDataset)
-# How far to look for a row with an image or a mesh.
-_PROBED_ROWS = 16
+# How many draws of an image transform to compare in size, over all the probed rows.
+_PROBED_DRAWS = 64
+_SEED_ADVICE = "If that is meant, give the transform a seed; for fresh draws, train on the dataset itself"
 
 
 class _LeafPlan(NamedTuple):
-    """The places of one dataset's mesh transform and image processor in the settings, if they are there."""
+    """The places of one dataset's transforms and image processor in the settings, if they are there."""
 
     transform: int | None = None
     processor: int | None = None
+    augmentation: AugmentationPlan | None = None
 
 
 @dataclass(frozen=True)
@@ -56,18 +60,24 @@ class Contents:
         plans = iter(self.leaf_plans)
         return map_leaves(dataset, lambda leaf: _storing_leaf(leaf, next(plans), self.settings))
 
-    def user_transforms(self, dataset: Any) -> list[Any]:
-        """Return what `PreparedDataset` needs as `mesh_transform` to read the planned dataset's store."""
-        found = {
-            plan.transform: leaf.mesh_transform
-            for leaf, plan in zip(replaced_leaves(dataset), self.leaf_plans, strict=True)
-            if plan.transform is not None
+    def user_transforms(self, dataset: Any) -> dict[str, Any]:
+        """Return the keywords that `PreparedDataset` needs to read the planned dataset's store."""
+        planned = list(zip(replaced_leaves(dataset), self.leaf_plans, strict=True))
+        meshes = {plan.transform: leaf.mesh_transform for leaf, plan in planned if plan.transform is not None}
+        images = {
+            plan.augmentation.number: leaf.image_transform for leaf, plan in planned if plan.augmentation
         }
-        return [each for each in found.values() if mesh_steps.user_steps(mesh_steps.describe(each))]
+        own = [each for each in meshes.values() if mesh_steps.user_steps(mesh_steps.describe(each))]
+        keywords = {"mesh_transform": own, "image_transform": list(images.values())}
+        return {name: transforms for name, transforms in keywords.items() if transforms}
 
 
 def plan_contents(dataset: Any, images: str = "auto") -> Contents:
-    """Decide how to store the dataset, from its stages and first rows. Warn of randomness that is lost."""
+    """Decide how to store the dataset, from its stages and first rows. Warn of randomness that is lost.
+
+    Raises:
+        UnstorableAugmentationError: If those rows show that no store can serve an image transform.
+    """
     if images not in IMAGE_CHOICES:
         raise DataError(f"images must be 'auto', 'tiles' or 'encoded', not {images!r}")
     planner = _Planner(images)
@@ -87,15 +97,20 @@ class _Planner:
         self.sentences: list[str] = []
         self.frozen_reasons: list[str] = []
         self._transform_numbers: dict[int, int] = {}
+        self._image_transform_numbers: dict[int, int] = {}
 
     def plan(self, leaf: Any) -> _LeafPlan:
         if not _runs_pipeline(leaf):
             if any(map(varies_by_epoch, walk(leaf, held_by))):
-                self._warn_frozen(f"the mesh transform is random, and sits inside a {type(leaf).__name__}")
+                self._warn_frozen(f"a transform is random, and sits inside a {type(leaf).__name__}")
             self._store_pixels_as_is()
             return _LeafPlan()
         pipeline: Pipeline = leaf.pipeline
         plan = _LeafPlan(processor=self._add_processor(leaf))
+        if pipeline.images.random:
+            plan = self._add_image_transform(leaf, plan)
+        elif plan.processor is not None:
+            self._describe_images(leaf, plan)
         if pipeline.meshes.random and self._reads_random_meshes(leaf, plan):
             self._warn_frozen("the mesh transform is random, and the tokens or pixels may depend on its draw")
         elif pipeline.meshes.random:
@@ -113,18 +128,42 @@ class _Planner:
             return None
         if (processor := tokens.vision.image_processor) is None:
             return None
-        choice, known = self.settings["images"], self.settings["image_processors"]
+        known = self.settings["image_processors"]
         if (described := describe_processor(processor)) not in known:
             known.append(described)
         number: int = known.index(described)
-        storing = _storing_leaf(leaf, _LeafPlan(None, number), self.settings)
-        if choice == "auto":
-            with _probing():
-                for _ in _first_samples(storing):
-                    if storing.pipeline.images.last:
-                        break
-        self.sentences.append(_image_sentence(choice, storing.pipeline.images.last))
         return number
+
+    def _describe_images(self, leaf: Any, plan: _LeafPlan) -> None:
+        choice, storing = self.settings["images"], _storing_leaf(leaf, plan, self.settings)
+        if choice == "auto":
+            with probing():
+                for _ in first_samples(storing):
+                    if storing.pipeline.image_builder.last:
+                        break
+        self.sentences.append(_image_sentence(choice, storing.pipeline.image_builder.last))
+
+    def _add_image_transform(self, leaf: Any, plan: _LeafPlan) -> _LeafPlan:
+        transform, vision = leaf.image_transform, leaf.pipeline.tokens.vision
+        if plan.processor is None:
+            if vision is None:  # Otherwise the model reads only text.
+                reason = "a store cannot run the image transform before a model transform of your own"
+                self._warn_frozen(reason, "For fresh draws, train on the dataset itself")
+            return plan
+        if id(transform) not in (numbers := self._image_transform_numbers):
+            numbers[id(transform)] = len(numbers)
+            self.settings.setdefault("image_transforms", []).append(describe_image_transform(transform))
+        self.sentences.append(
+            "Images are stored as their files' bytes, since the image transform runs at read time. "
+            "Open the store with image_transform=."
+        )
+        augmentation = AugmentationPlan(numbers[id(transform)], fits_any_size(vision))
+        n_rows = count_probed(leaf)
+        trial = plan._replace(augmentation=augmentation._replace(n_draws=_PROBED_DRAWS // max(n_rows, 1)))
+        with probing():
+            for _ in first_samples(_storing_leaf(leaf, trial, self.settings), spread=True):
+                pass
+        return plan._replace(augmentation=augmentation)
 
     def _store_pixels_as_is(self) -> None:
         self.settings["other_pixels"] = True
@@ -150,9 +189,9 @@ class _Planner:
             return any(declared)
         if leaf.pipeline.tokens.random:  # No comparison of its results could tell.
             return True
-        with _probing():
+        with probing():
             try:
-                for _ in _first_samples(_storing_leaf(leaf, plan._replace(transform=0), self.settings)):
+                for _ in first_samples(_storing_leaf(leaf, plan._replace(transform=0), self.settings)):
                     pass
             except RandomTokensError:
                 return True
@@ -166,13 +205,12 @@ class _Planner:
 
     def _digests(self, leaf: Any, plan: _LeafPlan) -> list[bytes]:
         digests = []
-        with _probing():
-            for sample in _first_samples(_storing_leaf(leaf, plan, self.settings), spread=True):
+        with probing():
+            for sample in first_samples(_storing_leaf(leaf, plan, self.settings), spread=True):
                 digests.append(digest(sample))
         return digests
 
-    def _warn_frozen(self, reason: str) -> None:
-        advice = "If that is meant, give the transform a seed; for fresh draws, train on the dataset itself"
+    def _warn_frozen(self, reason: str, advice: str = _SEED_ADVICE) -> None:
         warnings.warn(f"{reason}, so the store keeps one draw for every epoch. {advice}", stacklevel=1)
         self.frozen_reasons.append(reason)
         self.sentences.append("A random transform is stored as one draw.")
@@ -192,32 +230,25 @@ def _image_sentence(choice: str, seen: tuple[bool, int] | None) -> str:
     )
 
 
-@contextmanager
-def _probing() -> Iterator[None]:
-    """End a probe quietly at a bad row, which the real pass will report."""
-    with warnings.catch_warnings(action="ignore"), suppress(DataError, StoreError):
-        yield
-
-
-def _first_samples(dataset: Any, *, spread: bool = False) -> Iterator[Sample]:
-    """Build the first samples. `spread` adds as many from all over, since the first may be of one kind."""
-    if isinstance(dataset, StreamingDataset):
-        return itertools.islice(dataset.unsplit(), _PROBED_ROWS)
-    first, rest = range(len(dataset))[:_PROBED_ROWS], range(_PROBED_ROWS, len(dataset))
-    later = random.Random(0).sample(rest, min(len(rest), _PROBED_ROWS)) if spread else ()
-    return (dataset[index] for index in (*first, *later))
-
-
 def _storing_leaf(leaf: Any, plan: _LeafPlan, settings: dict[str, Any]) -> Any:
     if not _runs_pipeline(leaf):
         return leaf
-    pipeline, images, split = leaf.pipeline, None, None
-    if plan.processor is not None:
-        described = settings["image_processors"][plan.processor]
-        images = ImageBuilder(pipeline.tokens.vision, settings["images"], plan.processor, described)
+    pipeline, split = leaf.pipeline, None
+    images = _image_builder(pipeline, plan, settings)
     if pipeline.meshes.transform is not None:
         split = SplitMeshTransform(pipeline.meshes.transform, plan.transform)
-    return leaf.with_pipeline(StoringPipeline(*pipeline.stages, mesh_transform=split, images=images))
+    return leaf.with_pipeline(StoringPipeline(*pipeline.stages, mesh_transform=split, image_builder=images))
+
+
+def _image_builder(
+    pipeline: Pipeline, plan: _LeafPlan, settings: dict[str, Any]
+) -> ImageBuilder | AugmentedImageBuilder | None:
+    if plan.processor is None:
+        return None
+    vision, described = pipeline.tokens.vision, settings["image_processors"][plan.processor]
+    if plan.augmentation is None:
+        return ImageBuilder(vision, settings["images"], plan.processor, described)
+    return AugmentedImageBuilder(vision, pipeline.images, plan.augmentation, plan.processor, described)
 
 
 def _runs_pipeline(leaf: Any) -> bool:

@@ -1,7 +1,7 @@
 """A row's images, as a store keeps them."""
 
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -89,12 +89,11 @@ def _tensor_bytes(inputs: Mapping[str, Any]) -> int:
 class RowVision:
     """Takes the place of a HuggingFaceTransform's `VisionInputs` for one row."""
 
-    def __init__(self, builder: ImageBuilder, media: RowMedia) -> None:
-        self._builder = builder
-        self._media = media
-
-    def of_images(self, images: list[Image]) -> tuple[list[str], dict[str, Any]]:
-        return self._builder.of_images(images, self._media)
+    def __init__(
+        self, vision: Any, of_images: Callable[[list[Image]], tuple[list[str], dict[str, Any]]]
+    ) -> None:
+        self._vision = vision
+        self.of_images = of_images
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._builder.vision, name)
+        return getattr(self._vision, name)

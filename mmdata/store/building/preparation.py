@@ -183,10 +183,10 @@ class Preparation:
             if after.digest and after.file_digests == self._fingerprint.file_digests:
                 self._journal.add_alias(after.digest)
 
-    def user_transforms(self) -> list[Any] | None:
-        """Return the mesh transforms that a reader must be given, since a store names no user's code."""
+    def user_transforms(self) -> dict[str, Any]:
+        """Return the keywords that a reader must be given, since a store holds no user's code."""
         if not self._journal.storage.needs_transforms:
-            return None
+            return {}
         return self._request.planned.contents.user_transforms(self._request.dataset)
 
 

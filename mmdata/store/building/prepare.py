@@ -41,6 +41,7 @@ def prepare(
             many workers that has, if it is more than 32.
         executor: Runs the tasks instead, on machines that see `path` and the data under the same names.
         images: "tiles" stores the processor's output, and "encoded" the file's bytes. "auto" chooses by size.
+            A dataset with an `image_transform` always stores the bytes.
         shard_bytes: A shard ends with the sample that takes it to this size, or sooner. Media that all
             its rows share do not count if they would take half of it.
     """
@@ -62,7 +63,7 @@ def prepare_request(
             preparation = Preparation(request, area)
             preparation.finish(preparation.build(num_workers, executor))
             # Opened under the lock, so that it is this run's store and not the next one's.
-            return PreparedDataset(request.path, mesh_transform=preparation.user_transforms())
+            return PreparedDataset(request.path, **preparation.user_transforms())
     except OSError as error:
         if error.errno not in _DISK_FULL:
             raise

@@ -8,12 +8,13 @@ from typing import Any
 
 from mmdata.datasets.pipeline import Pipeline
 from mmdata.datasets.sample import RandomKey, Sample
-from mmdata.datasets.stages import Conversation, MeshStage
+from mmdata.datasets.stages import Conversation, ImageStage, MeshStage
 from mmdata.errors import StoreError
 from mmdata.io.lru_cache import LRUCache
 from mmdata.mesh.domain import AnyMesh
 from mmdata.mesh.mesh import Mesh
 from mmdata.messages.message import Message
+from mmdata.store.building.augmented_images import AugmentedImageBuilder
 from mmdata.store.building.images import ImageBuilder, RowVision
 from mmdata.store.building.meshes import PendingMesh, SplitMeshTransform
 from mmdata.store.building.row_media import RowMedia
@@ -34,13 +35,13 @@ class StoringPipeline(Pipeline):
     """Builds at epoch 0, and puts a `Deferred` in place of pixels, huge meshes and random meshes."""
 
     mesh_transform: SplitMeshTransform | None
-    images: ImageBuilder | None
+    image_builder: ImageBuilder | AugmentedImageBuilder | None
     decoded: LRUCache = field(default_factory=partial(LRUCache, _DECODED_BYTES))
 
     def __call__(self, row: dict[str, Any], key: RandomKey) -> Sample:
         media, key = RowMedia(self.decoded), key._replace(epoch=0)
-        pipeline = self._row_pipeline(media)
-        conversations = pipeline.transform_meshes(pipeline.read(row), key)
+        pipeline = self._row_pipeline(media, key)
+        conversations = pipeline.conversations(row, key)
         if not any(map(_has_pending_mesh, conversations)):
             sample = pipeline.tokenize(conversations)
             return _with_deferred(sample, media.deferred) if media.has_references else sample
@@ -52,13 +53,18 @@ class StoringPipeline(Pipeline):
             )
         return sample
 
-    def _row_pipeline(self, media: RowMedia) -> Pipeline:
-        meshes, tokens = self.meshes, self.tokens
+    def _row_pipeline(self, media: RowMedia, key: RandomKey) -> Pipeline:
+        meshes, images, tokens = self.meshes, self.images, self.tokens
         if self.mesh_transform is not None:
             meshes = _KeyedMeshStage(partial(self.mesh_transform, media))
-        if self.images is not None:
-            tokens = replace(tokens, transform=tokens.transform.with_vision(RowVision(self.images, media)))
-        return Pipeline(self.messages, meshes, tokens, media)
+        if (builder := self.image_builder) is not None:
+            of_images = partial(builder.of_images, media=media)
+            if isinstance(builder, AugmentedImageBuilder):
+                # It runs the image transform itself, since it stores the images from before that.
+                images, of_images = ImageStage(None), partial(builder.of_images, media=media, key=key)
+            vision = RowVision(tokens.vision, of_images)
+            tokens = replace(tokens, transform=tokens.transform.with_vision(vision))
+        return Pipeline(self.messages, meshes, images, tokens, media)
 
 
 class _KeyedMeshStage(MeshStage):

@@ -5,6 +5,7 @@ import threading
 import weakref
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal
@@ -18,9 +19,9 @@ from mmdata.datasets.sizes import SIZE_NAMES
 from mmdata.errors import Code, DataError, StoreError, located
 from mmdata.reprs import counted
 from mmdata.store.format.manifest import SHARDS, hold
-from mmdata.store.format.records import Decoder
 from mmdata.store.format.shards import Shard
 from mmdata.store.reading.restoring import Restorer
+from mmdata.transforms.images.apply import ImageTransform
 from mmdata.transforms.meshes.compose import MeshTransform
 
 # For all the stores of a process. A shard takes up to about twenty memory maps, and Linux allows 65,530.
@@ -38,14 +39,20 @@ class PreparedDataset(HasEpoch, Dataset[Sample]):
     Args:
         mesh_transform: The dataset's mesh transform again, if steps of your own come at or after its first
             random step. For a store of several such datasets, a list of their transforms.
+        image_transform: The dataset's image transform again, if it has one. For a store of several datasets
+            with different ones, a list of them in order.
         pixels: "uint8" gives "pixel_values" at a quarter of the size, for `normalize` to finish.
     """
+
+    # For readers that an earlier release pickled.
+    image_transform: ImageTransform | Sequence[ImageTransform] | None = None
 
     def __init__(
         self,
         path: str | os.PathLike[str],
         *,
         mesh_transform: MeshTransform | Sequence[MeshTransform] | None = None,
+        image_transform: ImageTransform | Sequence[ImageTransform] | None = None,
         pixels: Literal["float", "uint8"] = "float",
     ) -> None:
         if pixels not in ("float", "uint8"):
@@ -54,6 +61,7 @@ class PreparedDataset(HasEpoch, Dataset[Sample]):
         self.path = Path(path).expanduser().absolute()
         self._lease = hold(self.path)
         self.mesh_transform = mesh_transform
+        self.image_transform = image_transform
         self._pixels = pixels
         self._open()
         for number in range(len(self._entries)):
@@ -65,7 +73,9 @@ class PreparedDataset(HasEpoch, Dataset[Sample]):
         self._starts = [0, *accumulate(entry.samples for entry in self._entries)]
         self._open_shards: dict[int, Shard] = {}
         with located(file=self.path):
-            self._restorer = Restorer(manifest.contents, self.mesh_transform, self._pixels, self.path)
+            self._restorer = Restorer(
+                manifest.contents, self.mesh_transform, self.image_transform, self._pixels, self.path
+            )
         with _readers_lock:
             _readers.add(self)
 
@@ -79,15 +89,13 @@ class PreparedDataset(HasEpoch, Dataset[Sample]):
         """Read a sample with only the keys for which `wanted(key)` is true. The others are not decoded."""
         index = checked_index(index, len(self))
         number = bisect_right(self._starts, index) - 1
-        return self._shard(number).read(index - self._starts[number], self._restore, wanted)
-
-    def _restore(self, kind: str, parts: Any, decoder: Decoder) -> Any:
-        return self._restorer.restore(kind, parts, decoder, epoch=self.epoch)
+        restore = partial(self._restorer.restore, epoch=self.epoch, made={})
+        return self._shard(number).read(index - self._starts[number], restore, wanted)
 
     @property
     def random(self) -> bool:
         """Whether samples change with the epoch."""
-        return bool(self._restorer.transforms)
+        return bool(self._restorer.transforms) or "image_transforms" in self.manifest.contents
 
     @property
     def lengths(self) -> torch.Tensor:

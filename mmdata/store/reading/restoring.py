@@ -1,4 +1,4 @@
-"""The part of a sample that is made at read time: pixels, meshes in folders, and random mesh steps."""
+"""The part of a sample that is made at read time: pixels, meshes in folders, and random steps."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,19 +7,23 @@ from typing import Any
 import numpy as np
 import torch
 
-from mmdata.errors import DataError, StoreError
+from mmdata.errors import StoreError
 from mmdata.io.images import load_image
 from mmdata.store.format import mesh_steps
 from mmdata.store.format.pixels import PixelConverter
 from mmdata.store.format.records import Decoder
 from mmdata.store.format.references import open_reference
-from mmdata.store.format.shards import StepError
+from mmdata.store.reading.augmented_images import AugmentedImages, image_stages_of
+from mmdata.store.reading.step_errors import carrying_errors
 from mmdata.transforms.meshes.compose import MeshTransform, apply_transform
 
 
 class Restorer:
-    def __init__(self, settings: Mapping[str, Any], mesh_transform: Any, pixels: str, store: Path) -> None:
+    def __init__(
+        self, settings: Mapping[str, Any], mesh_transform: Any, image_transform: Any, pixels: str, store: Path
+    ) -> None:
         self._store = store
+        image_stages = image_stages_of(image_transform)
         self._as_uint8 = pixels == "uint8"
         self._has_other_pixels = settings.get("other_pixels", False)
         self._steps_cache: dict[tuple[int, int], MeshTransform] = {}
@@ -27,6 +31,7 @@ class Restorer:
             self.pixels = [PixelConverter(described) for described in settings.get("image_processors", ())]
             self._described = settings.get("mesh_transforms", ())
             self.transforms = mesh_steps.restore(self._described, mesh_transform)
+            self._augmented = AugmentedImages(settings, image_stages, self._as_uint8)
         except (ValueError, LookupError, TypeError, RuntimeError, AttributeError) as error:
             raise StoreError(f"the manifest's contents are damaged: {error!r}") from error
         if self._as_uint8:
@@ -40,7 +45,8 @@ class Restorer:
             raise StoreError("this model's batches do not mark their padding, so its pixels cannot be uint8")
         return self.pixels[0]
 
-    def restore(self, kind: str, parts: Any, decoder: Decoder, *, epoch: int) -> Any:
+    def restore(self, kind: str, parts: Any, decoder: Decoder, *, epoch: int, made: dict[str, Any]) -> Any:
+        """Make a deferred value. `made` starts empty for each sample, and holds what its values share."""
         match kind, parts:
             case "tiles", [number, shape, tiles]:
                 uint8_pixels = decoder.viewing()(tiles)
@@ -50,17 +56,15 @@ class Restorer:
             case "encoded", [number, shape, files]:
                 images = [load_image(data) for data in decoder(files)]
                 return self.pixels[number].process(images, shape, self._as_uint8)
+            case "augmented", _:
+                return self._augmented.restore(parts, decoder, epoch, made)
             case "mesh_folder", [folder, stamp]:
                 return open_reference(folder, stamp)
             case "drawn", [source, is_large, number, first, seed, row, position]:
                 steps = self._read_time_steps(number, first)
                 mesh = (decoder.remapped() if is_large else decoder)(source)
-                try:
+                with carrying_errors(row):
                     return apply_transform(steps, mesh, (seed, epoch, row, position))
-                except Exception as error:
-                    if isinstance(error, DataError) and error.row is None:
-                        error.row = row
-                    raise StepError(error) from error
         raise ValueError(f"unknown kind of value {kind!r}")
 
     def _read_time_steps(self, number: int, first: int) -> MeshTransform:

@@ -1,0 +1,1 @@
+"""Running a user's image transform reproducibly."""
