@@ -79,7 +79,11 @@ class Config:
         default = {} if COMPONENT in self.transform else {COMPONENT: DEFAULT_TRANSFORM, "model": self.model}
         component = default | self.transform
         # The processor comes from the same files as the model.
-        if component[COMPONENT] == DEFAULT_TRANSFORM and component.get("model") == self.model and (hub := hub_settings(self.model_kwargs)):
+        if (
+            component[COMPONENT] == DEFAULT_TRANSFORM
+            and component.get("model") == self.model
+            and (hub := hub_settings(self.model_kwargs))
+        ):
             component["processor_kwargs"] = hub | (component.get("processor_kwargs") or {})
         return component
 

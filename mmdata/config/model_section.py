@@ -29,6 +29,10 @@ def check_model_kwargs(settings: Mapping[str, Any]) -> None:
     where = "model_kwargs.quantization_config"
     check_value(quantization, dict[str, Any], where)
     # BitsAndBytesConfig passes over a key that it does not know.
-    check_keys(quantization, [key for key in inspect.signature(BitsAndBytesConfig).parameters if key != "kwargs"], where)
+    check_keys(
+        quantization,
+        [key for key in inspect.signature(BitsAndBytesConfig).parameters if key != "kwargs"],
+        where,
+    )
     if not (quantization.get("load_in_4bit") or quantization.get("load_in_8bit")):
         raise DataError(f"{where} needs load_in_4bit: true or load_in_8bit: true")

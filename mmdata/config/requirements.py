@@ -96,9 +96,10 @@ class SampleChecks:
 
 def all_samples(dataset: Any) -> Iterator[Sample]:
     """Build the samples in turn. A stream gives those of all ranks."""
-    if isinstance(dataset, Sized) and not isinstance(dataset, IterableDataset):
-        return map(dataset.__getitem__, range(len(dataset)))  # type: ignore[attr-defined]
-    return iter(map_leaves(dataset, lambda leaf: leaf.unsplit() if isinstance(leaf, StreamingDataset) else leaf))
+    if hasattr(dataset, "__len__") and not isinstance(dataset, IterableDataset):
+        yield from map(dataset.__getitem__, range(len(dataset)))
+    else:
+        yield from map_leaves(dataset, lambda leaf: leaf.unsplit() if isinstance(leaf, StreamingDataset) else leaf)
 
 
 def last_answer(messages: Sequence[Message]) -> int:

@@ -50,7 +50,11 @@ class _BatchResult:
 
 
 class Evaluator:
-    """Answers and scores the last question of each conversation. Making one reads and checks every row."""
+    """Answers and scores the last question of each conversation. Making one reads and checks every row.
+
+    Attributes:
+        has_meshes: Whether any row gives the model a mesh.
+    """
 
     def __init__(
         self,
@@ -72,6 +76,7 @@ class Evaluator:
         self._settings = {"max_new_tokens": max_new_tokens, "num_beams": num_beams, "bf16": arguments.bf16}
         self._texts: list[tuple[str, str]] = []
         self._donors: dict[str, Donors] = {}
+        self.has_meshes = False
         self._check_rows(mesh_fields)
 
     def evaluate(self, model: MeshLanguageModel, *, shuffles: bool = True) -> Evaluation:
@@ -108,6 +113,7 @@ class Evaluator:
                     kind, form = item.source["type"], item.parts[0]["type"]
                     shuffles[kind].add((index, position), form, item.digests(mesh_fields))
             self._texts.append(row.question_and_answer())
+            self.has_meshes |= bool(sample.get("meshes"))
             lengths.append(len(sample["tokens"]))
             answer_lengths.append(self._answer_length(chat, lengths[-1], self._texts[-1][1]))
         self._warn_of_long(lengths, "max_seq_len", self._max_seq_len, "rows are", "They are scored uncut")

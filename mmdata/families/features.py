@@ -59,7 +59,9 @@ class Tower:
         if patches := patches_of_images(tensors):
             parts = {key: each.split(patches if each is pixels else 1) for key, each in tensors.items()}
         elif (counts := tensors.get("batch_num_images")) is not None:
-            parts = {key: each.split(1 if each is counts else counts.tolist()) for key, each in tensors.items()}
+            parts = {
+                key: each.split(1 if each is counts else counts.tolist()) for key, each in tensors.items()
+            }
         elif all(len(each) == len(pixels) for each in tensors.values()):
             parts = {key: each.split(1) for key, each in tensors.items()}
         else:
@@ -94,7 +96,9 @@ def _items_of(output: Any) -> list[Features]:
     if others := sorted(output.keys() - _KNOWN_OUTPUTS):
         raise UnknownFeaturesError(f"the tower also gives {others}")
     pooled, layers = output.pooler_output, output.get("deepstack_features")
-    if pooled is None or any(item.ndim != 2 for item in (*pooled, *(i for each in layers or () for i in each))):
+    if pooled is None or any(
+        item.ndim != 2 for item in (*pooled, *(i for each in layers or () for i in each))
+    ):
         raise UnknownFeaturesError("the tower does not give a row of features for each token")
     items = [{FEATURES: item[None] if torch.is_tensor(pooled) else item} for item in pooled]
     for index, item in enumerate(items if layers is not None else ()):

@@ -59,6 +59,3 @@ class VisionInputs:
         if text.endswith(left, 0, start) and text.startswith(right, stop):
             return start - len(left), stop + len(right)
         return span
-
-    def check_settings(self) -> None:
-        """TEMPORARY"""

@@ -53,7 +53,7 @@ def trial_rows(trial: int = 0) -> Rows:
 
 
 def find_layout(processor: Any) -> tuple[InputLayout, Rows, Mapping[str, Any]]:
-    """Return the layout, with the trial's images and the processor's batch of them, or raise MismatchError."""
+    """Return the layout, the trial's images and the processor's batch of them, or raise MismatchError."""
     if getattr(processor, "image_processor", None) is None:
         raise MismatchError("it has no image processor")
     rows, texts, own = _own_batch(processor)
@@ -93,10 +93,12 @@ def _text_for(processor: Any, n_images: int) -> str:
 def _read_layout(processor: Any, text: str, own: Mapping[str, Any], of_two: Mapping[str, Any]) -> InputLayout:
     """Sort the processor's keys, going by its output for a row of two images."""
     if "pixel_values" not in own:
-        raise MismatchError(f"it gives no 'pixel_values', only {[key for key in own if key not in _TEXT_KEYS]}")
+        raise MismatchError(
+            f"it gives no 'pixel_values', only {[key for key in own if key not in _TEXT_KEYS]}"
+        )
     if len((of_two.get("text_replacement_offsets") or [()])[0]) != 2:
         raise MismatchError("it does not say which tokens stand for each image")
-    stacked, concatenated, token_types = [], [], None
+    stacked, concatenated, token_types = list[str](), list[str](), None
     for key in (key for key in own if key not in _TEXT_KEYS):
         if not torch.is_tensor(own[key]) or not torch.is_tensor(value := of_two.get(key)) or not value.ndim:
             raise MismatchError(f"its {key!r} is not a tensor of samples or images")
@@ -112,7 +114,9 @@ def _brackets(processor: Any, text_of_two: str) -> tuple[str, str]:
     before, between, after = text_of_two.split(processor.image_token)
     added = [token.content for token in processor.tokenizer.added_tokens_decoder.values()]
     left = [token for token in added if token.strip() and before.endswith(token) and between.endswith(token)]
-    right = [token for token in added if token.strip() and after.startswith(token) and between.startswith(token)]
+    right = [
+        token for token in added if token.strip() and after.startswith(token) and between.startswith(token)
+    ]
     return max(left, key=len, default=""), max(right, key=len, default="")
 
 

@@ -69,7 +69,9 @@ class PackedModel:
                 config = _load_config(name := os.fspath(config))
                 if config is None and self._is_named:
                     raise DataError(f"cannot find the config of the model {name!r}", code=Code.BAD_MODEL)
-            self._layout = self._assumed_layout(keys) if config is None else _checked_layout(config, _uses_flash(config))
+            self._layout = (
+                self._assumed_layout(keys) if config is None else _checked_layout(config, _uses_flash(config))
+            )
         return self._layout(packs)
 
     def _assumed_layout(self, keys: set[str]) -> Layout:
@@ -117,7 +119,9 @@ def _checked_layout(config: Any, uses_flash: bool) -> Layout:
     layout = multi_axis_positions if kind in _MULTI_AXIS else _VISION_LAYOUTS.get(kind, plain_positions)
     if kind not in _MULTI_AXIS and text.model_type not in TEXT_MODELS:
         reason = f"{text.model_type!r} is not among the types known to keep the samples of a pack apart"
-    elif getattr(text, "use_bidirectional_attention", None) in (True, "all") or not getattr(text, "is_causal", True):
+    elif getattr(text, "use_bidirectional_attention", None) in (True, "all") or not getattr(
+        text, "is_causal", True
+    ):
         reason = "its attention is not causal"
     elif getattr(text, "alibi", False):
         reason = "its ALiBi attention takes no positions"

@@ -78,7 +78,7 @@ def _in_image_sizes(batch: Inputs, settings: Inputs) -> torch.Tensor:
 
 
 def _in_tile_grid(batch: Inputs, settings: Inputs) -> torch.Tensor:
-    """An image is a thumbnail and a grid of tiles. LLaVA-OneVision makes no grid in a row of several images."""
+    """An image is a thumbnail and a grid of tiles. LLaVA-OneVision makes a grid only for a lone image."""
     from transformers.image_processing_utils import select_best_resolution
 
     sizes, (_, n_tiles, _, height, width) = batch["image_sizes"].tolist(), batch["pixel_values"].shape

@@ -37,7 +37,9 @@ def load_language_model(
     if lora is not None:
         targets = _lora_targets(model, lora.get("target_modules"))
         try:
-            model = get_peft_model(model, LoraConfig(**{"task_type": "CAUSAL_LM", **lora, "target_modules": targets}))
+            model = get_peft_model(
+                model, LoraConfig(**{"task_type": "CAUSAL_LM", **lora, "target_modules": targets})
+            )
         except (ValueError, NotImplementedError) as error:
             raise DataError(f"the config's lora section is not valid: {error}") from error
     for _, parameter in ModelParts(model).named_parameters(*frozen):

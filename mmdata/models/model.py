@@ -67,7 +67,10 @@ class MeshLanguageModel(nn.Module):
     def _logits(self, batch: Mapping[str, Any], places: tuple[Tensor, ...]) -> Tensor:
         """Compute logits only at `places`, through the model's own forward, which may scale or cap them."""
         head = self.language_model.get_output_embeddings()
-        with self._with_meshes(batch), head.register_forward_pre_hook(lambda _, inputs: inputs[0][places][None]):
+        with (
+            self._with_meshes(batch),
+            head.register_forward_pre_hook(lambda _, inputs: inputs[0][places][None]),
+        ):
             logits: Tensor = self.language_model(**self._inputs(batch), use_cache=False).logits
         # A model that reads its head's weights without calling it gives logits for all places.
         return logits[places] if logits.shape[:2] == batch["input_ids"].shape else logits[0]
@@ -106,7 +109,9 @@ class MeshLanguageModel(nn.Module):
         if (features := self._image_features(batch)) is None:
             return inputs
         outputs = as_encoder_outputs(features, is_image.sum(dim=1).tolist() if by_row else None)
-        return {key: each for key, each in inputs.items() if key not in PIXEL_KEYS} | {"mm_encoder_outputs": outputs}
+        return {key: each for key, each in inputs.items() if key not in PIXEL_KEYS} | {
+            "mm_encoder_outputs": outputs
+        }
 
     def _image_features(self, batch: Mapping[str, Any]) -> dict[str, Tensor] | None:
         """Return the batch's own features or the cache's, or None if the model is to run its tower."""
@@ -123,7 +128,7 @@ class MeshLanguageModel(nn.Module):
 
     @contextmanager
     def _with_meshes(self, batch: Mapping[str, Any]) -> Iterator[None]:
-        """Within the block, the model's first lookup of the batch's tokens gives the meshes' embeddings too."""
+        """Within the block, the model's first lookup of the batch's tokens also embeds the meshes."""
         rows, where = self._embed_meshes(batch), batch.get("mesh_token_mask")
         n_rows, n_tokens = batch["input_ids"].shape
         is_done = False

@@ -47,7 +47,10 @@ def refuse_code_in_model(name: str, model_config: Any, folder: Path) -> None:
 
 def refuse_code_in_model_kwargs(settings: Mapping[str, Any], model_config: Any, folder: Path) -> None:
     """Allow only the arguments that load no code, and new values for the config's own settings."""
-    own = {key for key in model_config.to_dict() if not key.startswith("_")} - {"auto_map", "transformers_weights"}
+    own = {key for key in model_config.to_dict() if not key.startswith("_")} - {
+        "auto_map",
+        "transformers_weights",
+    }
     for key, value in settings.items():
         text = f"{key}={value}"
         if key not in own | _PLAIN_MODEL_KWARGS or ("_implementation" in text and "/" in text):

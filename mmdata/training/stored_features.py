@@ -37,6 +37,10 @@ _SHARE_OF_DISK = 0.9
 _MAX_OPEN_PARTS = 2048
 
 
+class NoFeaturesError(Exception):
+    """Says why this run can have no cache of image features."""
+
+
 class FeatureDataset(Dataset[Sample]):
     """A store's samples with "image_features" in place of their pixels, which are never read."""
 
@@ -79,14 +83,11 @@ class FeatureDataset(Dataset[Sample]):
 
 def with_image_features(
     stored: PreparedDataset, language_model: Any, arguments: TrainingArguments, ranks: Ranks
-) -> FeatureDataset | str:
-    """Compute the features that the store lacks, shared out over the ranks.
-
-    Return the store's samples with them, or the reason why there can be no cache.
-    """
+) -> FeatureDataset:
+    """Compute the features that the store lacks, shared out over the ranks, or raise NoFeaturesError."""
     builder = _FeatureBuilder(stored, ModelParts(language_model), arguments)
     if not builder.tower.runs_apart:
-        return "the model does not take its tower's output in place of pixels"
+        raise NoFeaturesError("the model does not take its tower's output in place of pixels")
     key, sizes = ranks.on_main(builder.key), stored.sizes
     width = language_model.get_input_embeddings().embedding_dim
     n_values = (sizes["tokens"] * (sizes["images"] > 0) * width).tolist()
@@ -94,7 +95,7 @@ def with_image_features(
     missing = ranks.on_main(lambda: list({part.folder: part for part in parts if not part.saved()}.values()))
     with torch.autocast(arguments.device.type, builder.precision, enabled=builder.precision is not None):
         if missing and (obstacle := ranks.on_main(lambda: builder.obstacle(missing))):
-            return obstacle
+            raise NoFeaturesError(obstacle)
         ranks.on_each(lambda: builder.build(missing[ranks.index :: ranks.count]))
     return FeatureDataset(stored, parts)
 
@@ -110,7 +111,9 @@ class _FeatureBuilder:
     def key(self) -> str:
         """Hash everything but the samples that shapes the features: settings, precision and weights."""
         model = self._parts.model
-        config = {k: v for k, v in model.config.to_dict().items() if k not in ("text_config", "_name_or_path")}
+        config = {
+            k: v for k, v in model.config.to_dict().items() if k not in ("text_config", "_name_or_path")
+        }
         processors = self._stored.manifest.contents.get("image_processors")
         settings = [config, processors, transformers.__version__, self.precision]
         hashed = xxhash.xxh3_128(json.dumps(settings, sort_keys=True, default=str).encode())

@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Callable, Sized
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from transformers import TrainingArguments
@@ -11,16 +12,16 @@ from transformers import TrainingArguments
 from mmdata.config.components import instantiate
 from mmdata.config.config import Config
 from mmdata.config.packs import unpacked
-from mmdata.config.requirements import ModelRequirements
-from mmdata.errors import DataError, StoreError
-from mmdata.models.image_features import tower_modules, tower_trains
+from mmdata.config.requirements import ModelRequirements, SampleChecks, all_samples
+from mmdata.errors import DataError, StoreError, located
+from mmdata.families.parts import VISION_PARTS, ModelParts
 from mmdata.store.building.augmented_images import UnstorableAugmentationError
 from mmdata.store.building.contents import Contents, plan_contents
 from mmdata.store.building.preparation import PrepareRequest
 from mmdata.store.building.prepare import SHARD_BYTES, prepare_request
 from mmdata.store.reading.dataset import PreparedDataset
 from mmdata.training.ranks import Ranks
-from mmdata.training.stored_features import with_image_features
+from mmdata.training.stored_features import NoFeaturesError, with_image_features
 
 logger = logging.getLogger(__name__)
 
@@ -37,12 +38,20 @@ class TrainingData:
     def __init__(self, config: Config, transform: Any, arguments: TrainingArguments, ranks: Ranks) -> None:
         self._config, self._arguments, self._ranks = config, arguments, ranks
         self.normalize: Callable[[dict[str, Any]], dict[str, Any]] = dict
-        self.samples = self.built = built = instantiate(unpacked(config.dataset), transform)
-        ModelRequirements.of(config).check_dataset(built)
+        self.samples = self.built = instantiate(unpacked(config.dataset), transform)
+        self.is_augmented = False
+        requirements = ModelRequirements.of(config)
+        requirements.check_dataset(self.built)
+        for sample in islice(all_samples(self.built), 1):
+            with located(row=0):
+                SampleChecks(None).check_trainable(sample, requirements)
+
+    def prepare(self) -> None:
+        """Build the config's store, or bring it up to date, and read the samples from it."""
+        config, built = self._config, self.built
         request = (
             PrepareRequest(built, config.store, config.store_images, SHARD_BYTES) if config.store else None
         )
-        self.is_augmented = False
         try:
             self._use_store(request)
         except UnstorableAugmentationError as error:
@@ -84,25 +93,30 @@ class TrainingData:
 
     def fit_to(self, language_model: Any) -> None:
         """Switch the samples to the tower's stored features, or else to uint8 pixels, a quarter the size."""
-        if not tower_modules(language_model):
+        if not (parts := ModelParts(language_model)).takes_images:
             return
         stored = self.samples if isinstance(self.samples, PreparedDataset) else None
         if stored is not None and not stored.sizes["images"].any():
             return
         obstacles = {
             "cache_image_features is false": not self._config.cache_image_features,
-            "the vision tower or its connector trains": tower_trains(language_model),
+            "the vision tower or its connector trains": parts.trains(*VISION_PARTS),
             "the samples are augmented": self.is_augmented,
             "the config names no store": stored is None,
             "the dataset has an image_transform": stored is not None and bool(stored.image_transform),
         }
-        if obstacle := next((reason for reason, applies in obstacles.items() if applies), None):
-            logger.info("Image features are not cached, since %s", obstacle)
-            if stored is not None:
-                self._read_uint8_pixels(stored)
-        elif stored is not None:
-            logger.info("Image features are cached in the store")
-            self.samples = with_image_features(stored, language_model, self._arguments, self._ranks)
+        obstacle = next((reason for reason, applies in obstacles.items() if applies), None)
+        if obstacle is None and stored is not None:
+            try:
+                self.samples = with_image_features(stored, language_model, self._arguments, self._ranks)
+            except NoFeaturesError as error:
+                obstacle = str(error)
+            else:
+                logger.info("Image features are cached in the store")
+                return
+        logger.info("Image features are not cached, since %s", obstacle)
+        if stored is not None:
+            self._read_uint8_pixels(stored)
 
     def _read_uint8_pixels(self, stored: PreparedDataset) -> None:
         # The pixels of a user's own model transform are stored as they are, and cannot be read as uint8.

@@ -30,7 +30,10 @@ SETTINGS = {
     "qwen2_moe": SLIDING,
     "qwen3_moe": {"use_sliding_window": True},
     "gemma3_text": {"layer_types": ["sliding_attention", "full_attention"] * 2},
-    "gemma4_text": {"layer_types": ["sliding_attention", "full_attention"] * 2, "vocab_size_per_layer_input": 40},
+    "gemma4_text": {
+        "layer_types": ["sliding_attention", "full_attention"] * 2,
+        "vocab_size_per_layer_input": 40,
+    },
     "deepseek_v3": {"q_lora_rank": 8, "kv_lora_rank": 8, "qk_rope_head_dim": 16, "qk_nope_head_dim": 8},
     "gptj": {"rotary_dim": 8},
 }
@@ -83,7 +86,9 @@ def test_packs_are_taken_under_flash_attention_only_if_it_is_given_their_positio
     hf.AttentionInterface.register("watched", attention)
     model.set_attn_implementation("watched")
     model(**Collator(model=model)(packs))
-    collate = Collator(model=type(model.config).from_dict(model.config.to_dict(), attn_implementation="flash_attention_2"))
+    collate = Collator(
+        model=type(model.config).from_dict(model.config.to_dict(), attn_implementation="flash_attention_2")
+    )
     if seen and all(seen):
         assert "position_ids" in collate(packs)
     else:

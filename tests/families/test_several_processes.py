@@ -18,7 +18,12 @@ def test_ddp_and_fsdp_repeat_one_process_in_every_family(rows_file, tmp_path, su
     configs = {family: write_config(save(family, tmp_path / family), rows_file) for family in BUILDERS}
     ways = {"ddp": (*WHOLE, UNSCORED), "fsdp": (*WHOLE, UNSCORED, FSDP), "fsdp-lora": (FSDP,)}
     plan = {
-        f"{family}-{way}": [str(config), *EPOCH, *own, f"training.output_dir={tmp_path / 'runs' / family / way}"]
+        f"{family}-{way}": [
+            str(config),
+            *EPOCH,
+            *own,
+            f"training.output_dir={tmp_path / 'runs' / family / way}",
+        ]
         for family, config in configs.items()
         for way, own in ways.items()
     }

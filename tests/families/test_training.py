@@ -44,7 +44,9 @@ def transform(folder):
 
 @pytest.fixture
 def model(family):
-    return MeshLanguageModel(build(family)[1], MeshEncoder(field_width=0, n_tokens=3, hidden_size=32, width=8))
+    return MeshLanguageModel(
+        build(family)[1], MeshEncoder(field_width=0, n_tokens=3, hidden_size=32, width=8)
+    )
 
 
 def dataset_of(transform, rows):
@@ -63,7 +65,9 @@ def test_loss_and_gradients_are_the_stock_models_on_the_processors_own_batch(tra
     batch, stock = Collator(transform)(list(dataset_of(transform, rows))), model.train().language_model
     own = stock(**processors_own(transform.processor, rows), labels=batch["labels"]).loss
     ours = model(**batch)["loss"]
-    torch.testing.assert_close(*(loss_and_gradients(each, stock.parameters()) for each in (ours, own)), **CLOSE)
+    torch.testing.assert_close(
+        *(loss_and_gradients(each, stock.parameters()) for each in (ours, own)), **CLOSE
+    )
 
 
 @pytest.mark.parametrize("images", ["tiles", "encoded"])
@@ -78,11 +82,15 @@ def test_the_store_keeps_uint8_pixels_or_files_and_gives_the_same_batch(transfor
 
 
 @pytest.mark.parametrize("values_at_once", [0, 1 << 30], ids=["one by one", "as on a GPU"])
-def test_cached_features_give_the_loss_and_gradients_of_pixels(family, transform, model, tmp_path, monkeypatch, values_at_once):
+def test_cached_features_give_the_loss_and_gradients_of_pixels(
+    family, transform, model, tmp_path, monkeypatch, values_at_once
+):
     monkeypatch.setattr("mmdata.models.image_features._VALUES_AT_ONCE", {"cpu": values_at_once})
     dataset, collate = dataset_of(transform, ROWS), Collator(transform, model=model)
     arguments = training_arguments({"output_dir": str(tmp_path), "use_cpu": True})
-    cached = with_image_features(prepare(dataset, tmp_path / "store"), model.language_model, arguments, Ranks())
+    cached = with_image_features(
+        prepare(dataset, tmp_path / "store"), model.language_model, arguments, Ranks()
+    )
     assert [("pixel_values" in each, "image_features" in each) for each in cached] == [
         (False, "pixel_values" in each) for each in dataset
     ]
@@ -103,7 +111,12 @@ def test_the_loss_depends_on_the_mesh(transform, model, beside):
 @pytest.mark.parametrize("beams", [1, 3])
 def test_answers_in_a_mixed_batch_are_those_of_single_rows_and_of_the_stock_model(transform, model, beams):
     collate, stock = Collator(transform, padding_side="left"), model.eval().language_model
-    settings = {"max_new_tokens": 3, "min_new_tokens": 3, "num_beams": beams, "pad_token_id": transform.pad_id}
+    settings = {
+        "max_new_tokens": 3,
+        "min_new_tokens": 3,
+        "num_beams": beams,
+        "pad_token_id": transform.pad_id,
+    }
     prompts = [transform(chat(*row), inference=True) for row in ROWS]
     alone = [model.generate(collate([prompt]), **settings)[0].tolist() for prompt in prompts]
     for row, answer in zip(WITHOUT_MESHES, alone, strict=False):
@@ -118,12 +131,21 @@ def test_answers_in_a_mixed_batch_are_those_of_single_rows_and_of_the_stock_mode
 def test_an_answer_is_what_the_model_predicts_in_training(transform, model):
     """Decoding steps must keep the meshes and the positions of the first pass."""
     prompt = transform(chat([SQUARE, MESH, "q"], "a"), inference=True)
-    settings = {"max_new_tokens": 3, "output_logits": True, "return_dict_in_generate": True, "eos_token_id": None}
+    settings = {
+        "max_new_tokens": 3,
+        "output_logits": True,
+        "return_dict_in_generate": True,
+        "eos_token_id": None,
+    }
     media = [transform.tokenizer.convert_tokens_to_ids(each) for each in transform.special_tokens]
     output = model.eval().generate(Collator(transform)([prompt]), suppress_tokens=media, **settings)
     answer = output.sequences[0].tolist()
     types = {key: prompt[key] + [0] * 3 for key in prompt if key.endswith("token_type_ids")}
-    whole = prompt | types | {"tokens": prompt["tokens"] + answer, "labels": [-100] * len(prompt["tokens"]) + answer}
+    whole = (
+        prompt
+        | types
+        | {"tokens": prompt["tokens"] + answer, "labels": [-100] * len(prompt["tokens"]) + answer}
+    )
     expected = torch.nn.functional.cross_entropy(torch.cat(output.logits), torch.tensor(answer))
     torch.testing.assert_close(model(**Collator(transform)([whole]))["loss"], expected, **CLOSE)
 
@@ -148,7 +170,11 @@ def test_checkpointing_runs_no_backward_pass_through_a_frozen_tower(folder, tran
     model = MeshLanguageModel(load_language_model(str(folder), None, bf16=False, frozen=frozen), None).train()
     batch = Collator(transform)(list(dataset_of(transform, WITHOUT_MESHES)))
     weights = [each for each in model.parameters() if each.requires_grad]
-    expected, tower, needs_gradient = loss_and_gradients(model(**batch)["loss"], weights), ModelParts(model.language_model).tower, []
+    expected, tower, needs_gradient = (
+        loss_and_gradients(model(**batch)["loss"], weights),
+        ModelParts(model.language_model).tower,
+        [],
+    )
     model.activation_checkpointing_enable()
     first = next(each for each in tower.modules() if isinstance(each, torch.nn.ModuleList))[0]
     first.register_forward_pre_hook(lambda _, inputs: needs_gradient.append(inputs[0].requires_grad))
@@ -157,7 +183,11 @@ def test_checkpointing_runs_no_backward_pass_through_a_frozen_tower(folder, tran
 
 
 def write_config(folder, rows_file):
-    dataset = {"_component_": "mmdata.multimodal_instruct_dataset", "source": str(rows_file), "column_map": COLUMN_MAP}
+    dataset = {
+        "_component_": "mmdata.multimodal_instruct_dataset",
+        "source": str(rows_file),
+        "column_map": COLUMN_MAP,
+    }
     config = {
         "model": str(folder),
         "transform": {"mesh_tokens": 2},
@@ -166,7 +196,12 @@ def write_config(folder, rows_file):
         "store": str(rows_file.parent / f"store-{folder.name}"),
         "mesh_encoder": {"fields": ["heat"], "width": 8},
         "max_new_tokens": 2,
-        "training": {"output_dir": "${config_dir}/run", "max_steps": 2, "per_device_train_batch_size": 3, "eval_on_start": False},
+        "training": {
+            "output_dir": "${config_dir}/run",
+            "max_steps": 2,
+            "per_device_train_batch_size": 3,
+            "eval_on_start": False,
+        },
     }
     file = rows_file.parent / f"{folder.name}.yaml"
     file.write_text(yaml.safe_dump(config))
@@ -179,7 +214,14 @@ def test_inspect_train_eval_and_ask(folder, rows_file, lora):
     config = write_config(folder, rows_file)
     assert inspect_source(config, [], None, Scope()).ok
     result = run(config, *LOGGED, f"lora={lora}")
-    unstored = run(config, *LOGGED, f"lora={lora}", "store=null", "eval_dataset=null", "training.output_dir=${config_dir}/other")
+    unstored = run(
+        config,
+        *LOGGED,
+        f"lora={lora}",
+        "store=null",
+        "eval_dataset=null",
+        "training.output_dir=${config_dir}/other",
+    )
     assert logged(result.log) == pytest.approx(logged(unstored.log), rel=1e-4)
     assert any(rows_file.parent.glob("store-*/features")) == (lora == "{}")
     scores = evaluate_run(result.folder)[0].metrics

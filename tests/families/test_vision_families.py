@@ -56,7 +56,9 @@ def processors_own(processor, rows, **options):
 
     chats = [[turn(index, items) for index, items in enumerate(row)] for row in rows]
     settings = {"tokenize": True, "return_dict": True, "return_tensors": "pt"}
-    return processor.apply_chat_template(chats, processor_kwargs={"padding": True, "padding_side": "right"}, **settings, **options)
+    return processor.apply_chat_template(
+        chats, processor_kwargs={"padding": True, "padding_side": "right"}, **settings, **options
+    )
 
 
 def assert_same_inputs(batch, expected):

@@ -115,7 +115,9 @@ def _gemma4():
     config = hf.Gemma4Config(
         vision_config=_SIZES | tower | {"position_embedding_size": 160},
         text_config=_text_config(tokenizer, head_dim=16, global_head_dim=16, sliding_window=8, **text),
-        **{f"{name}_token_id": getattr(processor, f"{name}_token_id") for name in ("image", "video", "audio")},
+        **{
+            f"{name}_token_id": getattr(processor, f"{name}_token_id") for name in ("image", "video", "audio")
+        },
     )
     return processor, config
 

@@ -43,7 +43,9 @@ def test_a_run_loads_with_the_arguments_that_it_was_trained_with(config):
 
 
 def test_the_processor_comes_from_the_models_revision(config):
-    transform = load_config(config, ["model_kwargs.revision=v2", "transform.processor_kwargs.max_pixels=256"]).transform_component
+    transform = load_config(
+        config, ["model_kwargs.revision=v2", "transform.processor_kwargs.max_pixels=256"]
+    ).transform_component
     assert transform["processor_kwargs"] == {"revision": "v2", "max_pixels": 256}
 
 
@@ -55,11 +57,21 @@ def test_a_run_keeps_a_setting_that_its_processor_does_not_save(rows_file, tmp_p
 
 @pytest.mark.slow
 def test_qlora_learns_resumes_exactly_and_loads_quantized(config):
-    steps = (*LOGGED, NF4, "training.max_steps=4", "training.save_steps=2", "training.lr_scheduler_type=constant")
+    steps = (
+        *LOGGED,
+        NF4,
+        "training.max_steps=4",
+        "training.save_steps=2",
+        "training.lr_scheduler_type=constant",
+    )
     whole = run(config, *steps, "training.eval_on_start=true", "training.per_device_train_batch_size=5")
     assert logged(whole.log)[-1] < logged(whole.log)[0] - 0.1
     assert whole.metrics["loss"] < logged(whole.log, "eval_loss")[0] - 0.1
-    again = [f"training.resume_from_checkpoint={whole.folder.parent / 'checkpoint-2'}", "training.per_device_train_batch_size=5", "training.output_dir=${config_dir}/again"]
+    again = [
+        f"training.resume_from_checkpoint={whole.folder.parent / 'checkpoint-2'}",
+        "training.per_device_train_batch_size=5",
+        "training.output_dir=${config_dir}/again",
+    ]
     with pytest.raises(DataError, match=r"model_kwargs\.quantization_config was"):
         run(config, *steps, *again, "model_kwargs.quantization_config=null")
     assert logged(run(config, *steps, *again).log) == logged(whole.log)
@@ -68,7 +80,9 @@ def test_qlora_learns_resumes_exactly_and_loads_quantized(config):
     assert evaluate_run(whole.folder)[0].metrics["loss"] == pytest.approx(whole.metrics["loss"], rel=1e-4)
 
 
-@pytest.mark.parametrize("settings", [{"attn_implementation": "someone/kernel"}, {"use_kernels": True}, {"weights_only": False}])
+@pytest.mark.parametrize(
+    "settings", [{"attn_implementation": "someone/kernel"}, {"use_kernels": True}, {"weights_only": False}]
+)
 def test_a_runs_model_kwargs_load_no_code_unasked(config, settings):
     file = run(config, "eval_dataset=null").folder / "run.json"
     record = json.loads(file.read_text())
@@ -87,7 +101,15 @@ def test_a_runs_model_kwargs_load_no_code_unasked(config, settings):
         ([NF4, "lora=null"], "quantized weights cannot train", True),
         ([NF4, "lora=null", "freeze=[language_model]"], "quantized weights cannot train", True),
         ([NF4, "training.fsdp=true"], "cannot be sharded", True),
-        (["dataset.packed=true", "transform.max_seq_len=99", "model_kwargs.attn_implementation=flash_attention_2"], "one pack", True),
+        (
+            [
+                "dataset.packed=true",
+                "transform.max_seq_len=99",
+                "model_kwargs.attn_implementation=flash_attention_2",
+            ],
+            "one pack",
+            True,
+        ),
         (["mesh_encoder.fields=[pressure]"], "pressure", True),
         (["mesh_encoder=null"], "turns mesh_encoder off", True),
         (["model_kwargs.attn_implementaton=eager"], "attn_implementaton", False),
@@ -116,17 +138,27 @@ def assert_refused(config, overrides, reason, inspect_sees=True):
         (hf.Florence2Config, [], "an encoder with a decoder"),
         (hf.LlamaConfig, [], "takes no images"),
         (lambda: BUILDERS["llava"]()[1], [], "does not take"),
-        (lambda: BUILDERS["qwen3_5"]()[1], ["dataset.packed=true", "transform.max_seq_len=99"], "cannot take packs"),
+        (
+            lambda: BUILDERS["qwen3_5"]()[1],
+            ["dataset.packed=true", "transform.max_seq_len=99"],
+            "cannot take packs",
+        ),
     ],
 )
-def test_a_model_that_cannot_train_is_refused_before_the_store(config, folder, tmp_path, model_config, overrides, reason):
+def test_a_model_that_cannot_train_is_refused_before_the_store(
+    config, folder, tmp_path, model_config, overrides, reason
+):
     model_config().save_pretrained(tmp_path / "other")
     assert_refused(config, [f"model={tmp_path / 'other'}", f"transform.model={folder}", *overrides], reason)
 
 
 def test_pairs_are_refused_before_the_store(config, tmp_path):
     rows = write_jsonl(tmp_path / "pairs.jsonl", [{"prompt": "q", "chosen": "a", "rejected": "b"}])
-    overrides = [f"dataset={{_component_: mmdata.preference_dataset, source: {rows}}}", "eval_dataset=null", "mesh_encoder=null"]
+    overrides = [
+        f"dataset={{_component_: mmdata.preference_dataset, source: {rows}}}",
+        "eval_dataset=null",
+        "mesh_encoder=null",
+    ]
     assert_refused(config, overrides, "does not train on preference pairs", inspect_sees=False)
     assert "does not train on preference pairs" in str(inspect_source(config, overrides, None, Scope()).notes)
 
@@ -141,7 +173,8 @@ def test_rows_without_meshes_make_a_run_without_an_encoder(config, store):
 
 
 def test_an_encoder_stays_for_held_out_meshes_or_from_an_earlier_stage(config, rows_file):
-    held_out = f"eval_dataset={{_component_: mmdata.vqa_dataset, source: {rows_file}, column_map: {{input: question, output: answer, mesh: geometry}}}}"
+    columns = "column_map: {input: question, output: answer, mesh: geometry}"
+    held_out = f"eval_dataset={{_component_: mmdata.vqa_dataset, source: {rows_file}, {columns}}}"
     assert (run(config, *NO_MESHES, held_out).folder / "mesh_encoder.safetensors").exists()
     first = run(config, "mesh_encoder.fields=[]", "eval_dataset=null").folder
     second = run(config, *NO_MESHES, f"init_from={first}", "training.output_dir=${config_dir}/second").folder

@@ -89,7 +89,12 @@ def trained(workspace):
 
 
 def kind_of(name):
-    parts = {"mesh_encoder": "mesh_encoder", "vision_model": "vision_tower", "visual": "vision_tower", "connector": "connector"}
+    parts = {
+        "mesh_encoder": "mesh_encoder",
+        "vision_model": "vision_tower",
+        "visual": "vision_tower",
+        "connector": "connector",
+    }
     part = next((parts[word] for word in name.split(".") if word in parts), "language_model")
     return part + " lora" * ("lora_" in name)
 

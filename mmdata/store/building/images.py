@@ -8,6 +8,7 @@ import torch
 from PIL.Image import Image
 
 from mmdata.errors import StoreError
+from mmdata.families.joining import patches_of_images
 from mmdata.io.lru_cache import LRUCache
 from mmdata.store.building.row_media import RowMedia, image_digest
 from mmdata.store.format.deferred import Deferred
@@ -62,8 +63,7 @@ class ImageBuilder:
             inputs["pixel_attention_mask"] = Deferred("all_true", [list(mask.shape)], len(mask))
         is_small = values.numel() <= MAX_TILE_BYTES * len(images)
         if self._choice == "tiles" or (self._choice == "auto" and is_small):
-            grids = inputs.get("image_grid_thw")
-            if tiles := self._pixels.to_tiles(values, None if grids is None else grids.prod(1).tolist()):
+            if tiles := self._pixels.to_tiles(values, patches_of_images(inputs)):
                 inputs["pixel_values"] = Deferred("tiles", [self._number, shape, tiles], shape[0])
                 return _ProcessedImages(texts, inputs, shape, False, values.numel() + _tensor_bytes(inputs))
             warnings.warn(

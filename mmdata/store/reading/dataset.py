@@ -113,7 +113,7 @@ class PreparedDataset(HasEpoch, Dataset[Sample]):
         uint8_pixels = batch.get("pixel_values")
         if uint8_pixels is None or uint8_pixels.dtype != torch.uint8:
             return dict(batch)
-        values = self._restorer.uint8_converter().normalize(uint8_pixels, batch.get("pixel_attention_mask"))
+        values = self._restorer.uint8_converter().normalize(uint8_pixels, batch)
         return {**batch, "pixel_values": values}
 
     def _folder(self, number: int) -> Path:

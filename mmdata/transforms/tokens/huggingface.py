@@ -77,8 +77,6 @@ class HuggingFaceTransform:
         self._tokenize = ChatTokenizer(self.tokenizer.backend_tokenizer, special.escaped)
         self._added_around = ([], []) if self.processor is self.tokenizer else _added_around(self.tokenizer)
         self.vision = VisionInputs(self.processor)
-        if processor_kwargs:
-            self.vision.check_settings()
         self.concatenated_keys = self.vision.concatenated_keys
         self._mesh_token = special.mesh_token
         self.mesh_token_id = self.special_tokens[self._mesh_token]
@@ -135,11 +133,17 @@ class HuggingFaceTransform:
             raise DataError("the conversation has no messages" + " before its answer" * inference)
         given = [image for message in messages for image in message.get_media()]
         images = [image if is_upright_rgb(image) else load_image(image) for image in given]
-        image_texts, pixels = self.vision.of_images(images)
-        chat = self._chat_tokens(messages, checked_tools(sample.get("tools")), image_texts, inference)
+        tools = checked_tools(sample.get("tools"))
+        texts, pixels = self.vision.of_images(images)
+        chat = self._chat_tokens(messages, tools, texts, inference)
         length = self._prompt_length(chat) if inference else self._training_length(chat)
-        if (n_images := sum(stop <= length for _, stop in chat.images)) < len(images):
-            _, pixels = self.vision.of_images(images[:n_images])
+        while (n_kept := sum(stop <= length for _, stop in chat.images)) < len(images):
+            images = images[:n_kept]
+            kept_texts, pixels = self.vision.of_images(images)
+            if kept_texts != texts[:n_kept]:  # LLaVA-OneVision gives an image more tokens if it is alone.
+                texts = kept_texts + texts[n_kept:]
+                chat = self._chat_tokens(messages, tools, texts, inference)
+                length = self._training_length(chat, n_kept)
         mesh_starts = [start for start, stop in chat.meshes if stop <= length]
         return {
             **{key: value for key, value in sample.items() if key not in ("messages", "tools")},
@@ -178,9 +182,11 @@ class HuggingFaceTransform:
             raise DataError(reason, code=Code.TOO_LONG)
         return len(chat.tokens)
 
-    def _training_length(self, chat: ChatTokens) -> int:
+    def _training_length(self, chat: ChatTokens, max_images: int | None = None) -> int:
         check_trainable(chat.mask)
         length, n_tokens = self.max_seq_len, len(chat.tokens)
+        if length is not None and max_images is not None:
+            length = min(length, chat.images[max_images][0])
         if length is None or n_tokens <= length:
             return n_tokens
         length = next((start for start, stop in chat.images + chat.meshes if start < length < stop), length)

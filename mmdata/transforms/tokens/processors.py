@@ -55,7 +55,11 @@ def name_of(processor: Any) -> str:
 @located(code=Code.BAD_MODEL)
 def check_supported(processor: Any, tokenizer: Any) -> None:
     if not hasattr(tokenizer, "backend_tokenizer"):
-        raise DataError(f"{name_of(processor)} has no fast tokenizer, whose offsets the loss mask is made from")
+        raise DataError(
+            f"{name_of(processor)} has no fast tokenizer, whose offsets the loss mask is made from"
+        )
     if processor is not tokenizer and not getattr(processor, "image_token", None):
         reason = "it has no token that stands for an image in the text"
-        raise DataError(f"{name_of(processor)} has a {type(processor).__name__}, which is not supported: {reason}")
+        raise DataError(
+            f"{name_of(processor)} has a {type(processor).__name__}, which is not supported: {reason}"
+        )
