@@ -77,7 +77,7 @@ class Config:
     @property
     def transform_component(self) -> dict[str, Any]:
         default = {} if COMPONENT in self.transform else {COMPONENT: DEFAULT_TRANSFORM, "model": self.model}
-        component = default | self.transform
+        component: dict[str, Any] = default | self.transform
         # The processor comes from the same files as the model.
         if (
             component[COMPONENT] == DEFAULT_TRANSFORM

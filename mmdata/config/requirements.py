@@ -99,7 +99,9 @@ def all_samples(dataset: Any) -> Iterator[Sample]:
     if hasattr(dataset, "__len__") and not isinstance(dataset, IterableDataset):
         yield from map(dataset.__getitem__, range(len(dataset)))
     else:
-        yield from map_leaves(dataset, lambda leaf: leaf.unsplit() if isinstance(leaf, StreamingDataset) else leaf)
+        yield from map_leaves(
+            dataset, lambda leaf: leaf.unsplit() if isinstance(leaf, StreamingDataset) else leaf
+        )
 
 
 def last_answer(messages: Sequence[Message]) -> int:

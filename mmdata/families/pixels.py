@@ -35,9 +35,10 @@ def call_settings(processor: Any) -> dict[str, Any]:
 
 def is_image_processor(class_name: str) -> bool:
     """Whether transformers lists the class, so that a store may name it."""
-    from transformers.models.auto.image_processing_auto import IMAGE_PROCESSOR_MAPPING_NAMES
+    from transformers.models.auto import image_processing_auto
 
-    return any(class_name in back_ends.values() for back_ends in IMAGE_PROCESSOR_MAPPING_NAMES.values())
+    of_models = image_processing_auto.IMAGE_PROCESSOR_MAPPING_NAMES  # type: ignore[attr-defined]
+    return any(class_name in back_ends.values() for back_ends in of_models.values())
 
 
 def run_length(shape: Sequence[int]) -> int:
