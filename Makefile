@@ -17,7 +17,7 @@ test-fast: $(VENV)/installed-dev
 
 gpu-check: $(VENV)/installed-dev
 	$(BIN)/pytest -m gpu -rs
-	$(BIN)/python benchmarks/data_wait.py
+	$(BIN)/python benchmarks/gpu.py
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

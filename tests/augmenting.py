@@ -8,7 +8,7 @@ import torch
 from PIL import Image, ImageEnhance
 
 from mmdata import HuggingFaceTransform, multimodal_instruct_dataset
-from tests.families.vision_families import BUILDERS
+from tests.families.vision_families import processor_and_config
 
 
 def noise(width, height):
@@ -33,7 +33,7 @@ def generator_states():
 
 @cache
 def transform_of(family):
-    return HuggingFaceTransform(BUILDERS[family]()[0], mesh_tokens=2)
+    return HuggingFaceTransform(processor_and_config(family)[0], mesh_tokens=2)
 
 
 def questions(transform, cells, **options):

@@ -21,6 +21,13 @@ def pytest_configure(config):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
+def pytest_ignore_collect(collection_path, config):
+    # The other files import packages that a GPU machine need not have.
+    if config.option.markexpr == "gpu" and collection_path.match("test_*.py"):
+        return "mark.gpu" not in collection_path.read_text(encoding="utf-8") or None
+    return None
+
+
 def pytest_itemcollected(item):
     # The tiny models borrow their configs and tokenizers from published ones.
     if {"tiny_vlm", "tiny_lm"} & set(item.fixturenames):

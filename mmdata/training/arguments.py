@@ -25,6 +25,9 @@ def training_arguments(settings: Mapping[str, Any]) -> TrainingArguments:
     if settings.get("fsdp") and int(os.environ.get("WORLD_SIZE", 1)) == 1:
         warnings.warn("FSDP needs several processes, from torchrun. This one trains alone", stacklevel=2)
         del settings["fsdp"]
+    if settings.get("fsdp") and not settings["use_cpu"] and settings.get("ddp_backend") in (None, "nccl"):
+        # NCCL cannot reduce what FSDP has moved to the host, as the gradients under cpu_offload.
+        settings["ddp_backend"] = "cpu:gloo,cuda:nccl"
     try:
         arguments = TrainingArguments(**settings)
     except (ValueError, TypeError) as error:

@@ -11,7 +11,7 @@ from mmdata import Collator, DataError, HuggingFaceTransform, PackedDataset, pre
 from mmdata.datasets.sample import finish_sample
 from mmdata.families.packs import TEXT_MODELS
 from tests.families.test_vision_families import ROWS
-from tests.families.vision_families import BUILDERS, build
+from tests.families.vision_families import FAMILIES, build
 from tests.transforms.tokens.chats import chat
 
 pytestmark = pytest.mark.filterwarnings("ignore:the model's chat template writes no end")
@@ -124,7 +124,7 @@ def test_stock_trainer_takes_packs(tmp_path):
     assert losses[1] == pytest.approx(losses[0], rel=1e-4)
 
 
-@pytest.fixture(scope="module", params=[name for name in BUILDERS if name != "qwen3_5"])
+@pytest.fixture(scope="module", params=[name for name in FAMILIES if name != "qwen3_5"])
 def family(request):
     processor, model = build(request.param)
     transform = HuggingFaceTransform(processor, mesh_tokens=3)

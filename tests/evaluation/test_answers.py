@@ -7,9 +7,10 @@ import torch
 
 import mmdata
 from mmdata.evaluation.evaluator import Arguments, Evaluator
+from tests.byte_tokenizer import tokenizer_for
 from tests.runs.support import make_config, save_smallest_model, section, write_run
 from tests.samples import COLUMN_MAP
-from tests.transforms.tokens.chats import STOCK_TEMPLATES, tokenizer_for
+from tests.transforms.tokens.chats import STOCK_TEMPLATES
 
 BOX = ["<|box_start|>", "<|box_end|>"]
 

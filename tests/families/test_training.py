@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-import yaml
 
 import mmdata
 from mmdata import Collator, HuggingFaceTransform, MeshEncoder, MeshLanguageModel, PreparedDataset, prepare
@@ -16,8 +15,8 @@ from mmdata.training.arguments import training_arguments
 from mmdata.training.ranks import Ranks
 from mmdata.training.stored_features import with_image_features
 from tests.families.test_vision_families import MESH, ROWS, SQUARE, WITHOUT_MESHES, processors_own
-from tests.families.vision_families import BUILDERS, build, save
-from tests.samples import COLUMN_MAP, assert_same, strip
+from tests.families.vision_families import FAMILIES, build, save, write_config
+from tests.samples import assert_same, strip
 from tests.training.support import LOGGED, logged, run
 from tests.transforms.tokens.chats import chat
 
@@ -27,7 +26,7 @@ pytestmark = pytest.mark.filterwarnings(
 CLOSE = {"atol": 1e-4, "rtol": 2e-3}
 
 
-@pytest.fixture(scope="module", params=BUILDERS)
+@pytest.fixture(scope="module", params=FAMILIES)
 def family(request):
     return request.param
 
@@ -180,32 +179,6 @@ def test_checkpointing_runs_no_backward_pass_through_a_frozen_tower(folder, tran
     first.register_forward_pre_hook(lambda _, inputs: needs_gradient.append(inputs[0].requires_grad))
     torch.testing.assert_close(loss_and_gradients(model(**batch)["loss"], weights), expected, **CLOSE)
     assert set(needs_gradient) == {not frozen}
-
-
-def write_config(folder, rows_file):
-    dataset = {
-        "_component_": "mmdata.multimodal_instruct_dataset",
-        "source": str(rows_file),
-        "column_map": COLUMN_MAP,
-    }
-    config = {
-        "model": str(folder),
-        "transform": {"mesh_tokens": 2},
-        "dataset": dataset,
-        "eval_dataset": "${dataset}",
-        "store": str(rows_file.parent / f"store-{folder.name}"),
-        "mesh_encoder": {"fields": ["heat"], "width": 8},
-        "max_new_tokens": 2,
-        "training": {
-            "output_dir": "${config_dir}/run",
-            "max_steps": 2,
-            "per_device_train_batch_size": 3,
-            "eval_on_start": False,
-        },
-    }
-    file = rows_file.parent / f"{folder.name}.yaml"
-    file.write_text(yaml.safe_dump(config))
-    return file
 
 
 @pytest.mark.slow

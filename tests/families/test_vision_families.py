@@ -7,9 +7,10 @@ import transformers
 from PIL import Image
 
 from mmdata import Collator, DataError, HuggingFaceTransform, prepare
-from tests.families.vision_families import BUILDERS, build
+from tests.byte_tokenizer import tokenizer_for
+from tests.families.vision_families import FAMILIES, build, processor_and_config
 from tests.samples import strip
-from tests.transforms.tokens.chats import chat, tokenizer_for, trained_runs
+from tests.transforms.tokens.chats import chat, trained_runs
 
 WIDE, TALL, SQUARE = (
     Image.fromarray(np.random.default_rng(0).integers(256, size=(*size, 3), dtype=np.uint8))
@@ -30,7 +31,7 @@ pytestmark = pytest.mark.filterwarnings(
 )
 
 
-@pytest.fixture(scope="module", params=BUILDERS)
+@pytest.fixture(scope="module", params=FAMILIES)
 def family(request):
     return request.param
 
@@ -131,7 +132,7 @@ def test_cut_keeps_whole_images_with_their_inputs(parts, transform):
 
 
 def test_image_that_the_processor_refuses_is_a_data_error():
-    transform = HuggingFaceTransform(BUILDERS["qwen2_vl"]()[0])
+    transform = HuggingFaceTransform(processor_and_config("qwen2_vl")[0])
     with pytest.raises(DataError, match=r"processor refuses an image.*aspect ratio"):
         transform(chat([Image.new("RGB", (1000, 2)), "q"], "a"))
 
@@ -144,7 +145,7 @@ def test_a_processor_with_no_image_token_is_refused_by_name():
 
 def unseen(change):
     """A LLaVA processor of a new class, whose output is changed."""
-    known = BUILDERS["llava"]()[0]
+    known = processor_and_config("llava")[0]
 
     class UnseenProcessor(transformers.LlavaProcessor):
         def __call__(self, images=None, text=None, **options):
@@ -193,7 +194,7 @@ CAPS = {
 
 @pytest.mark.parametrize(("name", "cap"), [*CAPS.items(), ("internvl", {"max_patches": 1})])
 def test_processor_kwargs_cap_the_resolution(name, cap, tmp_path):
-    BUILDERS[name]()[0].save_pretrained(tmp_path)
+    processor_and_config(name)[0].save_pretrained(tmp_path)
     usual = {"max_soft_tokens": 280} if name == "gemma4" else {}
     whole, capped = (
         HuggingFaceTransform(tmp_path, processor_kwargs=settings)(chat([WIDE, "q"], "a"))

@@ -2,9 +2,11 @@
 
 import torch
 import transformers as hf
+import yaml
 from tokenizers.processors import TemplateProcessing
 
-from tests.transforms.tokens.chats import STOCK_TEMPLATES, tokenizer_for
+from tests.byte_tokenizer import tokenizer_for
+from tests.samples import COLUMN_MAP
 
 # Like LLaVA 1.5's, it writes no BOS and nothing that ends a turn.
 OPEN_ENDED_TEMPLATE = (
@@ -21,6 +23,15 @@ _CHATML = (
 )
 _SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 2}
 _TOWER = {**_SIZES, "image_size": 16, "patch_size": 4}
+
+
+def _template(name, image, stock):
+    """The published template, or ChatML with this text for an image where TRL may be missing."""
+    if not stock:
+        return _CHATML.replace("IMAGE", image)
+    from tests.transforms.tokens.chats import STOCK_TEMPLATES
+
+    return STOCK_TEMPLATES[name]
 
 
 def _text_config(tokenizer, **more):
@@ -55,9 +66,11 @@ def _llava(prefix, image_processor_class, template, **grid):
     return processor, config
 
 
-def _qwen(prefix, template_name, vision, config_prefix=None, **text):
-    template = STOCK_TEMPLATES[template_name]
-    tokenizer = tokenizer_for(template, bos_token=None, unk_token=None, pad_token="<|endoftext|>")
+def _qwen(stock, prefix, template_name, vision, config_prefix=None, **text):
+    template = _template(template_name, "<|vision_start|><|image_pad|><|vision_end|>", stock)
+    tokenizer = tokenizer_for(
+        template, "<|video_pad|>", bos_token=None, unk_token=None, pad_token="<|endoftext|>"
+    )
     images = hf.Qwen2VLImageProcessor(patch_size=4, size={"shortest_edge": 64, "longest_edge": 1024})
     videos = hf.Qwen3VLVideoProcessor() if prefix == "Qwen3VL" else hf.Qwen2VLVideoProcessor()
     processor = getattr(hf, f"{prefix}Processor")(images, tokenizer, videos, chat_template=template)
@@ -72,8 +85,8 @@ def _qwen(prefix, template_name, vision, config_prefix=None, **text):
     return processor, config
 
 
-def _gemma3():
-    template = STOCK_TEMPLATES["gemma3"]
+def _gemma3(stock):
+    template = _template("gemma3", "<start_of_image>", stock)
     names = {
         "boi_token": "<start_of_image>",
         "eoi_token": "<end_of_image>",
@@ -93,8 +106,8 @@ def _gemma3():
     return processor, config
 
 
-def _gemma4():
-    template = STOCK_TEMPLATES["gemma4"]
+def _gemma4(stock):
+    template = _template("gemma4", "<|image|>", stock)
     names = {"boi_token": "<|image>", "eoi_token": "<image|>", "image_token": "<|image|>"}
     names |= {"boa_token": "<|audio>", "eoa_token": "<audio|>", "audio_token": "<|audio|>"}
     tokenizer = tokenizer_for(template, pad_token="<pad>", extra_special_tokens=names)
@@ -156,8 +169,8 @@ def _internvl():
     return processor, config
 
 
-def _mistral3():
-    template = STOCK_TEMPLATES["mistral_medium_3_5"]
+def _mistral3(stock):
+    template = _template("mistral_medium_3_5", "[IMG]", stock)
     tokenizer = tokenizer_for(template, "[IMG]", "[IMG_BREAK]", "[IMG_END]", pad_token="<pad>")
     images = hf.PixtralImageProcessor(size={"longest_edge": 32}, patch_size={"height": 4, "width": 4})
     processor = hf.PixtralProcessor(images, tokenizer, 4, spatial_merge_size=2, chat_template=template)
@@ -169,8 +182,8 @@ def _mistral3():
     return processor, config
 
 
-def _idefics3(prefix, template_name):
-    template = STOCK_TEMPLATES[template_name]
+def _idefics3(stock, prefix, template_name):
+    template = _template(template_name, "<image>", stock)
     tiles = [f"<row_{row}_col_{column}>" for row in range(1, 7) for column in range(1, 7)]
     special = ["<image>", "<fake_token_around_image>", "<global-img>", *tiles]
     bos = "<|im_start|>" if prefix == "SmolVLM" else "<|begin_of_text|>"
@@ -195,24 +208,29 @@ def _idefics3(prefix, template_name):
 
 _GRID = [[16, 32], [32, 16], [32, 32]]
 _QWEN_TOWER = {"intermediate_size": 48, "out_hidden_size": 32}
-BUILDERS = {
-    "idefics3": lambda: _idefics3("Idefics3", "idefics3"),
-    "smolvlm": lambda: _idefics3("SmolVLM", "smolvlm"),
-    "llava": lambda: _llava("Llava", hf.CLIPImageProcessor, OPEN_ENDED_TEMPLATE),
-    "llava_next": lambda: _llava(
-        "LlavaNext", hf.LlavaNextImageProcessor, STOCK_TEMPLATES["llava_next"], image_grid_pinpoints=_GRID
+_BUILDERS = {
+    "idefics3": lambda stock: _idefics3(stock, "Idefics3", "idefics3"),
+    "smolvlm": lambda stock: _idefics3(stock, "SmolVLM", "smolvlm"),
+    "llava": lambda stock: _llava("Llava", hf.CLIPImageProcessor, OPEN_ENDED_TEMPLATE),
+    "llava_next": lambda stock: _llava(
+        "LlavaNext",
+        hf.LlavaNextImageProcessor,
+        _template("llava_next", "<image>", stock),
+        image_grid_pinpoints=_GRID,
     ),
-    "qwen2_vl": lambda: _qwen("Qwen2VL", "qwen2_5_vl", {"embed_dim": 32}),
-    "qwen2_5_vl": lambda: _qwen(
-        "Qwen2_5_VL", "qwen2_5_vl", {**_QWEN_TOWER, "window_size": 16, "fullatt_block_indexes": [1]}
+    "qwen2_vl": lambda stock: _qwen(stock, "Qwen2VL", "qwen2_5_vl", {"embed_dim": 32}),
+    "qwen2_5_vl": lambda stock: _qwen(
+        stock, "Qwen2_5_VL", "qwen2_5_vl", {**_QWEN_TOWER, "window_size": 16, "fullatt_block_indexes": [1]}
     ),
-    "qwen3_vl": lambda: _qwen(
+    "qwen3_vl": lambda stock: _qwen(
+        stock,
         "Qwen3VL",
         "qwen3_vl",
         {**_QWEN_TOWER, "num_position_embeddings": 16, "deepstack_visual_indexes": [0]},
         head_dim=16,
     ),
-    "qwen3_5": lambda: _qwen(
+    "qwen3_5": lambda stock: _qwen(
+        stock,
         "Qwen3VL",
         "qwen3_5_nothink",
         {**_QWEN_TOWER, "num_position_embeddings": 16},
@@ -225,14 +243,21 @@ BUILDERS = {
     ),
     "gemma3": _gemma3,
     "gemma4": _gemma4,
-    "internvl": _internvl,
-    "llava_onevision": _onevision,
+    "internvl": lambda stock: _internvl(),
+    "llava_onevision": lambda stock: _onevision(),
     "mistral3": _mistral3,
 }
 
 
-def build(family):
-    processor, config = BUILDERS[family]()
+FAMILIES = list(_BUILDERS)
+
+
+def processor_and_config(family, stock=True):
+    return _BUILDERS[family](stock)
+
+
+def build(family, stock=True):
+    processor, config = processor_and_config(family, stock)
     torch.manual_seed(0)
     model = hf.AutoModelForImageTextToText.from_config(config, dtype=torch.float32).eval()
     # Some projectors start at or near zero, which would hide images that went to the wrong row.
@@ -242,7 +267,33 @@ def build(family):
     return processor, model
 
 
-def save(family, folder):
-    for each in build(family):
+def save(family, folder, stock=True):
+    for each in build(family, stock):
         each.save_pretrained(folder)
     return folder
+
+
+def write_config(folder, rows_file):
+    dataset = {
+        "_component_": "mmdata.multimodal_instruct_dataset",
+        "source": str(rows_file),
+        "column_map": COLUMN_MAP,
+    }
+    config = {
+        "model": str(folder),
+        "transform": {"mesh_tokens": 2},
+        "dataset": dataset,
+        "eval_dataset": "${dataset}",
+        "store": str(rows_file.parent / f"store-{folder.name}"),
+        "mesh_encoder": {"fields": ["heat"], "width": 8},
+        "max_new_tokens": 2,
+        "training": {
+            "output_dir": "${config_dir}/run",
+            "max_steps": 2,
+            "per_device_train_batch_size": 3,
+            "eval_on_start": False,
+        },
+    }
+    file = rows_file.parent / f"{folder.name}.yaml"
+    file.write_text(yaml.safe_dump(config))
+    return file

@@ -2,8 +2,9 @@
 
 import pytest
 
+from tests.byte_tokenizer import tokenizer_for
 from tests.samples import write_jsonl
-from tests.transforms.tokens.chats import STOCK_TEMPLATES, tokenizer_for
+from tests.transforms.tokens.chats import STOCK_TEMPLATES
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 import pytest
 import yaml
 
+from tests.families.vision_families import save, write_config
 from tests.samples import COLUMN_MAP
 
 
@@ -23,3 +24,9 @@ def config_file(rows_file, tiny_vlm):
     file = rows_file.parent / "config.yaml"
     file.write_text(yaml.safe_dump(config))
     return file
+
+
+@pytest.fixture
+def offline_config(rows_file, tmp_path):
+    """Writes a config for a family's tiny model, with nothing from the Hub or from TRL."""
+    return lambda family: write_config(save(family, tmp_path / family, stock=False), rows_file)

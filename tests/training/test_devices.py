@@ -3,9 +3,11 @@
 import pytest
 import torch
 
+import mmdata
 from mmdata.models.model import MeshLanguageModel
 from mmdata.training.arguments import training_arguments
 from mmdata.training.trainer import MeshTrainer
+from tests.families.vision_families import FAMILIES
 from tests.training.support import LOGGED, logged, run
 
 pytestmark = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -17,19 +19,51 @@ def test_defaults_suit_the_device(tmp_path, device):
     assert arguments.bf16 == (device == "cuda" and torch.cuda.get_device_capability() >= (8, 0))
 
 
-@pytest.mark.parametrize("cache", [False, True])
-def test_bf16_run_follows_the_cpus_float32_run(config_file, device, cache):
-    common = [*LOGGED, "training.learning_rate=1e-3", f"cache_image_features={cache}"]
-    plain = logged(run(config_file, *common, "training.use_cpu=true").log)
-    on_device = [f"training.use_cpu={device == 'cpu'}", "training.bf16=true", "eval_dataset=${dataset}"]
-    result = run(config_file, *common, *on_device)
+def assert_follows_the_cpus_float32_run(config, device, *common):
+    common = [*LOGGED, "training.learning_rate=1e-3", *common]
+    plain = logged(run(config, *common, "training.use_cpu=true", "eval_dataset=null").log)
+    on_device = [f"training.use_cpu={device == 'cpu'}", "training.bf16=true", "training.eval_on_start=true"]
+    result = run(config, *common, *on_device)
     assert logged(result.log) == pytest.approx(plain, rel=0.02)
     assert logged(result.log) != plain
     assert result.metrics["loss"] < logged(result.log, "eval_loss")[0]
+    return result
 
 
-def test_pixels_travel_as_bytes_and_are_normalised_on_the_device(config_file, device, monkeypatch):
-    sent, received = [], []
+@pytest.mark.slow
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_trains_in_bf16_and_answers(offline_config, rows_file, device, family):
+    result = assert_follows_the_cpus_float32_run(offline_config(family), device)
+    media = {"image": rows_file.parent / "red.png", "mesh": rows_file.parent / "long.ply"}
+    loaded = mmdata.load_run(result.folder, device=device)
+    assert next(loaded.model.parameters()).device.type == device
+    beams = loaded.ask("Both?", **media, num_beams=2)
+    assert loaded.generate([{"question": "Both?", **media}], num_beams=2) == [beams]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "settings",
+    [
+        ["cache_image_features=false"],
+        ["lora=null", "training.activation_checkpointing=true"],
+        ["dataset.packed=true", "transform.max_seq_len=200"],
+    ],
+    ids=["pixels", "whole", "packs"],
+)
+def test_bf16_run_follows_the_cpus_float32_run(offline_config, device, settings):
+    assert_follows_the_cpus_float32_run(offline_config("qwen3_vl"), device, *settings)
+
+
+@pytest.mark.slow
+def test_qlora_trains_in_bf16(offline_config, device):
+    pytest.importorskip("bitsandbytes")
+    nf4 = "model_kwargs.quantization_config={load_in_4bit: true, bnb_4bit_quant_type: nf4}"
+    assert_follows_the_cpus_float32_run(offline_config("qwen3_vl"), device, nf4)
+
+
+def test_pixels_travel_as_bytes_and_are_normalised_on_the_device(offline_config, device, monkeypatch):
+    config_file, sent, received = offline_config("idefics3"), [], []
     prepare_inputs, forward = MeshTrainer._prepare_inputs, MeshLanguageModel.forward
 
     def watched_inputs(trainer, batch):
@@ -42,7 +76,7 @@ def test_pixels_travel_as_bytes_and_are_normalised_on_the_device(config_file, de
 
     monkeypatch.setattr(MeshTrainer, "_prepare_inputs", watched_inputs)
     monkeypatch.setattr(MeshLanguageModel, "forward", watched_forward)
-    common = ["training.max_steps=1", f"training.use_cpu={device == 'cpu'}"]
+    common = ["training.max_steps=1", "eval_dataset=null", f"training.use_cpu={device == 'cpu'}"]
     run(config_file, *common, "cache_image_features=false")
     run(config_file, *common, "store=null")
     assert [(each.dtype, each.is_pinned()) for each in sent] == [

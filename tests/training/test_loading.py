@@ -13,9 +13,8 @@ from mmdata.report.inspection import inspect_source
 from mmdata.report.survey import Scope
 from mmdata.runs.run_evaluation import evaluate_run
 from mmdata.training.mesh_search import may_hold_meshes
-from tests.families.test_training import write_config
 from tests.families.test_vision_families import WIDE
-from tests.families.vision_families import BUILDERS, save
+from tests.families.vision_families import processor_and_config, save, write_config
 from tests.samples import write_jsonl
 from tests.training.support import LOGGED, logged, run
 from tests.transforms.tokens.chats import chat
@@ -137,9 +136,9 @@ def assert_refused(config, overrides, reason, inspect_sees=True):
         (hf.T5Config, [], "no class that generates text"),
         (hf.Florence2Config, [], "an encoder with a decoder"),
         (hf.LlamaConfig, [], "takes no images"),
-        (lambda: BUILDERS["llava"]()[1], [], "does not take"),
+        (lambda: processor_and_config("llava")[1], [], "does not take"),
         (
-            lambda: BUILDERS["qwen3_5"]()[1],
+            lambda: processor_and_config("qwen3_5")[1],
             ["dataset.packed=true", "transform.max_seq_len=99"],
             "cannot take packs",
         ),

@@ -15,9 +15,9 @@ from tests.training.test_resuming import weights_of
 ROOT = Path(__file__).parents[2]
 # The five rows differ in their media, and leave the second rank nothing in an epoch's last step.
 MIXED = (*LOGGED, "training.max_steps=4", "training.per_device_train_batch_size=1", "training.save_steps=2")
-MIXED += ("training.bf16=false",)
+MIXED += ("training.bf16=false", "eval_dataset=null")
 WHOLE = ("lora=null", "training.learning_rate=1e-3")
-SCORED = ("eval_dataset=${dataset}", "training.eval_steps=2")
+SCORED = ("eval_dataset=${dataset}", "training.eval_steps=2", "training.eval_on_start=true")
 DROPOUT = ("lora.lora_dropout=0.5", "training.max_steps=2")
 FSDP = "training.fsdp=true"
 
@@ -39,10 +39,12 @@ def torchrun(*arguments, on_gpus=False):
     return output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("on_gpus", [False, pytest.param(True, marks=pytest.mark.gpu)])
-def test_ranks_with_different_media_repeat_one_rank(config_file, tmp_path, on_gpus):
+def test_ranks_with_different_media_repeat_one_rank(offline_config, tmp_path, on_gpus):
     if on_gpus and torch.cuda.device_count() < 2:
         pytest.skip("needs two GPUs")
+    config_file = offline_config("idefics3")
 
     def resuming(name):
         return f"training.resume_from_checkpoint={tmp_path / name / 'checkpoint-2'}"
@@ -59,6 +61,8 @@ def test_ranks_with_different_media_repeat_one_rank(config_file, tmp_path, on_gp
         "bf16-fsdp": ("training.bf16=true", "training.max_steps=1", FSDP),
         "bad-rows": ("dataset.mesh_dir=nowhere",),
     }
+    if on_gpus:
+        plan["fsdp-offloaded"] = (*SCORED, FSDP, "training.fsdp_config={cpu_offload: true}")
     plan = {
         name: [str(config_file), *MIXED, *own, f"training.output_dir={tmp_path / name}"]
         for name, own in plan.items()

@@ -9,7 +9,7 @@ import mmdata
 from mmdata import Collator, DataError, HuggingFaceTransform, PreparedDataset, StoreError, prepare
 from mmdata.transforms import RenderViews, SamplePoints
 from tests.augmenting import dim, noise, questions, stretch, transform_of
-from tests.families.vision_families import BUILDERS
+from tests.families.vision_families import FAMILIES, processor_and_config
 from tests.samples import assert_same, bytes_transform, strip
 
 pytestmark = pytest.mark.filterwarnings("ignore:the model's chat template writes no end")
@@ -36,7 +36,7 @@ def assert_same_in_epochs(stored, dataset):
 
 
 @pytest.mark.parametrize("step", [dim, v2.RandomResizedCrop(24)], ids=["same size", "fixed size"])
-@pytest.mark.parametrize("family", BUILDERS)
+@pytest.mark.parametrize("family", FAMILIES)
 def test_a_store_equals_its_dataset_in_every_epoch(family, step, cells, store):
     if family == "smolvlm":
         pytest.importorskip("num2words", reason="SmolVLM2's processor needs it")
@@ -170,7 +170,7 @@ def test_the_sides_of_a_pair_are_equal_and_share_no_tensor(store):
 def test_a_cut_sample_keeps_the_draws_of_its_first_images(store):
     turns = [{"role": role, "content": text} for role, text in [("user", "<image>q"), ("assistant", "a")] * 2]
     rows = [{"conversations": turns, "images": [PHOTO, noise(16, 16)]}]
-    transform = HuggingFaceTransform(BUILDERS["qwen2_vl"]()[0])
+    transform = HuggingFaceTransform(processor_and_config("qwen2_vl")[0])
     transform.max_seq_len = len(mmdata.multimodal_chat_dataset(transform, source=rows)[0]["tokens"]) - 15
     dataset = mmdata.multimodal_chat_dataset(transform, source=rows, image_transform=dim)
     assert len(dataset[0]["image_grid_thw"]) == 1
@@ -202,7 +202,7 @@ def test_a_model_transform_of_the_users_keeps_one_draw_with_a_warning(store):
 
 
 def test_an_image_processor_that_a_reader_cannot_rebuild_is_refused(store):
-    processor = BUILDERS["llava"]()[0]
+    processor = processor_and_config("llava")[0]
 
     class Own(type(processor.image_processor)):
         pass

@@ -50,7 +50,7 @@ from mmdata.transforms import (
     StandardizeFields,
 )
 from mmdata.transforms.meshes.compose import steps_of
-from tests.families.vision_families import BUILDERS
+from tests.families.vision_families import processor_and_config
 from tests.samples import COLUMN_MAP, assert_same, bytes_transform, strip, write_ply
 
 
@@ -103,7 +103,7 @@ def pictures(tmp_path):
 
 
 def family_transform(family, back_end):
-    processor, _ = BUILDERS[family]()
+    processor, _ = processor_and_config(family)
     images = processor.image_processor
     processor.image_processor = getattr(transformers, type(images).__name__ + back_end).from_dict(
         images.to_dict()

@@ -11,8 +11,9 @@ from transformers import PreTrainedTokenizerFast
 from transformers.utils import chat_template_utils
 
 from mmdata import DataError, HuggingFaceTransform, Message
+from tests.byte_tokenizer import tokenizer_for
 from tests.samples import strip
-from tests.transforms.tokens.chats import STOCK_TEMPLATES, chat, tokenizer_for, trained_runs
+from tests.transforms.tokens.chats import STOCK_TEMPLATES, chat, trained_runs
 
 
 def each_turn(text):

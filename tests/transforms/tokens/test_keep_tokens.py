@@ -4,8 +4,9 @@ import warnings
 import pytest
 
 from mmdata import DataError, HuggingFaceTransform, Message
+from tests.byte_tokenizer import tokenizer_for
 from tests.samples import strip
-from tests.transforms.tokens.chats import STOCK_TEMPLATES, chat, tokenizer_for, trained_runs
+from tests.transforms.tokens.chats import STOCK_TEMPLATES, chat, trained_runs
 
 BOX = ["<|box_start|>", "<|box_end|>"]
 TEXT = "<|box_start|>(3,4)<|box_end|>"

@@ -11,7 +11,8 @@ from tokenizers import AddedToken
 
 import mmdata
 from mmdata import DataError, HuggingFaceTransform, Message, OpenAIToMessages, ShareGPTToMessages
-from tests.transforms.tokens.chats import STOCK_TEMPLATES, tokenizer_for, trained_runs
+from tests.byte_tokenizer import tokenizer_for
+from tests.transforms.tokens.chats import STOCK_TEMPLATES, trained_runs
 from tests.transforms.tokens.test_stock_templates import (
     CALL_ENDINGS,
     NEED_PARTS,

@@ -16,8 +16,9 @@ from pathlib import Path
 import pytest
 
 from mmdata import DataError, HuggingFaceTransform, Message
+from tests.byte_tokenizer import tokenizer_for
 from tests.samples import strip
-from tests.transforms.tokens.chats import STOCK_TEMPLATES, chat, tokenizer_for, trained_runs
+from tests.transforms.tokens.chats import STOCK_TEMPLATES, chat, trained_runs
 
 # By the longest start of a template's name. A pair is for earlier answers and for the last.
 ENDINGS = {

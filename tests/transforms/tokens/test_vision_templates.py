@@ -5,7 +5,8 @@ import transformers as hf
 from PIL import Image
 
 from mmdata import HuggingFaceTransform, OpenAIToMessages
-from tests.transforms.tokens.chats import STOCK_TEMPLATES, tokenizer_for, trained_runs
+from tests.byte_tokenizer import tokenizer_for
+from tests.transforms.tokens.chats import STOCK_TEMPLATES, trained_runs
 
 
 def each_turn(text):
