@@ -61,7 +61,7 @@ def compare_training(folder: Path, n_rows: int, epochs: int, tiny: bool) -> list
     timings["mmdata, stored pixels"] = ours(folder / "pixels", cache_image_features=False)
     baseline = next(iter(timings.values()))
     return [
-        f"| {n_rows} rows, {epochs} epochs | samples/s | ratio | with preparation | ratio | peak GiB | waiting |",
+        f"| {n_rows} rows x {epochs} | samples/s | ratio | with preparation | ratio | peak GiB | waiting |",
         "|---|--:|--:|--:|--:|--:|--:|",
         *(training_line(name, each, baseline, n_rows * epochs) for name, each in timings.items()),
     ]

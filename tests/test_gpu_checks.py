@@ -1,4 +1,4 @@
-"""The checks for a GPU must work from a plain checkout, with no network and none of the tools for development."""
+"""The checks for a GPU must work with no network, and with none of the tools for development."""
 
 import os
 import subprocess
