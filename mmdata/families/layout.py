@@ -1,5 +1,6 @@
 """How a processor lays out its inputs. It is read off a trial batch, and then checked against that batch."""
 
+import copy
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -67,6 +68,9 @@ def find_layout(processor: Any) -> tuple[InputLayout, Rows, Mapping[str, Any]]:
 
 
 def _own_batch(processor: Any) -> tuple[Rows, list[str], Mapping[str, Any]]:
+    if processor.tokenizer.pad_token is None:
+        processor = copy.deepcopy(processor)
+        processor.tokenizer.pad_token_id = 0
     for trial in range(len(_TRIALS)):
         rows = trial_rows(trial)
         texts = [_text_for(processor, len(images)) for images in rows]

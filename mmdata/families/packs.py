@@ -24,8 +24,8 @@ TEXT_MODELS = frozenset(
         *("gpt_oss", "opt", "gptj", "falcon", "phimoe", "ministral3", "gemma4_text"),
     }
 )
-# Their flash attention is not given the positions.
-_MIXING_UNDER_FLASH = ("gpt_bigcode", "gptj", "falcon")
+# Its flash attention is not given the positions.
+_MIXING_UNDER_FLASH = ("gpt_bigcode",)
 # Their `text_config` names one of the TEXT_MODELS.
 _VISION_LAYOUTS: dict[str, Layout] = {
     **dict.fromkeys(("idefics3", "smolvlm", "llava", "llava_next", "llava_onevision"), plain_positions),

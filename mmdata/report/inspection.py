@@ -88,7 +88,6 @@ def _inspect_config(report: Report, config: Config, model: str | None, scope: Sc
     survey = Survey(report, scope, transform, max_seq_len, SampleChecks(transform))
     if survey.has_tokens:
         report.tokenizer = config.transform.get(COMPONENT) or str(config.transform.get("model", config.model))
-        _check_model(report, config, transform)
     for name, section in (("dataset", config.dataset), ("eval_dataset", config.eval_dataset)):
         if section is None:
             continue
@@ -109,6 +108,8 @@ def _inspect_config(report: Report, config: Config, model: str | None, scope: Sc
             report.notes.append(note)
     if survey.has_pairs:
         report.notes.append(PAIRS_REFUSED)
+    if survey.has_tokens:
+        _check_model(report, config, transform)
 
 
 def _check_model(report: Report, config: Config, transform: Any) -> None:

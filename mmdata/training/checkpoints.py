@@ -70,23 +70,24 @@ def run_identity(config: Config, arguments: TrainingArguments, batches: RankBatc
         "data_seed": order["seed"],
         "mesh_encoder.learning_rate": config.mesh_encoder and config.mesh_encoder.learning_rate,
         "mesh_encoder.fields": config.mesh_encoder and config.mesh_encoder.fields,
-        "mesh_transforms": list(_mesh_transforms(config.dataset)),
+        "mesh_transforms": list(_values_of("mesh_transform", config.dataset)),
         "transform.processor_kwargs": config.transform.get("processor_kwargs"),
-        **{f"model_kwargs.{key}": config.model_kwargs.get(key) for key in _WEIGHT_KEYS},
         "freeze": sorted(config.freeze),
         "lora": config.lora,
         "training.fsdp": bool(arguments.fsdp) and arguments.fsdp_plugin_args["state_dict_type"],
     }
     keys = (*_OPTIMIZER_KEYS, "train_sampling_strategy", "dataloader_drop_last")
     identity |= {f"training.{key}": getattr(arguments, key) for key in keys}
+    identity |= {f"model_kwargs.{key}": config.model_kwargs.get(key) for key in _WEIGHT_KEYS}
+    identity["dataset.image_transform"] = list(_values_of("image_transform", config.dataset))
     return dict(json.loads(json.dumps(identity)))
 
 
-def _mesh_transforms(node: Any) -> Iterator[Any]:
-    """Find a section's mesh transforms at any depth, as in a mix of datasets."""
+def _values_of(name: str, node: Any) -> Iterator[Any]:
+    """Find a key's values at any depth of a section, as in a mix of datasets."""
     children = node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ()
     for key, child in children:
-        yield from [child] if key == "mesh_transform" and child is not None else _mesh_transforms(child)
+        yield from [child] if key == name and child is not None else _values_of(name, child)
 
 
 def write_resume_file(folder: Path, identity: Mapping[str, Any], step: int, steps_an_epoch: int) -> None:

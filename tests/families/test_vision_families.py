@@ -115,8 +115,9 @@ def test_the_tiny_model_sees_its_images(parts, transform):
     assert (first - second).abs().max() > 0.01
 
 
-def test_cut_keeps_whole_images_with_their_inputs(parts, transform):
-    row = [[WIDE, "q"], "a", [TALL, SQUARE, MESH, "q"], "b"]
+def test_cut_keeps_whole_images_with_their_inputs(family, parts, transform):
+    first = [WIDE] * (2 if family == "llava_onevision" else 1)  # The next test leaves it a lone image.
+    row = [[*first, "q"], "a", [TALL, SQUARE, MESH, "q"], "b"]
     whole, cut = transform(chat(*row)), {}
     for transform.max_seq_len in range(whole["mask"].index(False) + 1, len(whole["tokens"]), 2):
         sample = transform(chat(*row))
@@ -126,9 +127,19 @@ def test_cut_keeps_whole_images_with_their_inputs(parts, transform):
         assert text.count("<start_of_image>") == text.count("<end_of_image>")
         n_placeholders = sample["tokens"].count(parts[1].config.image_token_id)
         cut[n_placeholders, len(sample["pixel_values"]), len(sample["meshes"])] = sample
-    # One, two or three images, and then the mesh.
+    # The first turn, two more images, and then the mesh.
     assert len(cut) == 4
     assert_rows_have_their_own_logits(parts[1], transform, [*cut.values(), transform(chat("q", "a"))])
+
+
+def test_an_image_that_a_cut_leaves_alone_gets_the_tiles_of_a_lone_image():
+    processor = processor_and_config("llava_onevision")[0]
+    first_turns = [[WIDE, "q"], "a" * 80]
+    alone = HuggingFaceTransform(processor)(chat(*first_turns))
+    transform = HuggingFaceTransform(processor, max_seq_len=100)
+    sample = transform(chat(*first_turns, [TALL, "q"], "b"))
+    assert sample["tokens"] == alone["tokens"][:100]
+    assert torch.equal(sample["pixel_values"], alone["pixel_values"])
 
 
 def test_image_that_the_processor_refuses_is_a_data_error():

@@ -99,7 +99,9 @@ def _gemma3(stock):
     processor = hf.Gemma3Processor(images, tokenizer, chat_template=template, image_seq_length=4)
     config = hf.Gemma3Config(
         vision_config=_TOWER,
-        text_config=_text_config(tokenizer, head_dim=16, sliding_window=8),
+        text_config=_text_config(
+            tokenizer, head_dim=16, sliding_window=8, layer_types=["sliding_attention", "full_attention"]
+        ),
         mm_tokens_per_image=4,
         **{f"{name}_index": tokenizer.convert_tokens_to_ids(token) for name, token in names.items()},
     )

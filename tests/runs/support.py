@@ -44,7 +44,7 @@ def make_config(model, rows_file, name="run", **keys):
 
 def assemble(config, transform, bf16=False):
     dataset = instantiate(config.dataset, transform)
-    return build_model(config, SimpleNamespace(seed=0, bf16=bf16), transform, dataset)
+    return build_model(config, SimpleNamespace(seed=0, bf16=bf16, device="cpu"), transform, dataset)
 
 
 @torch.no_grad()

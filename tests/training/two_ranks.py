@@ -1,5 +1,6 @@
 """Run by torchrun: trains several configs in turn, since starting the processes takes longer than they do."""
 
+import gc
 import json
 import os
 import sys
@@ -32,6 +33,8 @@ def watched_step(trainer, model, batch, *arguments):
 
 
 Preparation.build, MeshTrainer.training_step = counted_build, watched_step
+# Trainer collects garbage several times a run, which would walk all that was imported.
+gc.freeze()
 for name, arguments in json.loads(plan.read_text()).items():
     report = reports[name] = {"prepares": 0, "media": []}
     try:

@@ -123,17 +123,21 @@ def test_pixels_come_back_bit_for_bit_and_as_uint8_batches(tmp_path, pictures, f
         assert_same(list(prepare(dataset, store, images=images)), expected)
         assert records_text(store).count(f'{{"{images}":') == 4
         assert "float32" not in shard_of(store)["columns"]
-        if family == "llava_next":
-            with pytest.raises(StoreError, match="do not mark their padding"):
-                PreparedDataset(store, pixels="uint8")
-            continue
         small = PreparedDataset(store, pixels="uint8")
         batch = Collator(transform)(list(small))
         assert batch["pixel_values"].dtype == torch.uint8
         assert_same(small.normalize(batch), Collator(transform)(expected))
         # What runs on an accelerator.
         converter, uint8_pixels = small._restorer.uint8_converter(), batch["pixel_values"]
-        assert_same(converter._gather(uint8_pixels), converter.normalize(uint8_pixels, None))
+        assert_same(converter._gather(uint8_pixels), converter.from_tiles([uint8_pixels], uint8_pixels.shape))
+
+
+def test_uint8_batches_are_refused_if_padding_cannot_be_told_from_black(tmp_path, pictures):
+    processor, _ = processor_and_config("idefics3")
+    processor.image_processor.do_pad = processor.image_processor.do_image_splitting = False
+    prepare(of_cells(HuggingFaceTransform(processor), "image", pictures[:1]), tmp_path / "store")
+    with pytest.raises(StoreError, match="do not mark their padding"):
+        PreparedDataset(tmp_path / "store", pixels="uint8")
 
 
 def test_encoded_images_are_the_files_own_bytes_once(tmp_path, vlm_transform, pictures):
