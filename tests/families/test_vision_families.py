@@ -1,4 +1,5 @@
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -7,7 +8,9 @@ import transformers
 from PIL import Image
 
 from mmdata import Collator, DataError, HuggingFaceTransform, prepare
+from mmdata.families.packs import check_packs
 from tests.byte_tokenizer import tokenizer_for
+from tests.doc_blocks import ROOT
 from tests.families.vision_families import FAMILIES, build, processor_and_config
 from tests.samples import strip
 from tests.transforms.tokens.chats import chat, trained_runs
@@ -192,18 +195,35 @@ def test_an_unseen_processor_that_batches_otherwise_is_refused_with_what_differs
 
 
 # How docs/models.md says to cap the resolution.
-CAPS = {
-    "idefics3": {"do_image_splitting": False},
-    "smolvlm": {"size": {"longest_edge": 16}},
-    "qwen2_vl": {"max_pixels": 256},
-    "qwen3_vl": {"max_pixels": 256},
-    "gemma4": {"max_soft_tokens": 70},
-    "internvl": {"crop_to_patches": False},
-    "mistral3": {"size": {"longest_edge": 16}},
-}
+CAPS = [
+    *((name, {"do_image_splitting": False}) for name in ("idefics3", "smolvlm")),
+    *((name, {"size": {"longest_edge": 16}}) for name in ("idefics3", "smolvlm", "mistral3")),
+    *((name, {"max_pixels": 256}) for name in FAMILIES if name.startswith("qwen")),
+    ("gemma4", {"max_soft_tokens": 70}),
+    ("internvl", {"crop_to_patches": False}),
+    ("internvl", {"max_patches": 1}),
+]
 
 
-@pytest.mark.parametrize(("name", "cap"), [*CAPS.items(), ("internvl", {"max_patches": 1})])
+def takes_packs(name):
+    try:
+        check_packs(processor_and_config(name)[1], 1, "sdpa")
+    except DataError:
+        return "no"
+    return "yes"
+
+
+def test_the_manuals_table_lists_what_is_tested():
+    page = (ROOT / "docs" / "models.md").read_text()
+    rows = re.findall(r"^\| [^|]+ \| `(\w+)` \| (\w+) \| (.+) \|$", page, re.MULTILINE)
+    listed = {name: (packs, re.findall(r"`\{(\w+):", caps)) for name, packs, caps in rows}
+    assert listed == {
+        name: (takes_packs(name), [key for each, cap in CAPS if each == name for key in cap])
+        for name in FAMILIES
+    }
+
+
+@pytest.mark.parametrize(("name", "cap"), CAPS)
 def test_processor_kwargs_cap_the_resolution(name, cap, tmp_path):
     processor_and_config(name)[0].save_pretrained(tmp_path)
     usual = {"max_soft_tokens": 280} if name == "gemma4" else {}
