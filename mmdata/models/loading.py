@@ -43,10 +43,21 @@ def load_pretrained(
         raise DataError(f"cannot load the model {name!r}{given}: {error}", code=Code.BAD_MODEL) from error
     if is_saved_run and (odd := sorted({*report["missing_keys"], *report["unexpected_keys"]})):
         raise StoreError(f"the model's weights do not fit its config.json, first at {odd[0]!r}", file=name)
+    if getattr(model, "is_loaded_in_4bit", False):
+        _keep_4bit_layers_trainable(model)
     # The token embeddings keep their layout across versions of transformers, in any precision.
     rows = model.get_input_embeddings().weight.detach()
     model.base_digest = weights_digest([rows[:: len(rows) // _DIGEST_ROWS + 1].cpu()])
     return model
+
+
+def _keep_4bit_layers_trainable(model: Any) -> None:
+    """On some CPUs, a layer's first evaluation would repack it for a kernel that passes no gradient."""
+    from bitsandbytes.nn.modules import Linear4bit
+
+    for module in model.modules():
+        if isinstance(module, Linear4bit):
+            module.support_avx512bf16_for_cpu = False
 
 
 def weights_digest(tensors: Iterable[torch.Tensor]) -> str:

@@ -9,6 +9,7 @@ import transformers as hf
 import mmdata
 from mmdata import DataError, Mesh
 from mmdata.config.config import load_config
+from mmdata.models.language_model import load_language_model
 from mmdata.report.inspection import inspect_source
 from mmdata.report.survey import Scope
 from mmdata.runs.run_evaluation import evaluate_run
@@ -77,6 +78,18 @@ def test_qlora_learns_resumes_exactly_and_loads_quantized(config):
     layer = mmdata.load_run(whole.folder).model.language_model.get_decoder().layers[0].mlp.up_proj
     assert layer.weight.quant_state.quant_type == "nf4"
     assert evaluate_run(whole.folder)[0].metrics["loss"] == pytest.approx(whole.metrics["loss"], rel=1e-4)
+
+
+def test_an_evaluation_leaves_qloras_gradients_as_they_were_on_any_cpu(folder, monkeypatch):
+    monkeypatch.setattr("bitsandbytes.nn.modules.has_avx512bf16", lambda: True)
+    settings = {"quantization_config": {"load_in_4bit": True}}
+    model = load_language_model(str(folder), {}, bf16=False, model_kwargs=settings)
+    tokens, weights = torch.arange(8)[None], [each for each in model.parameters() if each.requires_grad]
+    before = torch.autograd.grad(model.train()(tokens, labels=tokens).loss, weights)
+    with torch.no_grad():
+        model.eval()(tokens)
+    after = torch.autograd.grad(model.train()(tokens, labels=tokens).loss, weights)
+    torch.testing.assert_close(after, before, atol=0, rtol=0)
 
 
 @pytest.mark.parametrize(
