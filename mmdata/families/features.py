@@ -16,6 +16,13 @@ from mmdata.families.parts import ModelParts
 # DEEP_STACK, if there is one, is (tokens, layers, width).
 Features = dict[str, Tensor]
 
+# The tests show that these model types take their features back in this form. Others get a trial.
+TESTED_TYPES = frozenset(
+    {
+        *("idefics3", "smolvlm", "llava", "llava_next", "llava_onevision", "internvl", "mistral3"),
+        *("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_5", "gemma3", "gemma4"),
+    }
+)
 _KNOWN_OUTPUTS = {"last_hidden_state", "hidden_states", "attentions", "pooler_output", "deepstack_features"}
 
 
@@ -46,6 +53,7 @@ class Tower:
     def __init__(self, parts: ModelParts) -> None:
         self._backbone = backbone = parts.model.base_model
         self.runs_apart = "mm_encoder_outputs" in parts.takes and hasattr(backbone, "get_image_features")
+        self.is_tested = parts.model.config.model_type in TESTED_TYPES
         self.keys = set(inspect.signature(backbone.get_image_features).parameters if self.runs_apart else ())
 
     def units(self, inputs: Mapping[str, Any]) -> list[Unit]:

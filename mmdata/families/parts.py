@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 # A tower may end in the layers that lead into the language model, as Qwen's does.
-_CONNECTOR_IN_TOWER = "merger"
+_CONNECTORS_IN_TOWER = ("merger", "connector", "projector")
 VISION_PARTS = ("vision_tower", "connector")
 
 
@@ -41,7 +41,7 @@ class ModelParts:
             return "language_model"
         if f"{name}.".startswith(self._tower):
             child = name.removeprefix(self._tower[0]).partition(".")[0]
-            return "connector" if _CONNECTOR_IN_TOWER in child else "vision_tower"
+            return "connector" if any(word in child for word in _CONNECTORS_IN_TOWER) else "vision_tower"
         return "audio" if "audio" in name else "connector"
 
     def names(self) -> set[str]:

@@ -1,14 +1,14 @@
 """A language model that reads images and meshes."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from mmdata.errors import DataError
-from mmdata.families.features import Tower, UnknownFeaturesError, as_encoder_outputs, join_features
+from mmdata.families.features import Tower, as_encoder_outputs, join_features
 from mmdata.families.joining import FEATURE_KEYS, FEATURES, PIXEL_KEYS
 from mmdata.families.parts import VISION_PARTS, ModelParts
 from mmdata.messages.masks import IGNORE_INDEX
@@ -45,7 +45,7 @@ class MeshLanguageModel(nn.Module):
         self.untrained_encoder_digest: str | None = None
         self._parts = ModelParts(language_model)
         self._tower = Tower(self._parts)
-        self._cache = FeatureCache(self._tower) if cache_image_features and self._tower.runs_apart else None
+        self._cache = FeatureCache(self._tower) if cache_image_features and self._tower.is_tested else None
         self.register_state_dict_post_hook(copy_tied_weights)  # type: ignore[no-untyped-call]
         # FSDP's units. A rank whose batch has no image would never join the gathering of a tower's layer.
         layers = {type(module).__name__ for module in language_model.get_decoder().modules()}
@@ -120,10 +120,8 @@ class MeshLanguageModel(nn.Module):
         if (pixels := batch["pixel_values"]).dtype == torch.uint8:
             raise DataError("the batch has uint8 pixels: finish it with the store's normalize(batch)")
         if self._cache is not None and not self.training and not self._parts.trains(*VISION_PARTS):
-            with suppress(UnknownFeaturesError):
-                features = join_features(self._cache(self._tower.units(batch), pixels.device))
-                return {key: each.to(pixels.device) for key, each in features.items()}
-            self._cache = None
+            features = join_features(self._cache(self._tower.units(batch), pixels.device))
+            return {key: each.to(pixels.device) for key, each in features.items()}
         return None
 
     @contextmanager

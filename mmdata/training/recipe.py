@@ -109,10 +109,10 @@ def _build_trainer(
     identity = run_identity(config, arguments, batches)
     if checkpoint is not None:
         check_resumable(checkpoint, identity, has_fixed_tokens=not data.is_augmented)
-    # Only now, since it may run the vision tower on every sample.
-    data.fit_to(model.language_model)
-    items = data.samples if items is samples else items.with_children([data.samples])
     collator = Collator(transform, mesh_fields=config.mesh_fields, model=model.language_model.config)
+    # Only now, since it may run the vision tower on every sample.
+    data.fit_to(model.language_model, collator)
+    items = data.samples if items is samples else items.with_children([data.samples])
     loader = TrainingLoader(items, batches, collator, arguments)
     return MeshTrainer(
         model,

@@ -16,7 +16,9 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from transformers import TrainingArguments
 
+from mmdata.batching.collator import Collator
 from mmdata.datasets.sample import Sample, checked_index
+from mmdata.families.feature_trial import check_features
 from mmdata.families.features import Features, Tower, UnknownFeaturesError, join_features
 from mmdata.families.joining import FEATURES, PIXEL_KEYS
 from mmdata.families.parts import VISION_PARTS, ModelParts
@@ -82,7 +84,11 @@ class FeatureDataset(Dataset[Sample]):
 
 
 def with_image_features(
-    stored: PreparedDataset, language_model: Any, arguments: TrainingArguments, ranks: Ranks
+    stored: PreparedDataset,
+    language_model: Any,
+    collator: Collator,
+    arguments: TrainingArguments,
+    ranks: Ranks,
 ) -> FeatureDataset:
     """Compute the features that the store lacks, shared out over the ranks, or raise NoFeaturesError."""
     builder = _FeatureBuilder(stored, ModelParts(language_model), arguments)
@@ -94,7 +100,7 @@ def with_image_features(
     parts = list(plan_parts(stored.path, stored.manifest.shards, n_values, key))
     missing = ranks.on_main(lambda: list({part.folder: part for part in parts if not part.saved()}.values()))
     with torch.autocast(arguments.device.type, builder.precision, enabled=builder.precision is not None):
-        if missing and (obstacle := ranks.on_main(lambda: builder.obstacle(missing))):
+        if missing and (obstacle := ranks.on_main(lambda: builder.obstacle(missing, collator))):
             raise NoFeaturesError(obstacle)
         ranks.on_each(lambda: builder.build(missing[ranks.index :: ranks.count]))
     return FeatureDataset(stored, parts)
@@ -123,15 +129,19 @@ class _FeatureBuilder:
                 hashed.update(bytes_of(weights.cpu().flatten()))
         return hashed.hexdigest()
 
-    def obstacle(self, missing: list[FeaturePart]) -> str | None:
-        """Try the tower on one image, and say how much room all the features take."""
-        self._move_to_device()
+    def obstacle(self, missing: list[FeaturePart], collator: Collator) -> str | None:
+        """Try the tower, and say how much room all the features take."""
         rows = [row for part in missing for row in part.rows]
-        units = next((found for row in rows if (found := self.tower.units(self._inputs[row]))), None)
-        if units is None:
+        found = (row for row in rows if "pixel_values" in self._inputs[row])
+        if (first := next(found, None)) is None:
             return "the samples hold no pixels that the tower takes"
         try:
-            (features,) = self._cache(units[:1], self._arguments.device)
+            if not self.tower.is_tested:
+                fullest = int(self._stored.sizes["images"].argmax())
+                samples = [self._stored[first], self._stored[fullest]]
+                check_features(self._parts, samples, collator(samples))
+            self._move_to_device()
+            (features,) = self._cache(self.tower.units(self._inputs[first])[:1], self._arguments.device)
         except UnknownFeaturesError as error:
             return str(error)
         token_bytes = sum(each.nbytes for each in features.values()) // features[FEATURES].shape[:-1].numel()

@@ -9,6 +9,7 @@ from typing import Any
 
 from transformers import TrainingArguments
 
+from mmdata.batching.collator import Collator
 from mmdata.config.components import instantiate
 from mmdata.config.config import Config
 from mmdata.config.packs import unpacked
@@ -91,7 +92,7 @@ class TrainingData:
             return opened[0]
         return PreparedDataset(request.path, **contents.user_transforms(self.built))
 
-    def fit_to(self, language_model: Any) -> None:
+    def fit_to(self, language_model: Any, collator: Collator) -> None:
         """Switch the samples to the tower's stored features, or else to uint8 pixels, a quarter the size."""
         if not (parts := ModelParts(language_model)).takes_images:
             return
@@ -108,7 +109,9 @@ class TrainingData:
         obstacle = next((reason for reason, applies in obstacles.items() if applies), None)
         if obstacle is None and stored is not None:
             try:
-                self.samples = with_image_features(stored, language_model, self._arguments, self._ranks)
+                self.samples = with_image_features(
+                    stored, language_model, collator, self._arguments, self._ranks
+                )
             except NoFeaturesError as error:
                 obstacle = str(error)
             else:

@@ -88,7 +88,7 @@ def test_cached_features_give_the_loss_and_gradients_of_pixels(
     dataset, collate = dataset_of(transform, ROWS), Collator(transform, model=model)
     arguments = training_arguments({"output_dir": str(tmp_path), "use_cpu": True})
     cached = with_image_features(
-        prepare(dataset, tmp_path / "store"), model.language_model, arguments, Ranks()
+        prepare(dataset, tmp_path / "store"), model.language_model, collate, arguments, Ranks()
     )
     assert [("pixel_values" in each, "image_features" in each) for each in cached] == [
         (False, "pixel_values" in each) for each in dataset

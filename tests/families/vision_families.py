@@ -85,6 +85,22 @@ def _qwen(stock, prefix, template_name, vision, config_prefix=None, **text):
     return processor, config
 
 
+def _qwen3_5(stock, config_prefix, **text):
+    return _qwen(
+        stock,
+        "Qwen3VL",
+        "qwen3_5_nothink",
+        {**_QWEN_TOWER, "num_position_embeddings": 16},
+        config_prefix,
+        head_dim=16,
+        layer_types=["linear_attention", "full_attention"],
+        rope_parameters={"rope_type": "default", "partial_rotary_factor": 0.5, "mrope_section": [2, 1, 1]},
+        **{f"linear_num_{name}_heads": 2 for name in ("key", "value")},
+        **{f"linear_{name}_head_dim": 8 for name in ("key", "value")},
+        **text,
+    )
+
+
 def _gemma3(stock):
     template = _template("gemma3", "<start_of_image>", stock)
     names = {
@@ -231,18 +247,7 @@ _BUILDERS = {
         {**_QWEN_TOWER, "num_position_embeddings": 16, "deepstack_visual_indexes": [0]},
         head_dim=16,
     ),
-    "qwen3_5": lambda stock: _qwen(
-        stock,
-        "Qwen3VL",
-        "qwen3_5_nothink",
-        {**_QWEN_TOWER, "num_position_embeddings": 16},
-        "Qwen3_5",
-        head_dim=16,
-        layer_types=["linear_attention", "full_attention"],
-        rope_parameters={"rope_type": "default", "partial_rotary_factor": 0.5, "mrope_section": [2, 1, 1]},
-        **{f"linear_num_{name}_heads": 2 for name in ("key", "value")},
-        **{f"linear_{name}_head_dim": 8 for name in ("key", "value")},
-    ),
+    "qwen3_5": lambda stock: _qwen3_5(stock, "Qwen3_5"),
     "gemma3": _gemma3,
     "gemma4": _gemma4,
     "internvl": lambda stock: _internvl(),
@@ -252,6 +257,16 @@ _BUILDERS = {
 
 
 FAMILIES = list(_BUILDERS)
+# It stands for the models that mmdata has no table entry for.
+UNLISTED = "qwen3_5_moe"
+_BUILDERS[UNLISTED] = lambda stock: _qwen3_5(
+    stock,
+    "Qwen3_5Moe",
+    num_experts=4,
+    num_experts_per_tok=2,
+    moe_intermediate_size=16,
+    shared_expert_intermediate_size=16,
+)
 
 
 def processor_and_config(family, stock=True):

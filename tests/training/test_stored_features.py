@@ -34,7 +34,7 @@ def cached(stored, model, **settings):
     arguments = training_arguments({"output_dir": str(stored.path.parent), "use_cpu": True, **settings})
     connector = model.language_model.get_base_model().model.connector
     with connector.register_forward_hook(lambda _, inputs, output: seen.append(len(output))):
-        return with_image_features(stored, model.language_model, arguments, Ranks()), sum(seen)
+        return with_image_features(stored, model.language_model, None, arguments, Ranks()), sum(seen)
 
 
 @pytest.mark.parametrize("images", ["tiles", "encoded"])
