@@ -72,7 +72,7 @@ class Answerer:
     def _decoded(self, tokens: list[int], stops: Collection[int]) -> str:
         answer = list(takewhile(lambda token: token not in stops, tokens))
         if hasattr(self._transform, "decode_answer"):
-            return str(self._transform.decode_answer(answer))
+            return str(self._transform.decode_answer(answer, is_cut=len(answer) == len(tokens)))
         return str(self._transform.tokenizer.decode(answer, skip_special_tokens=True)).strip()
 
 

@@ -1,5 +1,6 @@
 """Which class loads a model, and whether mmdata can train it. No weights are needed to tell."""
 
+import warnings
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -54,6 +55,15 @@ def check_trainable(parts: ModelParts, image_keys: Collection[str]) -> None:
         raise _refusal(model.config, "the transform is a vision model's, and this model takes no images")
     if unread := sorted(set(image_keys) - parts.takes):
         raise _refusal(model.config, f"its forward does not take {unread}, which the transform gives")
+
+
+def check_precision(dtypes: Collection[torch.dtype]) -> None:
+    """Check the dtypes of the weights that train."""
+    advice = "Leave out model_kwargs.dtype, and set training.bf16 or training.fp16 for speed"
+    if torch.float16 in dtypes:
+        raise DataError(f"weights cannot train in float16. {advice}", code=Code.BAD_CONFIG)
+    if torch.bfloat16 in dtypes:
+        warnings.warn(f"weights train in bfloat16, which loses small updates. {advice}", stacklevel=1)
 
 
 def _refusal(config: Any, reason: str) -> DataError:

@@ -13,7 +13,7 @@ from mmdata.models.loading import weights_digest
 
 
 def build_encoder(component: dict[str, Any], field_width: int, n_tokens: int, language_model: Any) -> Any:
-    hidden_size = language_model.get_input_embeddings().embedding_dim
+    hidden_size = language_model.get_input_embeddings().weight.shape[1]
     sizes = {"field_width": field_width, "n_tokens": n_tokens, "hidden_size": hidden_size}
     for key in sizes.keys() & component.keys():
         raise DataError(f"mesh_encoder.{key} cannot be set: it follows from the data, transform and model")

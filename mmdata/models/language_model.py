@@ -1,17 +1,14 @@
 """The pretrained model as a config trains it: with LoRA, frozen parts, and a dtype for each weight."""
 
-import re
-import warnings
 from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
 from peft import LoraConfig, get_peft_model
-from torch import nn
-from transformers.pytorch_utils import Conv1D
 
-from mmdata.errors import DataError, suggest
-from mmdata.families.architectures import read_model_config, without_weights
+from mmdata.errors import DataError
+from mmdata.families.architectures import check_precision, read_model_config, without_weights
+from mmdata.families.lora import lora_targets
 from mmdata.families.parts import ModelParts
 from mmdata.models.loading import load_pretrained
 
@@ -35,7 +32,8 @@ def load_language_model(
     dtype = torch.bfloat16 if halves else torch.float32
     model = load_pretrained(name, dtype, settings, device=device, is_saved_run=is_saved_run)
     if lora is not None:
-        targets = _lora_targets(model, lora.get("target_modules"))
+        targets = lora_targets(model, lora.get("target_modules"))
+        _check_not_quantized(model, lora.get("modules_to_save") or ())
         try:
             model = get_peft_model(
                 model, LoraConfig(**{"task_type": "CAUSAL_LM", **lora, "target_modules": targets})
@@ -48,7 +46,7 @@ def load_language_model(
     if "dtype" not in settings or (bf16 and lora is not None):
         for parameter in trained:  # peft leaves its modules_to_save in the model's precision.
             parameter.data = parameter.data.float()
-    _check_precision({parameter.dtype for parameter in trained})
+    check_precision({parameter.dtype for parameter in trained})
     return model
 
 
@@ -56,26 +54,10 @@ def _part_names(name: str, model_kwargs: Mapping[str, Any]) -> set[str]:
     return ModelParts(without_weights(read_model_config(name, model_kwargs))).names()
 
 
-def _check_precision(dtypes: Collection[torch.dtype]) -> None:
-    advice = "Leave out model_kwargs.dtype, and set training.bf16 or training.fp16 for speed"
-    if torch.float16 in dtypes:
-        raise DataError(f"weights cannot train in float16. {advice}")
-    if torch.bfloat16 in dtypes:
-        warnings.warn(f"weights train in bfloat16, which loses small updates. {advice}", stacklevel=1)
-
-
-def _lora_targets(model: Any, names: str | list[str] | None) -> str:
-    """Return a regex for the decoder's linear layers: a bare "q_proj" would adapt the vision tower too."""
-    if isinstance(names, str) and names.isidentifier():
-        names = [names]
-    if isinstance(names, str) and names != "all-linear":
-        return names
-    decoder = model.get_decoder()
-    prefix = next(name for name, module in model.named_modules() if module is decoder)
-    linear = [name for name, module in decoder.named_modules() if isinstance(module, nn.Linear | Conv1D)]
-    known = sorted({name.rpartition(".")[2] for name in linear})
-    chosen = names if isinstance(names, list) else known
-    for name in chosen:
-        if not any(f".{layer}".endswith(f".{name}") for layer in linear):
-            raise DataError(f"lora.target_modules: the decoder has no layer {name!r}. {suggest(name, known)}")
-    return rf"{re.escape(prefix)}\.(.*\.)?({'|'.join(map(re.escape, chosen))})"
+def _check_not_quantized(model: Any, names: Collection[str]) -> None:
+    for name, module in model.named_modules():
+        if name.endswith(tuple(names)) and not all(each.is_floating_point() for each in module.parameters()):
+            raise DataError(
+                f"lora.modules_to_save would train {name!r}, which is quantized. List it, and lm_head, "
+                "in model_kwargs.quantization_config.llm_int8_skip_modules"
+            )

@@ -66,6 +66,8 @@ def evaluate_run(
         limit=limit,
         num_beams=num_beams,
     )
+    if evaluator.has_meshes and run.weights_info.field_width is None:
+        raise DataError("the held-out rows have meshes, but the run has no mesh encoder", file=run.folder)
     model = load_model(run, transform, base_model=base_model, device=device, trust_code=trust_code)
     folder = _make_output_folder(output or run.folder / EVAL_FOLDER)
     evaluation = evaluator.evaluate(model)

@@ -19,7 +19,7 @@ DATASETS = MESH_TRANSFORMS | {
 }
 _PLAIN_MODEL_KWARGS = {
     *("attn_implementation", "experts_implementation", "dtype", "quantization_config"),
-    *("revision", "subfolder", "variant", "use_safetensors", "local_files_only"),
+    *("revision", "subfolder", "variant", "use_safetensors", "local_files_only", "low_cpu_mem_usage"),
 }
 
 

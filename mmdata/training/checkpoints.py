@@ -72,6 +72,8 @@ def run_identity(config: Config, arguments: TrainingArguments, batches: RankBatc
         "mesh_encoder.fields": config.mesh_encoder and config.mesh_encoder.fields,
         "mesh_transforms": list(_values_of("mesh_transform", config.dataset)),
         "transform.processor_kwargs": config.transform.get("processor_kwargs"),
+        "transform.template_kwargs": config.transform.get("template_kwargs") or {},
+        "transform.keep_tokens": sorted(config.transform.get("keep_tokens") or ()),
         "freeze": sorted(config.freeze),
         "lora": config.lora,
         "training.fsdp": bool(arguments.fsdp) and arguments.fsdp_plugin_args["state_dict_type"],

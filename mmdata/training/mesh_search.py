@@ -6,10 +6,12 @@ from typing import Any
 
 from PIL import Image
 
+from mmdata.config.requirements import ModelRequirements, SampleChecks
 from mmdata.datasets.sft import SFTDataset
 from mmdata.datasets.stages import ImageStage, MeshStage
 from mmdata.datasets.text_completion import TextCompletionDataset
 from mmdata.datasets.wrappers import overrides_samples, replaced_leaves
+from mmdata.errors import located
 from mmdata.io.images import ImageSource
 from mmdata.io.media import MediaLoader
 from mmdata.mesh.domain import AnyMesh
@@ -33,6 +35,14 @@ def may_hold_meshes(dataset: Any) -> bool:
     return any(map(_leaf_may_hold_meshes, replaced_leaves(dataset)))
 
 
+def check_first_meshes(dataset: Any, requirements: ModelRequirements) -> None:
+    """Check the first sample whose row names a mesh, in each part of the dataset that can be searched."""
+    for leaf in filter(_can_be_searched, replaced_leaves(dataset)):
+        if (index := _first_row_with_mesh(leaf)) is not None:
+            with located(row=index):
+                SampleChecks(None).check_meshes(leaf[index], requirements)
+
+
 def _leaf_may_hold_meshes(leaf: Any) -> bool:
     if isinstance(leaf, PreparedDataset):
         # A mesh with no points has placeholders too.
@@ -42,13 +52,19 @@ def _leaf_may_hold_meshes(leaf: Any) -> bool:
         )
     if type(leaf) is TextCompletionDataset:
         return False
+    return not _can_be_searched(leaf) or _first_row_with_mesh(leaf) is not None
+
+
+def _can_be_searched(leaf: Any) -> bool:
     if not isinstance(leaf, SFTDataset) or overrides_samples(leaf, SFTDataset) or len(leaf) > _MAX_ROWS:
-        return True
+        return False
     # A user's own transform may add a mesh at random, or need the real pixels.
-    if leaf.pipeline.messages.random is not False or leaf.pipeline.tokens.random is not False:
-        return True
+    return leaf.pipeline.messages.random is False and leaf.pipeline.tokens.random is False
+
+
+def _first_row_with_mesh(leaf: SFTDataset) -> int | None:
     blank = leaf.with_pipeline(
         replace(leaf.pipeline, meshes=MeshStage(None), images=ImageStage(None), loader=_Blanks())
     )
     with warnings.catch_warnings(action="ignore"):
-        return any(meshes_of(blank.messages(index)) for index in range(len(blank)))
+        return next((index for index in range(len(blank)) if meshes_of(blank.messages(index))), None)

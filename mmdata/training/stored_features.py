@@ -95,7 +95,7 @@ def with_image_features(
     if not builder.tower.runs_apart:
         raise NoFeaturesError("the model does not take its tower's output in place of pixels")
     key, sizes = ranks.on_main(builder.key), stored.sizes
-    width = language_model.get_input_embeddings().embedding_dim
+    width = language_model.get_input_embeddings().weight.shape[1]
     n_values = (sizes["tokens"] * (sizes["images"] > 0) * width).tolist()
     parts = list(plan_parts(stored.path, stored.manifest.shards, n_values, key))
     missing = ranks.on_main(lambda: list({part.folder: part for part in parts if not part.saved()}.values()))

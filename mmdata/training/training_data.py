@@ -21,6 +21,7 @@ from mmdata.store.building.contents import Contents, plan_contents
 from mmdata.store.building.preparation import PrepareRequest
 from mmdata.store.building.prepare import SHARD_BYTES, prepare_request
 from mmdata.store.reading.dataset import PreparedDataset
+from mmdata.training.mesh_search import check_first_meshes
 from mmdata.training.ranks import Ranks
 from mmdata.training.stored_features import NoFeaturesError, with_image_features
 
@@ -46,6 +47,8 @@ class TrainingData:
         for sample in islice(all_samples(self.built), 1):
             with located(row=0):
                 SampleChecks(None).check_trainable(sample, requirements)
+        if not requirements.has_mesh_encoder:
+            check_first_meshes(self.built, requirements)
 
     def prepare(self) -> None:
         """Build the config's store, or bring it up to date, and read the samples from it."""

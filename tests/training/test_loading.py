@@ -15,7 +15,7 @@ from mmdata.report.survey import Scope
 from mmdata.runs.run_evaluation import evaluate_run
 from mmdata.training.mesh_search import may_hold_meshes
 from tests.families.test_vision_families import WIDE
-from tests.families.vision_families import processor_and_config, save, write_config
+from tests.families.vision_families import build, processor_and_config, save, write_config
 from tests.samples import write_jsonl
 from tests.training.support import LOGGED, logged, run
 from tests.transforms.tokens.chats import chat
@@ -124,9 +124,12 @@ def test_a_runs_model_kwargs_load_no_code_unasked(config, settings):
         ),
         (["mesh_encoder.fields=[pressure]"], "pressure", True),
         (["mesh_encoder=null"], "turns mesh_encoder off", True),
-        (["model_kwargs.attn_implementaton=eager"], "attn_implementaton", False),
-        (["model_kwargs.dtype=float16", "lora=null"], "cannot train in float16", False),
-        (["lora.target_modules=[qproj]"], "no layer 'qproj'", False),
+        (["model_kwargs.attn_implementaton=eager"], "Did you mean 'attn_implementation'", True),
+        (["model_kwargs.no_such_thing=1"], "no_such_thing", False),
+        ([NF4, "model_kwargs.quantization_config.bnb_4bit_quant_type=nf5"], "bnb_4bit_quant_type", True),
+        ([NF4, "lora.modules_to_save=[merger]"], "llm_int8_skip_modules", False),
+        (["model_kwargs.dtype=float16", "lora=null"], "cannot train in float16", True),
+        (["lora.target_modules=[qproj]"], "no layer 'qproj'", True),
     ],
 )
 def test_settings_that_cannot_train_are_refused_before_the_store(config, overrides, reason, inspect_sees):
@@ -164,6 +167,44 @@ def test_a_model_that_cannot_train_is_refused_before_the_store(
     assert_refused(config, [f"model={tmp_path / 'other'}", f"transform.model={folder}", *overrides], reason)
 
 
+def test_a_late_mesh_without_an_encoder_is_refused_before_the_store(config, rows_file):
+    rows = [
+        {"question": "q", "answer": "a", "picture": None, "geometry": mesh} for mesh in (None, "long.ply")
+    ]
+    source = write_jsonl(rows_file.with_name("late.jsonl"), rows)
+    overrides = [f"dataset.source={source}", "eval_dataset=null", "mesh_encoder=null"]
+    assert_refused(config, overrides, "turns mesh_encoder off")
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["lora.trainable_token_indices=[5, 6]", "model_kwargs.low_cpu_mem_usage=true"],
+        [
+            NF4,
+            "lora.modules_to_save=[merger]",
+            "model_kwargs.quantization_config.llm_int8_skip_modules=[model.visual.merger, lm_head]",
+        ],
+    ],
+    ids=["tokens", "connector"],
+)
+def test_weights_that_train_beside_the_adapter_are_saved(config, overrides):
+    result = run(config, *overrides, "training.learning_rate=0.01")
+    assert evaluate_run(result.folder)[0].metrics["loss"] == pytest.approx(result.metrics["loss"], rel=1e-4)
+
+
+@pytest.mark.parametrize("change", ["keep_tokens=['<|box_start|>']", "template_kwargs.style=short"])
+def test_resuming_with_other_tokens_is_refused(config, tmp_path, change):
+    processor, model = build("qwen3_vl")
+    processor.tokenizer.add_tokens(["<|box_start|>"], special_tokens=True)
+    for each in (processor, model):
+        each.save_pretrained(tmp_path / "boxes")
+    saving = (f"model={tmp_path / 'boxes'}", "training.save_steps=2", "training.resume_from_checkpoint=true")
+    run(config, *saving, "eval_dataset=null")
+    with pytest.raises(DataError, match=r"transform\.(keep_tokens|template_kwargs) was"):
+        run(config, *saving, "eval_dataset=null", f"transform.{change}")
+
+
 def test_pairs_are_refused_before_the_store(config, tmp_path):
     rows = write_jsonl(tmp_path / "pairs.jsonl", [{"prompt": "q", "chosen": "a", "rejected": "b"}])
     overrides = [
@@ -182,6 +223,8 @@ def test_rows_without_meshes_make_a_run_without_an_encoder(config, store):
     result = run(config, *NO_MESHES, *store, *saving, "training.max_steps=3")
     assert not list(result.folder.parent.rglob("mesh_encoder*"))
     assert mmdata.load_run(result.folder).model.mesh_encoder is None
+    with pytest.raises(DataError, match="the run has no mesh encoder"):
+        evaluate_run(result.folder, ["eval_dataset.column_map.mesh=geometry"])
 
 
 def test_an_encoder_stays_for_held_out_meshes_or_from_an_earlier_stage(config, rows_file):

@@ -16,7 +16,7 @@ from mmdata.store.reading.augmented_images import ImageProcessor, as_input, othe
 
 _CACHE_BYTES = 16 << 20
 # Small, large, wide and tall, for processors that count patches and those that choose tiles.
-_TRIAL_SIZES = ((224, 224), (1120, 112), (112, 1120), (56, 56), (1344, 1344))
+_TRIAL_SIZES = ((224, 224), (1120, 112), (112, 1120), (56, 56), (1344, 1344), (1344, 448))
 
 
 class UnstorableAugmentationError(StoreError):

@@ -1,12 +1,13 @@
 """A turn's reasoning, under a key of its own or written before a tool call."""
 
+import json
 import re
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
 from mmdata.io.rows.row import is_null
-from mmdata.messages.reasoning import REASONING_KEYS, split_reasoning
+from mmdata.messages.reasoning import REASONING_KEYS, REASONING_TAGS, split_reasoning
 
 _CALL_START = re.compile(r"""<tool_call>|(?:\[\s*)?\{\s*["']""")
 _TAGGED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>\s*(?=<tool_call>|\Z)", re.DOTALL)
@@ -33,12 +34,29 @@ def reasoning_of(turn: Mapping[str, Any], is_assistant: bool, written: str = "")
 
 def split_written_call(value: object) -> tuple[str, str, object]:
     """Split the value of a turn that is a tool call into its reasoning, its prose and the calls."""
-    if not isinstance(value, str) or value.lstrip().startswith(("{", "[")):
+    if not isinstance(value, str):
         return "", "", value
-    reasoning, rest = split_reasoning(value)
-    if (start := _CALL_START.search(rest)) is None:
+    opening, closing = REASONING_TAGS
+    head = value.partition(closing)[0].lstrip()
+    # A prompt may hold the opening tag, but prose or a call may also hold the closing one.
+    has_reasoning = head.startswith(opening) or (opening not in head and _call_start(head) is None)
+    reasoning, rest = split_reasoning(value) if has_reasoning else ("", value)
+    if (start := _call_start(rest)) is None:
         return "", "", value
-    prose, calls = rest[: start.start()].strip(), rest[start.start() :]
+    prose, calls = rest[:start].strip(), rest[start:]
     if _TAGGED_CALL.sub("", calls):
         return reasoning, prose, calls
     return reasoning, prose, f"[{','.join(_TAGGED_CALL.findall(calls))}]"
+
+
+def _call_start(text: str) -> int | None:
+    """Find the first call, passing over JSON that names no function. Broken JSON counts, to be refused."""
+    position = 0
+    while found := _CALL_START.search(text, position):
+        try:
+            value, position = json.JSONDecoder().raw_decode(text, found.start())
+        except ValueError:
+            return found.start()
+        if not isinstance(value, dict) or value.keys() & {"name", "function"}:
+            return found.start()
+    return None

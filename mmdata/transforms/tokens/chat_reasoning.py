@@ -21,11 +21,13 @@ class ReasoningFormat:
         opening: What stands between the role header and the reasoning.
         closing: What stands between the reasoning and the answer.
         direct: What stands between the prompt and an answer without reasoning, such as a channel's name.
+        is_opened_by_prompt: Whether a prompt ends with the opening, so that the model starts to reason.
     """
 
     opening: str = ""
     closing: str = ""
     direct: str = ""
+    is_opened_by_prompt: bool = False
 
     @classmethod
     def of(cls, form: ChatFormat) -> Self:
@@ -44,7 +46,9 @@ class ReasoningFormat:
         # Some templates open the reasoning in every answer. The tag is trained as under the others.
         opening = before[len(header.partition(REASONING_TAGS[0])[0]) :]
         direct = plain.removeprefix(prompt).strip() if has_header and plain.startswith(prompt) else ""
-        return cls(opening, closing, direct)
+        return cls(
+            opening, closing, direct, bool(opening.strip()) and prompt.rstrip().endswith(opening.strip())
+        )
 
     def with_delimiters(self, text: str, start: int, stop: int) -> tuple[int, int]:
         """Widen the span of a reasoning over what opens and closes it, which the model writes too."""
@@ -54,12 +58,15 @@ class ReasoningFormat:
         closing = re.compile(rf"\s*{re.escape(self.closing)}\s*").match(text, stop)
         return start, closing.end() if closing else stop
 
-    def read(self, tokens: Sequence[int], decode: Decode, decode_all: Decode) -> str:
+    def read(self, tokens: Sequence[int], decode: Decode, decode_all: Decode, is_cut: bool) -> str:
         """Decode a generated turn. `decode` skips the special tokens that `decode_all` shows."""
         opening_tag, closing_tag = REASONING_TAGS
-        whole = decode_all(tokens).lstrip()
+        whole, opening = decode_all(tokens).lstrip(), self.opening.strip()
+        is_opened = self.is_opened_by_prompt or (opening and whole.startswith(opening))
+        if is_cut and is_opened and self.closing not in whole:
+            return f"{opening_tag}\n{whole.removeprefix(opening).strip()}"
         if self.closing and self.closing != closing_tag and self.closing in whole:
-            reasoning = whole.partition(self.closing)[0].removeprefix(self.opening.strip()).strip()
+            reasoning = whole.partition(self.closing)[0].removeprefix(opening).strip()
             return with_reasoning(reasoning, _text_after(self.closing, tokens, decode, decode_all)).strip()
         if self.direct and whole.startswith(self.direct):
             return _text_after(self.direct, tokens, decode, decode_all)

@@ -99,11 +99,14 @@ class HuggingFaceTransform:
             return self._special.decode(token_ids)
         return str(self.tokenizer.decode(token_ids, skip_special_tokens=skip_special_tokens))
 
-    def decode_answer(self, token_ids: Sequence[int]) -> str:
-        """Return the text of a generated turn, with any reasoning before it in `<think>` and `</think>`."""
+    def decode_answer(self, token_ids: Sequence[int], is_cut: bool = False) -> str:
+        """Return the text of a generated turn, with any reasoning before it in `<think>` and `</think>`.
+
+        `is_cut` says that generation ran out of tokens. Reasoning that had not ended then has no `</think>`.
+        """
         reasoning = self._template.reasoning if self._template else ReasoningFormat()
         decode = partial(self._special.decode, also_kept=REASONING_TAGS)
-        return reasoning.read(token_ids, decode, partial(self.decode, skip_special_tokens=False))
+        return reasoning.read(token_ids, decode, partial(self.decode, skip_special_tokens=False), is_cut)
 
     def notices(self, sample: Mapping[str, Any]) -> list[Notice]:
         """List what is not trained as the sample's "messages" give it, of which a call only warns."""

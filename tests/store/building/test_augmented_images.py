@@ -7,6 +7,7 @@ from torchvision.transforms import v2
 
 import mmdata
 from mmdata import Collator, DataError, HuggingFaceTransform, PreparedDataset, StoreError, prepare
+from mmdata.store.building.augmented_images import fits_any_size
 from mmdata.transforms import RenderViews, SamplePoints
 from tests.augmenting import dim, noise, questions, stretch, transform_of
 from tests.families.vision_families import FAMILIES, processor_and_config
@@ -60,6 +61,12 @@ def test_varying_sizes_are_refused_before_a_shard_is_written(family, store):
     with pytest.raises(StoreError) as caught:
         prepare(questions(transform_of(family), [None, PHOTO], image_transform=stretch), store)
     assert (caught.value.row, list(store.glob("shards/*"))) == (1, [])
+
+
+def test_crops_of_large_images_count_as_varying_sizes(tmp_path):
+    processor_and_config("gemma3")[0].save_pretrained(tmp_path / "gemma")
+    transform = HuggingFaceTransform(tmp_path / "gemma", processor_kwargs={"do_pan_and_scan": True})
+    assert (fits_any_size(transform.vision), fits_any_size(transform_of("gemma3").vision)) == (False, True)
 
 
 def test_a_varying_size_is_found_in_a_row_that_the_plan_did_not_see(store):

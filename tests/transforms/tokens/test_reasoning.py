@@ -177,6 +177,9 @@ def test_earlier_reasoning_is_in_a_prompt_if_the_template_keeps_it():
         ('<think>Say {"a": 1}</think>Wait.\n', "", '<think>\nSay {"a": 1}\n</think>\n\nWait.\n'),
         ("<think>Hm.</think><tool_call>\n", "\n</tool_call>", "<think>\nHm.\n</think>\n\n"),
         ("Wait [a bit]. ", "", "Wait [a bit].\n"),
+        ("[Plan] Go. ", "", "[Plan] Go.\n"),
+        ('Given {"a": {"name": 1}}, go. ', "", 'Given {"a": {"name": 1}}, go.\n'),
+        ("Hm.</think>", "", "<think>\nHm.\n</think>\n\n"),
     ],
 )
 def test_a_written_call_may_follow_reasoning_or_prose(before, after, trained):
@@ -188,6 +191,31 @@ def test_a_written_call_may_follow_reasoning_or_prose(before, after, trained):
         f"{trained}<tool_call>\n{call}\n</tool_call><|im_end|>",
         "Nine.<|im_end|>",
     ]
+
+
+@pytest.mark.parametrize(("prose", "argument"), [("So <think>a</think>", "b"), ("So", "a </think> b")])
+def test_tags_inside_prose_or_a_call_are_no_reasoning(prose, argument):
+    call = json.dumps({"name": "f", "arguments": {"text": argument}})
+    turns = [{"from": "human", "value": "q"}, {"from": "function_call", "value": f"{prose} {call}"}]
+    messages = ShareGPTToMessages()({"conversations": turns})["messages"][1:]
+    assert [(each.reasoning, each.text_content) for each in messages] == [(None, prose), (None, call)]
+
+
+@pytest.mark.parametrize(
+    ("name", "generated", "expected"),
+    [
+        ("qwen3", "<think>\nmaybe 4, or", "<think>\nmaybe 4, or"),
+        ("qwen3_5_think", "maybe 4, or", "<think>\nmaybe 4, or"),
+        ("gptoss", "<|channel|>analysis<|message|>maybe 4, or", "<think>\nmaybe 4, or"),
+        ("gemma4_v5", "<|channel>thought\nmaybe 4, or", "<think>\nmaybe 4, or"),
+        ("qwen3_5_think", "Hm.\n</think>\n\nIt is", "<think>\nHm.\n</think>\n\nIt is"),
+        *((name, "It is", "It is") for name in ("qwen3", "qwen3_5_nothink", "qwen2_5")),
+    ],
+)
+def test_reasoning_that_is_cut_off_does_not_pass_for_the_answer(name, generated, expected):
+    transform = transform_for(name)
+    tokens = transform.tokenizer.encode(generated, add_special_tokens=False)
+    assert transform.decode_answer(tokens, is_cut=True) == expected
 
 
 @pytest.mark.parametrize(
