@@ -72,8 +72,6 @@ def run_identity(config: Config, arguments: TrainingArguments, batches: RankBatc
         "mesh_encoder.fields": config.mesh_encoder and config.mesh_encoder.fields,
         "mesh_transforms": list(_values_of("mesh_transform", config.dataset)),
         "transform.processor_kwargs": config.transform.get("processor_kwargs"),
-        "transform.template_kwargs": config.transform.get("template_kwargs") or {},
-        "transform.keep_tokens": sorted(config.transform.get("keep_tokens") or ()),
         "freeze": sorted(config.freeze),
         "lora": config.lora,
         "training.fsdp": bool(arguments.fsdp) and arguments.fsdp_plugin_args["state_dict_type"],
@@ -82,6 +80,8 @@ def run_identity(config: Config, arguments: TrainingArguments, batches: RankBatc
     identity |= {f"training.{key}": getattr(arguments, key) for key in keys}
     identity |= {f"model_kwargs.{key}": config.model_kwargs.get(key) for key in _WEIGHT_KEYS}
     identity["dataset.image_transform"] = list(_values_of("image_transform", config.dataset))
+    identity["transform.template_kwargs"] = config.transform.get("template_kwargs") or {}
+    identity["transform.keep_tokens"] = sorted(config.transform.get("keep_tokens") or ())
     return dict(json.loads(json.dumps(identity)))
 
 

@@ -59,8 +59,16 @@ def resume(tmp_path, monkeypatch):
 def test_it_resumes_to_the_losses_of_its_own_run_and_writes_stable_keys(resume):
     assert logged(resume().log) == pytest.approx(LOSSES, rel=1e-4)
     old, new = (json.loads(Path(f"run/checkpoint-{step}/resume.json").read_text())["run"] for step in (1, 2))
+    assert list(new.values())[: len(old)] == list(old.values())
     # The keys that came later follow, and hold what a run of that release had.
-    assert list(new.values()) == [*old.values(), None, None, None, []]
+    assert dict(list(new.items())[len(old) :]) == {
+        "model_kwargs.revision": None,
+        "model_kwargs.dtype": None,
+        "model_kwargs.quantization_config": None,
+        "dataset.image_transform": [],
+        "transform.template_kwargs": {},
+        "transform.keep_tokens": [],
+    }
     assert [key for key in new if " " in key] == []
 
 
