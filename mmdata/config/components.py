@@ -94,14 +94,14 @@ def _check_user_options(options: dict[str, Any], known: dict[str, Any], where: s
                     raise
                 warnings.warn(f"if it is passed on to mmdata, {error}", stacklevel=1)
     for name in [name for name in options if name not in known and name not in builder_keys]:
-        if _is_near_miss(name, known, 0.85):
+        if is_near_miss(name, known, 0.85):
             check_keys([name], known, where)
-        elif where in _DATASET_SECTIONS and _is_near_miss(name, builder_keys, 0.85):
+        elif where in _DATASET_SECTIONS and is_near_miss(name, builder_keys, 0.85):
             # It need not call one of our builders, so this may be no mistake.
             warnings.warn(f"{where}.{name} may be misspelt. {suggest(name, builder_keys)}", stacklevel=1)
 
 
-def _is_near_miss(name: object, known: Collection[str], cutoff: float) -> bool:
+def is_near_miss(name: object, known: Collection[str], cutoff: float) -> bool:
     folded = str(name).casefold()
     # Two swapped letters cost a short name more than the cutoff allows.
     swaps = (folded[:at] + folded[at : at + 2][::-1] + folded[at + 2 :] for at in range(len(folded)))
@@ -114,7 +114,7 @@ def _refuse_misspelt_component_key(section: Mapping[Any, Any], where: str) -> No
     for key in map(str, section):
         # A key without an underscore at either end may name a column.
         is_marked = key != COMPONENT and key != key.strip("_")
-        if is_marked and (key == "_target_" or _is_near_miss(key, [COMPONENT], 0.8)):
+        if is_marked and (key == "_target_" or is_near_miss(key, [COMPONENT], 0.8)):
             raise DataError(f"unknown config key {f'{where}.{key}'!r}. Did you mean {COMPONENT!r}?")
 
 

@@ -2,10 +2,9 @@
 
 import inspect
 from collections.abc import Mapping
-from difflib import get_close_matches
 from typing import Annotated, Any
 
-from mmdata.config.components import check_keys
+from mmdata.config.components import check_keys, is_near_miss
 from mmdata.config.value_types import check_value, one_of
 from mmdata.errors import DataError
 
@@ -23,9 +22,7 @@ def check_model_kwargs(settings: Mapping[str, Any]) -> None:
     for key in settings.keys() & _REFUSED.keys():
         raise DataError(f"model_kwargs.{key} is not supported: {_REFUSED[key]}")
     # The model's own settings are keys too, so only a near miss is known to be wrong.
-    check_keys(
-        [key for key in settings if get_close_matches(key, _USUAL, cutoff=0.9)], _USUAL, "model_kwargs"
-    )
+    check_keys([key for key in settings if is_near_miss(key, _USUAL, 0.9)], _USUAL, "model_kwargs")
     if "dtype" in settings:
         check_value(settings["dtype"], Annotated[str, one_of(_DTYPES)], "model_kwargs.dtype")
     if (quantization := settings.get("quantization_config")) is None:

@@ -125,6 +125,7 @@ def test_a_runs_model_kwargs_load_no_code_unasked(config, settings):
         (["mesh_encoder.fields=[pressure]"], "pressure", True),
         (["mesh_encoder=null"], "turns mesh_encoder off", True),
         (["model_kwargs.attn_implementaton=eager"], "Did you mean 'attn_implementation'", True),
+        (["model_kwargs.dtpye=float32"], "Did you mean 'dtype'", True),
         (["model_kwargs.no_such_thing=1"], "no_such_thing", False),
         ([NF4, "model_kwargs.quantization_config.bnb_4bit_quant_type=nf5"], "bnb_4bit_quant_type", True),
         ([NF4, "lora.modules_to_save=[merger]"], "llm_int8_skip_modules", False),
