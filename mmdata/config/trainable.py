@@ -9,7 +9,7 @@ from mmdata.errors import Code, DataError
 from mmdata.families.architectures import check_precision, check_trainable, without_weights
 from mmdata.families.lora import lora_targets
 from mmdata.families.packs import check_packs
-from mmdata.families.parts import ModelParts
+from mmdata.families.parts import ALWAYS_FROZEN, ModelParts
 
 # Trainer's default.
 _BATCH_SIZE = 8
@@ -25,7 +25,7 @@ def check_model(config: Config, model_config: Any, transform: Any) -> None:
         check_packs(model_config, batch_size, config.model_kwargs.get("attn_implementation"))
     if config.lora is not None:
         lora_targets(parts.model, config.lora.get("target_modules"))
-    trains_weights = config.lora is None and not parts.names() <= {*config.freeze, "audio"}
+    trains_weights = config.lora is None and not parts.names() <= {*config.freeze, *ALWAYS_FROZEN}
     if trains_weights and config.model_kwargs.get("dtype") == "float16":
         check_precision([torch.float16])
     if config.model_kwargs.get("quantization_config") or getattr(model_config, "quantization_config", None):

@@ -10,6 +10,9 @@ from torch import nn
 _CONNECTORS_IN_TOWER = ("merger", "connector", "projector")
 VISION_PARTS = ("vision_tower", "connector")
 
+# No row has sound.
+ALWAYS_FROZEN = ("audio",)
+
 
 class ModelParts:
     """Sorts the weights of a transformers model, with or without a peft adapter, into its parts.

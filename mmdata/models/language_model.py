@@ -9,7 +9,7 @@ from peft import LoraConfig, get_peft_model
 from mmdata.errors import DataError
 from mmdata.families.architectures import check_precision, read_model_config, without_weights
 from mmdata.families.lora import lora_targets
-from mmdata.families.parts import ModelParts
+from mmdata.families.parts import ALWAYS_FROZEN, ModelParts
 from mmdata.models.loading import load_pretrained
 
 
@@ -25,8 +25,7 @@ def load_language_model(
 ) -> Any:
     """Load the model to train, add a fresh adapter if `lora` is given, and freeze the `frozen` parts."""
     settings = model_kwargs or {}
-    # No row has sound.
-    frozen = {*frozen, "audio"}
+    frozen = {*frozen, *ALWAYS_FROZEN}
     # Small updates vanish in bfloat16, so it serves only if all pretrained weights stay as they are.
     halves = bf16 and (lora is not None or _part_names(name, {} if is_saved_run else settings) <= frozen)
     dtype = torch.bfloat16 if halves else torch.float32
