@@ -36,17 +36,20 @@ def split_written_call(value: object) -> tuple[str, str, object]:
     """Split the value of a turn that is a tool call into its reasoning, its prose and the calls."""
     if not isinstance(value, str):
         return "", "", value
-    opening, closing = REASONING_TAGS
-    head = value.partition(closing)[0].lstrip()
-    # A prompt may hold the opening tag, but prose or a call may also hold the closing one.
-    has_reasoning = head.startswith(opening) or (opening not in head and _call_start(head) is None)
-    reasoning, rest = split_reasoning(value) if has_reasoning else ("", value)
+    reasoning, rest = split_reasoning(value) if _starts_with_reasoning(value) else ("", value)
     if (start := _call_start(rest)) is None:
         return "", "", value
     prose, calls = rest[:start].strip(), rest[start:]
     if _TAGGED_CALL.sub("", calls):
         return reasoning, prose, calls
     return reasoning, prose, f"[{','.join(_TAGGED_CALL.findall(calls))}]"
+
+
+def _starts_with_reasoning(text: str) -> bool:
+    opening, closing = REASONING_TAGS
+    head, found, _ = text.lstrip().partition(closing)
+    # A prompt may hold the opening tag, but prose or a call may also hold the closing one.
+    return bool(found) and (head.startswith(opening) or (opening not in head and _call_start(head) is None))
 
 
 def _call_start(text: str) -> int | None:
