@@ -45,8 +45,8 @@ def demo(
 
 def _train(config: Path, overrides: list[str] | None) -> dict[str, float]:
     from mmdata.config.config import load_config
+    from mmdata.ranks import leave_process_group
     from mmdata.training import recipe
-    from mmdata.training.ranks import leave_process_group
 
     is_main = os.environ.get("RANK", "0") == "0"
     if not is_main:

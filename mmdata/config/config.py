@@ -22,6 +22,7 @@ from mmdata.store.building.contents import IMAGE_CHOICES
 FREEZABLE = ("language_model", "vision_tower", "connector", "mesh_encoder")
 DEFAULT_TRANSFORM = "mmdata.HuggingFaceTransform"
 _DEFAULT_ENCODER = "mmdata.MeshEncoder"
+_OBJECTIVES = {"sft": "mmdata.SFT", "dpo": "mmdata.DPO"}
 _ENCODER_KEYS = ("fields", "learning_rate")
 # These follow from the data, the transform and the model.
 _ENCODER_SIZES = ("field_width", "n_tokens", "hidden_size")
@@ -60,6 +61,9 @@ class Config:
     cache_image_features: bool = True
     max_new_tokens: Annotated[int, Field(ge=1)] = 64
     model_kwargs: dict[str, Any] = field(default_factory=dict)
+    objective: Annotated[str, one_of(_OBJECTIVES)] | dict[str, Any] = "sft"
+    metrics: list[Any] = field(default_factory=list)
+    callbacks: list[Any] = field(default_factory=list)
 
     @field_validator("mesh_encoder", mode="before")
     @classmethod
@@ -86,6 +90,15 @@ class Config:
         ):
             component["processor_kwargs"] = hub | (component.get("processor_kwargs") or {})
         return component
+
+    @property
+    def objective_component(self) -> dict[str, Any]:
+        section = self.objective
+        return section if isinstance(section, dict) else {COMPONENT: _OBJECTIVES[section]}
+
+    @property
+    def trains_on_pairs(self) -> bool:
+        return bool(self.objective_component[COMPONENT] == _OBJECTIVES["dpo"])
 
     @property
     def mesh_fields(self) -> list[str]:

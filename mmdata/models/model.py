@@ -22,7 +22,8 @@ _TEXT_KEYS = frozenset({"input_ids", "attention_mask", "position_ids"})
 class MeshLanguageModel(nn.Module):
     """Takes `Collator`'s batches, and puts mesh embeddings in the places of their placeholders.
 
-    A call gives `{"loss": ...}`, the mean over the trained tokens.
+    A call gives `{"loss": ...}`, the mean over the trained tokens. With `by_row=True`, it gives
+    `{"log_probs": ...}`, the sum of the log-probabilities of each row's trained tokens.
 
     Args:
         language_model: A text or vision model of transformers, with or without a peft adapter.
@@ -52,17 +53,18 @@ class MeshLanguageModel(nn.Module):
         self._no_split_modules = sorted(layers.intersection(language_model._no_split_modules or ()))
 
     def forward(
-        self, labels: Tensor, num_items_in_batch: Tensor | None = None, **batch: Any
+        self, labels: Tensor, num_items_in_batch: Tensor | None = None, by_row: bool = False, **batch: Any
     ) -> dict[str, Tensor]:
         targets = labels[:, 1:]
         places = (targets != IGNORE_INDEX).nonzero(as_tuple=True)
-        total = nn.functional.cross_entropy(
-            self._logits(batch, places).float(), targets[places], reduction="sum"
-        )
+        logits = self._logits(batch, places).float()
+        losses = nn.functional.cross_entropy(logits, targets[places], reduction="none" if by_row else "sum")
         # Ranks must all have gradients for the same weights, whatever media their batches hold.
-        total = total + sum(weights.flatten()[:0].sum() for weights in self._weights_for_media(batch))
+        zero = sum(weights.flatten()[:0].sum() for weights in self._weights_for_media(batch))
+        if by_row:
+            return {"log_probs": zero - losses.new_zeros(targets.shape).index_put(places, losses).sum(dim=1)}
         n_trained = len(places[0]) if num_items_in_batch is None else num_items_in_batch
-        return {"loss": total / torch.as_tensor(n_trained).clamp(min=1)}
+        return {"loss": (losses + zero) / torch.as_tensor(n_trained).clamp(min=1)}
 
     def _logits(self, batch: Mapping[str, Any], places: tuple[Tensor, ...]) -> Tensor:
         """Compute logits only at `places`, through the model's own forward, which may scale or cap them."""

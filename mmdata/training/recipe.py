@@ -19,6 +19,7 @@ from mmdata.evaluation.evaluator import Evaluator
 from mmdata.evaluation.results import Evaluation, Prediction, delete_results
 from mmdata.families.architectures import read_model_config
 from mmdata.models.model import MeshLanguageModel
+from mmdata.ranks import Ranks
 from mmdata.runs.run_folder import read_run, writing_run
 from mmdata.runs.weights import load_weights
 from mmdata.training.arguments import training_arguments
@@ -26,7 +27,6 @@ from mmdata.training.assembly import build_model, has_new_encoder, log_what_trai
 from mmdata.training.batches import RankBatches, TrainingLoader
 from mmdata.training.checkpoints import check_resumable, find_checkpoint, run_identity
 from mmdata.training.mesh_search import may_hold_meshes
-from mmdata.training.ranks import Ranks
 from mmdata.training.trainer import MeshTrainer
 from mmdata.training.training_data import TrainingData
 

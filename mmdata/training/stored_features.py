@@ -25,10 +25,10 @@ from mmdata.families.parts import VISION_PARTS, ModelParts
 from mmdata.memmap.dense import bytes_of
 from mmdata.models.image_features import FeatureCache
 from mmdata.progress import progress
+from mmdata.ranks import Ranks
 from mmdata.store.format.features import FeaturePart, plan_parts
 from mmdata.store.format.shards import Shard
 from mmdata.store.reading.dataset import PreparedDataset
-from mmdata.training.ranks import Ranks
 
 logger = logging.getLogger(__name__)
 

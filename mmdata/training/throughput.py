@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from mmdata.training.ranks import Ranks
+from mmdata.ranks import Ranks
 
 
 @dataclass

@@ -19,10 +19,10 @@ from mmdata.evaluation.evaluator import Evaluator
 from mmdata.evaluation.results import Evaluation
 from mmdata.messages.masks import IGNORE_INDEX
 from mmdata.models.model import MeshLanguageModel
+from mmdata.ranks import Ranks
 from mmdata.runs.weights import save_weights
 from mmdata.training.batches import N_TOKENS, TrainingLoader
 from mmdata.training.checkpoints import checkpoint_name, write_resume_file
-from mmdata.training.ranks import Ranks
 from mmdata.training.sharding import gathered_state, keep_sums_exact, reshard, shard_on_cpus_too
 from mmdata.training.throughput import Throughput
 

@@ -16,13 +16,13 @@ from mmdata.config.packs import unpacked
 from mmdata.config.requirements import ModelRequirements, SampleChecks, all_samples
 from mmdata.errors import DataError, StoreError, located
 from mmdata.families.parts import VISION_PARTS, ModelParts
+from mmdata.ranks import Ranks
 from mmdata.store.building.augmented_images import UnstorableAugmentationError
 from mmdata.store.building.contents import Contents, plan_contents
 from mmdata.store.building.preparation import PrepareRequest
 from mmdata.store.building.prepare import SHARD_BYTES, prepare_request
 from mmdata.store.reading.dataset import PreparedDataset
 from mmdata.training.mesh_search import check_first_meshes
-from mmdata.training.ranks import Ranks
 from mmdata.training.stored_features import NoFeaturesError, with_image_features
 
 logger = logging.getLogger(__name__)

@@ -8,11 +8,11 @@ from mmdata import Collator, HuggingFaceTransform, MeshEncoder, MeshLanguageMode
 from mmdata.datasets.sample import finish_sample
 from mmdata.families.parts import ModelParts
 from mmdata.models.language_model import load_language_model
+from mmdata.ranks import Ranks
 from mmdata.report.inspection import inspect_source
 from mmdata.report.survey import Scope
 from mmdata.runs.run_evaluation import evaluate_run
 from mmdata.training.arguments import training_arguments
-from mmdata.training.ranks import Ranks
 from mmdata.training.stored_features import with_image_features
 from tests.families.test_vision_families import MESH, ROWS, SQUARE, WITHOUT_MESHES, processors_own
 from tests.families.vision_families import FAMILIES, build, save, write_config

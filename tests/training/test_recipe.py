@@ -10,7 +10,7 @@ import mmdata
 from mmdata import DataError, StoreError
 from mmdata.config.components import instantiate
 from mmdata.config.config import load_config
-from mmdata.training.ranks import Ranks
+from mmdata.ranks import Ranks
 from mmdata.training.recipe import train
 from mmdata.training.throughput import Throughput
 from tests.samples import assert_same, write_jsonl

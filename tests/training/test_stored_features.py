@@ -9,11 +9,11 @@ from PIL import Image
 import mmdata
 from mmdata import Collator, StoreError, prepare
 from mmdata.datasets.sizes import known_sizes, sample_sizes
+from mmdata.ranks import Ranks
 from mmdata.store.building.contents import plan_contents
 from mmdata.store.format import features
 from mmdata.store.format.pixels import PixelConverter
 from mmdata.training.arguments import training_arguments
-from mmdata.training.ranks import Ranks
 from mmdata.training.stored_features import with_image_features
 from tests.models.test_model import build
 from tests.samples import COLUMN_MAP, assert_same

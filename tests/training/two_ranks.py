@@ -9,8 +9,8 @@ from pathlib import Path
 from torch.distributed.tensor import DTensor
 
 from mmdata import DataError
+from mmdata.ranks import leave_process_group
 from mmdata.store.building.preparation import Preparation
-from mmdata.training.ranks import leave_process_group
 from mmdata.training.trainer import MeshTrainer
 from tests.training.support import run
 
