@@ -71,6 +71,9 @@ from .runs.run import load_run as load_run
 from .store.building.prepare import prepare as prepare
 from .store.reading.dataset import PreparedDataset as PreparedDataset
 from .store.reading.verify import verify as verify
+from .training.from_python import train as train
+from .training.objectives.dpo import DPO as DPO
+from .training.objectives.sft import SFT as SFT
 from .transforms.messages.alpaca import AlpacaToMessages as AlpacaToMessages
 from .transforms.messages.chosen_rejected import ChosenRejectedToMessages as ChosenRejectedToMessages
 from .transforms.messages.conversations import OpenAIToMessages as OpenAIToMessages

@@ -10,13 +10,15 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, ConfigDict, Field, field_validator
 from pydantic.dataclasses import dataclass
 
-from mmdata.config.components import COMPONENT, check_complete, check_components, check_keys
+from mmdata.batching.collator import PreferenceCollator
+from mmdata.config.components import COMPONENT, check_complete, check_components, check_keys, instantiate
 from mmdata.config.library_sections import check_lora, checked_training
 from mmdata.config.model_section import check_model_kwargs
-from mmdata.config.text import read_values
+from mmdata.config.text import read_values, resolve_values
 from mmdata.config.value_types import Nullable, naming_keys, one_of
 from mmdata.errors import Code, DataError, located
 from mmdata.families.architectures import hub_settings
+from mmdata.local_paths import refuse_url
 from mmdata.store.building.contents import IMAGE_CHOICES
 
 FREEZABLE = ("language_model", "vision_tower", "connector", "mesh_encoder")
@@ -98,7 +100,16 @@ class Config:
 
     @property
     def trains_on_pairs(self) -> bool:
-        return bool(self.objective_component[COMPONENT] == _OBJECTIVES["dpo"])
+        return issubclass(self.build_objective().collator_class, PreferenceCollator)
+
+    def build_objective(self) -> Any:
+        section = self.objective_component
+        if COMPONENT not in section:
+            raise DataError(f"objective needs a {COMPONENT}, such as mmdata.DPO", code=Code.BAD_CONFIG)
+        check_components(section, "objective")
+        if not hasattr(objective := instantiate(section), "collator_class"):
+            raise DataError(f"a {type(objective).__name__} is not an objective", code=Code.BAD_CONFIG)
+        return objective
 
     @property
     def mesh_fields(self) -> list[str]:
@@ -120,19 +131,43 @@ class Config:
             return cls(**values)
 
 
-def load_config(file: Path, overrides: Sequence[str] = (), *, to_train: bool = True) -> Config:
+def load_config(
+    source: Path | Mapping[str, Any], overrides: Sequence[str] = (), *, to_train: bool = True
+) -> Config:
     """Read a config, with `key.sub=value` overrides. In it, `${config_dir}` is the file's folder."""
-    with located(file=file, code=Code.BAD_CONFIG):
-        config = Config.from_dict(read_values(file, overrides))
+    with located(file=source if isinstance(source, Path) else None, code=Code.BAD_CONFIG):
+        values = (
+            read_values(source, overrides) if isinstance(source, Path) else resolve_values(source, overrides)
+        )
+        config = Config.from_dict(values)
+        _refuse_urls(config)
         check_data_sections(config)
         check_model_kwargs(config.model_kwargs)
         # Preparing a store needs no `train` extra.
         if to_train:
             if config.mesh_encoder is not None:
                 _check_encoder(config.mesh_encoder)
+            _check_plugins(config)
             check_lora(config.lora or {})
             config.training = checked_training(config.training)
         return config
+
+
+def _refuse_urls(config: Config) -> None:
+    paths = {f"training.{key}": config.training.get(key) for key in ("output_dir", "resume_from_checkpoint")}
+    for key, path in (paths | {"store": config.store, "init_from": config.init_from}).items():
+        if isinstance(path, str):
+            refuse_url(path, key)
+
+
+def _check_plugins(config: Config) -> None:
+    sections = {f"callbacks.{number}": section for number, section in enumerate(config.callbacks)}
+    for name, section in sections.items():
+        if not isinstance(section, dict) or COMPONENT not in section:
+            raise DataError(f"{name} needs a {COMPONENT}, such as transformers.EarlyStoppingCallback")
+        check_components(section, name)
+        check_complete(section, name)
+    config.build_objective()
 
 
 def check_data_sections(config: Config) -> None:

@@ -9,30 +9,26 @@ from mmdata.config.components import check_arguments, check_keys
 from mmdata.config.value_types import check_value, one_of, union_members, yaml_type
 from mmdata.errors import DataError
 
-# Each must keep this value, since another would be ignored, fail late, or change what a step trains on.
+# Each must keep this value. With another, a step would be wrong or the setting would be ignored.
 _FIXED_TRAINING = {
-    "auto_find_batch_size": False,
-    "average_tokens_across_devices": True,
-    "dataloader_in_order": True,
-    "deepspeed": None,
-    "enable_jit_checkpoint": False,
-    "ignore_data_skip": False,
-    "label_smoothing_factor": 0,
-    "load_best_model_at_end": False,
-    "neftune_noise_alpha": None,
-    "parallelism_config": None,
-    "push_to_hub": False,
-    "remove_unused_columns": False,
-    "save_on_each_node": False,
-    "use_liger_kernel": False,
+    "auto_find_batch_size": (False, "it would change the samples of a step"),
+    "average_tokens_across_devices": (True, "the loss would depend on how ranks share a step"),
+    "dataloader_in_order": (True, "the samples of a step would depend on timing"),
+    "deepspeed": (None, "ranks with different media would wait for each other. Use training.fsdp"),
+    "enable_jit_checkpoint": (False, "it saves in the middle of a step. Use training.save_steps"),
+    "ignore_data_skip": (False, "a resumed run would repeat samples, and skipping them costs nothing"),
+    "parallelism_config": (None, "it would cut through images and meshes"),
+    "push_to_hub": (False, "Trainer would not upload the run. Upload its folder, or an export of it"),
+    "save_on_each_node": (False, "a checkpoint needs the files of all ranks, on a shared file system"),
+    "use_liger_kernel": (False, "Trainer would not apply it to a model with a mesh encoder around it"),
 }
-# Ranks hold different media, so only the decoder's layers, which all of them run, can be units of FSDP.
+_UNITS = "ranks hold different media, so only the decoder's layers, which all run, can be units of FSDP"
 _FIXED_FSDP = {
-    "auto_wrap_policy": "TRANSFORMER_BASED_WRAP",
-    "cpu_ram_efficient_loading": False,
-    "min_num_params": 0,
-    "transformer_layer_cls_to_wrap": None,
-    "version": 2,
+    "auto_wrap_policy": ("TRANSFORMER_BASED_WRAP", _UNITS),
+    "cpu_ram_efficient_loading": (False, "each rank builds the whole model"),
+    "min_num_params": (0, _UNITS),
+    "transformer_layer_cls_to_wrap": (None, _UNITS),
+    "version": (2, "only FSDP2 can shard a model that is partly frozen"),
 }
 # These take more than their annotations say.
 _TRAINING_TYPES = {
@@ -78,9 +74,9 @@ def checked_training(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _check_fixed(settings: Mapping[str, Any], fixed: Mapping[str, Any], where: str) -> None:
-    for key, value in fixed.items():
+    for key, (value, reason) in fixed.items():
         if settings.get(key, value) != value:
-            raise DataError(f"{where}.{key} is not supported with the value {settings[key]!r:.80}")
+            raise DataError(f"{where}.{key} is not supported with the value {settings[key]!r:.80}: {reason}")
 
 
 def _check_fsdp(options: Mapping[str, Any]) -> None:

@@ -9,6 +9,7 @@ import yaml
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from mmdata.config.live import with_sections
 from mmdata.config.value_types import COMPONENT
 from mmdata.errors import DataError, suggest
 from mmdata.io.rows.text import read_text
@@ -31,7 +32,19 @@ def read_values(file: Path, overrides: Sequence[str]) -> dict[str, Any]:
 
 
 def parse_values(text: str, overrides: Sequence[str], folder: Path) -> dict[str, Any]:
-    tree = _parse(text)
+    return _with_folder(_parse(text), overrides, folder)
+
+
+def resolve_values(values: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    """Read a config that is given as a dict. Its `${config_dir}` is the working directory."""
+    try:
+        tree = OmegaConf.create(with_sections(values), flags={"allow_objects": True})
+    except OmegaConfBaseException as error:
+        raise _as_data_error(error) from None
+    return _with_folder(tree, overrides, Path.cwd())
+
+
+def _with_folder(tree: DictConfig, overrides: Sequence[str], folder: Path) -> dict[str, Any]:
     tree[_FOLDER_KEY] = escape_interpolations(str(folder))
     return {key: value for key, value in _override_and_resolve(tree, overrides).items() if key != _FOLDER_KEY}
 

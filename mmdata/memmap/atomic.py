@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mmdata.atomic import flush
+from mmdata.desktop_files import is_desktop_file
 from mmdata.errors import StoreError
 from mmdata.memmap.files import folder_identity
 from mmdata.memmap.staging import Staging, clear_dead_attempts, rename_if_vacant, staging_beside
@@ -31,7 +32,7 @@ def replace_folder(path: str | os.PathLike[str], *, is_ours: Callable[[Path], bo
     target = Path(path).resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     clear_dead_attempts(target)
-    _check_replaceable(target, is_ours)
+    check_replaceable(target, is_ours)
     with staging_beside(target) as staging:
         # A private or group folder stays one.
         with suppress(FileNotFoundError):
@@ -39,11 +40,26 @@ def replace_folder(path: str | os.PathLike[str], *, is_ours: Callable[[Path], bo
         yield staging.folder
         _flush_tree(staging.folder)
         with _keeping_working_directory(target):
-            _commit(staging, is_ours)
+            _commit(staging.folder, staging, is_ours)
         flush(target.parent)
 
 
-def _check_replaceable(target: Path, is_ours: Callable[[Path], bool]) -> None:
+def move_over(folder: Path, path: Path, *, is_ours: Callable[[Path], bool]) -> None:
+    """Let a finished folder beside `path` take its place, as `replace_folder` does. If that fails, it stays."""
+    target = path.resolve()
+    clear_dead_attempts(target)
+    with staging_beside(target) as staging:
+        with suppress(FileNotFoundError):
+            shutil.copymode(target, folder)
+        with _keeping_working_directory(target):
+            _commit(folder, staging, is_ours)
+        # After an exchange it holds what was replaced, which the staging then deletes.
+        with suppress(FileNotFoundError):
+            folder.rename(staging.folder)
+        flush(target.parent)
+
+
+def check_replaceable(target: Path, is_ours: Callable[[Path], bool]) -> None:
     # A verdict on a folder that another save swapped meanwhile says nothing, so it is asked for again.
     while (identity := folder_identity(target)) is not None:
         try:
@@ -58,7 +74,7 @@ def _check_replaceable(target: Path, is_ours: Callable[[Path], bool]) -> None:
 def _check_existing(target: Path, is_ours: Callable[[Path], bool]) -> None:
     if not target.is_dir():
         raise StoreError("exists and is not a folder. Remove it, or choose another path", file=target)
-    if any(target.iterdir()) and not is_ours(target):
+    if not all(is_desktop_file(each.name) for each in target.iterdir()) and not is_ours(target):
         raise StoreError(
             "holds files that were not written here by mmdata, so it is not replaced. "
             "Remove it, or choose another path",
@@ -70,14 +86,14 @@ def _check_existing(target: Path, is_ours: Callable[[Path], bool]) -> None:
         raise StoreError("is read-only, so it is not replaced", file=target)
 
 
-def _commit(staging: Staging, is_ours: Callable[[Path], bool]) -> None:
+def _commit(folder: Path, staging: Staging, is_ours: Callable[[Path], bool]) -> None:
     while True:
-        _check_replaceable(staging.target, is_ours)
-        if rename_if_vacant(staging.folder, staging.target):
+        check_replaceable(staging.target, is_ours)
+        if rename_if_vacant(folder, staging.target):
             return
         # Where there is no exchange, another save may take the target away, or fill the gap, at any step.
         with suppress(FileNotFoundError):
-            if _exchange(staging.folder, staging.target):
+            if _exchange(folder, staging.target):
                 return
             shutil.rmtree(staging.set_aside, ignore_errors=True)
             staging.target.rename(staging.set_aside)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.distributed.fsdp import FSDPModule
 
 from mmdata.errors import DataError
 from mmdata.families.features import Tower, as_encoder_outputs, join_features
@@ -53,12 +54,19 @@ class MeshLanguageModel(nn.Module):
         self._no_split_modules = sorted(layers.intersection(language_model._no_split_modules or ()))
 
     def forward(
-        self, labels: Tensor, num_items_in_batch: Tensor | None = None, by_row: bool = False, **batch: Any
+        self,
+        labels: Tensor,
+        num_items_in_batch: Tensor | None = None,
+        by_row: bool = False,
+        label_smoothing: float = 0.0,
+        **batch: Any,
     ) -> dict[str, Tensor]:
         targets = labels[:, 1:]
         places = (targets != IGNORE_INDEX).nonzero(as_tuple=True)
         logits = self._logits(batch, places).float()
-        losses = nn.functional.cross_entropy(logits, targets[places], reduction="none" if by_row else "sum")
+        losses = nn.functional.cross_entropy(
+            logits, targets[places], reduction="none" if by_row else "sum", label_smoothing=label_smoothing
+        )
         # Ranks must all have gradients for the same weights, whatever media their batches hold.
         zero = sum(weights.flatten()[:0].sum() for weights in self._weights_for_media(batch))
         if by_row:
@@ -175,11 +183,22 @@ class MeshLanguageModel(nn.Module):
             self.mesh_encoder.eval()
         return self
 
+    def get_input_embeddings(self) -> Any:
+        """Return the token embeddings, to which Trainer adds NEFTune's noise."""
+        return self.language_model.get_input_embeddings()
+
     def activation_checkpointing_enable(self, **settings: Any) -> None:
         """Enable checkpointing for Trainer, but not on a frozen tower, which would then compute gradients."""
         whole = self._parts.trains("vision_tower")
         part = self.language_model if whole else self.language_model.get_decoder()
         part.activation_checkpointing_enable(**settings)
+
+
+def reshard(model: nn.Module) -> None:
+    """Under FSDP, shard the parameters again. A forward pass with no backward one leaves whole copies."""
+    for module in model.modules():
+        if isinstance(module, FSDPModule):
+            module.reshard()
 
 
 def trains(module: Any) -> bool:

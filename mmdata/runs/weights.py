@@ -11,6 +11,7 @@ from peft import PeftModel, get_peft_model_state_dict, set_peft_model_state_dict
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
+from torch.distributed.tensor import DTensor, distribute_tensor
 
 from mmdata.errors import StoreError, suggest
 from mmdata.memmap.metadata import read_metadata
@@ -80,19 +81,29 @@ def save_weights(
     write_json(folder / _INFO_FILE, dataclasses.asdict(weights_info))
 
 
-def load_weights(model: MeshLanguageModel, folder: Path) -> None:
-    """Put what `save_weights` wrote into a model that was built the same way. Any misfit is a StoreError."""
+def weight_bytes(model: MeshLanguageModel) -> int:
+    """Count about how much `save_weights` will write."""
+    is_whole = _kind(model.language_model) == "whole"
+    return sum(each.nbytes for each in model.parameters() if is_whole or each.requires_grad)
+
+
+def check_loadable(model: MeshLanguageModel, folder: Path) -> None:
+    """Make those checks of `load_weights` that read no weights."""
     weights_info, kind = WeightsInfo.read(folder), _kind(model.language_model)
     if weights_info.language_model != kind:
         reason = f"the weights are for {_KINDS[weights_info.language_model]}, not for {_KINDS[kind]}"
         raise StoreError(reason, file=folder)
-    if kind == "whole":
-        saved = load_pretrained(str(folder), torch.float32, is_saved_run=True).state_dict()
-        _check_fit(saved, model.language_model.state_dict(), folder)
-        model.language_model.load_state_dict(saved)
-    else:
+    if kind != "whole":
         check_base(model.language_model, folder)
-    if kind == "adapter":
+
+
+def load_weights(model: MeshLanguageModel, folder: Path) -> None:
+    """Put what `save_weights` wrote into a model that was built the same way. Any misfit is a StoreError."""
+    check_loadable(model, folder)
+    if (kind := _kind(model.language_model)) == "whole":
+        saved = load_pretrained(str(folder), torch.float32, is_saved_run=True).state_dict()
+        model.language_model.load_state_dict(_fitted(saved, model.language_model.state_dict(), folder))
+    elif kind == "adapter":
         load_adapter(model.language_model, folder)
     load_encoder(model.mesh_encoder, folder)
 
@@ -110,8 +121,7 @@ def load_adapter(language_model: Any, folder: Path) -> None:
             raise StoreError(f"the adapter was trained with lora.{key}={saved}, not {own}", file=folder)
     tensors = _read_tensors(folder / _ADAPTER_FILE)
     expected = get_peft_model_state_dict(language_model, save_embedding_layers=False)
-    _check_fit(tensors, expected, folder / _ADAPTER_FILE)
-    set_peft_model_state_dict(language_model, tensors)
+    set_peft_model_state_dict(language_model, _fitted(tensors, expected, folder / _ADAPTER_FILE))
 
 
 def load_encoder(encoder: nn.Module | None, folder: Path) -> None:
@@ -120,8 +130,7 @@ def load_encoder(encoder: nn.Module | None, folder: Path) -> None:
         raise StoreError(f"the weights include {saved} mesh encoder, and the model has {own}", file=folder)
     if encoder is not None:
         tensors = _read_tensors(folder / _ENCODER_FILE)
-        _check_fit(tensors, encoder.state_dict(), folder / _ENCODER_FILE)
-        encoder.load_state_dict(tensors)
+        encoder.load_state_dict(_fitted(tensors, encoder.state_dict(), folder / _ENCODER_FILE))
 
 
 def _kind(language_model: Any) -> str:
@@ -141,9 +150,16 @@ def _read_tensors(file: Path) -> dict[str, Tensor]:
         raise StoreError(f"is missing or damaged: {error}", file=file) from None
 
 
-def _check_fit(saved: Mapping[str, Tensor], expected: Mapping[str, Tensor], file: Path) -> None:
+def _fitted(saved: Mapping[str, Tensor], expected: Mapping[str, Tensor], file: Path) -> dict[str, Tensor]:
+    """Check the shapes, and keep only this rank's shard of each tensor that the model has sharded."""
     for name in sorted({*saved, *expected}):
         here, there = (list(each[name].shape) if name in each else "absent" for each in (saved, expected))
         if here != there:
             reason = f"the weights do not fit the model: {name!r} is {here} here, and {there} in the model"
             raise StoreError(reason, file=file)
+    return {
+        name: distribute_tensor(saved[name], own.device_mesh, own.placements, src_data_rank=None)
+        if isinstance(own, DTensor)
+        else saved[name]
+        for name, own in expected.items()
+    }

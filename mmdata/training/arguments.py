@@ -15,6 +15,13 @@ _MAX_LOADER_WORKERS = 4
 _SAMPLING_STRATEGIES = ("random", "sequential", "group_by_length")
 
 
+class _Arguments(TrainingArguments):
+    @property
+    def n_gpu(self) -> int:
+        # With several GPUs in view, Trainer would split each tensor along its first axis, cutting up meshes.
+        return min(int(super().n_gpu), 1)
+
+
 def training_arguments(settings: Mapping[str, Any]) -> TrainingArguments:
     """Apply the settings over defaults that suit the device: CUDA if there is one, else the CPU."""
     settings = _defaults(settings) | dict(settings)
@@ -28,13 +35,22 @@ def training_arguments(settings: Mapping[str, Any]) -> TrainingArguments:
     if settings.get("fsdp") and not settings["use_cpu"] and settings.get("ddp_backend") in (None, "nccl"):
         # NCCL cannot reduce what FSDP has moved to the host, as the gradients under cpu_offload.
         settings["ddp_backend"] = "cpu:gloo,cuda:nccl"
+    # The best step is saved whenever it comes, so saving and evaluating need not keep in step.
+    keeps_best = settings.pop("load_best_model_at_end", False)
+    if keeps_best and settings["save_strategy"] == "no":
+        settings["save_strategy"] = "best"
+    if settings["save_strategy"] == "best" or keeps_best:
+        settings["metric_for_best_model"] = settings.get("metric_for_best_model") or "loss"
+        if settings["eval_strategy"] == "no":
+            raise DataError(
+                "choosing the best step needs training.eval_steps or training.eval_strategy=epoch"
+            )
     try:
-        arguments = TrainingArguments(**settings)
+        arguments = _Arguments(**settings)
     except (ValueError, TypeError) as error:
         raise DataError(f"the config's training section is not valid: {error}") from error
     _check_batching(arguments)
-    # With several GPUs in view, Trainer would split each tensor along its first axis, cutting up meshes.
-    arguments._n_gpu = min(arguments.n_gpu, 1)
+    arguments.load_best_model_at_end = keeps_best
     return arguments
 
 

@@ -1,25 +1,28 @@
 """Which samples each rank trains on at each step, and the loader that brings them."""
 
+import copy
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 from transformers import TrainingArguments
 from transformers.trainer_utils import seed_worker
 
-from mmdata.batching.collator import Collator
+from mmdata.batching.collator import Collator, PreferenceCollator
 from mmdata.batching.sampler import ResumableSampler
 from mmdata.datasets.epoch import pass_epoch
+from mmdata.datasets.sample import join_sides
 from mmdata.datasets.sizes import size_of
 from mmdata.errors import DataError
 from mmdata.messages.masks import IGNORE_INDEX
 
-# In a batch, how many of its tokens are not padding.
+# In a batch, how many of its tokens are not padding, and which items it holds.
 N_TOKENS = "n_tokens"
+INDICES = "item_indices"
 
 
 class RankBatches:
@@ -47,54 +50,88 @@ class RankBatches:
             self._n_samples -= self._n_samples % self.global_size
         if not self._n_samples:
             raise DataError(f"dataloader_drop_last leaves no step: a step takes {self.global_size} samples")
-        # The batches that the next pass leaves out at its start, after a resume.
+        self.steps_an_epoch = math.ceil(self._n_samples / self.global_size)
+        # The steps that the next pass leaves out at its start, after a resume.
         self.n_skipped = 0
 
     def __len__(self) -> int:
         return math.ceil(self._n_samples / (self._size * self._n_ranks))
 
     def __iter__(self) -> Iterator[list[int]]:
-        of_all_ranks = self._size * self._n_ranks
-        order = islice(self.sampler, self.n_skipped * of_all_ranks, self._n_samples)
-        while indices := list(islice(order, of_all_ranks)):
+        return self.share_of(islice(self.sampler, self.n_skipped * self.global_size, self._n_samples))
+
+    def share_of(self, order: Iterable[int]) -> Iterator[list[int]]:
+        order = iter(order)
+        while indices := list(islice(order, self._size * self._n_ranks)):
             yield indices[self._rank :: self._n_ranks]
+
+    def reached(self, n_steps: int) -> list[int]:
+        """Return the indices that all ranks train on in so many steps, in the order of their first use."""
+        sampler, reached = copy.copy(self.sampler), dict[int, None]()
+        for epoch, step in enumerate(range(0, n_steps, self.steps_an_epoch)):
+            sampler.set_epoch(epoch)
+            reached |= dict.fromkeys(
+                islice(sampler, min((n_steps - step) * self.global_size, self._n_samples))
+            )
+            if len(reached) == len(sampler):
+                break
+        return list(reached)
 
 
 class TrainingLoader(DataLoader[Any]):
     """Loads this rank's batches. They stay on the host, so counting their tokens waits for no device."""
 
     def __init__(
-        self, dataset: Any, batches: RankBatches, collator: Collator, arguments: TrainingArguments
+        self, items: Any, batches: RankBatches, collator: Collator, arguments: TrainingArguments
     ) -> None:
-        self.batches = batches
-        self.skip_next = 0
+        self.items, self.batches = items, batches
         self._seed = arguments.seed
         n_workers = arguments.dataloader_num_workers
-        super().__init__(
-            dataset,
-            batch_sampler=self.batches,
-            collate_fn=partial(_collate, collator),
-            num_workers=n_workers,
-            pin_memory=arguments.dataloader_pin_memory,
-            persistent_workers=arguments.dataloader_persistent_workers,
-            prefetch_factor=arguments.dataloader_prefetch_factor,
-            multiprocessing_context=arguments.dataloader_multiprocessing_context,
-            worker_init_fn=partial(seed_worker, num_workers=n_workers, rank=arguments.process_index),
+        self._options: dict[str, Any] = {
+            "dataset": _WithIndices(items),
+            "collate_fn": partial(_collate, collator),
+            "num_workers": n_workers,
+            "pin_memory": arguments.dataloader_pin_memory,
+            "prefetch_factor": arguments.dataloader_prefetch_factor,
+            "multiprocessing_context": arguments.dataloader_multiprocessing_context,
+            "worker_init_fn": partial(seed_worker, num_workers=n_workers, rank=arguments.process_index),
             # Without one, a new pass advances the generator of dropout, and a resumed run would differ.
-            generator=torch.Generator(),
-        )
+            "generator": torch.Generator(),
+        }
+        persistent = arguments.dataloader_persistent_workers
+        super().__init__(batch_sampler=batches, persistent_workers=persistent, **self._options)
 
-    def set_epoch(self, epoch: int) -> None:
+    def start_at(self, step: int) -> None:
+        """Make the next pass go from this step of the run to the end of its epoch."""
+        epoch, self.batches.n_skipped = divmod(step, self.batches.steps_an_epoch)
         self.batches.sampler.set_epoch(epoch)
-        self.batches.n_skipped, self.skip_next = self.skip_next, 0
         # The batches may have been planned on another view of the same store.
-        pass_epoch(self.dataset, epoch)
-        assert self.generator is not None
-        self.generator.manual_seed(hash((self._seed, epoch)))
+        pass_epoch(self.items, epoch)
+        self._options["generator"].manual_seed(hash((self._seed, epoch)))
+
+    def over(self, indices: Sequence[int]) -> Iterable[dict[str, Any]]:
+        """Load this rank's share of other indices than an epoch's. All ranks get as many batches."""
+        return DataLoader(batch_sampler=list(self.batches.share_of(indices)), **self._options)
 
 
-def _collate(collator: Collator, samples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    # A rank with no samples still joins the step, with a batch that has no loss.
-    filler = {"tokens": [collator.pad_id] * 2, "labels": [IGNORE_INDEX] * 2}
+class _WithIndices(Dataset[tuple[int, Any]]):
+    def __init__(self, items: Any) -> None:
+        self._items = items
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, index: int) -> tuple[int, Any]:
+        return index, self._items[index]
+
+
+def _collate(collator: Collator, numbered: Sequence[tuple[int, Mapping[str, Any]]]) -> dict[str, Any]:
+    samples = [sample for _, sample in numbered]
     n_tokens = sum(size_of(sample)["tokens"] for sample in samples)
-    return collator(samples or [filler]) | {N_TOKENS: n_tokens}
+    return collator(samples or [_filler(collator)]) | {N_TOKENS: n_tokens, INDICES: [i for i, _ in numbered]}
+
+
+def _filler(collator: Collator) -> dict[str, Any]:
+    """A rank with no samples still joins the step, with a batch that has no loss."""
+    sample = {"tokens": [collator.pad_id] * 2, "labels": [IGNORE_INDEX] * 2}
+    return join_sides([dict(sample), dict(sample)]) if isinstance(collator, PreferenceCollator) else sample

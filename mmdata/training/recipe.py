@@ -1,32 +1,35 @@
 """Fine-tuning from a config: build, store, train, evaluate, save."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from transformers import TrainingArguments
+from transformers import TrainerCallback, TrainingArguments
 
-from mmdata.batching.collator import Collator
 from mmdata.config.building import build_transform
-from mmdata.config.components import instantiate
 from mmdata.config.config import Config
-from mmdata.config.packs import pack_as_configured, unpacked
 from mmdata.config.trainable import check_model
-from mmdata.errors import DataError
-from mmdata.evaluation.evaluator import Evaluator
-from mmdata.evaluation.results import Evaluation, Prediction, delete_results
+from mmdata.evaluation.held_out_sets import HeldOutSets
+from mmdata.evaluation.results import Evaluation, Prediction
 from mmdata.families.architectures import read_model_config
 from mmdata.models.model import MeshLanguageModel
 from mmdata.ranks import Ranks
-from mmdata.runs.run_folder import read_run, writing_run
-from mmdata.runs.weights import load_weights
+from mmdata.runs.run_folder import read_run
+from mmdata.runs.weights import check_loadable, weight_bytes
 from mmdata.training.arguments import training_arguments
 from mmdata.training.assembly import build_model, has_new_encoder, log_what_trains
 from mmdata.training.batches import RankBatches, TrainingLoader
-from mmdata.training.checkpoints import check_resumable, find_checkpoint, run_identity
+from mmdata.training.checkpoints import Checkpoints, find_checkpoint
+from mmdata.training.identity import check_resumable, run_identity
+from mmdata.training.losses import NonFiniteError, mean_loss
 from mmdata.training.mesh_search import may_hold_meshes
+from mmdata.training.objectives.objective import Objective
+from mmdata.training.optimizers import check_optimizer
+from mmdata.training.output_dir import OutputDir, checkpoints_in
+from mmdata.training.plugins import build_callbacks, build_held_out, build_objective
 from mmdata.training.trainer import MeshTrainer
 from mmdata.training.training_data import TrainingData
 
@@ -39,107 +42,126 @@ class Result:
     metrics: dict[str, float]
     predictions: list[Prediction]
     log: list[dict[str, float]]
+    model: MeshLanguageModel
+    transform: Any
+    dataset: Any
 
 
-def train(config: Config) -> Result:
-    """Fine-tune as the config says. Under torchrun, every rank calls it and gets the same result."""
+def train(config: Config, transform: Any = None) -> Result:
+    """Fine-tune as the config says. Under torchrun, every rank calls it and gets the same result.
+
+    `transform` stands in for the one that the config describes.
+    """
     arguments = training_arguments(config.training)
-    ranks = Ranks()
-    checkpoint = ranks.on_main(lambda: find_checkpoint(arguments))
-    transform = build_transform(config)
-    check_model(config, read_model_config(config.model, config.model_kwargs), transform)
-    evaluator = _build_evaluator(config, transform, arguments)
-    if evaluator is not None:
-        arguments.eval_on_start = config.training.get("eval_on_start", True) and checkpoint is None
-    data = TrainingData(config, transform, arguments, ranks)
-    # Before the store, so that hours of preparing do not end in an error about the model.
-    logger.info("Loading %s on %s", config.model, arguments.device)
-    model = build_model(config, arguments, transform, data.built)
-    data.prepare()
-    if has_new_encoder(model) and not ranks.on_main(lambda: _needs_encoder(data, evaluator, checkpoint)):
-        model.mesh_encoder = None
-    log_what_trains(config, model)
+    ranks, output = Ranks(), OutputDir(config.output_dir)
     with ExitStack() as stack:
-        # Entered first, so that a folder which cannot be replaced is found before the training.
-        folder = ranks.on_main(lambda: stack.enter_context(writing_run(config, transform, data.built)))
-        trainer = _build_trainer(config, model, transform, arguments, ranks, data, evaluator, checkpoint)
-        logger.info("Training" if checkpoint is None else f"Resuming from {checkpoint}")
-        trainer.train(None if checkpoint is None else str(checkpoint))
-        trainer.save_weights(folder)
-        ranks.on_main(lambda: _commit(stack, trainer, config.output_dir))
-    evaluation = _results(trainer, has_held_out=evaluator is not None)
-    ranks.on_main(lambda: evaluation.write(config.output_dir))
-    return Result(
-        config.output_dir / "final", evaluation.metrics, evaluation.predictions, trainer.state.log_history
-    )
+        ranks.on_main(lambda: stack.enter_context(output.held()))
+        return _Training(config, arguments, ranks, output, transform).run()
 
 
-def _build_evaluator(config: Config, transform: Any, arguments: TrainingArguments) -> Evaluator | None:
-    if config.eval_dataset is None:
-        if arguments.eval_strategy != "no" or arguments.eval_on_start:
-            raise DataError("evaluation during the run needs an eval_dataset")
-        return None
-    held_out = instantiate(unpacked(config.eval_dataset), transform)
-    return Evaluator(held_out, arguments, config.mesh_fields, config.max_new_tokens)
+class _Training:
+    """Making one runs all the checks that need neither the model's weights nor the store."""
 
+    def __init__(
+        self, config: Config, arguments: TrainingArguments, ranks: Ranks, output: OutputDir, transform: Any
+    ) -> None:
+        self._config, self._arguments, self._ranks, self._output = config, arguments, ranks, output
+        self._resumed = ranks.on_main(lambda: find_checkpoint(output.path, arguments.resume_from_checkpoint))
+        self._objective: Objective = build_objective(config, arguments)
+        self._callbacks: Sequence[TrainerCallback] = build_callbacks(config, arguments)
+        self._transform = transform = build_transform(config) if transform is None else transform
+        check_model(config, read_model_config(config.model, config.model_kwargs), transform)
+        self._data = TrainingData(config, transform, arguments, ranks)
+        self._held_out: HeldOutSets | None = build_held_out(config, transform, arguments, self._objective)
+        if self._held_out is not None:
+            arguments.eval_on_start = config.training.get("eval_on_start", True) and self._resumed is None
 
-def _needs_encoder(data: TrainingData, evaluator: Evaluator | None, checkpoint: Path | None) -> bool:
-    if checkpoint is not None and read_run(checkpoint).weights_info.field_width is not None:
-        return True
-    if evaluator is not None and evaluator.has_meshes:
-        return True
-    return checkpoint is None and may_hold_meshes(data.samples)
+    def run(self) -> Result:
+        model = self._prepare()
+        trainer = self._build_trainer(model)
+        logger.info("Training" if self._resumed is None else f"Resuming from {self._resumed}")
+        try:
+            trainer.fit()
+            trainer.save_final()
+        except NonFiniteError as error:
+            if saved := checkpoints_in(self._output.path):
+                error.reason += f". The last good checkpoint is {saved[-1]}"
+            raise
+        if trainer.state.best_global_step and self._config.training.get("load_best_model_at_end"):
+            logger.info("The best weights are those of step %d", trainer.state.best_global_step)
+        evaluation = self._results(trainer)
+        self._ranks.on_main(lambda: evaluation.write(self._output.path))
+        return Result(
+            self._config.output_dir / self._output.final.name,
+            evaluation.metrics,
+            evaluation.predictions,
+            trainer.state.log_history,
+            trainer.accelerator.unwrap_model(model, keep_fp32_wrapper=False),
+            self._transform,
+            self._data.built,
+        )
 
+    def _prepare(self) -> MeshLanguageModel:
+        config, data, ranks = self._config, self._data, self._ranks
+        # Before the store, so that hours of preparing do not end in an error about the model or the disk.
+        logger.info("Loading %s on %s", config.model, self._arguments.device)
+        model = build_model(config, self._arguments, self._transform, data.built)
+        check_optimizer(self._arguments, model)
+        ranks.on_main(lambda: self._output.record(config, self._transform, data.built, weight_bytes(model)))
+        data.prepare()
+        if has_new_encoder(model) and not ranks.on_main(self._needs_encoder):
+            model.mesh_encoder = None
+        log_what_trains(config, model)
+        return model
 
-def _build_trainer(
-    config: Config,
-    model: MeshLanguageModel,
-    transform: Any,
-    arguments: TrainingArguments,
-    ranks: Ranks,
-    data: TrainingData,
-    evaluator: Evaluator | None,
-    checkpoint: Path | None,
-) -> MeshTrainer:
-    if checkpoint is not None:
-        ranks.on_main(lambda: read_run(checkpoint).verify())
-        load_weights(model, checkpoint)
-    items = pack_as_configured(samples := data.samples, config.dataset, transform)
-    batches = RankBatches(items, arguments)
-    identity = run_identity(config, arguments, batches)
-    if checkpoint is not None:
-        check_resumable(checkpoint, identity, has_fixed_tokens=not data.is_augmented)
-    collator = Collator(transform, mesh_fields=config.mesh_fields, model=model.language_model.config)
-    # Only now, since it may run the vision tower on every sample.
-    data.fit_to(model.language_model, collator)
-    items = data.samples if items is samples else items.with_children([data.samples])
-    loader = TrainingLoader(items, batches, collator, arguments)
-    return MeshTrainer(
-        model,
-        arguments,
-        loader,
-        ranks=ranks,
-        evaluator=evaluator,
-        mesh_learning_rate=config.mesh_encoder.learning_rate if config.mesh_encoder else None,
-        normalize=data.normalize,
-        writing_run=lambda name: writing_run(config, transform, data.built, name=name),
-        identity=identity,
-    )
+    def _needs_encoder(self) -> bool:
+        if self._resumed is not None and read_run(self._resumed).weights_info.field_width is not None:
+            return True
+        if self._held_out is not None and self._held_out.has_meshes:
+            return True
+        return self._resumed is None and may_hold_meshes(self._data.samples)
 
+    def _build_trainer(self, model: MeshLanguageModel) -> MeshTrainer:
+        config, arguments, data = self._config, self._arguments, self._data
+        batches = RankBatches(data.items, arguments)
+        identity = run_identity(config, arguments, batches)
+        if self._resumed is not None:
+            check_loadable(model, self._resumed)
+            check_resumable(self._resumed, identity, has_fixed_tokens=not data.is_augmented)
+        collator = self._objective.collator_class(
+            self._transform, mesh_fields=config.mesh_fields, model=model.language_model.config
+        )
+        # Only now, since it may run the vision tower on every sample.
+        data.fit_to(model.language_model, collator)
+        checkpoints = Checkpoints(
+            self._output,
+            self._ranks,
+            self._resumed,
+            identity,
+            batches.steps_an_epoch,
+            limit=arguments.save_total_limit,
+            only_weights=arguments.save_only_model,
+            keeps_best=arguments.load_best_model_at_end,
+        )
+        return MeshTrainer(
+            model,
+            arguments,
+            TrainingLoader(data.items, batches, collator, arguments),
+            data=data,
+            objective=self._objective,
+            held_out=self._held_out,
+            checkpoints=checkpoints,
+            callbacks=self._callbacks,
+            mesh_learning_rate=config.mesh_encoder.learning_rate if config.mesh_encoder else None,
+        )
 
-def _commit(writing: ExitStack, trainer: MeshTrainer, output_dir: Path) -> None:
-    # An earlier run's results must not pass for those of the new weights.
-    delete_results(output_dir)
-    writing.close()
-    trainer.save_state()
-
-
-def _results(trainer: MeshTrainer, *, has_held_out: bool) -> Evaluation:
-    at_start = [entry for entry in trainer.state.log_history if entry["step"] == 0 and "eval_loss" in entry]
-    metrics = {"exact_match_before": at_start[0]["eval_exact_match"]} if at_start else {}
-    metrics["train_loss"] = trainer.mean_loss()
-    if not has_held_out:
-        return Evaluation(metrics, [])
-    logger.info("Answering the held-out rows")
-    evaluation = trainer.score(shuffles=True)
-    return Evaluation(metrics | evaluation.metrics, evaluation.predictions)
+    def _results(self, trainer: MeshTrainer) -> Evaluation:
+        log = trainer.state.log_history
+        at_start = [entry for entry in log if entry["step"] == 0 and "eval_exact_match" in entry]
+        metrics = {"exact_match_before": at_start[0]["eval_exact_match"]} if at_start else {}
+        metrics["train_loss"] = mean_loss(log)
+        if self._held_out is None:
+            return Evaluation(metrics, [])
+        logger.info("Answering the held-out rows")
+        evaluation = trainer.score(shuffles=True)
+        return Evaluation(metrics | evaluation.metrics, evaluation.predictions)

@@ -4,9 +4,10 @@ from typing import Any
 
 import torch
 from accelerate import Accelerator, DistributedType, FullyShardedDataParallelPlugin
-from torch import nn
+from torch import Tensor, nn
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
 from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy
+from torch.distributed.tensor import DTensor
 from transformers import TrainingArguments
 
 
@@ -28,11 +29,8 @@ def keep_sums_exact(accelerator: Accelerator) -> None:
         )
 
 
-def reshard(model: nn.Module) -> None:
-    """Shard the parameters again. A forward pass with no backward one leaves whole copies in their place."""
-    for module in model.modules():
-        if isinstance(module, FSDPModule):
-            module.reshard()
+def local_part(tensor: Tensor) -> Tensor:
+    return tensor.to_local() if isinstance(tensor, DTensor) else tensor
 
 
 def gathered_state(model: nn.Module) -> dict[str, Any] | None:

@@ -1,41 +1,42 @@
-"""transformers' Trainer, fitted to a model with a mesh encoder and to ranks that hold different media."""
+"""transformers' Trainer, fitted to our models and checkpoints by its public methods and callbacks alone."""
 
-import math
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate.utils import save_fsdp_optimizer
-from torch.optim.lr_scheduler import LambdaLR
-from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
-from transformers.trainer_utils import rotate_checkpoints
+from torch import Tensor, nn
+from transformers import Trainer, TrainerCallback, TrainingArguments
 
-from mmdata.errors import DataError
-from mmdata.evaluation.evaluator import Evaluator
+from mmdata.evaluation.held_out_sets import HeldOutSets
 from mmdata.evaluation.results import Evaluation
 from mmdata.messages.masks import IGNORE_INDEX
-from mmdata.models.model import MeshLanguageModel
-from mmdata.ranks import Ranks
-from mmdata.runs.weights import save_weights
-from mmdata.training.batches import N_TOKENS, TrainingLoader
-from mmdata.training.checkpoints import checkpoint_name, write_resume_file
-from mmdata.training.sharding import gathered_state, keep_sums_exact, reshard, shard_on_cpus_too
+from mmdata.models.model import MeshLanguageModel, reshard
+from mmdata.runs.run_folder import read_run
+from mmdata.runs.weights import load_weights, save_weights
+from mmdata.training.batches import INDICES, N_TOKENS, TrainingLoader
+from mmdata.training.checkpoints import Checkpoints, is_over
+from mmdata.training.flow import Flow
+from mmdata.training.losses import StepLosses, check_weights, mean_loss
+from mmdata.training.objectives.objective import Batch, Objective, Setup
+from mmdata.training.optimizers import give_own_rate
+from mmdata.training.output_dir import reporting_failed_writes
+from mmdata.training.sharding import gathered_state, keep_sums_exact, shard_on_cpus_too
 from mmdata.training.throughput import Throughput
+from mmdata.training.training_data import TrainingData
 
-Batch = dict[str, Any]
+
+class _NoStepLeftError(Exception):
+    """Leaves Trainer's loop before it starts, since Trainer always takes at least one step."""
 
 
 class MeshTrainer(Trainer):
-    """A Trainer for `MeshLanguageModel`. To resume, give it a model that has the checkpoint's weights.
+    """A Trainer for a `MeshLanguageModel` that has the weights of the run's start, also to resume.
 
-    Args:
-        normalize: Finishes a batch once it is on the device.
-        writing_run: Gives a folder that takes this name in the output_dir once it is whole.
-        identity: What each checkpoint records of the run.
+    Trainer cannot load our checkpoints. So it always begins a new run, which a callback moves to the
+    checkpoint's step.
     """
 
     def __init__(
@@ -44,26 +45,37 @@ class MeshTrainer(Trainer):
         arguments: TrainingArguments,
         loader: TrainingLoader,
         *,
-        ranks: Ranks,
-        evaluator: Evaluator | None,
+        data: TrainingData,
+        objective: Objective,
+        held_out: HeldOutSets | None,
+        checkpoints: Checkpoints,
+        callbacks: Sequence[TrainerCallback],
         mesh_learning_rate: float | None,
-        normalize: Callable[[Batch], Batch],
-        writing_run: Callable[[str], AbstractContextManager[Path]],
-        identity: dict[str, Any],
     ) -> None:
-        self._mesh_model = model
-        self._loader = loader
-        self._ranks = ranks
-        self._evaluator = evaluator
+        self._mesh_model, self._loader, self._data = model, loader, data
+        self._objective, self._held_out = objective, held_out
+        self._checkpoints, self._ranks = checkpoints, checkpoints.ranks
         self._mesh_learning_rate = mesh_learning_rate
-        self._normalize = normalize
-        self._writing_run = writing_run
-        self._identity = identity
         self._throughput = Throughput()
-        self._rng_checkpoint: str | None = None
-        held_out: Any = evaluator
-        super().__init__(model, arguments, train_dataset=loader.dataset, eval_dataset=held_out)
-        self.add_callback(_LogEveryLoss(self._throughput))
+        self._first_step = 0
+        eval_dataset: Any = held_out
+        super().__init__(model, arguments, train_dataset=loader.items, eval_dataset=eval_dataset)
+        self._losses = StepLosses(self.accelerator, self._ranks, data.describe)
+        # First, so that the others find the state restored and each checkpoint whole.
+        self.callback_handler.callbacks.insert(0, _Hooks(self))
+        for callback in (*callbacks, Flow(loader.batches.steps_an_epoch)):
+            self.add_callback(callback)
+
+    def fit(self) -> None:
+        """Train, and leave the model with the last weights or, if the arguments ask for it, the best."""
+        with suppress(_NoStepLeftError):
+            self.train()
+        self._use_averaged_weights()
+        state = self.state
+        if self._checkpoints.keeps_best and state.best_global_step not in (None, state.global_step):
+            best = Path(str(state.best_model_checkpoint))
+            self._ranks.on_main(lambda: read_run(best).verify())
+            load_weights(self._mesh_model, best)
 
     def create_accelerator_and_postprocess(self) -> None:
         super().create_accelerator_and_postprocess()
@@ -72,56 +84,77 @@ class MeshTrainer(Trainer):
         self.is_fsdp_enabled = self.accelerator.is_fsdp2
 
     def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:
-        """Give the mesh encoder a learning rate of its own, since it starts from random weights."""
         optimizer = super().create_optimizer(model)
-        if (encoder := self._mesh_model.mesh_encoder) is not None:
-            of_encoder = set(encoder.parameters())
-            for group in list(optimizer.param_groups):
-                moved = [parameter for parameter in group["params"] if parameter in of_encoder]
-                group["params"] = [parameter for parameter in group["params"] if parameter not in of_encoder]
-                optimizer.add_param_group({**group, "params": moved, "lr": self._mesh_learning_rate})
-        # torch cannot restore a sharded optimizer that has an empty group.
-        optimizer.param_groups[:] = [group for group in optimizer.param_groups if group["params"]]
+        give_own_rate(optimizer, self._mesh_model.mesh_encoder, self._mesh_learning_rate)
         return optimizer
 
     def get_train_dataloader(self) -> TrainingLoader:
         return self._loader
 
-    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> TrainingLoader:
-        self._loader.skip_next = num_batches
-        return self._loader
+    def begin_run(self) -> None:
+        resumed = self._checkpoints.resumed
+        setup = Setup(
+            self._mesh_model,
+            self._loader,
+            on_device=self._on_device,
+            is_fixed=self._data.is_fixed,
+            n_steps=self.state.max_steps,
+            label_smoothing=self.args.label_smoothing_factor,
+            checkpoint=resumed,
+            ranks=self._ranks,
+            held_out=self._held_out,
+            held_out_ranks=None if self.is_fsdp_enabled else self._ranks,
+        )
+        self._objective.start(setup)
+        reshard(self._mesh_model)
+        if resumed is not None:
+            load_weights(self._mesh_model, resumed)
+            self._checkpoints.restore(self)
+            if is_over(self):
+                raise _NoStepLeftError
+        self._first_step = self.state.global_step
+        self._throughput.restart()
 
     def get_batch_samples(
         self, epoch_iterator: Iterator[Batch], num_batches: int, device: torch.device
-    ) -> tuple[list[Batch], Any]:
+    ) -> tuple[list[Batch], Tensor | None]:
         with self._throughput.waiting():
             batches = list(islice(epoch_iterator, num_batches))
+        # Trainer asks for a whole epoch, also for one that was resumed in its middle.
+        if not batches:
+            return [], None
         for batch in batches:
             trained = int((batch["labels"][:, 1:] != IGNORE_INDEX).sum())
             self._throughput.count(trained=trained, real=batch.pop(N_TOKENS), places=batch["labels"].numel())
-        return batches, self._get_num_items_in_batch(batches, device)
+        self._objective.begin_step(batches)
+        count = torch.tensor(sum(map(self._objective.count, batches)), device=device)
+        self._count: Tensor = self.accelerator.reduce(count, "sum").clamp(min=1)
+        return batches, self._count
 
-    def _prepare_inputs(self, inputs: Batch) -> Batch:
+    def _on_device(self, batch: Batch) -> Batch:
         device = self.args.device
-        return self._normalize(
-            {key: v.to(device, non_blocking=True) if torch.is_tensor(v) else v for key, v in inputs.items()}
+        return self._data.normalize(
+            {key: v.to(device) if torch.is_tensor(v) else v for key, v in batch.items()}
         )
+
+    def compute_loss(self, model: nn.Module, inputs: Batch, *_: Any, **__: Any) -> Tensor:
+        sums = self._objective.sums(model, self._on_device(inputs))
+        self._losses.add(inputs[INDICES], sums)
+        # The ranks' gradients are averaged, and should be added.
+        return sums["loss"] / self._count * self._ranks.count
+
+    def check_step(self) -> None:
+        self._losses.finish_step(self.state.global_step + 1, self._count, self._mesh_model)
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
-        if "loss" in logs:
-            logs |= self._throughput.report(self._ranks)
+        # Trainer's own figures count the steps before a resume as if it had taken them.
+        if logs.pop("loss", None) is not None:
+            logs = self._losses.report() | logs | self._throughput.report(self._ranks)
         if "train_loss" in logs:
-            logs["train_loss"] = self.mean_loss()
+            logs["train_loss"] = mean_loss(self.state.log_history)
+            for name in logs.keys() & {"train_samples_per_second", "train_steps_per_second"}:
+                logs[name] *= 1 - self._first_step / max(self.state.global_step, 1)
         super().log(logs, start_time)
-
-    def mean_loss(self) -> float:
-        """Return the mean loss over all steps, also those before a resume."""
-        entries = [entry for entry in self.state.log_history if "loss" in entry]
-        steps = [0, *(entry["step"] for entry in entries)]
-        total = sum(
-            entry["loss"] * (entry["step"] - last) for entry, last in zip(entries, steps, strict=False)
-        )
-        return total / steps[-1] if entries else math.nan
 
     def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
         with self._throughput.paused():
@@ -131,97 +164,67 @@ class MeshTrainer(Trainer):
         return metrics
 
     def score(self, *, shuffles: bool) -> Evaluation:
-        """Evaluate on the first rank, or on all of them if the model is sharded and so needs them all."""
-        evaluator = self._evaluator
-        assert evaluator is not None
-        if not self.is_fsdp_enabled:
-            return self._ranks.on_main(lambda: evaluator.evaluate(self._mesh_model, shuffles=shuffles))
-        evaluation = evaluator.evaluate(self._mesh_model, shuffles=shuffles)
+        """Share the held-out rows among the ranks, unless the model is sharded and so needs them all."""
+        assert self._held_out is not None
+        self._use_averaged_weights()
+        ranks = None if self.is_fsdp_enabled else self._ranks
+        evaluation = self._held_out.evaluate(self._mesh_model, shuffles=shuffles, ranks=ranks)
+        evaluation.metrics |= self._objective.scores()
         reshard(self._mesh_model)
         return evaluation
 
-    def save_weights(self, folder: Path) -> None:
-        state = gathered_state(self._mesh_model)
-        self._ranks.on_main(lambda: save_weights(self._mesh_model, folder, state))
+    def _use_averaged_weights(self) -> None:
+        """A schedule-free optimizer trains on other weights than its result. Each step switches it back."""
+        optimizer: Any = self.optimizer
+        optimizer.eval()
 
-    def _save_checkpoint(self, model: Any, trial: Any) -> None:
-        """Save atomically. Trainer writes in place, so a kill would leave half a checkpoint as newest."""
-        output_dir = Path(str(self.args.output_dir))
-        if self.state.best_global_step:
-            best = output_dir / checkpoint_name(self.state.best_global_step)
-            self.state.best_model_checkpoint = str(best)
-        with self._throughput.paused(), ExitStack() as stack:
-            writing = self._writing_run(checkpoint_name(self.state.global_step))
-            folder = self._ranks.on_main(lambda: stack.enter_context(writing))
-            self.save_weights(folder)
-            self._ranks.on_each(lambda: self._save_progress(folder))
-            self._ranks.on_main(stack.close)
-            if self._ranks.is_main:
-                limit = self.args.save_total_limit
-                rotate_checkpoints(str(output_dir), limit, self.state.best_model_checkpoint, use_mtime=True)
+    def save_model(self, output_dir: str | None = None, *_: Any, **__: Any) -> None:
+        """Begin a checkpoint. Trainer then adds its state, and `finish_checkpoint` the rest."""
+        folder = Path(str(output_dir)).absolute()
+        with self._throughput.paused():
+            self._use_averaged_weights()
+            state = self._checked_weights()
+            self._ranks.on_main(lambda: self._checkpoints.output.begin(folder))
+            save = reporting_failed_writes(folder)(save_weights)
+            self._ranks.on_main(lambda: save(self._mesh_model, folder, state))
 
-    def _save_progress(self, folder: Path) -> None:
-        if self._ranks.is_main:
-            self.state.save_to_json(str(folder / "trainer_state.json"))
-        if self.args.save_only_model:
-            return
-        self._save_optimizer_and_scheduler(str(folder))
-        self._save_scaler(str(folder))
-        self._save_rng_state(str(folder))
-        if self._ranks.is_main:
-            steps_an_epoch = math.ceil(len(self._loader) / self.args.gradient_accumulation_steps)
-            write_resume_file(folder, self._identity, self.state.global_step, steps_an_epoch)
+    def finish_checkpoint(self) -> None:
+        with self._throughput.paused():
+            self._checkpoints.finish(self, self._objective)
 
-    def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
-        if not self.is_fsdp_enabled:
-            super()._save_optimizer_and_scheduler(output_dir)
-            return
-        # Trainer would also pickle a second copy of the weights.
-        plugin = self.accelerator.state.fsdp_plugin
-        save_fsdp_optimizer(plugin, self.accelerator, self.optimizer, self._mesh_model, output_dir)
-        if self._ranks.is_main and self.lr_scheduler is not None:
-            torch.save(self.lr_scheduler.state_dict(), Path(output_dir) / "scheduler.pt")
+    def save_final(self) -> None:
+        state, output = self._checked_weights(), self._checkpoints.output
+        self._ranks.on_main(
+            lambda: output.save_final(lambda path: save_weights(self._mesh_model, path, state))
+        )
+        self._ranks.on_main(self.save_state)
 
-    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
-        """Do nothing: the weights were loaded before the model was sharded."""
-
-    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
-        if self.state.global_step > self.state.max_steps:
-            reason = (
-                f"it is of step {self.state.global_step}, and this run ends at step {self.state.max_steps}"
-            )
-            raise DataError(reason, file=checkpoint)
-        super()._load_optimizer_and_scheduler(checkpoint)
-        self._rng_checkpoint = checkpoint
-        # The saved rate is of the old schedule, and is zero if that had ended.
-        if isinstance(schedule := self.lr_scheduler, LambdaLR):
-            schedule.last_epoch -= 1
-            with warnings.catch_warnings(action="ignore"):
-                schedule.step()
-
-    def _load_rng_state(self, checkpoint: str | None) -> None:
-        """Leave it to `_run_epoch`. Trainer loads it after the first batch, whose transforms may use it."""
-
-    def _run_epoch(self, *arguments: Any, **named: Any) -> None:
-        super()._load_rng_state(self._rng_checkpoint)
-        self._rng_checkpoint = None
-        # Resumed at its last step, Trainer would take one more.
-        if self.state.global_step < self.state.max_steps:
-            super()._run_epoch(*arguments, **named)  # type: ignore[no-untyped-call]
+    def _checked_weights(self) -> dict[str, Any] | None:
+        self._ranks.on_each(lambda: check_weights(self._mesh_model, self.state.global_step))
+        return gathered_state(self._mesh_model)
 
 
-class _LogEveryLoss(TrainerCallback):
-    """Logs at each checkpoint and at the end, so that no step's loss is lost in a resume or left out."""
-
-    def __init__(self, throughput: Throughput) -> None:
-        self._throughput = throughput
+class _Hooks(TrainerCallback):
+    def __init__(self, trainer: MeshTrainer) -> None:
+        self._trainer = trainer
 
     def on_train_begin(self, *_: Any, **__: Any) -> None:
-        self._throughput.restart()
+        self._trainer.begin_run()
+        self._next_step = self._trainer.state.global_step
 
-    def on_step_end(
-        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
-    ) -> None:
-        control.should_log |= control.should_save or control.should_training_stop
+    def on_epoch_begin(self, *_: Any, **__: Any) -> None:
+        loader = self._trainer.get_train_dataloader()
+        loader.start_at(self._next_step)
+        # Counted apart from the state's step, since a callback may end an epoch early.
+        self._place = self._next_step
+        self._next_step += loader.batches.steps_an_epoch - loader.batches.n_skipped
 
-    on_epoch_end = on_step_end
+    def on_pre_optimizer_step(self, *_: Any, **__: Any) -> None:
+        self._trainer.check_step()
+
+    def on_step_end(self, *_: Any, **__: Any) -> None:
+        self._place += 1
+        self._trainer.state.epoch = self._place / self._trainer.get_train_dataloader().batches.steps_an_epoch
+
+    def on_save(self, *_: Any, **__: Any) -> None:
+        self._trainer.finish_checkpoint()

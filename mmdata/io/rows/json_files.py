@@ -83,6 +83,9 @@ class JsonTable:
     With `allow_bad_rows`, a row that does not parse raises when it is read, and not on opening.
     """
 
+    # A table that the first release pickled has none.
+    _digest: bytes | None = None
+
     def __init__(
         self,
         file: Path,
@@ -103,6 +106,7 @@ class JsonTable:
                 if not (is_json_lines and allow_bad_rows):
                     raise
         text = self._text
+        self._digest = _digest(file) if text is None else None
         rows = (
             _lines_on_disk(file) if text is None else ((a, b, text[a:b]) for a, b in _row_spans(text, field))
         )
@@ -127,13 +131,15 @@ class JsonTable:
         if self._text is not None:
             return self._text, self._starts, self._stops
         self._check_unchanged()
-        with self._file.open("rb") as stream:
-            return hashlib.file_digest(stream, xxhash.xxh3_128).digest()
+        return _digest(self._file)
 
     def _check_unchanged(self) -> None:
-        if _size_and_mtime(self._file) != self._stamp:
-            reason = "the file has changed since it was opened: build the dataset again"
-            raise DataError(reason, code=Code.BAD_SOURCE)
+        if (stamp := _size_and_mtime(self._file)) != self._stamp:
+            # A touch, or a copy by a backup, changes the time alone.
+            if stamp is None or _digest(self._file) != self._digest:
+                reason = "the file has changed since it was opened: build the dataset again"
+                raise DataError(reason, code=Code.BAD_SOURCE)
+            self._stamp = stamp
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         start, stop = self._starts[index], self._stops[index]
@@ -143,6 +149,11 @@ class JsonTable:
         with self._file.open("rb", buffering=0) as stream:
             stream.seek(start)
             return _parse_row(stream.read(stop - start))
+
+
+def _digest(file: Path) -> bytes:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, xxhash.xxh3_128).digest()
 
 
 def _size_and_mtime(file: Path) -> tuple[int, int] | None:

@@ -57,6 +57,12 @@ class HuggingFaceTransform:
             raise DataError(f"mesh_tokens ({mesh_tokens}) and max_seq_len ({max_seq_len}) must be at least 1")
         self.max_seq_len = max_seq_len
         self.mesh_tokens = mesh_tokens
+        self._settings = {
+            "processor_kwargs": dict(processor_kwargs) if processor_kwargs else None,
+            "template_kwargs": dict(template_kwargs) if template_kwargs else None,
+            "append_eos": append_eos,
+            "keep_tokens": list(keep_tokens) if keep_tokens else None,
+        }
         self.processor = load_processor(model, processor_kwargs or {})
         self.tokenizer = getattr(self.processor, "tokenizer", self.processor)
         check_supported(self.processor, self.tokenizer)
@@ -80,6 +86,11 @@ class HuggingFaceTransform:
         self.concatenated_keys = self.vision.concatenated_keys
         self._mesh_token = special.mesh_token
         self.mesh_token_id = self.special_tokens[self._mesh_token]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The arguments, beside the model, that make this transform again."""
+        return {"max_seq_len": self.max_seq_len, "mesh_tokens": self.mesh_tokens, **self._settings}
 
     def with_vision(self, vision: Any) -> Self:
         """Return a copy that gets its pixels from another object like `vision`, such as the store's cache."""

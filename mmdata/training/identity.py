@@ -1,0 +1,116 @@
+"""Making sure that a checkpoint belongs to the run that resumes it."""
+
+import json
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from transformers import TrainingArguments
+
+from mmdata.batching.identity import digest
+from mmdata.config.components import COMPONENT
+from mmdata.config.config import Config
+from mmdata.config.live import Live, is_unsaved, recorded
+from mmdata.datasets.sizes import known_sizes
+from mmdata.errors import DataError, StoreError
+from mmdata.runs.records import write_json
+from mmdata.runs.run_folder import read_run
+from mmdata.training.batches import RankBatches
+
+_RESUME_FILE = "resume.json"
+# The optimizer's saved state would overrule a new value of these without a word.
+_OPTIMIZER_KEYS = ("optim", "learning_rate", "weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon")
+_WEIGHT_KEYS = ("revision", "dtype", "quantization_config")
+_DIGEST_KEYS = ("tokens_digest", "lengths_digest")
+# One side may lack these. Only a store or a plan of packs knows the lengths.
+_OPTIONAL_KEYS = (*_DIGEST_KEYS, "training.metric_for_best_model")
+# How a message names a key that is no config key. Older checkpoints have these as keys, so never reword one.
+_LABELS = {
+    "samples": "the number of samples",
+    "tokens_digest": "the digest of five samples' tokens",
+    "lengths_digest": "the digest of all samples' lengths",
+    "global_batch_size": "the global batch size",
+    "data_seed": "the data's seed",
+    "mesh_transforms": "the dataset's mesh_transform",
+    "reference_digest": "the digest of init_from's weights, which are the reference,",
+}
+_OLD_KEYS = {label: key for key, label in _LABELS.items()}
+_INIT_ADVICE = "To start a new run from its weights, name it in init_from, with another output_dir"
+
+
+def run_identity(config: Config, arguments: TrainingArguments, batches: RankBatches) -> dict[str, Any]:
+    """Collect the values that must be the same in a resumed run."""
+    order = batches.sampler.state_dict()
+    sizes = known_sizes(batches.sampler.dataset)
+    lengths = digest([sizes["tokens"]]) if sizes else order["grouped_lengths"]
+    identity = {
+        "samples": order["samples"],
+        "tokens_digest": order["probes"],
+        "lengths_digest": lengths,
+        "global_batch_size": batches.global_size,
+        "data_seed": order["seed"],
+        "mesh_encoder.learning_rate": config.mesh_encoder and config.mesh_encoder.learning_rate,
+        "mesh_encoder.fields": config.mesh_encoder and config.mesh_encoder.fields,
+        "mesh_transforms": list(_values_of("mesh_transform", config.dataset)),
+        "transform.processor_kwargs": config.transform.get("processor_kwargs"),
+        "freeze": sorted(config.freeze),
+        "lora": config.lora,
+        "training.fsdp": bool(arguments.fsdp) and arguments.fsdp_plugin_args["state_dict_type"],
+    }
+    keys = (*_OPTIMIZER_KEYS, "train_sampling_strategy", "dataloader_drop_last")
+    identity |= {f"training.{key}": getattr(arguments, key) for key in keys}
+    identity |= {f"model_kwargs.{key}": config.model_kwargs.get(key) for key in _WEIGHT_KEYS}
+    identity["dataset.image_transform"] = list(_values_of("image_transform", config.dataset))
+    identity["transform.template_kwargs"] = config.transform.get("template_kwargs") or {}
+    identity["transform.keep_tokens"] = sorted(config.transform.get("keep_tokens") or ())
+    identity["objective"] = _objective_settings(config)
+    has_reference = config.trains_on_pairs and config.init_from is not None
+    identity["reference_digest"] = read_run(str(config.init_from)).weights_digest if has_reference else None
+    identity["training.metric_for_best_model"] = (arguments.metric_for_best_model or "").removeprefix("eval_")
+    identity["dataset.weights"] = list(
+        _values_of("weight", config.dataset if isinstance(config.dataset, list) else [])
+    )
+    return dict(json.loads(json.dumps(recorded(identity))))
+
+
+def _objective_settings(config: Config) -> Any:
+    """Describe the built objective, so that a default that is spelled out is no change."""
+    built = recorded({COMPONENT: Live(config.build_objective())})
+    return config.objective_component if is_unsaved(built[COMPONENT]) else built
+
+
+def _values_of(name: str, node: Any) -> Iterator[Any]:
+    """Find a key's values at any depth of a section, as in a mix of datasets."""
+    children = node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ()
+    for key, child in children:
+        yield from [child] if key == name and child is not None else _values_of(name, child)
+
+
+def write_resume_file(folder: Path, identity: Mapping[str, Any], step: int, steps_an_epoch: int) -> None:
+    epoch, steps_taken = divmod(step, steps_an_epoch)
+    place = {"step": step, "epoch": epoch, "position": steps_taken * identity["global_batch_size"]}
+    write_json(folder / _RESUME_FILE, {**place, "run": identity})
+
+
+def check_resumable(checkpoint: Path, identity: Mapping[str, Any], *, has_fixed_tokens: bool) -> None:
+    """Refuse a checkpoint of other data or settings, or without its optimizer."""
+    file = checkpoint / _RESUME_FILE
+    if not file.exists():
+        raise DataError(f"it holds no optimizer state and place in the data. {_INIT_ADVICE}", file=checkpoint)
+    try:
+        saved = {
+            _OLD_KEYS.get(key, key): value for key, value in json.loads(file.read_bytes())["run"].items()
+        }
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise StoreError(f"the checkpoint is damaged: {error!r}", file=file) from error
+    changed = [name for name, value in identity.items() if saved.get(name, value) != value]
+    changed = [name for name in changed if name not in _OPTIONAL_KEYS or (saved[name] and identity[name])]
+    if not has_fixed_tokens and any(name in _DIGEST_KEYS for name in changed):
+        warnings.warn("the samples are drawn at random, so the checkpoint's cannot be compared", stacklevel=2)
+        changed = [name for name in changed if name not in _DIGEST_KEYS]
+    if changed:
+        differences = "; ".join(
+            f"{_LABELS.get(name, name)} was {saved[name]} and is now {identity[name]}" for name in changed
+        )
+        raise DataError(f"the checkpoint is of another run: {differences}. {_INIT_ADVICE}", file=checkpoint)

@@ -1,0 +1,94 @@
+"""Direct preference optimisation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor, nn
+
+from mmdata.batching.collator import PreferenceCollator
+from mmdata.errors import Code, DataError
+from mmdata.training.batches import INDICES
+from mmdata.training.objectives.objective import Batch, Objective, Setup
+from mmdata.training.objectives.reference import FrozenReference, StoredReference, pair_log_probs
+
+if TYPE_CHECKING:
+    from mmdata.evaluation.held_out_sets import HeldOutSets
+
+_REFERENCE = "reference_log_probs"
+_SCORES = ("loss", "reward_margin", "reward_accuracy")
+
+
+@dataclass
+class DPO(Objective):
+    """Makes each pair's chosen answer more probable than its rejected one, relative to the run's start.
+
+    Args:
+        beta: The higher it is, the closer the model stays to its start.
+        disable_dropout: The reference has no dropout, so in the model it would add noise to each margin.
+    """
+
+    beta: float = 0.1
+    disable_dropout: bool = True
+
+    collator_class = PreferenceCollator
+
+    def __post_init__(self) -> None:
+        if not 0 < self.beta < float("inf"):
+            raise DataError(f"objective.beta must be above 0, not {self.beta}", code=Code.BAD_CONFIG)
+
+    def start(self, setup: Setup) -> None:
+        self._setup = setup
+        for module in setup.model.modules() if self.disable_dropout else ():
+            if isinstance(module, nn.Dropout):
+                module.p = 0
+        self._reference = StoredReference(setup) if setup.is_fixed else FrozenReference(setup)
+        self._held_out_reference = self._held_out_log_probs()
+
+    def count(self, batch: Batch) -> int:
+        return len(batch[INDICES])
+
+    def begin_step(self, batches: Sequence[Batch]) -> None:
+        for batch, log_probs in zip(batches, self._reference.log_probs(batches), strict=True):
+            batch[_REFERENCE] = log_probs
+
+    def sums(self, model: nn.Module, batch: Batch) -> dict[str, Tensor]:
+        return self._sums(pair_log_probs(model, batch), batch[_REFERENCE])
+
+    def _sums(self, log_probs: Tensor, reference: Tensor) -> dict[str, Tensor]:
+        chosen, rejected = (self.beta * (log_probs - reference)).unbind(dim=1)
+        margins = chosen - rejected
+        values = (-nn.functional.logsigmoid(margins), margins, (margins > 0).float())
+        return {name: each.sum() for name, each in zip(_SCORES, values, strict=True)}
+
+    def save(self, checkpoint: Path) -> None:
+        self._reference.save(checkpoint)
+
+    def score_names(self, held_out: "HeldOutSets") -> list[str]:
+        sets = {"", *held_out.names} if held_out.has_pairs else ()
+        return [_named(name, score) for name in sets for score in _SCORES]
+
+    def scores(self) -> dict[str, float]:
+        sets = {
+            name: (each, self._held_out_reference[name]) for name, each in self._held_out_log_probs().items()
+        }
+        if sets:
+            log_probs, references = zip(*sets.values(), strict=True)
+            sets[""] = torch.cat(log_probs), torch.cat(references)
+        return {
+            _named(name, score): float(total) / len(log_probs)
+            for name, (log_probs, reference) in sets.items()
+            for score, total in self._sums(log_probs, reference).items()
+        }
+
+    def _held_out_log_probs(self) -> dict[str, Tensor]:
+        held_out = self._setup.held_out
+        if held_out is None or not held_out.has_pairs:
+            return {}
+        return held_out.pair_log_probs(self._setup.model, ranks=self._setup.held_out_ranks)
+
+
+def _named(held_out_set: str, score: str) -> str:
+    return f"{held_out_set}_{score}" if held_out_set else score

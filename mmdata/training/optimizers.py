@@ -1,0 +1,37 @@
+"""Trainer's optimizers, with a learning rate of the mesh encoder's own."""
+
+from typing import Any
+
+import torch
+from torch import nn
+from transformers import Trainer, TrainingArguments
+
+from mmdata.errors import Code, DataError
+
+
+def check_optimizer(arguments: TrainingArguments, model: Any) -> None:
+    name = str(arguments.optim.value)  # type: ignore[union-attr]
+    if name.endswith(("lomo", "_layerwise")):
+        raise DataError(
+            f"training.optim={name} is not supported: it changes the weights during the backward pass, "
+            "before the loss is checked, and its state cannot be resumed",
+            code=Code.BAD_CONFIG,
+        )
+    try:
+        Trainer.get_optimizer_cls_and_kwargs(arguments, model)
+    except (ImportError, ValueError, TypeError) as error:
+        code = Code.MISSING_EXTRA if isinstance(error, ImportError) else Code.BAD_CONFIG
+        reason = " ".join(str(error).split())
+        raise DataError(f"training.optim={name} cannot be used: {reason}", code=code) from None
+
+
+def give_own_rate(optimizer: torch.optim.Optimizer, module: nn.Module | None, rate: float | None) -> None:
+    """Move the module's parameters into groups with this learning rate."""
+    if module is not None:
+        own = set(module.parameters())
+        for group in list(optimizer.param_groups):
+            moved = [parameter for parameter in group["params"] if parameter in own]
+            group["params"] = [parameter for parameter in group["params"] if parameter not in own]
+            optimizer.add_param_group({**group, "params": moved, "lr": rate})
+    # torch cannot restore a sharded optimizer that has an empty group.
+    optimizer.param_groups[:] = [group for group in optimizer.param_groups if group["params"]]

@@ -1,0 +1,63 @@
+"""A config's objective, callbacks and held-out rows, each checked against the training arguments."""
+
+from typing import Any
+
+from transformers import EarlyStoppingCallback, TrainerCallback, TrainingArguments
+
+from mmdata.config.components import instantiate
+from mmdata.config.config import Config
+from mmdata.errors import Code, DataError, located, suggest
+from mmdata.evaluation.held_out_sets import HeldOutSets
+from mmdata.training.objectives.objective import Objective
+
+
+@located(code=Code.BAD_CONFIG)
+def build_objective(config: Config, arguments: TrainingArguments) -> Objective:
+    if config.trains_on_pairs and arguments.label_smoothing_factor:
+        raise DataError("training.label_smoothing_factor is not supported with preference pairs")
+    objective: Objective = config.build_objective()
+    return objective
+
+
+@located(code=Code.BAD_CONFIG)
+def build_callbacks(config: Config, arguments: TrainingArguments) -> list[TrainerCallback]:
+    callbacks = []
+    for number, built in enumerate(instantiate(config.callbacks)):
+        # Trainer takes a class in place of an instance.
+        callbacks.append(callback := built() if isinstance(built, type) else built)
+        if not isinstance(callback, TrainerCallback):
+            raise DataError(f"callbacks.{number} must be a TrainerCallback, not a {type(callback).__name__}")
+        if isinstance(callback, EarlyStoppingCallback):
+            if arguments.eval_strategy == "no":
+                raise DataError("early stopping needs training.eval_steps or training.eval_strategy=epoch")
+            arguments.metric_for_best_model = arguments.metric_for_best_model or "loss"
+            # A live callback may come from an earlier run.
+            callback.early_stopping_patience_counter = 0
+    return callbacks
+
+
+def build_held_out(
+    config: Config, transform: Any, arguments: TrainingArguments, objective: Objective
+) -> HeldOutSets | None:
+    if config.eval_dataset is None:
+        if arguments.eval_strategy != "no" or arguments.eval_on_start:
+            raise DataError("evaluation during the run needs an eval_dataset")
+        return None
+    held_out = HeldOutSets(
+        config.eval_dataset,
+        transform,
+        arguments,
+        config.mesh_fields,
+        config.max_new_tokens,
+        metrics=config.metrics,
+    )
+    if arguments.metric_for_best_model is not None:
+        name = arguments.metric_for_best_model.removeprefix("eval_")
+        if name not in (names := [*held_out.score_names(), *objective.score_names(held_out)]):
+            reason = (
+                f"training.metric_for_best_model={name} is not a score of this run. {suggest(name, names)}"
+            )
+            raise DataError(reason, code=Code.BAD_CONFIG)
+        if config.training.get("greater_is_better") is None:
+            arguments.greater_is_better = not (name.endswith("loss") or held_out.is_lower_better(name))
+    return held_out
