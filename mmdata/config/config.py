@@ -100,6 +100,8 @@ class Config:
 
     @property
     def trains_on_pairs(self) -> bool:
+        if isinstance(self.objective, str):  # Without the imports of training.
+            return self.objective == "dpo"
         return issubclass(self.build_objective().collator_class, PreferenceCollator)
 
     def build_objective(self) -> Any:

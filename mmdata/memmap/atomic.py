@@ -45,7 +45,7 @@ def replace_folder(path: str | os.PathLike[str], *, is_ours: Callable[[Path], bo
 
 
 def move_over(folder: Path, path: Path, *, is_ours: Callable[[Path], bool]) -> None:
-    """Let a finished folder beside `path` take its place, as `replace_folder` does. If that fails, it stays."""
+    """Let a finished folder beside `path` take its place, as in `replace_folder`. On failure it stays."""
     target = path.resolve()
     clear_dead_attempts(target)
     with staging_beside(target) as staging:

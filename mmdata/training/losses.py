@@ -59,9 +59,10 @@ class StepLosses:
         for kind, n_steps in self._n_bad_steps.items():
             if n_steps >= (_FP16_BAD_STEPS[kind] if skips else 1):
                 steps = f"steps {step - n_steps + 1} to {step}" if n_steps > 1 else f"step {step}"
-                advice = "Check them with mmdata inspect, or lower the learning rate"
+                cure = "use bf16" if skips else "lower the learning rate"
                 raise NonFiniteError(
-                    f"the {kind} is not finite at {steps}, on {self._rows()}. {advice}{', or use bf16' * skips}"
+                    f"the {kind} is not finite at {steps}, on {self._rows()}. "
+                    f"Check those rows with mmdata inspect, or {cure}"
                 )
         if self._n_bad_steps["loss"]:
             warnings.warn(f"step {step} is skipped: its loss is not finite, on {self._rows()}", stacklevel=1)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from mmdata import DataError
+from mmdata import DataError, StoreError
 from tests.runs.support import FROZEN_RUN, save_smallest_model
 from tests.samples import strip, write_jsonl, write_ply
 from tests.training.support import logged, run
@@ -68,6 +68,10 @@ def test_it_resumes_to_the_losses_of_its_own_run_and_writes_stable_keys(resume):
         "dataset.image_transform": [],
         "transform.template_kwargs": {},
         "transform.keep_tokens": [],
+        "objective": {"_component_": "mmdata.SFT"},
+        "reference_digest": None,
+        "training.metric_for_best_model": "",
+        "dataset.weights": [],
     }
     assert [key for key in new if " " in key] == []
 
@@ -86,3 +90,9 @@ def test_it_resumes_to_the_losses_of_its_own_run_and_writes_stable_keys(resume):
 def test_each_of_its_keys_is_still_checked(resume, change, difference):
     with pytest.raises(DataError, match=difference):
         resume(change)
+
+
+def test_a_file_that_it_lacks_is_named_though_it_has_no_checksum(resume):
+    Path("run/checkpoint-1/rng_state.pth").unlink()
+    with pytest.raises(StoreError, match=r"rng_state\.pth"):
+        resume()

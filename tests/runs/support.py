@@ -9,9 +9,9 @@ import torch
 from mmdata.config.building import build_transform
 from mmdata.config.components import instantiate
 from mmdata.config.config import Config
-from mmdata.runs.run_folder import writing_run
 from mmdata.runs.weights import save_weights
 from mmdata.training.assembly import build_model
+from mmdata.training.output_dir import OutputDir
 from tests.samples import COLUMN_MAP
 
 FROZEN_RUN = Path(__file__).parents[1] / "formats" / "run-1"
@@ -60,9 +60,14 @@ def write_run(config, transform=None, change=disturb):
     """The model whose weights are now in the config's output_dir."""
     transform = transform or build_transform(config)
     model = change(assemble(config, transform))
-    with writing_run(config, transform, instantiate(config.dataset, transform)) as folder:
-        save_weights(model, folder)
+    save_run(config, transform, lambda folder: save_weights(model, folder))
     return model.eval()
+
+
+def save_run(config, transform, save):
+    with (output := OutputDir(config.output_dir)).held():
+        output.record(config, transform, instantiate(config.dataset, transform), weight_bytes=0)
+        output.save_final(save)
 
 
 def assert_same_weights(actual, expected):

@@ -12,11 +12,11 @@ from mmdata.config.building import build_transform
 from mmdata.config.components import instantiate
 from mmdata.evaluation.generation import Answerer
 from mmdata.runs.preprocessing import save_preprocessing
-from mmdata.runs.run_folder import writing_run
 from mmdata.runs.weights import save_weights
 from tests.runs.support import (
     assert_same_weights,
     make_config,
+    save_run,
     save_smallest_model,
     section,
     write_run,
@@ -62,19 +62,20 @@ def test_a_moved_base_model_can_be_named_and_another_is_refused(small, tmp_path,
 def test_tied_weights_that_were_gathered_apart_load(small):
     transform = build_transform(config := small(lora=None))
     model = write_run(config, transform)
-    with writing_run(config, transform, instantiate(config.dataset, transform)) as folder:
-        save_weights(model, folder, {name: each.clone() for name, each in model.state_dict().items()})
+    apart = {name: each.clone() for name, each in model.state_dict().items()}
+    save_run(config, transform, lambda folder: save_weights(model, folder, apart))
     assert_same_weights(mmdata.load_run(config.output_dir).model, model)
 
 
 def test_a_checkpoint_loads_without_its_optimizer_and_holds_no_token(small):
     model = write_run(config := small(training=small().training | {"hub_token": "hf_secret"}))
-    transform = build_transform(config)
-    with writing_run(
-        config, transform, instantiate(config.dataset, transform), name="checkpoint-2"
-    ) as folder:
+
+    def save(folder):
         save_weights(model, folder)
         (folder / "optimizer.pt").touch()
+
+    save_run(config, build_transform(config), save)
+    shutil.copytree(config.output_dir / "final", config.output_dir / "checkpoint-2")
     (config.output_dir / "checkpoint-2" / "optimizer.pt").unlink()
     assert_same_weights(mmdata.load_run(config.output_dir / "checkpoint-2").model, model)
     assert "hf_secret" not in (config.output_dir / "final" / "run.json").read_text()

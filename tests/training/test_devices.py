@@ -64,17 +64,17 @@ def test_qlora_trains_in_bf16(offline_config, device):
 
 def test_pixels_travel_as_bytes_and_are_normalised_on_the_device(offline_config, device, monkeypatch):
     config_file, sent, received = offline_config("idefics3"), [], []
-    prepare_inputs, forward = MeshTrainer._prepare_inputs, MeshLanguageModel.forward
+    step, forward = MeshTrainer.training_step, MeshLanguageModel.forward
 
-    def watched_inputs(trainer, batch):
+    def watched_step(trainer, model, batch, *arguments):
         sent.append(batch["pixel_values"])
-        return prepare_inputs(trainer, batch)
+        return step(trainer, model, batch, *arguments)
 
     def watched_forward(model, labels, **batch):
         received.append(batch["pixel_values"])
         return forward(model, labels, **batch)
 
-    monkeypatch.setattr(MeshTrainer, "_prepare_inputs", watched_inputs)
+    monkeypatch.setattr(MeshTrainer, "training_step", watched_step)
     monkeypatch.setattr(MeshLanguageModel, "forward", watched_forward)
     common = ["training.max_steps=1", "eval_dataset=null", f"training.use_cpu={device == 'cpu'}"]
     run(config_file, *common, "cache_image_features=false")

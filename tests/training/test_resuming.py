@@ -4,12 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from safetensors.torch import load_file
 
 from mmdata import DataError, Mesh, StoreError
+from mmdata.training import resume_state
 from mmdata.training.batches import RankBatches
-from mmdata.training.trainer import MeshTrainer
-from tests.training.support import LOGGED, logged, run
+from tests.training.support import LOGGED, RESUME, logged, run, weights_of
 
 # Three steps an epoch, of which the last is short, with dropout and fresh draws of the meshes.
 RANDOM = (
@@ -21,11 +20,6 @@ RANDOM = (
     "training.max_steps=5",
     "training.save_steps=1",
 )
-RESUME = "training.resume_from_checkpoint=true"
-
-
-def weights_of(folder):
-    return {file.name: load_file(file) for file in folder.glob("*.safetensors")}
 
 
 @pytest.mark.parametrize(
@@ -58,7 +52,7 @@ def test_stop_during_a_save_leaves_the_last_whole_checkpoint(config_file, tmp_pa
         "eval_dataset=${dataset}",
     ]
     whole = run(config_file, *settings, f"training.output_dir={tmp_path / 'whole'}")
-    save = MeshTrainer._save_rng_state
+    save = resume_state.save_generators
 
     def interrupted(trainer, folder):
         if trainer.state.global_step == 4:
@@ -66,7 +60,7 @@ def test_stop_during_a_save_leaves_the_last_whole_checkpoint(config_file, tmp_pa
         save(trainer, folder)
 
     with monkeypatch.context() as patch:
-        patch.setattr(MeshTrainer, "_save_rng_state", interrupted)
+        patch.setattr(resume_state, "save_generators", interrupted)
         with pytest.raises(KeyboardInterrupt):
             run(config_file, *settings)
     output = config_file.parent / "run"

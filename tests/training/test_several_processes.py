@@ -9,8 +9,7 @@ import pytest
 import torch
 
 from mmdata.training import demo_data
-from tests.training.support import LOGGED, logged, run
-from tests.training.test_resuming import weights_of
+from tests.training.support import LOGGED, logged, run, weights_of
 
 ROOT = Path(__file__).parents[2]
 # The five rows differ in their media, and leave the second rank nothing in an epoch's last step.

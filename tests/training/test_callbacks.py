@@ -1,0 +1,152 @@
+"""What transformers' Trainer offers: callbacks, the best step, optimizers and kinds of loss."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from transformers import Trainer, TrainerCallback
+
+import mmdata
+from mmdata import DataError
+from mmdata.training.trainer import MeshTrainer
+from tests.training.support import RESUME, AtStep, assert_same_weights, logged, run
+
+SCORED = ("eval_dataset=${dataset}", "training.eval_steps=1", "training.load_best_model_at_end=true")
+EARLY = "callbacks=[{_component_: transformers.EarlyStoppingCallback, early_stopping_patience: 2}]"
+
+
+def test_no_private_method_of_trainer_is_overridden_or_called():
+    private = {name for name in vars(Trainer) if name.startswith("_") and not name.startswith("__")}
+    assert {"_save_checkpoint", "_prepare_inputs"} < private
+    assert private & vars(MeshTrainer).keys() == set()
+    source = "".join(file.read_text() for file in Path(mmdata.__file__).parent.glob("training/**/*.py"))
+    assert [name for name in private if f".{name}(" in source] == []
+
+
+class Watcher(TrainerCallback):
+    def __init__(self):
+        self.events = []
+
+    def on_train_begin(self, args, state, control, **_):
+        self.events.append(("begin", state.global_step))
+
+    def on_epoch_end(self, args, state, control, **_):
+        self.events.append(("epoch", state.epoch))
+
+    def on_save(self, args, state, control, **_):
+        checkpoint = mmdata.load_run(Path(args.output_dir) / f"checkpoint-{state.global_step}")
+        self.events.append(("save", checkpoint.folder.name))
+
+
+class StopAt(TrainerCallback):
+    def __init__(self, step):
+        self.step = step
+
+    def on_step_end(self, args, state, control, **_):
+        if state.global_step == self.step:
+            control.should_save = control.should_training_stop = True
+
+
+def test_callbacks_see_whole_checkpoints_and_a_run_that_one_stopped_goes_on(small_config, tmp_path):
+    watcher, common = Watcher(), ("training.max_steps=6", "training.save_strategy=epoch", RESUME)
+    run(small_config, *common, callbacks=[StopAt(2)])
+    resumed = run(small_config, *common, callbacks=[watcher])
+    assert watcher.events == [
+        ("begin", 2),
+        *(("epoch", 1), ("save", "checkpoint-3")),
+        *(("epoch", 2), ("save", "checkpoint-6")),
+    ]
+    whole = run(small_config, *common, f"training.output_dir={tmp_path / 'whole'}")
+    assert_same_weights(resumed.folder, whole.folder)
+    assert logged(resumed.log) == logged(whole.log)
+
+
+def ruin(model):
+    for name, parameter in model.named_parameters():
+        if "lora_B" in name:
+            parameter.data.normal_(std=30, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.mark.parametrize("saving", [[], ["training.save_steps=3", "training.save_total_limit=1"]])
+def test_final_is_the_best_step_whenever_checkpoints_are_due(small_config, tmp_path, saving):
+    result = run(small_config, *SCORED, *saving, callbacks=[AtStep(3, ruin)])
+    losses = logged(result.log, "eval_loss")
+    assert min(losses) == losses[2] == result.metrics["loss"]
+    assert_same_weights(result.folder, tmp_path / "run" / "checkpoint-2")
+
+
+@pytest.mark.parametrize(("direction", "step"), [([], 4), (["training.greater_is_better=false"], 1)])
+def test_a_users_metric_chooses_the_best_step(small_config, tmp_path, direction, step):
+    def count(generated, expected, calls=[]):  # noqa: B006
+        calls.append(None)
+        return len(calls)
+
+    result = run(small_config, *SCORED, "training.metric_for_best_model=count", *direction, metrics=[count])
+    assert_same_weights(result.folder, tmp_path / "run" / f"checkpoint-{step}")
+
+
+def test_early_stopping_counts_across_a_resume_and_a_stopped_run_stays_stopped(small_config, tmp_path):
+    still = ("training.learning_rate=0", "mesh_encoder.learning_rate=0", "training.max_steps=9")
+    settings = (*SCORED, *still, EARLY, "training.save_steps=1", RESUME)
+    assert len(logged(run(small_config, *settings).log)) == 3
+    assert len(logged(run(small_config, *settings).log)) == 3
+    shutil.rmtree(tmp_path / "run" / "checkpoint-3")
+    moved = (tmp_path / "run").rename(tmp_path / "moved")
+    assert len(logged(run(small_config, *settings, f"training.output_dir={moved}").log)) == 3
+    state = json.loads((moved / "trainer_state.json").read_text())
+    assert state["best_model_checkpoint"] == str(moved / "checkpoint-1")
+    shutil.rmtree(moved / "checkpoint-1")
+    with pytest.raises(DataError, match="needs the best checkpoint"):
+        run(small_config, *settings, f"training.output_dir={moved}")
+
+
+def test_a_checkpoint_at_an_epochs_end_holds_that_epochs_scores(small_config, tmp_path):
+    run(small_config, "eval_dataset=${dataset}", "training.eval_strategy=epoch", "training.save_steps=3")
+    log = json.loads((tmp_path / "run" / "checkpoint-3" / "trainer_state.json").read_text())["log_history"]
+    assert [entry["step"] for entry in log if "eval_loss" in entry] == [0, 3]
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "training.optim=adafactor",
+        "training.optim=sgd",
+        "training.neftune_noise_alpha=50",
+        "training.label_smoothing_factor=0.2",
+        "training.lr_scheduler_type=cosine",
+    ],
+)
+def test_a_setting_of_trainer_counts_and_resumes(small_config, tmp_path, setting):
+    whole = run(small_config, setting, "training.save_steps=2")
+    plain = run(small_config, f"training.output_dir={tmp_path / 'plain'}")
+    assert logged(whole.log) != logged(plain.log)
+    checkpoint = f"training.resume_from_checkpoint={tmp_path / 'run' / 'checkpoint-2'}"
+    resumed = run(small_config, setting, checkpoint, f"training.output_dir={tmp_path / 'resumed'}")
+    assert_same_weights(resumed.folder, whole.folder)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "reason"),
+    [
+        (["training.load_best_model_at_end=true"], "needs training.eval_steps"),
+        ([EARLY], "early stopping needs"),
+        ([*SCORED, "training.metric_for_best_model=exact_mach"], "Did you mean 'exact_match'"),
+        (
+            ["callbacks=[{_component_: transformers.EarlyStoppingCallback, patience: 2}]"],
+            "callbacks.0.patience",
+        ),
+        (["callbacks=[{_component_: mmdata.DPO}]"], "must be a TrainerCallback"),
+        (["callbacks=[early]"], "needs a _component_"),
+        (["training.optim=lomo"], "during the backward pass"),
+        (["objective=dop"], "Did you mean 'dpo'"),
+        (["objective={_component_: mmdata.DPO, betta: 1}"], "Did you mean 'beta'"),
+        (["objective={_component_: mmdata.DPO, beta: 0}"], "above 0"),
+        (["objective={_component_: mmdata.transforms.Normalize}"], "not an objective"),
+    ],
+)
+def test_a_mistake_is_refused_before_the_store(small_config, tmp_path, overrides, reason):
+    with pytest.raises(DataError, match=reason):
+        run(small_config, *overrides, f"store={tmp_path / 'store'}")
+    assert not (tmp_path / "store").exists()
