@@ -1,4 +1,4 @@
-"""The same LoRA run in `mmdata train` and in TRL's SFTTrainer, for training.py and gpu.py."""
+"""The same LoRA run in `mmdata train` and in TRL's SFTTrainer or DPOTrainer, for training.py and gpu.py."""
 
 import gc
 import time
@@ -53,6 +53,19 @@ def write_rows(folder: Path, count: int) -> list[dict]:
     rng = np.random.default_rng(0)
     return [
         row | {"output": " ".join(SENTENCES[: rng.integers(1, 5)])} for row in write_photos(folder, count)
+    ]
+
+
+def as_pairs(rows: list[dict]) -> list[dict]:
+    """Each rejected answer has the chosen one's number of sentences, from the other end."""
+    return [
+        {
+            "prompt": row["input"],
+            "image": row["image"],
+            "chosen": row["output"],
+            "rejected": " ".join(SENTENCES[::-1][: row["output"].count(".")]),
+        }
+        for row in rows
     ]
 
 
@@ -113,10 +126,23 @@ def without_last_label(collate):
 
     def collated(examples):
         batch = collate(examples)
-        batch["labels"][range(len(examples)), batch["attention_mask"].sum(dim=1) - 1] = -100
+        last = range(len(batch["input_ids"])), batch["attention_mask"].sum(dim=1) - 1
+        key, ignored = ("labels", -100) if "labels" in batch else ("completion_mask", 0)
+        batch[key][last] = ignored
         return batch
 
     return collated
+
+
+def trl_example(row: dict, tokenizer) -> dict:
+    answers = {key: row[key] for key in ("chosen", "rejected") if key in row} or {"completion": row["output"]}
+    prompt = row.get("prompt") or row["input"]
+    return {
+        "prompt": [{"role": "user", "content": prompt}],
+        **{key: [{"role": "assistant", "content": text}] for key, text in answers.items()},
+        "images": [row["image"]],
+        "length": len(tokenizer.encode(prompt + "".join(answers.values()))),
+    }
 
 
 def run_trl(model: Model, rows: list[dict], folder: Path, epochs: int, size: int) -> Timing:
@@ -128,23 +154,18 @@ def run_trl(model: Model, rows: list[dict], folder: Path, epochs: int, size: int
         model.name, dtype=torch.bfloat16 if CUDA else torch.float32
     )
     start = time.perf_counter()
-    examples = [
-        {
-            "prompt": [{"role": "user", "content": row["input"]}],
-            "completion": [{"role": "assistant", "content": row["output"]}],
-            "images": [row["image"]],
-            "length": len(processor.tokenizer.encode(row["input"] + row["output"])),
-        }
-        for row in rows
-    ]
+    examples = [trl_example(row, processor.tokenizer) for row in rows]
     dataset = datasets.Dataset.from_list(examples).cast_column("images", datasets.List(datasets.Image()))
     # A bare list of names would adapt the vision tower too, and double TRL's step.
     layers = rf".*(text|language)_model.*\.({'|'.join(model.lora_layers)})"
     lora = LoraConfig(**LORA, target_modules=layers, task_type="CAUSAL_LM")
-    arguments = trl.SFTConfig(**shared_arguments(folder, size, epochs, grouped=True), max_length=None)
+    config, trainer_class = (
+        (trl.DPOConfig, trl.DPOTrainer) if "chosen" in rows[0] else (trl.SFTConfig, trl.SFTTrainer)
+    )
+    arguments = config(**shared_arguments(folder, size, epochs, grouped=True), max_length=None)
     transformers.set_seed(0)
-    trainer = trl.SFTTrainer(
-        stock, arguments, train_dataset=dataset, processing_class=processor, peft_config=lora
+    trainer = trainer_class(
+        stock, args=arguments, train_dataset=dataset, processing_class=processor, peft_config=lora
     )
     trainer.data_collator = without_last_label(trainer.data_collator)
     seconds = {}
@@ -157,14 +178,15 @@ def run_trl(model: Model, rows: list[dict], folder: Path, epochs: int, size: int
 def run_mmdata(
     model: Model, rows: list[dict], folder: Path, epochs: int, size: int, pack: int = 0, **keys
 ) -> Timing:
+    if is_dpo := "chosen" in rows[0]:
+        dataset = {"_component_": "mmdata.preference_dataset"}
+    else:
+        dataset = {"_component_": "mmdata.multimodal_instruct_dataset", "packed": bool(pack)}
     values = {
         "model": model.name,
+        "objective": "dpo" if is_dpo else "sft",
         "transform": {"processor_kwargs": model.processor_kwargs, "max_seq_len": pack or None},
-        "dataset": {
-            "_component_": "mmdata.multimodal_instruct_dataset",
-            "source": rows,
-            "packed": bool(pack),
-        },
+        "dataset": dataset | {"source": rows},
         "store": str(folder / "store"),
         "mesh_encoder": None,
         "lora": LORA | {"target_modules": model.lora_layers},
@@ -186,7 +208,8 @@ def run_mmdata(
 
 def check_same_step(model: Model, rows: list[dict], folder: Path) -> None:
     theirs = run_trl(model, rows, folder, 1, len(rows)).log[0]
-    ours = run_mmdata(model, rows, folder, 1, 1, pack=2048).log[0]
+    batch = {"size": len(rows)} if "chosen" in rows[0] else {"size": 1, "pack": 2048}
+    ours = run_mmdata(model, rows, folder, 1, **batch).log[0]
     print({key: (theirs[key], ours[key]) for key in ("loss", "grad_norm")})
     for key in ("loss", "grad_norm"):
         np.testing.assert_allclose(ours[key], theirs[key], rtol=3e-2 if CUDA else 1e-3, err_msg=key)

@@ -1,3 +1,5 @@
+import json
+
 import torch
 from safetensors.torch import load_file
 from transformers import TrainerCallback
@@ -5,6 +7,7 @@ from transformers import TrainerCallback
 from mmdata.config.config import load_config
 from mmdata.config.text import read_values
 from mmdata.training.recipe import train
+from tests.samples import write_jsonl
 
 # Rates at which a wrong gradient shows in the next step's loss.
 LOGGED = ("training.logging_steps=1", "training.learning_rate=1e-2", "training.disable_tqdm=true")
@@ -18,6 +21,30 @@ def run(config_file, *overrides, **objects):
         if objects
         else load_config(config_file, overrides)
     )
+
+
+def pairs_section(folder, images=False):
+    """A dataset section, as an override's value. Only the mesh tells its first two pairs apart."""
+    rows = [
+        {"prompt": "Size?", "chosen": "short", "rejected": "long", "mesh": "short.ply"},
+        {"prompt": "Size?", "chosen": "long", "rejected": "short", "mesh": "long.ply"},
+        {
+            "prompt": "Colour?",
+            "chosen": "Blue",
+            "rejected": "It is red.",
+            "image": "blue.png" if images else None,
+        },
+        {"prompt": "Neither?", "chosen": "No.", "rejected": "Both"},
+        {
+            "prompt": "Both?",
+            "chosen": "Yes",
+            "rejected": "No",
+            "mesh": "long.ply",
+            "image": "red.png" if images else None,
+        },
+    ]
+    source = str(write_jsonl(folder / "pairs.jsonl", rows))
+    return json.dumps({"_component_": "mmdata.preference_dataset", "source": source})
 
 
 class AtStep(TrainerCallback):

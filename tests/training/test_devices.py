@@ -1,5 +1,7 @@
 """Each test also runs on the CPU, so that the CUDA checks do not rot where there is no GPU."""
 
+import math
+
 import pytest
 import torch
 
@@ -8,7 +10,7 @@ from mmdata.models.model import MeshLanguageModel
 from mmdata.training.arguments import training_arguments
 from mmdata.training.trainer import MeshTrainer
 from tests.families.vision_families import FAMILIES
-from tests.training.support import LOGGED, logged, run
+from tests.training.support import LOGGED, logged, pairs_section, run, weights_of
 
 pytestmark = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 
@@ -60,6 +62,23 @@ def test_qlora_trains_in_bf16(offline_config, device):
     pytest.importorskip("bitsandbytes")
     nf4 = "model_kwargs.quantization_config={load_in_4bit: true, bnb_4bit_quant_type: nf4}"
     assert_follows_the_cpus_float32_run(offline_config("qwen3_vl"), device, nf4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sampled", [False, True], ids=["fixed", "random"])
+def test_dpo_trains_in_bf16(offline_config, rows_file, device, sampled):
+    pairs = ["objective=dpo", f"dataset={pairs_section(rows_file.parent, images=True)}"]
+    pairs += ["dataset.mesh_transform={_component_: mmdata.transforms.SampleCells, n: 2}"] * sampled
+    result = assert_follows_the_cpus_float32_run(offline_config("qwen3_vl"), device, *pairs)
+    assert logged(result.log)[0] == pytest.approx(math.log(2), abs=1e-3)
+
+
+def test_a_resumed_run_has_the_same_dropout(small_config, tmp_path, device):
+    settings = [f"training.use_cpu={device == 'cpu'}", "lora.lora_dropout=0.5", "training.save_steps=2"]
+    whole = run(small_config, *settings)
+    settings += [f"training.resume_from_checkpoint={tmp_path / 'run' / 'checkpoint-2'}"]
+    resumed = run(small_config, *settings, f"training.output_dir={tmp_path / 'resumed'}")
+    torch.testing.assert_close(weights_of(resumed.folder), weights_of(whole.folder))
 
 
 def test_pixels_travel_as_bytes_and_are_normalised_on_the_device(offline_config, device, monkeypatch):

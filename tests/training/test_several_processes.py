@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from mmdata.training import demo_data
-from tests.training.support import LOGGED, logged, run, weights_of
+from tests.training.support import LOGGED, logged, pairs_section, run, weights_of
 
 ROOT = Path(__file__).parents[2]
 # The five rows differ in their media, and leave the second rank nothing in an epoch's last step.
@@ -19,6 +19,10 @@ WHOLE = ("lora=null", "training.learning_rate=1e-3")
 SCORED = ("eval_dataset=${dataset}", "training.eval_steps=2", "training.eval_on_start=true")
 DROPOUT = ("lora.lora_dropout=0.5", "training.max_steps=2")
 FSDP = "training.fsdp=true"
+# The highest loss counts as the best, so that it is not the last step's.
+BEST = ("eval_dataset=${dataset}", "training.eval_steps=1", "training.load_best_model_at_end=true")
+BEST += ("training.greater_is_better=true", "training.max_steps=2", "training.eval_on_start=false")
+SAMPLED = "dataset.mesh_transform={_component_: mmdata.transforms.SampleCells, n: 2}"
 
 
 def torchrun(*arguments, on_gpus=False):
@@ -48,8 +52,23 @@ def test_ranks_with_different_media_repeat_one_rank(offline_config, tmp_path, on
     def resuming(name):
         return f"training.resume_from_checkpoint={tmp_path / name / 'checkpoint-2'}"
 
+    pairs = ("objective=dpo", f"dataset={pairs_section(config_file.parent, images=True)}")
+    pairs += (f"store={tmp_path / 'pairs'}",)
+    # The runs whose names hold one of these must repeat it, and the others the first.
+    kinds = {
+        "lora": SCORED,
+        "whole": WHOLE,
+        "best": BEST,
+        "dpo": (*pairs, *SCORED),
+        "drawn": (*pairs, SAMPLED),
+    }
     plan = {
         "ddp": SCORED,
+        "ddp-dpo": kinds["dpo"],
+        "fsdp-dpo": (*kinds["dpo"], FSDP),
+        "fsdp-drawn": (*kinds["drawn"], FSDP),
+        "fsdp-drawn-resumed": (*kinds["drawn"], FSDP, resuming("fsdp-drawn")),
+        "fsdp-best": (*BEST, FSDP),
         "ddp-resumed": (*SCORED, resuming("ddp")),
         "ddp-whole": (*WHOLE, "training.activation_checkpointing=true"),
         "fsdp": (*SCORED, FSDP),
@@ -59,6 +78,7 @@ def test_ranks_with_different_media_repeat_one_rank(offline_config, tmp_path, on
         "dropout-fsdp": (*DROPOUT, FSDP, "training.fsdp_config={activation_checkpointing: true}"),
         "bf16-fsdp": ("training.bf16=true", "training.max_steps=1", FSDP),
         "bad-rows": ("dataset.mesh_dir=nowhere",),
+        "diverged": ("training.learning_rate=1e30", "training.max_grad_norm=0"),
     }
     if on_gpus:
         plan["fsdp-offloaded"] = (*SCORED, FSDP, "training.fsdp_config={cpu_offload: true}")
@@ -72,18 +92,20 @@ def test_ranks_with_different_media_repeat_one_rank(offline_config, tmp_path, on
 
     assert first.pop("bad-rows")["error"] == second["bad-rows"]["error"]
     assert "long.ply" in second["bad-rows"]["error"]
+    assert first.pop("diverged")["error"] == second["diverged"]["error"]
+    assert "not finite" in second["diverged"]["error"]
     plain, recomputed = (logged(first.pop(name)["log"], "grad_norm") for name in ("dropout", "dropout-fsdp"))
     assert recomputed == pytest.approx(plain, rel=1e-4)
     halved = first.pop("bf16-fsdp")
     assert halved["loss_dtype"] == "torch.float32"
     assert logged(halved["log"]) == pytest.approx(logged(first["ddp"]["log"])[:1], rel=0.02)
     alone = {}
-    for name, settings in {"lora": SCORED, "whole": WHOLE, "rejoined": (*SCORED, resuming("ddp"))}.items():
+    for name, settings in (kinds | {"rejoined": (*SCORED, resuming("ddp"))}).items():
         one_rank = ["training.per_device_train_batch_size=2", f"training.use_cpu={not on_gpus}"]
         alone[name] = run(config_file, *MIXED, *settings, *one_rank, f"training.output_dir={tmp_path / name}")
     assert logged(alone["rejoined"].log) == pytest.approx(logged(alone["lora"].log), rel=1e-4)
     for name, report in first.items():
-        expected = alone["whole" if "whole" in name else "lora"]
+        expected = alone[next((kind for kind in kinds if kind in name), "lora")]
         assert (report["prepares"], second[name]["prepares"]) == (1, 0)
         assert report["media"] != second[name]["media"]
         assert report["is_sharded"] == ("fsdp" in name)
