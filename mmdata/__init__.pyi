@@ -40,6 +40,9 @@ from .datasets.text_completion import TextCompletionDataset as TextCompletionDat
 from .datasets.trl_dataset import TRLDataset as TRLDataset
 from .errors import DataError as DataError
 from .errors import StoreError as StoreError
+from .evaluation.numeric_accuracy import NumericAccuracy as NumericAccuracy
+from .evaluation.rouge import RougeL as RougeL
+from .evaluation.vqa import vqa_accuracy as vqa_accuracy
 from .io.images import load_image as load_image
 from .io.meshes.read import read_mesh as read_mesh
 from .io.meshes.source import MeshFileWarning as MeshFileWarning

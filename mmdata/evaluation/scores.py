@@ -5,13 +5,13 @@ import unicodedata
 
 from mmdata.messages.reasoning import split_reasoning
 
-_NUMBER_WORDS = {
+NUMBER_WORDS = {
     word: str(number)
     for number, word in enumerate(
         ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"]
     )
 } | {"none": "0"}
-_ARTICLES = {"a", "an", "the"}
+ARTICLES = {"a", "an", "the"}
 _THOUSANDS = re.compile(r"(?<![\d.,])\d{1,3}(,\d{3})+(?!,?\d)")
 _APOSTROPHE_IN_WORD = re.compile(r"(?<=[^\W\d])['\N{RIGHT SINGLE QUOTATION MARK}](?=[^\W\d])")
 # The VQA benchmark's marks, less those that change a value (+ < > =), and with quotes and full-width stops.
@@ -44,9 +44,9 @@ def normalize_answer(answer: str) -> str:
     # An "a" that ends the answer, or stands in a list of letters, names a choice.
     names_choices = any(len(word) == 1 and "b" <= word <= "h" for word in words)
     kept = [
-        _NUMBER_WORDS.get(word, word)
+        NUMBER_WORDS.get(word, word)
         for at, word in enumerate(words, 1)
-        if word not in _ARTICLES or at == len(words) or (word == "a" and names_choices)
+        if word not in ARTICLES or at == len(words) or (word == "a" and names_choices)
     ]
     return " ".join(kept or text.split())
 
