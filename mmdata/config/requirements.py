@@ -10,6 +10,7 @@ from mmdata.batching.collator import Collator
 from mmdata.batching.mesh_batch import point_field
 from mmdata.batching.packed import PackedDataset
 from mmdata.config.config import Config
+from mmdata.datasets.preference import PreferenceDataset
 from mmdata.datasets.sample import Sample
 from mmdata.datasets.streaming import StreamingDataset
 from mmdata.datasets.wrappers import children_of, map_leaves, with_children, wrapper_class
@@ -128,9 +129,10 @@ def _leaf_rows(dataset: Any) -> list[tuple[Any, int]]:
         # A subclass's own `__getitem__` expects samples, so it is passed over.
         wrapper = with_children(dataset, [_leaf_rows(child) for child in children])
         return [wrapper_class(wrapper).__getitem__(wrapper, index) for index in range(len(wrapper))]
-    if not hasattr(dataset, "messages") or not hasattr(dataset, "model_transform"):
+    has_conversations = hasattr(dataset, "messages") and hasattr(dataset, "model_transform")
+    if not has_conversations and not isinstance(dataset, PreferenceDataset):
         raise DataError(
-            f"held-out rows must be conversations with one answer, and a {type(dataset).__name__} has none. "
-            "Use an instruct or chat dataset as eval_dataset, and not its store"
+            f"held-out rows must be conversations or preference pairs, and a {type(dataset).__name__} has "
+            "none. Use an instruct, chat or preference dataset as eval_dataset, and not its store"
         )
     return [(dataset, index) for index in range(len(dataset))]

@@ -8,22 +8,29 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
+import torch
+from torch import Tensor
 from transformers import TrainingArguments
 
 from mmdata.batching.collator import Collator
 from mmdata.config.building import without_length_limit
 from mmdata.config.requirements import ModelRequirements, SampleChecks, held_out_rows
+from mmdata.datasets.preference import PreferenceDataset
 from mmdata.datasets.sample import finish_sample
-from mmdata.errors import located
+from mmdata.errors import DataError, located
 from mmdata.evaluation.generation import Answerer, evaluating
-from mmdata.evaluation.held_out import HeldOutRow
-from mmdata.evaluation.results import Evaluation, Prediction
-from mmdata.evaluation.scores import final_answer, is_exact_match, is_vqa_match
+from mmdata.evaluation.held_out import HeldOutRow, references_of
+from mmdata.evaluation.metrics import Metrics
+from mmdata.evaluation.results import SHUFFLE_SUFFIXES, Evaluation, Prediction
+from mmdata.evaluation.sharing import map_batches
 from mmdata.evaluation.shuffling import MediaShuffle, Place
+from mmdata.evaluation.totals import SetResult, Totals, summarize
 from mmdata.messages.masks import IGNORE_INDEX
 from mmdata.messages.message import meshes_of
 from mmdata.models.model import MeshLanguageModel
 from mmdata.progress import with_progress
+from mmdata.ranks import Ranks
+from mmdata.transforms.messages.chosen_rejected import SIDES
 
 logger = logging.getLogger(__name__)
 
@@ -42,11 +49,10 @@ class Arguments:
 
 @dataclass
 class _BatchResult:
-    """The answers to one batch, by row, and its loss, summed over its `n_trained` tokens."""
+    """The answers to one batch, by row, and the sums of its scores."""
 
     answers: dict[int, str]
-    loss: float
-    n_trained: int
+    totals: Totals
 
 
 class Evaluator:
@@ -54,6 +60,8 @@ class Evaluator:
 
     Attributes:
         has_meshes: Whether any row gives the model a mesh.
+        has_pairs: Whether the rows are preference pairs, whose chosen side is answered and scored.
+        score_names: The scores that the rows get when each answer is right.
     """
 
     def __init__(
@@ -63,10 +71,18 @@ class Evaluator:
         mesh_fields: Sequence[str],
         max_new_tokens: int,
         *,
+        metrics: Metrics | None = None,
         limit: int | None = None,
         num_beams: int = 1,
+        name: str = "",
     ) -> None:
         self._rows = held_out_rows(dataset, limit)
+        self._metrics = metrics or Metrics()
+        self._name = name
+        are_pairs = {isinstance(leaf, PreferenceDataset) for leaf, _ in self._rows}
+        if len(are_pairs) > 1:
+            raise DataError("either all held-out rows must be preference pairs, or none")
+        self.has_pairs = are_pairs.pop()
         transform = self._rows[0][0].model_transform
         self._max_seq_len = getattr(transform, "max_seq_len", None)
         self._transform = without_length_limit(transform)
@@ -75,28 +91,52 @@ class Evaluator:
         self._arguments = arguments
         self._settings = {"max_new_tokens": max_new_tokens, "num_beams": num_beams, "bf16": arguments.bf16}
         self._texts: list[tuple[str, str]] = []
+        self._references: list[list[str]] = []
         self._donors: dict[str, Donors] = {}
         self.has_meshes = False
         self._check_rows(mesh_fields)
+        self.score_names = self._check_metrics()
 
     def evaluate(self, model: MeshLanguageModel, *, shuffles: bool = True) -> Evaluation:
-        """Score exact match, VQA accuracy and loss. With `shuffles`, also with shuffled images and meshes."""
+        """Score the answers and the loss. With `shuffles`, also with shuffled images and meshes."""
+        return summarize({"": self.run(model, shuffles=shuffles)})
+
+    def run(self, model: MeshLanguageModel, *, shuffles: bool, ranks: Ranks | None = None) -> SetResult:
+        """Return the answers, and the scores as sums that can be pooled with those of other sets."""
+
+        def run_batches(batches: list[list[int]], donors: Donors) -> dict[int, _BatchResult]:
+            description = f"Answering batches of {self._name}" if self._name else "Answering batches"
+            results = map_batches(
+                lambda rows: self._run_batch(model, rows, donors), batches, ranks, description
+            )
+            return {rows[0]: result for rows, result in zip(batches, results, strict=True)}
+
+        def summed(results: Mapping[int, _BatchResult]) -> Totals:
+            return Totals(self.score_names, (each.totals for each in results.values()))
+
         batches = list(self._batches())
-        plain = [self._run_batch(model, rows, {}) for rows in with_progress(batches, "Answering batches")]
+        plain = run_batches(batches, {})
         answers = _answers(plain)
         predictions = [Prediction(row, *texts, answers[row]) for row, texts in enumerate(self._texts)]
-        metrics = self._metrics(plain)
+        totals = {"": summed(plain)}
         for plural, donors in self._donors.items() if shuffles else ():
             logger.info("Answering them again, with the %s of other rows", plural)
-            results = [
-                self._run_batch(model, rows, donors) if rows[0] in donors else unchanged
-                for rows, unchanged in zip(with_progress(batches, "Answering batches"), plain, strict=True)
-            ]
-            metrics |= {f"{name}_{plural}_shuffled": value for name, value in self._metrics(results).items()}
-            answers = _answers(results)
-            for row in donors:
-                setattr(predictions[row], f"{plural}_shuffled", answers[row])
-        return Evaluation(metrics, predictions)
+            changed = run_batches([rows for rows in batches if rows[0] in donors], donors)
+            totals[SHUFFLE_SUFFIXES[plural]] = summed(plain | changed)
+            for row, answer in _answers(changed).items():
+                setattr(predictions[row], f"{plural}_shuffled", answer)
+        return SetResult(totals, predictions)
+
+    def pair_log_probs(self, model: MeshLanguageModel, *, ranks: Ranks | None = None) -> Tensor:
+        """Return the summed log-probabilities of each pair's chosen and rejected side, in row order."""
+
+        def both_sides(rows: list[int]) -> Tensor:
+            chats = ([self._conversation(row, {}, side) for row in rows] for side in SIDES)
+            return torch.stack([self._log_probs(model, each)[0] for each in chats], dim=1)
+
+        batches = list(self._batches())
+        log_probs = torch.cat(map_batches(both_sides, batches, ranks, "Scoring held-out pairs"))
+        return log_probs[torch.tensor([row for rows in batches for row in rows]).argsort()]
 
     def _check_rows(self, mesh_fields: Sequence[str]) -> None:
         shuffles = {kind: MediaShuffle() for kind in _PLURALS}
@@ -107,20 +147,51 @@ class Evaluator:
                 row = self._row(index)
                 chat = row.conversation({})
                 sample = self._sample(chat)
-                checks.check_meshes(sample, requirements)
-                checks.check_sample(sample, requirements)
+                sides = [sample, self._rejected_sample(index, row)] if self.has_pairs else [sample]
+                for side in sides:
+                    checks.check_meshes(side, requirements)
+                    checks.check_sample(side, requirements)
+                self._references.append(references_of(*self._rows[index]))
                 for position, item in enumerate(row.media):
                     kind, form = item.source["type"], item.parts[0]["type"]
                     shuffles[kind].add((index, position), form, item.digests(mesh_fields))
             self._texts.append(row.question_and_answer())
-            self.has_meshes |= bool(sample.get("meshes"))
-            lengths.append(len(sample["tokens"]))
-            answer_lengths.append(self._answer_length(chat, lengths[-1], self._texts[-1][1]))
+            self.has_meshes |= any(side.get("meshes") for side in sides)
+            lengths.append(max(len(side["tokens"]) for side in sides))
+            answer_lengths.append(self._answer_length(chat, len(sample["tokens"]), self._texts[-1][1]))
         self._warn_of_long(lengths, "max_seq_len", self._max_seq_len, "rows are", "They are scored uncut")
         limit = self._settings["max_new_tokens"]
         self._warn_of_long(answer_lengths, "max_new_tokens", limit, "answers are", "Raise it to match them")
         for kind, shuffle in shuffles.items():
             self._plan_shuffle(_PLURALS[kind], shuffle)
+
+    def _rejected_sample(self, index: int, chosen: HeldOutRow) -> dict[str, Any]:
+        rejected = self._row(index, "rejected")
+        if [item.source["type"] for item in rejected.media] != [item.source["type"] for item in chosen.media]:
+            raise DataError("the two sides of a held-out pair must have their images and meshes in one order")
+        return self._sample(rejected.conversation({}))
+
+    def _check_metrics(self) -> list[str]:
+        """Score each expected answer against itself, and return the names of all scores."""
+        of_model = ["chosen_loss", "preference_accuracy"] if self.has_pairs else ["loss"]
+        names = dict.fromkeys(["exact_match", "vqa_accuracy", *of_model])
+        votes = []
+        for row, (_, expected) in enumerate(with_progress(self._texts, "Checking the metrics")):
+            with located(row=row):
+                scores = self._metrics.score(expected, expected, self._references[row])
+            names |= dict.fromkeys(scores)
+            if self._references[row]:
+                votes.append(scores["vqa_accuracy"])
+        self._metrics.warn_of_fragile(self._texts[0][1])
+        if votes and 1 not in votes:
+            self._warn(
+                "no expected answer has a vqa_accuracy of 1, for which four of a row's 'answers' must agree. "
+                "If those are no reference answers, set column_map['answers'] to None"
+            )
+        return list(names)
+
+    def _warn(self, message: str) -> None:
+        warnings.warn(f"in the set {self._name!r}, {message}" if self._name else message, stacklevel=5)
 
     def _answer_length(self, chat: dict[str, Any], n_tokens: int, answer: str) -> int:
         """Count the tokens to generate. Reasoning is not scored, but the answer comes only after it."""
@@ -131,7 +202,7 @@ class Evaluator:
 
     def _warn_of_long(self, lengths: list[int], name: str, limit: int | None, what: str, advice: str) -> None:
         if limit is not None and (count := sum(length > limit for length in lengths)):
-            _warn(
+            self._warn(
                 f"{count} of {len(lengths)} held-out {what} longer than {name}={limit}, "
                 f"with up to {max(lengths)} tokens. {advice}"
             )
@@ -142,7 +213,7 @@ class Evaluator:
             self._donors[plural] = donors
         if n_kept := shuffle.n_rows - len(donors):
             outcome = "They keep their own" if donors else f"There are no scores with {plural} shuffled"
-            _warn(
+            self._warn(
                 f"the {plural} of {n_kept} of {len(self._rows)} held-out rows cannot be shuffled, "
                 f"since no other row has different ones. {outcome}"
             )
@@ -156,40 +227,53 @@ class Evaluator:
         for rows in groups.values():
             yield from (rows[start : start + size] for start in range(0, len(rows), size))
 
-    def _row(self, index: int) -> HeldOutRow:
-        return HeldOutRow(*self._rows[index])
+    def _row(self, index: int, side: str = "chosen") -> HeldOutRow:
+        return HeldOutRow(*self._rows[index], side)
 
-    def _conversation(self, index: int, donors: Donors) -> dict[str, Any]:
+    def _conversation(self, index: int, donors: Donors, side: str = "chosen") -> dict[str, Any]:
         others = {own: self._row(row).media[at] for own, (row, at) in donors.get(index, {}).items()}
-        return self._row(index).conversation(others)
+        return self._row(index, side).conversation(others)
 
     def _sample(self, chat: dict[str, Any]) -> dict[str, Any]:
         return finish_sample(self._transform(chat), meshes_of(chat["messages"]))
 
     def _run_batch(self, model: MeshLanguageModel, rows: Sequence[int], donors: Donors) -> _BatchResult:
         chats = [self._conversation(row, donors) for row in rows]
-        answers = self._answerer(model, chats, **self._settings)
-        return _BatchResult(dict(zip(rows, answers, strict=True)), *self._summed_loss(model, chats))
+        answers = dict(zip(rows, self._answerer(model, chats, **self._settings), strict=True))
+        totals = Totals()
+        for row, answer in answers.items():
+            with located(row=row):
+                for name, value in self._metrics.score(
+                    answer, self._texts[row][1], self._references[row]
+                ).items():
+                    totals.add(name, value)
+        if self.has_pairs:
+            chosen, n_trained = self._log_probs(model, chats)
+            rejected, _ = self._log_probs(
+                model, [self._conversation(row, donors, "rejected") for row in rows]
+            )
+            totals.add("chosen_loss", -float(chosen.sum()), n_trained)
+            totals.add("preference_accuracy", int((chosen > rejected).sum()), len(rows))
+        else:
+            totals.add("loss", *self._summed_loss(model, chats))
+        return _BatchResult(answers, totals)
 
     def _summed_loss(self, model: MeshLanguageModel, chats: Sequence[dict[str, Any]]) -> tuple[float, int]:
         samples = [self._sample(chat) for chat in chats]
         with evaluating(model, self._collator(samples), bf16=self._arguments.bf16) as batch:
-            n_trained = int((batch["labels"][:, 1:] != IGNORE_INDEX).sum())
+            n_trained = _count_trained(batch)
             return float(model(**batch)["loss"]) * n_trained, n_trained
 
-    def _metrics(self, results: Sequence[_BatchResult]) -> dict[str, float]:
-        answers = _answers(results).items()
-        pairs = [(final_answer(answer), final_answer(self._texts[row][1])) for row, answer in answers]
-        return {
-            "exact_match": sum(is_exact_match(*pair) for pair in pairs) / len(pairs),
-            "vqa_accuracy": sum(is_vqa_match(*pair) for pair in pairs) / len(pairs),
-            "loss": sum(each.loss for each in results) / sum(each.n_trained for each in results),
-        }
+    def _log_probs(self, model: MeshLanguageModel, chats: Sequence[dict[str, Any]]) -> tuple[Tensor, int]:
+        """Return each conversation's summed log-probability, and the count of all their trained tokens."""
+        samples = [self._sample(chat) for chat in chats]
+        with evaluating(model, self._collator(samples), bf16=self._arguments.bf16) as batch:
+            return model(**batch, by_row=True)["log_probs"].float().cpu(), _count_trained(batch)
 
 
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=5)
+def _count_trained(batch: Mapping[str, Any]) -> int:
+    return int((batch["labels"][:, 1:] != IGNORE_INDEX).sum())
 
 
-def _answers(results: Sequence[_BatchResult]) -> dict[int, str]:
-    return {row: answer for each in results for row, answer in each.answers.items()}
+def _answers(results: Mapping[int, _BatchResult]) -> dict[int, str]:
+    return {row: answer for each in results.values() for row, answer in each.answers.items()}

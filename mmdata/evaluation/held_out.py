@@ -12,8 +12,10 @@ from PIL.Image import Image
 
 from mmdata.batching.mesh_batch import collate_meshes
 from mmdata.config.requirements import last_answer
-from mmdata.datasets.pipeline import HasPipeline
-from mmdata.datasets.sample import RandomKey
+from mmdata.datasets.pipeline import HasPipeline, Pipeline
+from mmdata.datasets.preference import PreferenceDataset
+from mmdata.datasets.row_dataset import RowDataset
+from mmdata.datasets.sample import RandomKey, Sample
 from mmdata.datasets.sft import SFTDataset
 from mmdata.datasets.stages import ImageStage, MeshStage
 from mmdata.datasets.wrappers import held_by, walk
@@ -24,6 +26,8 @@ from mmdata.messages.message import Message, MessagePart, validate_messages
 from mmdata.store.format.mesh_leaves import leaves_of
 from mmdata.transforms.images.generators import seeded_generators
 from mmdata.transforms.meshes.in_messages import transformed_parts
+from mmdata.transforms.messages.chosen_rejected import SIDES
+from mmdata.transforms.messages.input_output import InputOutputToMessages
 
 # A mesh that is sampled at random may be huge, so this many of its rows stand for it.
 _PROBED_ROWS = 4096
@@ -47,10 +51,13 @@ class MediaItem:
 
 
 class HeldOutRow:
-    """A conversation up to its last answer. `media` are those of the turns that the model does not write."""
+    """A conversation up to its last answer. `media` are those of the turns that the model does not write.
 
-    def __init__(self, dataset: Any, index: int) -> None:
-        self._conversation, mesh_stage, key = _untransformed_row(dataset, index)
+    `side` says which conversation of a preference pair it is.
+    """
+
+    def __init__(self, dataset: Any, index: int, side: str = "chosen") -> None:
+        self._conversation, mesh_stage, key = _untransformed_row(dataset, index, side)
         messages = self._conversation["messages"]
         self._messages: list[Message] = messages[: last_answer(messages) + 1]
         self._parts = transformed_parts(self._messages, mesh_stage.apply, key)
@@ -88,19 +95,50 @@ def untransformed(dataset: SFTDataset, index: int) -> dict[str, Any]:
     return dataset.with_pipeline(pipeline).conversation(index)
 
 
-def _untransformed_row(dataset: Any, index: int) -> tuple[dict[str, Any], MeshStage, RandomKey]:
-    if not isinstance(dataset, SFTDataset):
+def references_of(dataset: Any, index: int) -> list[str]:
+    """Return the several answers that a row has, or none. They are no part of its sample."""
+    if not isinstance(dataset, SFTDataset) or not isinstance(
+        dataset.message_transform, InputOutputToMessages
+    ):
+        return []
+    return list(_read_with(_ReferenceReader, dataset, index)["references"])
+
+
+class _ReferenceReader(Pipeline):
+    def __call__(self, row: dict[str, Any], key: RandomKey) -> Sample:
+        return {"references": self.messages.transform.references(row)}
+
+
+class _PairReader(Pipeline):
+    def __call__(self, row: dict[str, Any], key: RandomKey) -> Sample:
+        return dict(zip(SIDES, self.read(row), strict=True))
+
+
+def _read_with(reader: type[Pipeline], dataset: RowDataset, index: int) -> Sample:
+    pipeline = reader(*dataset.pipeline.stages, dataset.pipeline.loader)
+    # A subclass's own `__getitem__` expects a sample, so it is passed over.
+    return RowDataset.__getitem__(dataset.with_pipeline(pipeline), index)
+
+
+def _untransformed_side(dataset: SFTDataset | PreferenceDataset, index: int, side: str) -> dict[str, Any]:
+    if isinstance(dataset, SFTDataset):
+        return untransformed(dataset, index)
+    return dict(_read_with(_PairReader, dataset, index)[side])
+
+
+def _untransformed_row(dataset: Any, index: int, side: str) -> tuple[dict[str, Any], MeshStage, RandomKey]:
+    if not isinstance(dataset, SFTDataset | PreferenceDataset):
         _refuse_hidden_image_transform(dataset)
         with seeded_generators(key := RandomKey(0, 0, index)):
             validate_messages(messages := list(dataset.messages(index)))
         return {"messages": messages}, MeshStage(None), key
     # Always the first epoch's random key, so that scores compare. A message transform may draw too.
     with seeded_generators(key := dataset.random_key(index)._replace(epoch=0)):
-        conversation = untransformed(dataset, index)
+        conversation = _untransformed_side(dataset, index, side)
     if "messages" not in conversation:
         raise DataError("the message transform gave no 'messages'")
     if index < _ROWS_READ_TWICE and dataset.pipeline.messages.random is not False:
-        _warn_if_augmented(dataset, index, conversation, key)
+        _warn_if_augmented(dataset, index, side, conversation, key)
     return conversation, dataset.pipeline.meshes, key
 
 
@@ -112,11 +150,13 @@ def _refuse_hidden_image_transform(dataset: Any) -> None:
         )
 
 
-def _warn_if_augmented(dataset: SFTDataset, index: int, conversation: dict[str, Any], key: RandomKey) -> None:
+def _warn_if_augmented(
+    dataset: Any, index: int, side: str, conversation: dict[str, Any], key: RandomKey
+) -> None:
     if not (digests := _image_digests(conversation)):
         return
     with seeded_generators(key._replace(epoch=1)):
-        again = untransformed(dataset, index)
+        again = _untransformed_side(dataset, index, side)
     if _image_digests(again) != digests:
         warnings.warn(
             "the message transform changes the held-out images at random, so they are scored augmented. "

@@ -1,0 +1,128 @@
+"""A config's `eval_dataset`: one held-out set, or several that are scored apart."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from torch import Tensor
+from transformers import TrainingArguments
+
+from mmdata.config.components import instantiate
+from mmdata.config.packs import unpacked
+from mmdata.errors import DataError
+from mmdata.evaluation.evaluator import Arguments, Evaluator
+from mmdata.evaluation.metrics import Metrics
+from mmdata.evaluation.results import Evaluation
+from mmdata.evaluation.set_names import set_names
+from mmdata.evaluation.totals import name_in_set, summarize
+from mmdata.models.model import MeshLanguageModel
+from mmdata.ranks import Ranks
+
+T = TypeVar("T")
+
+_LOWER_IS_BETTER = re.compile(r"(.*_)?(loss|error|mae|r?mse|unreadable)(_\d+)?(_(images|meshes)_shuffled)?")
+
+
+class HeldOutSets:
+    """Scores a model on each held-out set and on all together. Making one checks every row and metric.
+
+    Args:
+        sections: A dataset section or a built dataset, or a list of them. A list's weights are ignored.
+        metrics: The config's `metrics`.
+        limit: Score only this many rows of each set.
+
+    Attributes:
+        datasets: Each set's dataset, by its name. A lone set has the empty name.
+        has_meshes: Whether any row gives the model a mesh.
+        has_pairs: Whether the rows are preference pairs. Either all are, or none.
+    """
+
+    def __init__(
+        self,
+        sections: Any,
+        transform: Any,
+        arguments: Arguments | TrainingArguments,
+        mesh_fields: Sequence[str],
+        max_new_tokens: int,
+        *,
+        metrics: Sequence[Any] = (),
+        limit: int | None = None,
+        num_beams: int = 1,
+    ) -> None:
+        scorer = Metrics(metrics)
+        if not (sections := listed_sections(sections)):
+            raise DataError("eval_dataset is an empty list")
+        self.datasets: dict[str, Any] = {}
+        self._evaluators: dict[str, Evaluator] = {}
+        for name, section in zip(set_names(sections), sections, strict=True):
+            with _naming_set(name):
+                dataset = instantiate(unpacked(section), transform) if isinstance(section, dict) else section
+                self.datasets[name] = dataset
+                self._evaluators[name] = Evaluator(
+                    dataset,
+                    arguments,
+                    mesh_fields,
+                    max_new_tokens,
+                    metrics=scorer,
+                    limit=limit,
+                    num_beams=num_beams,
+                    name=name,
+                )
+        scorer.check_all_have_scored()
+        self.has_meshes = any(each.has_meshes for each in self._evaluators.values())
+        with_pairs = [name for name, each in self._evaluators.items() if each.has_pairs]
+        self.has_pairs = bool(with_pairs)
+        if 0 < len(with_pairs) < len(sections):
+            raise DataError(
+                f"all held-out sets must hold preference pairs, or none, but only {with_pairs} do"
+            )
+        self.score_names()  # Refuses names that clash.
+
+    def evaluate(self, model: MeshLanguageModel, *, shuffles: bool, ranks: Ranks | None = None) -> Evaluation:
+        """Answer and score all rows. With `ranks`, each runs a share of the batches and gets all results."""
+        return summarize(self._for_each(lambda each: each.run(model, shuffles=shuffles, ranks=ranks)))
+
+    def pair_log_probs(self, model: MeshLanguageModel, *, ranks: Ranks | None = None) -> dict[str, Tensor]:
+        """Return each set's summed log-probabilities, with a row of (chosen, rejected) for each pair."""
+        if not self.has_pairs:
+            raise DataError("eval_dataset must hold preference pairs, as from mmdata.preference_dataset")
+        return self._for_each(lambda each: each.pair_log_probs(model, ranks=ranks))
+
+    def score_names(self) -> list[str]:
+        """List the scores that `evaluate(shuffles=False)` gives. A metric may add more for wrong answers."""
+        names = list(dict.fromkeys(name for each in self._evaluators.values() for name in each.score_names))
+        for set_name in filter(None, self._evaluators):
+            names += [name_in_set(set_name, name, names) for name in self._evaluators[set_name].score_names]
+        return names
+
+    def is_lower_better(self, name: str) -> bool:
+        """Whether the score is a loss, an error or a share of unreadable answers, by its last word."""
+        return _LOWER_IS_BETTER.fullmatch(name) is not None
+
+    def _for_each(self, work: Callable[[Evaluator], T]) -> dict[str, T]:
+        results = {}
+        for name, evaluator in self._evaluators.items():
+            with _naming_set(name):
+                results[name] = work(evaluator)
+        return results
+
+
+def listed_sections(sections: Any) -> list[Any]:
+    """Return one section or several as a list, without the weights that would mix them for training."""
+    if not isinstance(sections, list):
+        return [sections]
+    return [
+        {key: value for key, value in each.items() if key != "weight"} if isinstance(each, dict) else each
+        for each in sections
+    ]
+
+
+@contextmanager
+def _naming_set(name: str) -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        if name:
+            error.reason += f" (in the held-out set {name!r})"
+        raise
