@@ -17,6 +17,7 @@ ENCODERS = frozenset({"mmdata.MeshEncoder"})
 DATASETS = MESH_TRANSFORMS | {
     f"mmdata.{name}" for name in dir(mmdata) if name.endswith(("_dataset", "Dataset", "ToMessages"))
 }
+METRICS = frozenset({"mmdata.NumericAccuracy", "mmdata.RougeL", "mmdata.vqa_accuracy"})
 _PLAIN_MODEL_KWARGS = {
     *("attn_implementation", "experts_implementation", "dtype", "quantization_config"),
     *("revision", "subfolder", "variant", "use_safetensors", "local_files_only", "low_cpu_mem_usage"),
@@ -28,6 +29,16 @@ def refuse_code(node: Any, allowed: Collection[str], folder: Path) -> None:
     for _, section in nested_sections(node, ""):
         if COMPONENT in section and (name := str(section[COMPONENT])) not in allowed:
             raise _untrusted(name, folder)
+
+
+def refuse_code_in_metrics(metrics: Any, allowed: Collection[str], folder: Path) -> None:
+    """Like `refuse_code`, for a list in which a bare dotted name is a component too."""
+    items = metrics if isinstance(metrics, list) else [metrics]
+    try:
+        refuse_code([{COMPONENT: item} if isinstance(item, str) else item for item in items], allowed, folder)
+    except DataError as error:
+        error.reason += ". To evaluate without the run's metrics, pass 'metrics=[]'"
+        raise
 
 
 def refuse_code_in_adapter(settings: Mapping[str, Any], folder: Path) -> None:

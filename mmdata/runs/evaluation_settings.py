@@ -1,0 +1,115 @@
+"""The part of a run's config that `mmdata eval` reads, with the user's overrides."""
+
+from collections.abc import Collection, Sequence
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from mmdata.config.components import COMPONENT
+from mmdata.config.config import Config
+from mmdata.config.text import overridden
+from mmdata.config.value_types import check_value
+from mmdata.errors import DataError, suggest
+from mmdata.evaluation.held_out_sets import listed_sections
+
+_NUMBER_KEYS = {
+    "max_new_tokens": Annotated[int, Field(ge=1)],
+    "training.per_device_eval_batch_size": Annotated[int, Field(ge=1)],
+    "training.seed": Annotated[int, Field(ge=0)],
+}
+# These pick rows within a source, so they say nothing of another.
+_CHOICES_WITHIN_SOURCE = ("split", "data_files", "data_dir", "name", "revision")
+
+
+def evaluation_settings(config: Config, overrides: Sequence[str]) -> dict[str, Any]:
+    """Return the keys that an evaluation reads. `eval_dataset` defaults to `dataset`."""
+    keys = [key_of(each) for each in overrides]
+    for key in keys:
+        if key.partition(".")[0] not in ("eval_dataset", "metrics") and key not in _NUMBER_KEYS:
+            choices = ("eval_dataset", "eval_dataset.source", "eval_dataset.split", "metrics", *_NUMBER_KEYS)
+            raise DataError(f"an evaluation cannot change {key!r}. {suggest(key, choices)}")
+    training = {
+        "per_device_eval_batch_size": config.training.get("per_device_eval_batch_size", 8),
+        "seed": config.training.get("seed", 42),
+    }
+    values: dict[str, Any] = {
+        "eval_dataset": config.eval_dataset or config.dataset,
+        "metrics": config.metrics,
+        "max_new_tokens": config.max_new_tokens,
+        "training": training,
+    }
+    # One at a time, since an override may turn a section into a list, or shorten the list.
+    for override in overrides:
+        values = _apply(values, override, keys)
+    values["metrics"] = values.get("metrics") or []
+    sections = listed_sections(values.get("eval_dataset"))
+    if not sections or not all(isinstance(each, dict) and COMPONENT in each for each in sections):
+        raise DataError(f"eval_dataset needs a {COMPONENT}. For another file, pass eval_dataset.source=FILE")
+    for key, annotation in _NUMBER_KEYS.items():
+        check_value((values | values["training"]).get(key.removeprefix("training.")), annotation, key)
+    if "eval_dataset.source" in keys and len(sections) > 1:
+        values["eval_dataset"] = _as_one_section(sections)
+    if config.eval_dataset is None:
+        given = [key_of(each) for each in overrides if "=" in each]
+        _refuse_unasked_training_rows(sections, listed_sections(config.dataset), given)
+    return values
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].strip().removeprefix("~")
+
+
+def _apply(values: dict[str, Any], override: str, keys: Collection[str]) -> dict[str, Any]:
+    """Apply an override. In a list of sections, one that names no position changes them all."""
+    sections = values.get("eval_dataset")
+    top, *path = key_of(override).split(".")
+    if top != "eval_dataset" or not path:
+        return overridden(values, [override])
+    if not isinstance(sections, list):
+        if path[0].isdecimal():
+            raise DataError(f"eval_dataset is one section and no list: leave .{path[0]} out of {override!r}")
+        if path == ["source"]:
+            values = values | {top: _without_choices(sections, top, keys)}
+        return overridden(values, [override])
+    if not path[0].isdecimal():
+        for at in range(len(sections)):
+            values = _apply(values, override.replace(top, f"{top}.{at}", 1), keys)
+        return values
+    if (at := int(path[0])) >= len(sections):
+        raise DataError(f"{override!r} names no section: eval_dataset has {len(sections)}, counted from 0")
+    if path[1:] == ["source"]:
+        changed = _without_choices(sections[at], f"{top}.{at}", keys)
+        values = values | {top: [*sections[:at], changed, *sections[at + 1 :]]}
+    return overridden(values, [override])
+
+
+def _without_choices(section: Any, where: str, keys: Collection[str]) -> Any:
+    """Drop the split and its like from a section that gets another source, unless the user typed them."""
+    if not isinstance(section, dict) or where in keys or "eval_dataset" in keys:
+        return section
+    stale = [
+        key for key in _CHOICES_WITHIN_SOURCE if {f"{where}.{key}", f"eval_dataset.{key}"}.isdisjoint(keys)
+    ]
+    return {key: value for key, value in section.items() if key not in stale}
+
+
+def _as_one_section(sections: list[Any]) -> Any:
+    if any(each != sections[0] for each in sections):
+        raise DataError(
+            "the run has several dataset sections that read rows in different ways, so eval_dataset.source "
+            "does not say how to read the file. Change one section, as in eval_dataset.0.source=FILE, and "
+            f"remove another with ~eval_dataset.1, or pass eval_dataset={{{COMPONENT}: NAME, source: FILE}}"
+        )
+    return sections[0]
+
+
+def _refuse_unasked_training_rows(sections: list[Any], trained: list[Any], keys: Collection[str]) -> None:
+    for at, section in enumerate(sections):
+        places = ("eval_dataset", f"eval_dataset.{at}")
+        is_named = any(f"{place}{key}" in keys for place in places for key in ("", ".source", ".split"))
+        if section in trained and not is_named:
+            where = places[len(sections) > 1]
+            raise DataError(
+                f"the run's config has no eval_dataset. Name the held-out rows, as in "
+                f"{where}.source=test.jsonl or {where}.split=validation"
+            )
