@@ -141,6 +141,8 @@ def check_data_sections(config: Config) -> None:
         if section is not None and COMPONENT not in section:
             raise DataError(f"{name} needs a {COMPONENT}, such as mmdata.multimodal_instruct_dataset")
         check_complete(section, name, "the transform")
+    if config.trains_on_pairs and config.dataset.get("packed"):
+        raise DataError("`objective: dpo` needs each answer in a row of its own: leave out dataset.packed")
     check_components(config.transform_component, "transform", beside=[COMPONENT])
     check_complete(config.transform_component, "transform")
 

@@ -10,7 +10,7 @@ from mmdata.batching.collator import Collator
 from mmdata.batching.mesh_batch import point_field
 from mmdata.batching.packed import PackedDataset
 from mmdata.config.config import Config
-from mmdata.datasets.sample import Sample
+from mmdata.datasets.sample import Sample, meshes_in
 from mmdata.datasets.streaming import StreamingDataset
 from mmdata.datasets.wrappers import children_of, map_leaves, with_children, wrapper_class
 from mmdata.errors import Code, DataError, located
@@ -18,7 +18,6 @@ from mmdata.mesh.any_mesh import parts_of
 from mmdata.messages.message import Message
 from mmdata.store.format.records import digest
 
-PAIRS_REFUSED = "mmdata train does not train on preference pairs: they need a trainer for preferences"
 _ALWAYS_STORABLE = ("tokens", "mask", "labels")
 
 
@@ -32,12 +31,26 @@ class ModelRequirements:
     pack_length: int | None = None
     is_held_out: bool = False
     is_evaluated: bool = False
+    # None if plain samples and preference pairs both serve.
+    takes_pairs: bool | None = None
 
     @classmethod
     def of(cls, config: Config, *, is_held_out: bool = False, **others: Any) -> "ModelRequirements":
         is_stored = config.store is not None and not is_held_out
         has_encoder = config.mesh_encoder is not None
-        return cls(config.mesh_fields, has_encoder, is_stored, is_held_out=is_held_out, **others)
+        others |= {"is_held_out": is_held_out, "takes_pairs": None if is_held_out else config.trains_on_pairs}
+        return cls(config.mesh_fields, has_encoder, is_stored, **others)
+
+    @located(code=Code.BAD_CONFIG)
+    def check_objective(self, *, is_pair: bool) -> None:
+        """Refuse a kind of sample that the config's objective does not train on."""
+        if is_pair and self.takes_pairs is False:
+            raise DataError("the rows are preference pairs: to train on them, set `objective: dpo`")
+        if not is_pair and self.takes_pairs:
+            raise DataError(
+                "`objective: dpo` trains on a chosen and a rejected answer, and these rows have one answer: "
+                "build them with mmdata.preference_dataset, or leave out the objective"
+            )
 
     def check_dataset(self, dataset: Any) -> None:
         """Refuse a kind of dataset that cannot serve, whatever its rows hold."""
@@ -59,7 +72,7 @@ class SampleChecks:
         self.field_widths: dict[str, int] = {}
 
     def check_meshes(self, sample: Sample, requirements: ModelRequirements) -> None:
-        meshes = sample.get("meshes", ())
+        meshes = meshes_in(sample)
         if meshes and not requirements.has_mesh_encoder:
             reason = "the row has a mesh, but the config turns mesh_encoder off"
             raise DataError(reason, code=Code.UNSUPPORTED_MEDIA)
@@ -82,12 +95,6 @@ class SampleChecks:
             self._collator([sample])
         if requirements.is_stored:
             digest({key: value for key, value in sample.items() if key not in _ALWAYS_STORABLE})
-
-    def check_trainable(self, sample: Sample, requirements: ModelRequirements) -> None:
-        """Refuse a kind of sample that `mmdata train` has no objective for."""
-        if "chosen_input_ids" in sample:
-            raise DataError(PAIRS_REFUSED, code=Code.BAD_CONFIG)
-        self.check_meshes(sample, requirements)
 
     def check_fields_were_seen(self, requirements: ModelRequirements) -> None:
         if (fields := list(requirements.mesh_fields)) and not self.field_widths:

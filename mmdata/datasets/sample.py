@@ -16,6 +16,9 @@ from mmdata.transforms.messages.chosen_rejected import SIDES
 Sample = dict[str, Any]
 RowFilter = Callable[[dict[str, Any]], bool]
 
+# What a key starts with: nothing in a plain sample, and its side in a preference pair.
+KEY_PREFIXES = ("", *(f"{side}_" for side in SIDES))
+
 _MASKED_RUN = re.compile(b"\x01+")
 
 
@@ -69,6 +72,20 @@ def one_side(pair: Mapping[str, Any], side: str) -> Sample:
         raise DataError(f"a sample has no '{prefix}input_ids', only {list(pair)}", code=Code.BAD_SAMPLE)
     sample["tokens"] = sample.pop("input_ids")
     return sample
+
+
+def is_pair(sample: Mapping[str, Any]) -> bool:
+    return "chosen_input_ids" in sample
+
+
+def meshes_in(sample: Mapping[str, Any]) -> list[AnyMesh]:
+    """Return the meshes of a sample, or of both sides of a pair."""
+    return [mesh for prefix in KEY_PREFIXES for mesh in sample.get(f"{prefix}meshes", ())]
+
+
+def with_prefixes(*keys: str) -> frozenset[str]:
+    """Return these keys as a plain sample has them, and as each side of a pair does."""
+    return frozenset(prefix + key for prefix in KEY_PREFIXES for key in keys)
 
 
 def _labels(tokens: list[int], mask: list[bool]) -> list[int]:

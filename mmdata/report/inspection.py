@@ -14,7 +14,7 @@ from mmdata.config.building import build_transform, without_length_limit
 from mmdata.config.components import COMPONENT, instantiate
 from mmdata.config.config import Config, load_config
 from mmdata.config.packs import configured_pack_length, unpacked
-from mmdata.config.requirements import PAIRS_REFUSED, ModelRequirements, SampleChecks
+from mmdata.config.requirements import ModelRequirements, SampleChecks
 from mmdata.config.trainable import check_model
 from mmdata.errors import Code, DataError, DataLossWarning, located
 from mmdata.families.architectures import read_model_config
@@ -106,8 +106,6 @@ def _inspect_config(report: Report, config: Config, model: str | None, scope: Sc
         if skips_rows and report.splits[-1].bad:
             note = f"{name} has on_error: skip, so training leaves out those that it cannot build"
             report.notes.append(note)
-    if survey.has_pairs:
-        report.notes.append(PAIRS_REFUSED)
     if survey.has_tokens:
         _check_model(report, config, transform)
 

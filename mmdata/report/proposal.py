@@ -22,7 +22,6 @@ _TEXT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _READER_OVERRIDE = re.compile(r"\s*dataset\.(encoding|field|delimiter|sep|column_names|names)\s*=")
 _LAYOUT_OVERRIDE = re.compile(r"\s*dataset\.(column_map|_component_)")
 _PLAIN_SCALAR = re.compile(r"[A-Za-z_/][A-Za-z0-9_./-]*")
-_PAIRS_COMMENT = "# `mmdata prepare` takes this config. Training on pairs needs a trainer for preferences.\n"
 
 
 def propose(file: Path, overrides: Sequence[str], model: str | None) -> tuple[Proposal, Config, list[str]]:
@@ -34,7 +33,9 @@ def propose(file: Path, overrides: Sequence[str], model: str | None) -> tuple[Pr
     values = parse_values(_as_yaml(values), overrides, Path.cwd())
     if isinstance(held_out := values.get("eval_dataset"), dict) and COMPONENT not in held_out:
         values["eval_dataset"] = values["dataset"] | held_out
-    text = _PAIRS_COMMENT * (layout.builder == "preference_dataset") + _as_yaml(values)
+    if values["dataset"].get(COMPONENT) == "mmdata.preference_dataset":
+        values.setdefault("objective", "dpo")
+    text = _as_yaml(values)
     check_data_sections(config := Config.from_dict(parse_values(text, (), Path.cwd())))
     column_map = config.dataset.get("column_map") or {}
     notes = []

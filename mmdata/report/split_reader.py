@@ -35,6 +35,7 @@ class SplitReader:
         self._tokens = TokenTally()
         self._media = {"image": MediaTally(), "mesh": MediaTally()}
         self._transformed_meshes = MediaTally()
+        self._numbers_of_sides: set[int] = set()
 
     def read(self, build: Callable[[], Any]) -> None:
         split, requirements = self._split, self._requirements
@@ -46,6 +47,8 @@ class SplitReader:
                 with one_thread():
                     self._read_rows(dataset)
                 self._add_figures(dataset)
+                for n_sides in self._numbers_of_sides:
+                    requirements.check_objective(is_pair=n_sides > 1)
                 if split.checked > split.bad:
                     requirements.check_dataset(dataset)
                 if not (requirements.is_held_out or split.bad or split.is_partial):
@@ -119,6 +122,7 @@ class SplitReader:
 
     def _add_good_row(self, visit: Visit) -> None:
         self._survey.has_pairs |= len(visit.sides) > 1
+        self._numbers_of_sides.add(len(visit.sides))
         meshes = next(iter(visit.sides.values())).get("meshes", ())
         if not visit.read:  # Only the sample is known, as in a store.
             visit.media = [(mesh, facts_of(mesh)) for mesh in meshes]

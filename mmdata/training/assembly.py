@@ -8,6 +8,7 @@ from transformers import TrainingArguments, set_seed
 
 from mmdata.config.config import FREEZABLE, Config
 from mmdata.config.requirements import ModelRequirements, SampleChecks, all_samples
+from mmdata.datasets.sample import meshes_in
 from mmdata.errors import DataError, located
 from mmdata.families.architectures import read_model_config
 from mmdata.families.parts import ModelParts
@@ -63,7 +64,7 @@ def _field_width(dataset: Any, requirements: ModelRequirements, *, trains_alone:
         return 0
     checks = SampleChecks(None)
     for index, sample in enumerate(all_samples(dataset)):
-        if sample["meshes"]:
+        if meshes_in(sample):
             with located(row=index):
                 checks.check_meshes(sample, requirements)
             return sum(checks.field_widths[name] for name in requirements.mesh_fields)

@@ -7,6 +7,7 @@ from typing import Any
 from PIL import Image
 
 from mmdata.config.requirements import ModelRequirements, SampleChecks
+from mmdata.datasets.sample import with_prefixes
 from mmdata.datasets.sft import SFTDataset
 from mmdata.datasets.stages import ImageStage, MeshStage
 from mmdata.datasets.text_completion import TextCompletionDataset
@@ -46,9 +47,11 @@ def check_first_meshes(dataset: Any, requirements: ModelRequirements) -> None:
 def _leaf_may_hold_meshes(leaf: Any) -> bool:
     if isinstance(leaf, PreparedDataset):
         # A mesh with no points has placeholders too.
-        starts = (leaf.read(index, lambda key: key == "mesh_starts") for index in range(len(leaf)))
+        starts = (
+            leaf.read(index, lambda key: key in with_prefixes("mesh_starts")) for index in range(len(leaf))
+        )
         return bool(leaf.sizes["mesh_points"].any()) or any(
-            len(each.get("mesh_starts", ())) for each in starts
+            len(values) for each in starts for values in each.values()
         )
     if type(leaf) is TextCompletionDataset:
         return False

@@ -12,7 +12,7 @@ from mmdata.batching.collator import Collator
 from mmdata.config.building import build_transform
 from mmdata.config.components import instantiate
 from mmdata.config.config import Config
-from mmdata.config.packs import pack_as_configured, unpacked
+from mmdata.config.packs import unpacked
 from mmdata.config.trainable import check_model
 from mmdata.errors import DataError
 from mmdata.evaluation.evaluator import Evaluator
@@ -104,16 +104,14 @@ def _build_trainer(
     if checkpoint is not None:
         ranks.on_main(lambda: read_run(checkpoint).verify())
         load_weights(model, checkpoint)
-    items = pack_as_configured(samples := data.samples, config.dataset, transform)
-    batches = RankBatches(items, arguments)
+    batches = RankBatches(data.items, arguments)
     identity = run_identity(config, arguments, batches)
     if checkpoint is not None:
         check_resumable(checkpoint, identity, has_fixed_tokens=not data.is_augmented)
     collator = Collator(transform, mesh_fields=config.mesh_fields, model=model.language_model.config)
     # Only now, since it may run the vision tower on every sample.
     data.fit_to(model.language_model, collator)
-    items = data.samples if items is samples else items.with_children([data.samples])
-    loader = TrainingLoader(items, batches, collator, arguments)
+    loader = TrainingLoader(data.items, batches, collator, arguments)
     return MeshTrainer(
         model,
         arguments,

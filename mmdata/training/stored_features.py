@@ -17,18 +17,19 @@ from torch.utils.data import DataLoader, Dataset
 from transformers import TrainingArguments
 
 from mmdata.batching.collator import Collator
-from mmdata.datasets.sample import Sample, checked_index
+from mmdata.datasets.sample import KEY_PREFIXES, Sample, checked_index, is_pair, one_side, with_prefixes
 from mmdata.families.feature_trial import check_features
-from mmdata.families.features import Features, Tower, UnknownFeaturesError, join_features
+from mmdata.families.features import Tower, Unit, UnknownFeaturesError, join_features
 from mmdata.families.joining import FEATURES, PIXEL_KEYS
 from mmdata.families.parts import VISION_PARTS, ModelParts
 from mmdata.memmap.dense import bytes_of
 from mmdata.models.image_features import FeatureCache
 from mmdata.progress import progress
 from mmdata.ranks import Ranks
-from mmdata.store.format.features import FeaturePart, plan_parts
+from mmdata.store.format.features import FeaturePart, RowFeatures, plan_parts
 from mmdata.store.format.shards import Shard
 from mmdata.store.reading.dataset import PreparedDataset
+from mmdata.transforms.messages.chosen_rejected import SIDES
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +38,8 @@ _ROWS_AT_ONCE = 8
 _SHARE_OF_DISK = 0.9
 # A part takes seven memory maps, and the store's own shards need their share of the 65,530.
 _MAX_OPEN_PARTS = 2048
+_PIXEL_KEYS = with_prefixes(*PIXEL_KEYS)
+_TOKEN_KEYS = with_prefixes("tokens", "input_ids")
 
 
 class NoFeaturesError(Exception):
@@ -65,11 +68,13 @@ class FeatureDataset(Dataset[Sample]):
 
     def __getitem__(self, index: int) -> Sample:
         index = checked_index(index, len(self))
-        sample = self._stored.read(index, lambda key: key not in PIXEL_KEYS)
+        sample = self._stored.read(index, lambda key: key not in _PIXEL_KEYS)
         number = bisect_right(self._starts, index) - 1
         if number >= 0 and index in (rows := self._parts[number].rows):
-            images = self._shard(number).read(index - rows.start)["images"]
-            return sample | join_features(images) if images else sample
+            record = self._shard(number).read(index - rows.start)
+            for prefix in KEY_PREFIXES:
+                if images := record.get(f"{prefix}images"):
+                    sample |= {prefix + key: value for key, value in join_features(images).items()}
         return sample
 
     def _shard(self, number: int) -> Shard:
@@ -132,26 +137,29 @@ class _FeatureBuilder:
     def obstacle(self, missing: list[FeaturePart], collator: Collator) -> str | None:
         """Try the tower, and say how much room all the features take."""
         rows = [row for part in missing for row in part.rows]
-        found = (row for row in rows if "pixel_values" in self._inputs[row])
+        found = (row for row in rows if self._first_unit(row))
         if (first := next(found, None)) is None:
             return "the samples hold no pixels that the tower takes"
         try:
             if not self.tower.is_tested:
                 fullest = int(self._stored.sizes["images"].argmax())
                 samples = [self._stored[first], self._stored[fullest]]
-                check_features(self._parts, samples, collator(samples))
+                check_features(self._parts, _in_batch_order(samples), collator(samples))
             self._move_to_device()
-            (features,) = self._cache(self.tower.units(self._inputs[first])[:1], self._arguments.device)
+            (features,) = self._cache(self._first_unit(first), self._arguments.device)
         except UnknownFeaturesError as error:
             return str(error)
         token_bytes = sum(each.nbytes for each in features.values()) // features[FEATURES].shape[:-1].numel()
         image_token = self._parts.model.config.image_token_id
-        tokens = (self._stored.read(row, lambda key: key == "tokens")["tokens"] for row in rows)
+        tokens = (each for row in rows for each in self._stored.read(row, _TOKEN_KEYS.__contains__).values())
         n_bytes = token_bytes * sum(int((torch.as_tensor(each) == image_token).sum()) for each in tokens)
         if n_bytes > _SHARE_OF_DISK * (free := shutil.disk_usage(self._stored.path).free):
             return f"they would take up to {decimal(n_bytes)}, and the store's disk has {decimal(free)} free"
         logger.info("The image features will take up to %s in the store", decimal(n_bytes))
         return None
+
+    def _first_unit(self, row: int) -> list[Unit]:
+        return [unit for inputs in self._inputs[row].values() for unit in self.tower.units(inputs)][:1]
 
     def build(self, missing: list[FeaturePart]) -> None:
         if not missing:
@@ -170,7 +178,7 @@ class _FeatureBuilder:
         for _, parameter in self._parts.named_parameters("connector"):  # Some are in no module of their own.
             parameter.data = parameter.data.to(self._arguments.device)
 
-    def _features_of(self, rows: list[int], advance: Callable[[int], None]) -> Iterator[list[Features]]:
+    def _features_of(self, rows: list[int], advance: Callable[[int], None]) -> Iterator[RowFeatures]:
         loader = DataLoader(
             self._inputs,
             batch_size=_ROWS_AT_ONCE,
@@ -181,16 +189,29 @@ class _FeatureBuilder:
             generator=torch.Generator(),
         )
         for samples in loader:
-            of_rows = list(map(self.tower.units, samples))
-            made = iter(self._cache([unit for units in of_rows for unit in units], self._arguments.device))
-            for units in of_rows:
+            of_rows = [{prefix: self.tower.units(each) for prefix, each in row.items()} for row in samples]
+            # In one call, so that an image which both sides of a pair hold goes through the tower once.
+            all_units = [unit for row in of_rows for units in row.values() for unit in units]
+            made = iter(self._cache(all_units, self._arguments.device))
+            for row in of_rows:
                 advance(1)
-                yield [next(made) for _ in units]
+                yield {f"{prefix}images": [next(made) for _ in units] for prefix, units in row.items()}
 
 
-class _ImageInputs(Dataset[Sample]):
+def _in_batch_order(samples: list[Sample]) -> list[Sample]:
+    return [one_side(pair, side) for side in SIDES for pair in samples] if is_pair(samples[0]) else samples
+
+
+class _ImageInputs(Dataset[dict[str, Sample]]):
+    """The tower's inputs for each sample, under the prefix of their keys. A pair has two."""
+
     def __init__(self, stored: PreparedDataset, keys: set[str]) -> None:
         self._stored, self._keys = stored, keys
 
-    def __getitem__(self, index: int) -> Sample:
-        return self._stored.read(index, self._keys.__contains__)
+    def __getitem__(self, index: int) -> dict[str, Sample]:
+        values = self._stored.read(index, with_prefixes(*self._keys).__contains__)
+        prefixes = [prefix for prefix in KEY_PREFIXES if f"{prefix}pixel_values" in values] or [""]
+        return {
+            prefix: {key: values[prefix + key] for key in self._keys if prefix + key in values}
+            for prefix in prefixes
+        }

@@ -12,8 +12,9 @@ from transformers import TrainingArguments
 from mmdata.batching.collator import Collator
 from mmdata.config.components import instantiate
 from mmdata.config.config import Config
-from mmdata.config.packs import unpacked
+from mmdata.config.packs import pack_as_configured, unpacked
 from mmdata.config.requirements import ModelRequirements, SampleChecks, all_samples
+from mmdata.datasets.sample import is_pair
 from mmdata.errors import DataError, StoreError, located
 from mmdata.families.parts import VISION_PARTS, ModelParts
 from mmdata.ranks import Ranks
@@ -22,6 +23,7 @@ from mmdata.store.building.contents import Contents, plan_contents
 from mmdata.store.building.preparation import PrepareRequest
 from mmdata.store.building.prepare import SHARD_BYTES, prepare_request
 from mmdata.store.reading.dataset import PreparedDataset
+from mmdata.training.fixed_samples import has_fixed_samples
 from mmdata.training.mesh_search import check_first_meshes
 from mmdata.training.stored_features import NoFeaturesError, with_image_features
 
@@ -40,13 +42,15 @@ class TrainingData:
     def __init__(self, config: Config, transform: Any, arguments: TrainingArguments, ranks: Ranks) -> None:
         self._config, self._arguments, self._ranks = config, arguments, ranks
         self.normalize: Callable[[dict[str, Any]], dict[str, Any]] = dict
-        self.samples = self.built = instantiate(unpacked(config.dataset), transform)
+        self._transform = transform
+        self.items = self.samples = self.built = instantiate(unpacked(config.dataset), transform)
         self.is_augmented = False
         requirements = ModelRequirements.of(config)
         requirements.check_dataset(self.built)
         for sample in islice(all_samples(self.built), 1):
+            requirements.check_objective(is_pair=is_pair(sample))
             with located(row=0):
-                SampleChecks(None).check_trainable(sample, requirements)
+                SampleChecks(None).check_meshes(sample, requirements)
         if not requirements.has_mesh_encoder:
             check_first_meshes(self.built, requirements)
 
@@ -66,6 +70,11 @@ class TrainingData:
                 warnings.warn(f"the store and its image features are not used: {error}", stacklevel=2)
         if not len(self.samples):
             raise DataError("the dataset has no samples")
+        self.is_fixed = has_fixed_samples(self.samples)
+        self.items = pack_as_configured(self.samples, config.dataset, self._transform)
+
+    def describe(self, index: int) -> str:
+        return f"item {index}"
 
     def _use_store(self, request: PrepareRequest | None) -> None:
         contents = self._ranks.on_main(lambda: self._plan(request))
@@ -97,6 +106,11 @@ class TrainingData:
 
     def fit_to(self, language_model: Any, collator: Collator) -> None:
         """Switch the samples to the tower's stored features, or else to uint8 pixels, a quarter the size."""
+        before = self.samples
+        self._fit_samples(language_model, collator)
+        self.items = self.samples if self.items is before else self.items.with_children([self.samples])
+
+    def _fit_samples(self, language_model: Any, collator: Collator) -> None:
         if not (parts := ModelParts(language_model)).takes_images:
             return
         stored = self.samples if isinstance(self.samples, PreparedDataset) else None

@@ -93,7 +93,7 @@ def test_each_side_of_a_pair_is_a_sample(inspect, write_config, tmp_path):
     rows = write_jsonl(
         tmp_path / "pairs.jsonl", [{"prompt": "Why?", "chosen": "So.", "rejected": "Because."}]
     )
-    config = write_config(rows, {"_component_": "mmdata.preference_dataset"})
+    config = write_config(rows, {"_component_": "mmdata.preference_dataset"}, objective="dpo")
     (split,) = inspect(config, "transform.max_seq_len=99", "--json").json["splits"]
     assert [split["tokens"][key] for key in ("samples", "total", "trained", "packing")] == [2, 19, 11, None]
     assert "".join(split["examples"][0]["texts"]["rejected"][1]["pieces"]) == "Because."

@@ -213,8 +213,12 @@ def test_pairs_are_refused_before_the_store(config, tmp_path):
         "eval_dataset=null",
         "mesh_encoder=null",
     ]
-    assert_refused(config, overrides, "does not train on preference pairs", inspect_sees=False)
-    assert "does not train on preference pairs" in str(inspect_source(config, overrides, None, Scope()).notes)
+    assert_refused(config, overrides, "set `objective: dpo`")
+
+
+def test_plain_rows_and_packs_are_refused_under_dpo(config):
+    assert_refused(config, ["objective=dpo"], "these rows have one answer")
+    assert_refused(config, ["objective=dpo", "dataset.packed=true"], "leave out dataset.packed")
 
 
 @pytest.mark.parametrize("store", [[], ["store=null"]])

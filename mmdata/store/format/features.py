@@ -12,6 +12,9 @@ from mmdata.store.format.shards import Shard, ShardWriter
 # A part is built in memory, and a kill loses at most one. This is 128 MB in float32, without a deep stack.
 _VALUES_IN_A_PART = 1 << 25
 
+# The features of each image, under "images", or for a pair under "chosen_images" and "rejected_images".
+RowFeatures = dict[str, list[dict[str, Tensor]]]
+
 
 class FeaturePart(NamedTuple):
     """The features of the store's samples in `rows`. `folder` holds them as one shard, once they are made."""
@@ -22,11 +25,11 @@ class FeaturePart(NamedTuple):
     def saved(self) -> Path | None:
         return min((path for path in self.folder.glob("*") if SHARD_NAME.fullmatch(path.name)), default=None)
 
-    def save(self, features_of_rows: Iterable[list[dict[str, Tensor]]]) -> None:
+    def save(self, features_of_rows: Iterable[RowFeatures]) -> None:
         """Each image's features stay tensors of their own, so that the shard keeps a repeated one once."""
         writer = ShardWriter()
         for features in features_of_rows:
-            writer.add({"images": features})
+            writer.add(features)
         writer.save(self.folder)
 
     def open(self) -> Shard:

@@ -1,0 +1,14 @@
+from mmdata.config.building import build_transform
+from mmdata.config.config import load_config
+from mmdata.ranks import Ranks
+from mmdata.training.arguments import training_arguments
+from mmdata.training.training_data import TrainingData
+
+
+def training_data(config_file, *overrides):
+    """The config's prepared data, and its transform."""
+    config = load_config(config_file, overrides)
+    transform = build_transform(config)
+    data = TrainingData(config, transform, training_arguments(config.training), Ranks())
+    data.prepare()
+    return data, transform
