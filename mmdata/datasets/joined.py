@@ -49,10 +49,15 @@ class JoinedDataset(WatchesEpoch, Dataset[Sample]):
         """Which of its dataset's samples stands at this position of a run."""
         return position
 
-    def _find(self, index: int) -> tuple[Any, int]:
+    def locate(self, index: int) -> tuple[int, int]:
+        """The number of the dataset that this sample comes from, and its index there."""
         index = checked_index(index, len(self))
         part = bisect_right(self._starts, index) - 1
-        return self.datasets[part], self._index_in(part, index - self._starts[part])
+        return part, self._index_in(part, index - self._starts[part])
+
+    def _find(self, index: int) -> tuple[Any, int]:
+        part, inner = self.locate(index)
+        return self.datasets[part], inner
 
     def __len__(self) -> int:
         return self._starts[-1]

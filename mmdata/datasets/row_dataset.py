@@ -1,6 +1,7 @@
 """What all datasets over rows share: opening the source, filtering, skipping, and streaming."""
 
 import warnings
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -111,6 +112,10 @@ class RowDataset(HasPipeline, Dataset[Sample]):
     def random_key(self, index: int) -> RandomKey:
         """The seed, epoch and row number that decide what this sample's random transforms give."""
         return RandomKey(self.seed, self.epoch, int(self._numbers[checked_index(index, len(self))]))
+
+    def source_row(self, index: int) -> tuple[int, Path | None]:
+        """The number of this sample's row in its file, and that file if the source has several."""
+        return self._rows.place(self.random_key(index).row)
 
     def _select(self, filter_fn: RowFilter | None, skip_bad_rows: bool) -> None:
         """Decide on every row now, so that the length is true and no row ever stands in for another."""

@@ -32,19 +32,19 @@ def with_children(wrapper: Any, children: Sequence[Any]) -> Any:
 
 def map_leaves(dataset: Any, replace: Callable[[Any], Any]) -> Any:
     """Rebuild the wrappers over `replace(leaf)`. A subclass that gives samples its own way is a leaf."""
-    if not _can_be_rebuilt(dataset):
+    if not can_be_rebuilt(dataset):
         return replace(dataset)
     return with_children(dataset, [map_leaves(child, replace) for child in children_of(dataset)])
 
 
 def replaced_leaves(dataset: Any) -> list[Any]:
     """Return the leaves that `map_leaves` replaces, in its order and with repeats."""
-    if not _can_be_rebuilt(dataset):
+    if not can_be_rebuilt(dataset):
         return [dataset]
     return [leaf for child in children_of(dataset) for leaf in replaced_leaves(child)]
 
 
-def _can_be_rebuilt(dataset: Any) -> bool:
+def can_be_rebuilt(dataset: Any) -> bool:
     return (kind := wrapper_class(dataset)) is not None and not overrides_samples(dataset, kind)
 
 

@@ -70,10 +70,17 @@ class Rows:
         part.numbers = self.numbers[positions.start : positions.stop : positions.step]
         return part
 
-    def reading(self, number: int) -> Reading:
+    def _find(self, number: int) -> tuple[Table, Path | None, int]:
         position = bisect_right(self._starts, number) - 1
-        table, file = self._parts[position]
-        index = number - self._starts[position]
+        return *self._parts[position], number - self._starts[position]
+
+    def place(self, number: int) -> tuple[int, Path | None]:
+        """Return the row's number in its file, and that file if there are several."""
+        _, file, index = self._find(number)
+        return index, file if len(self._parts) > 1 else None
+
+    def reading(self, number: int) -> Reading:
+        table, file, index = self._find(number)
         part = repr(str(file)) if len(self._parts) > 1 else None
         return _reading(partial(table.__getitem__, index), index, file, part)
 

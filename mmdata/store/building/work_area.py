@@ -18,6 +18,7 @@ from mmdata.progress import say
 from mmdata.store.format.manifest import (
     FEATURES,
     MANIFEST,
+    PARTS,
     REPLACED,
     SHARD_NAME,
     SHARDS,
@@ -189,10 +190,10 @@ def _check_is_ours(store: Path) -> None:
         raise StoreError("exists and is not a folder. Remove it, or choose another path", file=store)
     paths = sorted(store.iterdir())
     is_marked = (store / WORK / "lock").exists() or is_manifest(store / MANIFEST)
-    ours = (WORK, MANIFEST, SHARDS, FEATURES) if is_marked else (WORK,)
+    ours = (WORK, PARTS, MANIFEST, SHARDS, FEATURES) if is_marked else (WORK, PARTS)
     # NFS gives such a name to a file that is deleted while open.
     others = [path for path in paths if path.name not in ours and not path.name.startswith(".nfs")]
-    for name in (SHARDS, FEATURES):
+    for name in (SHARDS, FEATURES, PARTS):
         others += [path for path in store.glob(f"{name}/*") if not SHARD_NAME.fullmatch(path.name)]
     if others:
         raise StoreError(

@@ -22,6 +22,8 @@ from mmdata.errors import StoreError
 MANIFEST = "manifest.json"
 SHARDS = "shards"
 FEATURES = "features"
+# It holds a store for each dataset of a config's list.
+PARTS = "parts"
 WORK = ".prepare"
 REPLACED = f"{WORK}/replaced"
 SHARD_NAME = re.compile(r"[0-9a-f]{32}")
@@ -86,9 +88,23 @@ class Lease:
         return _hold_again, (self._store, self.digest)
 
 
+def part_stores(store: Path) -> list[Path]:
+    """Return the stores that configs with a list of datasets keep in this folder."""
+    return sorted(path for path in store.glob(f"{PARTS}/*") if SHARD_NAME.fullmatch(path.name))
+
+
+def stores_in(folder: Path) -> list[Path]:
+    """Return the folder's own store, unless it has only those of a list, and then those."""
+    parts = part_stores(folder)
+    has_own = not parts or any((folder / name).exists() for name in (MANIFEST, SHARDS, WORK))
+    return [folder] * has_own + parts
+
+
 def _why_absent(store: Path) -> str:
     if (store / WORK).is_dir():
         return "the store is unfinished: run prepare again, which keeps the shards that are done"
+    if parts := part_stores(store):
+        return f"the folder holds a store for each dataset of a list: open one of them, such as {parts[0]}"
     return "there is no store here: make one with prepare(dataset, path)"
 
 

@@ -1,5 +1,6 @@
 """Reading a store."""
 
+import copy
 import os
 import threading
 import weakref
@@ -8,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
 from torch.utils.data import Dataset
@@ -55,8 +56,6 @@ class PreparedDataset(HasEpoch, Dataset[Sample]):
         image_transform: ImageTransform | Sequence[ImageTransform] | None = None,
         pixels: Literal["float", "uint8"] = "float",
     ) -> None:
-        if pixels not in ("float", "uint8"):
-            raise DataError(f"pixels must be 'float' or 'uint8', not {pixels!r}")
         super().__init__()
         self.path = Path(path).expanduser().absolute()
         self._lease = hold(self.path)
@@ -68,6 +67,8 @@ class PreparedDataset(HasEpoch, Dataset[Sample]):
             self._folder(number)
 
     def _open(self) -> None:
+        if self._pixels not in ("float", "uint8"):
+            raise DataError(f"pixels must be 'float' or 'uint8', not {self._pixels!r}")
         self.manifest = manifest = self._lease.manifest
         self._entries = manifest.shards
         self._starts = [0, *accumulate(entry.samples for entry in self._entries)]
@@ -107,6 +108,13 @@ class PreparedDataset(HasEpoch, Dataset[Sample]):
         """Each sample's "tokens", "images" and "mesh_points". A random mesh counts at its largest."""
         of_shards = [self._shard(number).sizes() for number in range(len(self._entries))]
         return {key: _joined([sizes[key] for sizes in of_shards]) for key in SIZE_NAMES}
+
+    def with_pixels(self, pixels: Literal["float", "uint8"]) -> Self:
+        """A reader of the same samples and epoch, which gives its pixels in this form."""
+        reader = copy.copy(self)
+        reader._pixels = pixels
+        reader._open()
+        return reader
 
     def normalize(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         """Turn uint8 "pixel_values" into the model's input, on their device. Other batches pass unchanged."""

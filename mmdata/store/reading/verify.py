@@ -6,13 +6,20 @@ from pathlib import Path
 from mmdata.errors import Code, DataError, StoreError
 from mmdata.progress import with_progress
 from mmdata.store.format.features import saved_parts
-from mmdata.store.format.manifest import FEATURES, SHARDS, ShardEntry, hold
+from mmdata.store.format.manifest import FEATURES, SHARDS, ShardEntry, hold, stores_in
 from mmdata.store.format.shards import check_shard
 
 
 def verify(path: str | os.PathLike[str]) -> None:
-    """Read the whole store at `path`, and raise a StoreError that names every damaged or missing shard."""
-    store = Path(path).expanduser().absolute()
+    """Read the whole store at `path`, and raise a StoreError that names every damaged or missing shard.
+
+    In the store of a config with a list of datasets, each of them is checked in turn.
+    """
+    for store in stores_in(Path(path).expanduser().absolute()):
+        _verify_store(store)
+
+
+def _verify_store(store: Path) -> None:
     lease = hold(store)
     entries = dict.fromkeys(lease.manifest.shards)
     checked = (damage_of(store, entry) for entry in with_progress(entries, "Checking shards"))
