@@ -22,10 +22,13 @@ def prepare(
     """Build a config's samples into its store, unless that is up to date."""
     from mmdata.config.building import prepare_config
     from mmdata.config.config import load_config
+    from mmdata.datasets.wrappers import leaves
+    from mmdata.store.reading.dataset import PreparedDataset
 
     loaded = load_config(config, overrides or (), to_train=False)
-    stored = prepare_config(loaded, n_workers=workers, dask_address=dask)
-    say(f"{stored.path} holds {counted(len(stored), 'sample')}")
+    for stored in leaves(prepare_config(loaded, n_workers=workers, dask_address=dask)):
+        if isinstance(stored, PreparedDataset):
+            say(f"{stored.path} holds {counted(len(stored), 'sample')}")
 
 
 def verify(store: Annotated[Path, typer.Argument(help="The folder of a store.")]) -> None:

@@ -1,16 +1,21 @@
-"""A config's transform, and the store that `mmdata prepare` makes of its dataset."""
+"""A config's transform, and the stores that `mmdata prepare` makes of its datasets."""
 
 import copy
+import warnings
+from collections.abc import Sized
 from contextlib import nullcontext
 from typing import Any
 
 from mmdata.config.components import instantiate
 from mmdata.config.config import Config
-from mmdata.config.packs import unpacked
+from mmdata.config.dataset_parts import DatasetPart, dataset_parts
+from mmdata.config.part_stores import needs_store, say_unused_stores, store_paths
+from mmdata.datasets.concat import ConcatDataset
 from mmdata.errors import DataError
+from mmdata.progress import say
+from mmdata.store.building.augmented_images import UnstorableAugmentationError
 from mmdata.store.building.cluster import dask_executor
 from mmdata.store.building.prepare import prepare
-from mmdata.store.reading.dataset import PreparedDataset
 
 
 def build_transform(config: Config) -> Any:
@@ -26,11 +31,34 @@ def without_length_limit(transform: Any) -> Any:
     return transform
 
 
-def prepare_config(config: Config, *, n_workers: int = 0, dask_address: str | None = None) -> PreparedDataset:
+def prepare_config(config: Config, *, n_workers: int = 0, dask_address: str | None = None) -> Any:
+    """Store the config's dataset, and return its store. For a list, return all the datasets joined."""
     if config.store is None:
         raise DataError("the config names no store: add the key 'store', or pass store=PATH")
+    parts = dataset_parts(config.dataset)
+    paths = store_paths(config.store, parts)
     cluster = nullcontext((None, 0)) if dask_address is None else dask_executor(dask_address)
     with cluster as (executor, n_threads):
-        dataset = instantiate(unpacked(config.dataset), build_transform(config))
-        n_workers, images = n_workers or n_threads, config.store_images
-        return prepare(dataset, config.store, num_workers=n_workers, executor=executor, images=images)
+        transform, datasets = build_transform(config), []
+        # All are opened first, so that a mistake in the last does not wait for the others' stores.
+        for part in parts:
+            with part.naming_errors():
+                datasets.append(part.build(transform))
+        options = {"num_workers": n_workers or n_threads, "executor": executor, "images": config.store_images}
+        stored = [_prepare_part(*each, options) for each in zip(parts, datasets, paths, strict=True)]
+    say_unused_stores(config.store, paths)
+    return ConcatDataset(stored) if parts[0].is_listed else stored[0]
+
+
+def _prepare_part(part: DatasetPart, dataset: Any, path: Any, options: dict[str, Any]) -> Any:
+    if not needs_store(part, dataset):
+        say(f"{part.name} is made without the transform, so it is not stored again")
+        return dataset
+    try:
+        with part.naming_errors():
+            return prepare(dataset, path, **options)
+    except UnstorableAugmentationError as error:
+        if not part.is_listed or not isinstance(dataset, Sized):
+            raise
+        warnings.warn(f"{error}. Training will read this dataset without a store", stacklevel=1)
+        return dataset

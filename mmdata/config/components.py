@@ -1,6 +1,7 @@
 """`_component_`: a config names a callable, and its sibling keys are the arguments."""
 
 import difflib
+import re
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
@@ -15,7 +16,7 @@ from mmdata.datasets.sft import SFTDataset
 from mmdata.errors import DataError, suggest
 from mmdata.options import options_of, signature_of, takes_any_keyword
 
-_DATASET_SECTIONS = ("dataset", "eval_dataset")
+_DATASET_SECTION = re.compile(r"(eval_)?dataset(\.\d+)?")
 
 
 def instantiate(node: Any, *args: Any) -> Any:
@@ -82,7 +83,7 @@ def check_keys(names: Collection[str], known: Collection[str], where: str) -> No
 def _check_user_options(options: dict[str, Any], known: dict[str, Any], where: str) -> None:
     """Refuse only the names that are nearly a known one, since a user's `**options` may take anything."""
     builder_keys = keywords(chat_dataset) | keywords(text_completion_dataset)
-    if where in _DATASET_SECTIONS:
+    if is_dataset := _DATASET_SECTION.fullmatch(where):
         # A user's builder most likely passes them to a dataset of ours.
         known = known | dict.fromkeys(["source", *options_of(SFTDataset)]) | loader_keywords()
         for name in [name for name in options if name in builder_keys]:
@@ -96,7 +97,7 @@ def _check_user_options(options: dict[str, Any], known: dict[str, Any], where: s
     for name in [name for name in options if name not in known and name not in builder_keys]:
         if is_near_miss(name, known, 0.85):
             check_keys([name], known, where)
-        elif where in _DATASET_SECTIONS and is_near_miss(name, builder_keys, 0.85):
+        elif is_dataset and is_near_miss(name, builder_keys, 0.85):
             # It need not call one of our builders, so this may be no mistake.
             warnings.warn(f"{where}.{name} may be misspelt. {suggest(name, builder_keys)}", stacklevel=1)
 

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, ConfigDict, Field, field_validator
 from pydantic.dataclasses import dataclass
 
 from mmdata.config.components import COMPONENT, check_complete, check_components, check_keys
+from mmdata.config.dataset_parts import Sections, check_parts, check_weights, dataset_parts
 from mmdata.config.library_sections import check_lora, checked_training
 from mmdata.config.model_section import check_model_kwargs
 from mmdata.config.text import read_values
@@ -48,10 +49,10 @@ class MeshEncoderConfig:
 @dataclass(config=ConfigDict(strict=True))
 class Config:
     model: _Name
-    dataset: dict[str, Any]
+    dataset: Sections
     training: dict[str, Any] = field(default_factory=dict)
     transform: dict[str, Any] = field(default_factory=dict)
-    eval_dataset: Nullable[dict[str, Any]] = None
+    eval_dataset: Nullable[Sections] = None
     store: Nullable[_Name] = None
     store_images: Annotated[str, one_of(IMAGE_CHOICES)] = "auto"
     mesh_encoder: Nullable[MeshEncoderConfig] = field(default_factory=MeshEncoderConfig)
@@ -136,13 +137,13 @@ def load_config(file: Path, overrides: Sequence[str] = (), *, to_train: bool = T
 
 
 def check_data_sections(config: Config) -> None:
-    for name, section in (("dataset", config.dataset), ("eval_dataset", config.eval_dataset)):
-        check_components(section, name)
-        if section is not None and COMPONENT not in section:
-            raise DataError(f"{name} needs a {COMPONENT}, such as mmdata.multimodal_instruct_dataset")
-        check_complete(section, name, "the transform")
-    if config.trains_on_pairs and config.dataset.get("packed"):
-        raise DataError("`objective: dpo` needs each answer in a row of its own: leave out dataset.packed")
+    check_parts(config.dataset, "dataset")
+    check_parts(config.eval_dataset, "eval_dataset")
+    check_weights(parts := dataset_parts(config.dataset))
+    for part in parts:
+        if config.trains_on_pairs and part.section.get("packed"):
+            reason = f"`objective: dpo` needs each answer in a row of its own: leave out {part.name}.packed"
+            raise DataError(reason)
     check_components(config.transform_component, "transform", beside=[COMPONENT])
     check_complete(config.transform_component, "transform")
 

@@ -96,6 +96,7 @@ class SampleChecks:
         if requirements.is_stored:
             digest({key: value for key, value in sample.items() if key not in _ALWAYS_STORABLE})
 
+    @located(code=Code.BAD_CONFIG)
     def check_fields_were_seen(self, requirements: ModelRequirements) -> None:
         if (fields := list(requirements.mesh_fields)) and not self.field_widths:
             raise DataError(f"mesh_encoder.fields names {fields}, but no sample has a mesh")

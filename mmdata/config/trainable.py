@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from mmdata.config.config import Config
+from mmdata.config.dataset_parts import dataset_parts
 from mmdata.errors import Code, DataError
 from mmdata.families.architectures import check_precision, check_trainable, without_weights
 from mmdata.families.lora import lora_targets
@@ -20,7 +21,7 @@ def check_model(config: Config, model_config: Any, transform: Any) -> None:
     vision = getattr(transform, "vision", None)
     parts = ModelParts(without_weights(model_config))
     check_trainable(parts, getattr(vision, "keys", ()))
-    if config.dataset.get("packed"):
+    if any(part.section.get("packed") for part in dataset_parts(config.dataset)):
         batch_size = config.training.get("per_device_train_batch_size", _BATCH_SIZE)
         check_packs(model_config, batch_size, config.model_kwargs.get("attn_implementation"))
     if config.lora is not None:

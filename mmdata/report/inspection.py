@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from mmdata.config.building import build_transform, without_length_limit
-from mmdata.config.components import COMPONENT, instantiate
+from mmdata.config.components import COMPONENT
 from mmdata.config.config import Config, load_config
-from mmdata.config.packs import configured_pack_length, unpacked
+from mmdata.config.dataset_parts import DatasetPart, dataset_parts
+from mmdata.config.packs import configured_pack_length
 from mmdata.config.requirements import ModelRequirements, SampleChecks
 from mmdata.config.trainable import check_model
 from mmdata.errors import Code, DataError, DataLossWarning, located
@@ -21,7 +22,7 @@ from mmdata.families.architectures import read_model_config
 from mmdata.report.findings import Report
 from mmdata.report.no_tokenizer import NoTokenizer
 from mmdata.report.proposal import propose
-from mmdata.report.split_reader import SplitReader
+from mmdata.report.split_reader import MIX_NOTE, SplitReader
 from mmdata.report.stores import inspect_store, is_store
 from mmdata.report.survey import Scope, Survey
 
@@ -84,30 +85,40 @@ def _inspect_config(report: Report, config: Config, model: str | None, scope: Sc
     except DataError:
         report.notes.append("to check all but the tokens, pass --no-tokenizer and no --model")
         raise
-    max_seq_len = config.dataset.get("max_seq_len") or getattr(transform, "max_seq_len", None)
-    survey = Survey(report, scope, transform, max_seq_len, SampleChecks(transform))
+    survey = Survey(report, scope, transform, None, SampleChecks(transform))
     if survey.has_tokens:
         report.tokenizer = config.transform.get(COMPONENT) or str(config.transform.get("model", config.model))
-    for name, section in (("dataset", config.dataset), ("eval_dataset", config.eval_dataset)):
-        if section is None:
-            continue
-        is_held_out = name == "eval_dataset"
-        # Held-out pairs go to another trainer, and not to our evaluator.
-        is_evaluated = is_held_out and not survey.has_pairs
-        length = configured_pack_length(section, transform) if survey.has_tokens and not is_held_out else None
-        requirements = ModelRequirements.of(
-            config, is_held_out=is_held_out, is_evaluated=is_evaluated, pack_length=length
-        )
-        skips_rows = section.get("on_error") == "skip"
-        # To pack or to skip, a builder would build every sample before the report sees any.
-        plain = unpacked(section) | ({"on_error": "raise"} if skips_rows else {})
-        build = partial(instantiate, plain, without_length_limit(transform) if is_evaluated else transform)
-        SplitReader(survey, name, requirements).read(build)
-        if skips_rows and report.splits[-1].bad:
-            note = f"{name} has on_error: skip, so training leaves out those that it cannot build"
-            report.notes.append(note)
+    parts = dataset_parts(config.dataset)
+    if parts[0].weight is not None:
+        report.notes.append(MIX_NOTE.format("dataset"))
+    for part in parts:
+        requirements = ModelRequirements.of(config)
+        if survey.has_tokens:
+            with part.naming_errors():
+                length = configured_pack_length(part.section, transform)
+            requirements = replace(requirements, pack_length=length)
+        survey.max_seq_len = part.section.get("max_seq_len") or getattr(transform, "max_seq_len", None)
+        _read_part(survey, part, requirements, transform)
+    if not report.problems and not report.is_partial:
+        try:
+            survey.checks.check_fields_were_seen(requirements)
+        except DataError as error:
+            report.add_problem(error, "dataset")
+    for part in dataset_parts(config.eval_dataset, "eval_dataset"):
+        requirements = ModelRequirements.of(config, is_held_out=True, is_evaluated=True)
+        _read_part(survey, part, requirements, without_length_limit(transform))
     if survey.has_tokens:
         _check_model(report, config, transform)
+
+
+def _read_part(survey: Survey, part: DatasetPart, requirements: ModelRequirements, transform: Any) -> None:
+    # To skip rows, a builder would build every sample before the report sees any.
+    if skips_rows := part.section.get("on_error") == "skip":
+        part = replace(part, section=part.section | {"on_error": "raise"})
+    SplitReader(survey, part.name, requirements).read(partial(part.build, transform))
+    if skips_rows and survey.report.splits[-1].bad:
+        note = f"{part.name} has on_error: skip, so training leaves out those that it cannot build"
+        survey.report.notes.append(note)
 
 
 def _check_model(report: Report, config: Config, transform: Any) -> None:

@@ -10,6 +10,7 @@ import yaml
 
 from mmdata.config.components import COMPONENT
 from mmdata.config.config import Config, check_data_sections
+from mmdata.config.dataset_parts import dataset_parts
 from mmdata.config.text import escape_interpolations, parse_values
 from mmdata.errors import Code, DataError, located
 from mmdata.io.rows.rows import Rows
@@ -31,17 +32,20 @@ def propose(file: Path, overrides: Sequence[str], model: str | None) -> tuple[Pr
         layout = recognise_layout(rows) or _layout_from_overrides(rows, overrides)
     values = _config_values(layout, {"source": str(file.absolute()), **reader_options}, model)
     values = parse_values(_as_yaml(values), overrides, Path.cwd())
+    if not isinstance(section := values.get("dataset"), dict):
+        raise DataError("the config of a data file has one dataset. For a list of them, write a config")
     if isinstance(held_out := values.get("eval_dataset"), dict) and COMPONENT not in held_out:
-        values["eval_dataset"] = values["dataset"] | held_out
-    if values["dataset"].get(COMPONENT) == "mmdata.preference_dataset":
+        values["eval_dataset"] = section | held_out
+    if section.get(COMPONENT) == "mmdata.preference_dataset":
         values.setdefault("objective", "dpo")
     text = _as_yaml(values)
     check_data_sections(config := Config.from_dict(parse_values(text, (), Path.cwd())))
-    column_map = config.dataset.get("column_map") or {}
+    section = dataset_parts(config.dataset)[0].section
+    column_map = section.get("column_map") or {}
     notes = []
     if layout.is_guess and not any(map(_LAYOUT_OVERRIDE.match, overrides)):
         notes.append("which column is the input and which the output is a guess: check column_map")
-    used = [*column_map.values(), config.dataset.get("conversation_column"), config.dataset.get("column")]
+    used = [*column_map.values(), section.get("conversation_column"), section.get("column")]
     used = [column.strip().casefold() for column in used if isinstance(column, str)]
     if unread := [column for column in rows.column_names if column.strip().casefold() not in used]:
         notes.append(f"the config does not name the columns {', '.join(map(repr, unread))}")

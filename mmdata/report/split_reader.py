@@ -23,6 +23,7 @@ from mmdata.report.watching import Visit, count_rows, datasets_to_read, visits
 from mmdata.store.building.tasks import one_thread
 from mmdata.transforms.messages.chosen_rejected import SIDES
 
+MIX_NOTE = "{} is a mix: here each row counts once, whatever its weight"
 _MEDIA_TAG = re.compile("<(?:image|mesh|point)>")
 
 
@@ -51,8 +52,6 @@ class SplitReader:
                     requirements.check_objective(is_pair=n_sides > 1)
                 if split.checked > split.bad:
                     requirements.check_dataset(dataset)
-                if not (requirements.is_held_out or split.bad or split.is_partial):
-                    self._survey.checks.check_fields_were_seen(requirements)
         except (DataError, StoreError) as error:
             self._report.add_problem(error, split.name)
             if error.row is not None:
@@ -62,8 +61,7 @@ class SplitReader:
     def _read_rows(self, dataset: Any) -> None:
         split, limit, parts = self._split, self._survey.scope.limit, datasets_to_read(dataset)
         if isinstance(dataset, MixedDataset):
-            note = f"{split.name} is a mix: here each row counts once, whatever its weight"
-            self._report.notes.append(note)
+            self._report.notes.append(MIX_NOTE.format(split.name))
         counts = list(map(count_rows, parts))
         n_expected = _total([count if limit is None else min(count or limit, limit) for count in counts])
         examples = Examples(self._survey, n_expected)
@@ -121,7 +119,6 @@ class SplitReader:
         self._report.add_problem(error, self._split.name, visit.place, cause)
 
     def _add_good_row(self, visit: Visit) -> None:
-        self._survey.has_pairs |= len(visit.sides) > 1
         self._numbers_of_sides.add(len(visit.sides))
         meshes = next(iter(visit.sides.values())).get("meshes", ())
         if not visit.read:  # Only the sample is known, as in a store.
@@ -165,7 +162,7 @@ class SplitReader:
         if survey.has_tokens:
             max_seq_len = None if requirements.is_evaluated else survey.max_seq_len
             length = dataset.max_seq_len if isinstance(dataset, PackedDataset) else requirements.pack_length
-            pack_length = None if survey.has_pairs else length or max_seq_len
+            pack_length = None if len(SIDES) in self._numbers_of_sides else length or max_seq_len
             split.tokens = self._tokens.result(max_seq_len, pack_length)
         split.images = self._media["image"].as_images()
         split.meshes = self._media["mesh"].as_meshes()

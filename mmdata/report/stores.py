@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from mmdata.config.requirements import ModelRequirements, SampleChecks
@@ -10,21 +11,22 @@ from mmdata.progress import with_progress
 from mmdata.report.findings import Report
 from mmdata.report.split_reader import SplitReader
 from mmdata.report.survey import Scope, Survey
-from mmdata.store.format.manifest import MANIFEST, SHARDS, WORK, hold, is_manifest
+from mmdata.store.format.manifest import MANIFEST, SHARDS, WORK, hold, is_manifest, part_stores, stores_in
 from mmdata.store.format.mesh_steps import user_steps
 from mmdata.store.reading.dataset import PreparedDataset
 from mmdata.store.reading.verify import damage_of
 from mmdata.transforms.tokens.huggingface import HuggingFaceTransform
 
-_SPLIT = "store"
 _PACK_LENGTH_OVERRIDE = re.compile(r"transform\.max_seq_len=([1-9][0-9]*)")
 
 
 def is_store(path: Path) -> bool:
     """Whether the path holds a store, even a damaged or unfinished one."""
     has_manifest = (path / MANIFEST).is_file()
-    return (path / WORK).is_dir() or (
-        has_manifest and ((path / SHARDS).is_dir() or is_manifest(path / MANIFEST))
+    return (
+        (path / WORK).is_dir()
+        or bool(part_stores(path))
+        or (has_manifest and ((path / SHARDS).is_dir() or is_manifest(path / MANIFEST)))
     )
 
 
@@ -42,13 +44,16 @@ def inspect_store(
     if model is None:
         report.notes.append("tokens are shown as ids: pass --model with the store's model to read them")
     transform = None if model is None else HuggingFaceTransform(model)
-    if scope.limit is None:
-        _check_shards(report, path.absolute())
     survey = Survey(report, scope, transform, max_seq_len, SampleChecks(None))
-    SplitReader(survey, _SPLIT, ModelRequirements(pack_length=max_seq_len)).read(lambda: _open_store(path))
+    for store in stores_in(path):
+        split = "store" if store == path else f"store.{store.name}"
+        if scope.limit is None:
+            _check_shards(report, store.absolute(), split)
+        reader = SplitReader(survey, split, ModelRequirements(pack_length=max_seq_len))
+        reader.read(partial(_open_store, store))
 
 
-def _check_shards(report: Report, path: Path) -> None:
+def _check_shards(report: Report, path: Path, split: str) -> None:
     """Report the damaged shards. A changed byte may read as a valid token, so only the checksums find it."""
     try:
         lease = hold(path)
@@ -56,7 +61,7 @@ def _check_shards(report: Report, path: Path) -> None:
         return
     for entry in with_progress(dict.fromkeys(lease.manifest.shards), "Checking shards"):
         if error := damage_of(path, entry):
-            report.add_problem(error, _SPLIT)
+            report.add_problem(error, split)
 
 
 def _open_store(path: Path) -> PreparedDataset:

@@ -32,7 +32,6 @@ class Survey:
     transform: Any
     max_seq_len: int | None
     checks: SampleChecks
-    has_pairs: bool = False
     repeats: Repeats = field(default_factory=Repeats)
     cache: MediaCache = field(default_factory=MediaCache)
 

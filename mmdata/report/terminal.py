@@ -44,7 +44,7 @@ def _unescaped_lines(report: Report, width: int, n_examples: int) -> Iterator[St
 
 
 def _split_lines(split: Split) -> Iterator[StyledLine]:
-    yield wording.SPLIT_TITLES[split.name], "bold"
+    yield wording.split_title(split), "bold"
     for name, value in wording.figures(split):
         yield f"  {name:<{_LABEL_WIDTH}} {value}", ""
     if table := [list(map(_on_one_line, cells)) for cells in wording.field_table(split)]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mmdata.report.findings import Example, Group, Meshes, Report, Split, Spread
 from mmdata.reprs import counted
 
-SPLIT_TITLES = {"dataset": "Training rows", "eval_dataset": "Held-out rows", "store": "Stored samples"}
+_SPLIT_TITLES = {"dataset": "Training rows", "eval_dataset": "Held-out rows", "store": "Stored samples"}
 
 
 class Line(NamedTuple):
@@ -35,6 +35,11 @@ def verdict(report: Report) -> str:
         * any(each.checked > each.bad and not each.tokens for each in report.splits),
     ]
     return " ".join(filter(None, sentences))
+
+
+def split_title(split: Split) -> str:
+    key, is_listed, _ = split.name.partition(".")
+    return _SPLIT_TITLES[key] + f" of {split.name}" * bool(is_listed)
 
 
 def figures(split: Split) -> Iterator[tuple[str, str]]:
@@ -105,6 +110,8 @@ def describe(group: Group, kind: str) -> tuple[str, str, list[Line]]:
     for each, reason in zip(group.rows, reasons, strict=True):
         column = "" if each.column is None else repr(each.column)
         where = _relative(each.data_file) or each.split or ""
+        if each.data_file and "." in (each.split or ""):  # Several items of a list may read one file.
+            where += f" in {each.split}"
         rows = alike.setdefault((where, column, _relative(each.file), "" if reason == title else reason), [])
         if each.row is not None:
             rows.append(each.row)

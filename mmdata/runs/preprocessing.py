@@ -8,9 +8,13 @@ import numpy as np
 
 from mmdata.config.components import COMPONENT
 from mmdata.config.config import DEFAULT_TRANSFORM, Config
-from mmdata.datasets.sft import SFTDataset
-from mmdata.datasets.wrappers import held_by, leaves
+from mmdata.config.dataset_parts import dataset_parts
+from mmdata.datasets.pipeline import Pipeline
+from mmdata.datasets.sample import RandomKey
+from mmdata.datasets.sft import MessageDataset, SFTDataset
+from mmdata.datasets.wrappers import children_of, held_by, leaves
 from mmdata.evaluation.held_out import untransformed
+from mmdata.store.reading.dataset import PreparedDataset
 from mmdata.transforms.meshes.as_config import as_config
 from mmdata.transforms.tokens.huggingface import HuggingFaceTransform
 
@@ -36,13 +40,11 @@ def save_preprocessing(config: Config, transform: Any, dataset: Any, folder: Pat
         assert isinstance(transform, HuggingFaceTransform)
         transform.processor.save_pretrained(folder)
         arguments = {key: value for key, value in arguments.items() if key not in _PROCESSOR_ARGUMENTS}
-    configured = config.dataset.get("mesh_transform")
-    parts = _sources(dataset)
-    if not all(isinstance(part, SFTDataset) for part in parts):
-        is_known = configured is not None or config.dataset[COMPONENT].startswith("mmdata.")
-        return Preprocessing(arguments, config.dataset.get("new_system_prompt"), configured, is_known)
-    prompts = {_system_prompt(part) for part in parts}
-    described = [as_config(part.mesh_transform) or configured for part in parts if part.mesh_transform]
+    parts = dataset_parts(config.dataset)
+    datasets = children_of(dataset) if parts[0].is_listed else [dataset]
+    pairs = [(part.section, _sources(each)) for part, each in zip(parts, datasets, strict=True)]
+    prompts = {prompt for pair in pairs for prompt in _system_prompts(*pair)}
+    described = [each for pair in pairs for each in _mesh_transforms(*pair)]
     is_known = all(each is not None and each == described[0] for each in described)
     return Preprocessing(
         transform=arguments,
@@ -52,22 +54,54 @@ def save_preprocessing(config: Config, transform: Any, dataset: Any, folder: Pat
     )
 
 
+def _system_prompts(section: dict[str, Any], sources: list[Any]) -> list[str | None]:
+    if all(isinstance(source, MessageDataset) for source in sources):
+        return list(map(_system_prompt, sources))
+    return [section.get("new_system_prompt")]
+
+
+def _mesh_transforms(section: dict[str, Any], sources: list[Any]) -> list[dict[str, Any] | None]:
+    """Describe the mesh transforms of one section's datasets, with None for each that cannot be named."""
+    configured = section.get("mesh_transform")
+    if all(isinstance(source, MessageDataset) for source in sources):
+        return [as_config(each.mesh_transform) or configured for each in sources if each.mesh_transform]
+    if configured is not None:
+        return [configured if isinstance(configured, dict) else None]
+    # A store does not record the steps that ran before it was written.
+    if any(isinstance(each, PreparedDataset) and each.sizes["mesh_points"].any() for each in sources):
+        return [None]
+    return [] if str(section[COMPONENT]).startswith("mmdata.") else [None]
+
+
 def lacks_mesh_transform(dataset: Any) -> bool:
-    return all(isinstance(part, SFTDataset) and part.mesh_transform is None for part in _sources(dataset))
+    return all(isinstance(part, MessageDataset) and part.mesh_transform is None for part in _sources(dataset))
 
 
 def _sources(dataset: Any) -> list[Any]:
-    # What an SFTDataset holds, such as a table to look things up in, gives no samples.
-    return leaves(dataset, lambda each: () if isinstance(each, SFTDataset) else held_by(each))
+    # What a MessageDataset holds, such as a table to look things up in, gives no samples.
+    return leaves(dataset, lambda each: () if isinstance(each, MessageDataset) else held_by(each))
 
 
-def _system_prompt(dataset: SFTDataset) -> str | None:
+class _FirstConversation(Pipeline):
+    def __call__(self, row: dict[str, Any], key: RandomKey) -> dict[str, Any]:
+        return self.read(row)[0]
+
+
+def _conversation(dataset: MessageDataset, index: int) -> dict[str, Any]:
+    """Return a row's conversation as it is read, or the chosen one of a pair."""
+    if isinstance(dataset, SFTDataset):
+        return untransformed(dataset, index)
+    reading = dataset.with_pipeline(_FirstConversation(*dataset.pipeline.stages))
+    return MessageDataset.__getitem__(reading, index)
+
+
+def _system_prompt(dataset: MessageDataset) -> str | None:
     """Return the system message that rows from all over the dataset share, if they do."""
     if (given := getattr(dataset.message_transform, "new_system_prompt", None)) is not None:
         return str(given)
     prompts = set()
     for index in np.linspace(0, len(dataset) - 1, min(len(dataset), _PROBED_ROWS), dtype=int).tolist():
-        messages = untransformed(dataset, index).get("messages")
+        messages = _conversation(dataset, index).get("messages")
         if not messages or messages[0].role != "system":
             return None
         prompts.add(messages[0].text_content)

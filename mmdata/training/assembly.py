@@ -7,8 +7,7 @@ from torch import nn
 from transformers import TrainingArguments, set_seed
 
 from mmdata.config.config import FREEZABLE, Config
-from mmdata.config.requirements import ModelRequirements, SampleChecks, all_samples
-from mmdata.datasets.sample import meshes_in
+from mmdata.config.requirements import ModelRequirements, SampleChecks
 from mmdata.errors import DataError, located
 from mmdata.families.architectures import read_model_config
 from mmdata.families.parts import ModelParts
@@ -19,6 +18,7 @@ from mmdata.models.model import MeshLanguageModel, trains
 from mmdata.runs.run_folder import SavedRun, read_run
 from mmdata.runs.trust import refuse_code_in_model
 from mmdata.runs.weights import check_base, load_adapter, load_encoder
+from mmdata.training.mesh_search import check_any_mesh
 
 logger = logging.getLogger(__name__)
 
@@ -59,15 +59,12 @@ def has_new_encoder(model: MeshLanguageModel) -> bool:
 
 
 def _field_width(dataset: Any, requirements: ModelRequirements, *, trains_alone: bool) -> int:
-    """Count the columns of the encoder's fields, going by the first sample that has a mesh."""
+    """Count the columns of the encoder's fields, going by one sample that has a mesh."""
     if not requirements.mesh_fields and not trains_alone:
         return 0
     checks = SampleChecks(None)
-    for index, sample in enumerate(all_samples(dataset)):
-        if meshes_in(sample):
-            with located(row=index):
-                checks.check_meshes(sample, requirements)
-            return sum(checks.field_widths[name] for name in requirements.mesh_fields)
+    if check_any_mesh(dataset, checks, requirements):
+        return sum(checks.field_widths[name] for name in requirements.mesh_fields)
     checks.check_fields_were_seen(requirements)
     raise DataError("only the mesh encoder would train, but no sample has a mesh")
 

@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,8 @@ from transformers import TrainingArguments
 
 from mmdata.batching.collator import Collator
 from mmdata.config.building import build_transform
-from mmdata.config.components import instantiate
 from mmdata.config.config import Config
-from mmdata.config.packs import unpacked
+from mmdata.config.dataset_parts import dataset_parts, join_parts
 from mmdata.config.trainable import check_model
 from mmdata.errors import DataError
 from mmdata.evaluation.evaluator import Evaluator
@@ -79,7 +78,8 @@ def _build_evaluator(config: Config, transform: Any, arguments: TrainingArgument
         if arguments.eval_strategy != "no" or arguments.eval_on_start:
             raise DataError("evaluation during the run needs an eval_dataset")
         return None
-    held_out = instantiate(unpacked(config.eval_dataset), transform)
+    parts = [replace(part, weight=None) for part in dataset_parts(config.eval_dataset, "eval_dataset")]
+    held_out = join_parts(parts, [part.build(transform) for part in parts])
     return Evaluator(held_out, arguments, config.mesh_fields, config.max_new_tokens)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import shutil
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
@@ -136,6 +137,8 @@ class _FeatureBuilder:
 
     def obstacle(self, missing: list[FeaturePart], collator: Collator) -> str | None:
         """Try the tower, and say how much room all the features take."""
+        if not os.access(self._stored.path, os.W_OK):
+            return f"the store {self._stored.path} is read-only"
         rows = [row for part in missing for row in part.rows]
         found = (row for row in rows if self._first_unit(row))
         if (first := next(found, None)) is None:

@@ -7,14 +7,14 @@ import torch
 
 import mmdata
 from mmdata import PreferenceCollator
-from mmdata.config.config import load_config
+from mmdata.config.config import Config
+from mmdata.runs.preprocessing import save_preprocessing
 from mmdata.store.format.features import saved_parts
 from mmdata.store.format.shards import Shard
-from mmdata.training.arguments import training_arguments
-from mmdata.training.assembly import build_model
 from mmdata.training.mesh_search import may_hold_meshes
-from tests.samples import write_jsonl
-from tests.training.data_support import training_data
+from mmdata.transforms import SamplePoints
+from tests.samples import bytes_transform, write_jsonl
+from tests.training.data_support import model_of, training_data
 
 SAMPLED = "dataset.mesh_transform={_component_: mmdata.transforms.SamplePoints, n: 4%s}"
 JITTER = "dataset.image_transform={_component_: torchvision.transforms.v2.ColorJitter, brightness: 0.9}"
@@ -28,11 +28,6 @@ def pairs(rows_file):
     columns = "{prompt: question, chosen: answer, image: picture, mesh: geometry}"
     section = f"{{_component_: mmdata.preference_dataset, source: {file}, column_map: {columns}}}"
     return ["objective=dpo", f"dataset={section}"]
-
-
-def model_of(config_file, overrides, transform, dataset):
-    config = load_config(config_file, overrides)
-    return build_model(config, training_arguments(config.training), transform, dataset).eval()
 
 
 @pytest.mark.parametrize(
@@ -76,3 +71,17 @@ def test_an_image_of_both_sides_is_computed_and_stored_once(config_file, pairs):
 )
 def test_pairs_are_fixed_unless_a_transform_draws_anew(config_file, pairs, store, overrides, is_fixed):
     assert training_data(config_file, *pairs, *store, *overrides)[0].is_fixed is is_fixed
+
+
+def test_unstored_pairs_without_meshes_need_no_encoder(config_file, pairs):
+    data, _ = training_data(config_file, *pairs, "store=null", "dataset.column_map.mesh=null")
+    assert not may_hold_meshes(data.samples)
+
+
+def test_a_run_records_the_preprocessing_of_pairs(config_file):
+    turns = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Why?"}]
+    rows = [{"prompt": turns, "chosen": "So.", "rejected": "No."}]
+    pairs = mmdata.preference_dataset(bytes_transform, source=rows, mesh_transform=SamplePoints(3))
+    config = Config("unused", dataset={"_component_": "my.pairs"}, transform={"_component_": "my.Tokens"})
+    recorded = save_preprocessing(config, bytes_transform, pairs, config_file.parent)
+    assert (recorded.system_prompt, recorded.mesh_transform["n"]) == ("Be brief.", 3)

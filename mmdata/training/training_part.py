@@ -1,0 +1,110 @@
+"""One dataset of a config, read through its store wherever that changes no loss."""
+
+import warnings
+from collections.abc import Sized
+from itertools import islice
+from typing import Any
+
+from mmdata.config.config import Config
+from mmdata.config.dataset_parts import DatasetPart
+from mmdata.config.packs import pack_as_configured
+from mmdata.config.part_stores import needs_store
+from mmdata.config.requirements import ModelRequirements, SampleChecks, all_samples
+from mmdata.datasets.sample import is_pair
+from mmdata.datasets.wrappers import replaced_leaves
+from mmdata.errors import DataError
+from mmdata.ranks import Ranks
+from mmdata.store.building.augmented_images import UnstorableAugmentationError
+from mmdata.store.building.contents import Contents, plan_contents
+from mmdata.store.building.preparation import PrepareRequest
+from mmdata.store.building.prepare import SHARD_BYTES, prepare_request
+from mmdata.store.reading.dataset import PreparedDataset
+from mmdata.training.mesh_search import check_all_meshes, check_first_meshes
+from mmdata.training.origins import at_origin, describe_origin
+
+
+class TrainingPart:
+    """Builds the dataset of one section, and checks its first sample.
+
+    Attributes:
+        built: What the section gave, with its transforms.
+        samples: The same, or its store after `prepare`.
+        items: The samples, or after `pack` their packs if the section asks for those.
+        is_augmented: Whether a random transform may change the tokens or pixels in a way that no store can.
+    """
+
+    def __init__(self, config: Config, part: DatasetPart, store: str | None, transform: Any) -> None:
+        self._part, self._transform, self._images = part, transform, config.store_images
+        self._requirements = requirements = ModelRequirements.of(config)
+        self.is_augmented = False
+        with part.naming_errors():
+            self.items = self.samples = self.built = part.build(transform)
+            self._store = store if needs_store(part, self.built) else None
+            requirements.check_dataset(self.built)
+            for sample in islice(all_samples(self.built), 1):
+                requirements.check_objective(is_pair=is_pair(sample))
+                with at_origin(self.built, 0):
+                    SampleChecks(None).check_meshes(sample, requirements)
+            if isinstance(self.built, Sized) and not len(self.built):
+                raise DataError("the dataset has no samples")
+            if not requirements.has_mesh_encoder:
+                check_first_meshes(self.built, requirements)
+
+    def prepare(self, ranks: Ranks, n_workers: int) -> None:
+        """Build the store, or bring it up to date, and read the samples from it."""
+        with self._part.naming_errors():
+            store = self._store
+            request = PrepareRequest(self.built, store, self._images, SHARD_BYTES) if store else None
+            if request or not all(isinstance(leaf, PreparedDataset) for leaf in replaced_leaves(self.built)):
+                self._use_store(request, ranks, n_workers)
+            if not len(self.samples):
+                raise DataError("the dataset has no samples")
+
+    def _use_store(self, request: PrepareRequest | None, ranks: Ranks, n_workers: int) -> None:
+        # A stream can be trained on only through its store.
+        can_do_without = isinstance(self.built, Sized)
+        try:
+            contents = ranks.on_main(lambda: self._plan(request))
+            if contents.frozen_reasons and can_do_without:
+                self._leave_unstored(
+                    f"{contents.frozen_reasons[0]}. So that each epoch gets fresh draws, the store and its "
+                    "image features are not used. To store one draw, give the transform a seed"
+                )
+            elif request:
+                self.samples = self._stored(request, contents, ranks, n_workers)
+        except UnstorableAugmentationError as error:
+            if not can_do_without:
+                raise
+            self._leave_unstored(f"the store and its image features are not used: {error}")
+
+    def _leave_unstored(self, reason: str) -> None:
+        self.is_augmented = True
+        if self._store:
+            warnings.warn(f"in {self._part.name}: " * self._part.is_listed + reason, stacklevel=1)
+
+    def _plan(self, request: PrepareRequest | None) -> Contents:
+        with warnings.catch_warnings(action="ignore"):
+            return request.planned.contents if request else plan_contents(self.built, self._images)
+
+    def _stored(
+        self, request: PrepareRequest, contents: Contents, ranks: Ranks, n_workers: int
+    ) -> PreparedDataset:
+        """Prepare the store on the first rank. Where inputs cannot be compared, each would build it again."""
+        opened = []
+        ranks.on_main(lambda: opened.append(prepare_request(request, n_workers)))
+        if opened:
+            return opened[0]
+        return PreparedDataset(request.path, **contents.user_transforms(self.built))
+
+    def check_meshes(self, checks: SampleChecks) -> None:
+        with self._part.naming_errors():
+            check_all_meshes(self.samples, self.built, checks, self._requirements)
+
+    def pack(self) -> None:
+        with self._part.naming_errors():
+            self.items = pack_as_configured(self.samples, self._part.section, self._transform)
+
+    def describe(self, index: int) -> str:
+        # A store has the indices of the built dataset, and only that knows their rows.
+        items = self.built if self.items is self.samples else self.items.with_children([self.built])
+        return f"{self._part.name} " * self._part.is_listed + describe_origin(items, index)
