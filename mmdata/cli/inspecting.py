@@ -12,6 +12,7 @@ import typer
 
 from mmdata.cli.common import Overrides, say
 from mmdata.errors import DataError
+from mmdata.local_paths import refuse_url
 
 if TYPE_CHECKING:
     from mmdata.report.findings import Report
@@ -47,9 +48,11 @@ def inspect(
     from mmdata.report.page import check_page_path, write_page
     from mmdata.report.survey import Scope
 
+    refuse_url(source, "what is inspected")
     if no_tokenizer and model is not None:
         raise DataError("--model names a tokenizer, and --no-tokenizer does without one: pass only one")
     if html is not None:
+        refuse_url(html, "--html")
         check_page_path(html)
     n_printed = _SAMPLES_IN_A_TERMINAL if samples is None else samples
     n_kept = _SAMPLES_ON_A_PAGE if samples is None and html is not None else n_printed

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from mmdata.errors import DataError, located
 from mmdata.io.meshes.read import is_mesh_path, read_mesh
+from mmdata.local_paths import refuse_url
 from mmdata.mesh.any_mesh import map_parts
 from mmdata.mesh.mesh import Mesh
 from mmdata.progress import with_progress
@@ -15,6 +16,8 @@ def convert(source: Path, target: Path, *, reorder: bool, keep_ids: bool) -> tup
 
     Of a folder of files, each mesh keeps its relative path, extension included, so that rows need no change.
     """
+    refuse_url(source, "IN")
+    refuse_url(target, "OUT")
     if keep_ids and not reorder:
         raise DataError("--keep-ids needs --reorder: without it, points and cells keep their numbers")
     if not source.is_dir() or is_mesh_path(source):

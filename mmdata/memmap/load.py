@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mmdata.errors import StoreError
+from mmdata.local_paths import refuse_url
 from mmdata.memmap.files import folder_identity
 from mmdata.memmap.layout import MANIFEST_FILE
 from mmdata.memmap.manifest import is_memmap_folder, read_manifest
@@ -23,6 +24,7 @@ def load_memmap(path: str | os.PathLike[str]) -> Any:
         StoreError: a file is missing, cut off, damaged or of a newer format, or the tree holds a
             tensorclass that has not been imported.
     """
+    refuse_url(path, "the folder to load")
     folder = Path(path)
     # A save that lands in the middle of a load would give files of two trees, so such a load starts again.
     for _ in range(_ATTEMPTS):

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from mmdata.errors import StoreError
+from mmdata.local_paths import refuse_url
 from mmdata.memmap.atomic import replace_folder
 from mmdata.memmap.manifest import added_paths, is_memmap_folder, write_manifest
 from mmdata.memmap.writer import write_tree
@@ -19,6 +20,7 @@ def save_memmap(tree: object, path: str | os.PathLike[str]) -> None:
         DataError: a value would not come back as it is. The message names its key.
         StoreError: `path` holds something that `save_memmap` did not write.
     """
+    refuse_url(path, "the folder to save to")
     with replace_folder(path, is_ours=_is_only_a_saved_tree) as staging:
         write_tree(staging, tree)
         write_manifest(staging)

@@ -10,6 +10,7 @@ from transformers import AutoProcessor
 from mmdata.config.components import COMPONENT, instantiate
 from mmdata.errors import DataError, StoreError, located
 from mmdata.families.architectures import HUB_KEYS, read_model_config
+from mmdata.local_paths import refuse_url
 from mmdata.memmap.metadata import read_metadata
 from mmdata.models.encoder_building import build_encoder
 from mmdata.models.loading import has_bf16, load_pretrained
@@ -97,6 +98,7 @@ def _load_base(
     if run.own_model and given is not None:
         raise DataError("the run holds its whole model, so it takes no base model", file=run.folder)
     name = os.fspath(run.own_model or given or str(run.base_model))
+    refuse_url(name, "the base model")
     if os.path.isabs(name) and not os.path.isdir(name):  # noqa: PTH112, PTH117 (a Hub name is no path)
         advice = "say where it is with --base-model, or base_model= to load_run"
         raise DataError(f"there is no base model at {name!r}: {advice}", file=run.folder)

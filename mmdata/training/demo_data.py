@@ -10,6 +10,7 @@ import trimesh
 from PIL import Image, ImageDraw
 
 from mmdata.errors import DataError
+from mmdata.local_paths import refuse_url
 from mmdata.progress import with_progress
 
 _COLOURS = {"red": (215, 35, 35), "green": (35, 165, 60), "blue": (40, 75, 220), "yellow": (240, 215, 35)}
@@ -23,6 +24,7 @@ _PICTURE_SIZE = 256
 
 def write_demo_data(folder: Path, seed: int = 0) -> Path:
     """Write the rows, pictures, meshes and config, and return the config's path."""
+    refuse_url(folder, "the demo's folder")
     config = folder / "config.yaml"
     config_text = (resources.files(__package__) / "demo_config.yaml").read_text(encoding="utf-8")
     _check_free(folder, config, first_line=config_text.partition("\n")[0])

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mmdata.errors import DataError
+from mmdata.local_paths import refuse_url
 from mmdata.progress import progress, say
 from mmdata.store.building.contents import Contents, plan_contents, without_epochs
 from mmdata.store.building.fingerprint import Fingerprint, fingerprint
@@ -35,6 +36,7 @@ class PrepareRequest:
     """What `prepare` was asked to store. Planning how to store it writes nothing."""
 
     def __init__(self, dataset: Any, path: str | os.PathLike[str], images: str, shard_bytes: int) -> None:
+        refuse_url(path, "the store")
         self.dataset, self.path, self.images, self.shard_bytes = dataset, path, images, shard_bytes
         self.splitter = TaskSplitter(dataset)
         self.store = Path(path).expanduser().resolve()

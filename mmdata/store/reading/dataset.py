@@ -17,6 +17,7 @@ from mmdata.datasets.epoch import HasEpoch
 from mmdata.datasets.sample import Sample, checked_index
 from mmdata.datasets.sizes import SIZE_NAMES
 from mmdata.errors import Code, DataError, StoreError, located
+from mmdata.local_paths import refuse_url
 from mmdata.reprs import counted
 from mmdata.store.format.manifest import SHARDS, hold
 from mmdata.store.format.shards import Shard
@@ -57,6 +58,7 @@ class PreparedDataset(HasEpoch, Dataset[Sample]):
     ) -> None:
         if pixels not in ("float", "uint8"):
             raise DataError(f"pixels must be 'float' or 'uint8', not {pixels!r}")
+        refuse_url(path, "the store")
         super().__init__()
         self.path = Path(path).expanduser().absolute()
         self._lease = hold(self.path)

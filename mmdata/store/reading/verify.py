@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from mmdata.errors import Code, DataError, StoreError
+from mmdata.local_paths import refuse_url
 from mmdata.progress import with_progress
 from mmdata.store.format.features import saved_parts
 from mmdata.store.format.manifest import FEATURES, SHARDS, ShardEntry, hold
@@ -12,6 +13,7 @@ from mmdata.store.format.shards import check_shard
 
 def verify(path: str | os.PathLike[str]) -> None:
     """Read the whole store at `path`, and raise a StoreError that names every damaged or missing shard."""
+    refuse_url(path, "the store")
     store = Path(path).expanduser().absolute()
     lease = hold(store)
     entries = dict.fromkeys(lease.manifest.shards)
