@@ -1,8 +1,10 @@
 """The file that marks a folder as a saved tree, with the format version and what the save wrote."""
 
 import os
+from itertools import filterfalse
 from pathlib import Path
 
+from mmdata.desktop_files import is_desktop_file
 from mmdata.errors import located
 from mmdata.memmap.layout import MANIFEST_FILE
 from mmdata.memmap.metadata import Metadata, check_version, entry, read_metadata, write_metadata
@@ -38,5 +40,5 @@ def _contents(folder: Path) -> list[str]:
     return sorted(
         (Path(parent).relative_to(folder) / name).as_posix()
         for parent, folders, files in os.walk(folder)
-        for name in folders + files
+        for name in (*folders, *filterfalse(is_desktop_file, files))
     )

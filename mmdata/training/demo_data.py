@@ -9,6 +9,7 @@ import numpy as np
 import trimesh
 from PIL import Image, ImageDraw
 
+from mmdata.desktop_files import holds_users_files
 from mmdata.errors import DataError
 from mmdata.local_paths import refuse_url
 from mmdata.progress import with_progress
@@ -38,7 +39,7 @@ def write_demo_data(folder: Path, seed: int = 0) -> Path:
 
 def _check_free(folder: Path, config: Path, first_line: str) -> None:
     is_demo = config.is_file() and config.read_bytes().startswith(first_line.encode())
-    if folder.exists() and not is_demo and (not folder.is_dir() or any(folder.iterdir())):
+    if folder.exists() and not is_demo and (not folder.is_dir() or holds_users_files(folder)):
         raise DataError(
             "the demo needs a new or empty folder, so as not to overwrite your files", file=folder
         )

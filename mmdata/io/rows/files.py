@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from mmdata.desktop_files import is_desktop_file
 from mmdata.errors import Code, DataError, located, suggest
 from mmdata.io.rows.csv_files import CsvTable
 from mmdata.io.rows.json_files import JsonTable
@@ -69,7 +70,10 @@ def _kind_of(file: Path) -> str | None:
 
 
 def _matching_files(pattern: Path) -> list[Path]:
-    names = [pattern] if pattern.is_file() else sorted(glob.glob(str(pattern), recursive=True))  # noqa: PTH207
+    if pattern.is_file():
+        return [pattern.absolute()]
+    matches = sorted(glob.glob(str(pattern), recursive=True))  # noqa: PTH207
+    names = [name for name in matches if not is_desktop_file(Path(name).name)]
     if not names:
         raise DataError(Code.MISSING_SOURCE.cause, file=pattern.absolute(), code=Code.MISSING_SOURCE)
     return [Path(name).absolute() for name in names]

@@ -23,6 +23,7 @@ from typing import Any
 import xxhash
 
 import mmdata
+from mmdata.desktop_files import is_desktop_file
 
 _ABSENT = "absent"
 # A larger file is known by its size and times alone, since a transform may read only a little of it.
@@ -99,7 +100,8 @@ def digest_of(file: str, store: Path | None = None) -> str:
         return _ABSENT
     try:
         if stat.S_ISDIR(status.st_mode):
-            names = sorted(path.name for path in Path(file).resolve().iterdir() if path != store)
+            paths = Path(file).resolve().iterdir()
+            names = sorted(path.name for path in paths if path != store and not is_desktop_file(path.name))
             return xxhash.xxh3_128_hexdigest(ascii(names).encode())
         if not stat.S_ISREG(status.st_mode):
             return "not a file"

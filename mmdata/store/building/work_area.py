@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from mmdata.atomic import flush, write_atomically
+from mmdata.desktop_files import is_desktop_file
 from mmdata.errors import StoreError
 from mmdata.memmap.manifest import added_paths
 from mmdata.progress import say
@@ -52,7 +53,7 @@ class WorkArea:
         self._unlinked_copy: Path | None = None
 
     def record_names(self) -> list[str]:
-        return sorted(file.stem for file in self._journal_folder.glob("*.json"))
+        return sorted(file.stem for file in _matching(self._journal_folder, "*.json"))
 
     def read_record(self, name: str) -> Any:
         try:
@@ -88,7 +89,9 @@ class WorkArea:
 
     def shard_stamp(self, entry: ShardEntry) -> list[int]:
         """Return the count, size and times of the shard's files, which any write or deletion changes."""
-        files = [file.stat() for file in (self.store / SHARDS / entry.name).rglob("*") if file.is_file()]
+        files = [
+            file.stat() for file in _matching(self.store / SHARDS / entry.name, "**/*") if file.is_file()
+        ]
         return [len(files), sum(each.st_size for each in files), sum(each.st_ctime_ns for each in files)]
 
     def commit_manifest(self, manifest: Manifest) -> bool:
@@ -127,7 +130,7 @@ class WorkArea:
                 self._discard(folder)
 
     def _held_shards(self) -> Iterator[str]:
-        for file in self.store.glob(f"{REPLACED}/*.json"):
+        for file in _matching(self.store, f"{REPLACED}/*.json"):
             try:
                 if file != self._unlinked_copy:
                     with file.open("r+b") as stream:
@@ -145,6 +148,14 @@ class WorkArea:
     def _discard(self, folder: Path) -> None:
         # Renamed first, so that a half-deleted folder never has its old name.
         shutil.rmtree(folder.rename(self.staging / secrets.token_hex(8)), ignore_errors=True)
+
+
+def _counts(path: Path) -> bool:
+    return not is_desktop_file(path.name) or path.is_dir()
+
+
+def _matching(folder: Path, pattern: str) -> list[Path]:
+    return list(filter(_counts, folder.glob(pattern)))
 
 
 def _has_users_files(shard: Path) -> bool:
@@ -166,7 +177,7 @@ def work_area(store: Path) -> Iterator[WorkArea]:
             yield area
         finally:
             shutil.rmtree(area.staging.parent, ignore_errors=True)
-            if not (store / MANIFEST).exists() and not any(store.glob(f"{SHARDS}/*")):
+            if not (store / MANIFEST).exists() and not _matching(store, f"{SHARDS}/*"):
                 _remove_empty_store(store, was_absent)
 
 
@@ -187,13 +198,13 @@ def _check_is_ours(store: Path) -> None:
         return
     if not store.is_dir():
         raise StoreError("exists and is not a folder. Remove it, or choose another path", file=store)
-    paths = sorted(store.iterdir())
+    paths = sorted(filter(_counts, store.iterdir()))
     is_marked = (store / WORK / "lock").exists() or is_manifest(store / MANIFEST)
     ours = (WORK, MANIFEST, SHARDS, FEATURES) if is_marked else (WORK,)
     # NFS gives such a name to a file that is deleted while open.
     others = [path for path in paths if path.name not in ours and not path.name.startswith(".nfs")]
     for name in (SHARDS, FEATURES):
-        others += [path for path in store.glob(f"{name}/*") if not SHARD_NAME.fullmatch(path.name)]
+        others += [path for path in _matching(store, f"{name}/*") if not SHARD_NAME.fullmatch(path.name)]
     if others:
         raise StoreError(
             f"holds {str(others[0].relative_to(store))!r}, which mmdata did not write, "

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import xxhash
 
+from mmdata.desktop_files import is_desktop_file
 from mmdata.errors import DataError, StoreError
 from mmdata.io.meshes.read import read_mesh
 from mmdata.mesh.any_mesh import count_points
@@ -26,20 +27,25 @@ class MeshReference(MeshSnapshot):
         return Deferred("mesh_folder", [self.folder, self.stamp], n_points, n_points)
 
 
-def _stamp(folder: str) -> str:
+def _stamp(folder: str, *, with_desktop_files: bool = False) -> str:
     """Hash the names, sizes and times of the files. Hashing their contents would read the whole mesh."""
     lines = []
     for parent, _, names in os.walk(folder):
-        for file in (Path(parent, name) for name in names):
+        for file in (Path(parent, name) for name in names if with_desktop_files or not is_desktop_file(name)):
             status = file.stat()
             name = os.fsencode(file.relative_to(folder).as_posix())
             lines.append(name + f" {status.st_size} {status.st_mtime_ns}\n".encode())
     return xxhash.xxh3_128_hexdigest(b"".join(sorted(lines)))
 
 
+def _has_changed(folder: str, stamp: str) -> bool:
+    # Stores of the first release counted a desktop's files too.
+    return _stamp(folder) != stamp and _stamp(folder, with_desktop_files=True) != stamp
+
+
 def check_reference(folder: str, stamp: str) -> None:
     try:
-        problem = "is missing" if not Path(folder).is_dir() else _stamp(folder) != stamp and "has changed"
+        problem = "is missing" if not Path(folder).is_dir() else _has_changed(folder, stamp) and "has changed"
     except OSError as error:
         problem = f"cannot be read ({error.strerror})"
     if problem:
