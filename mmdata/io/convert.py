@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from mmdata.desktop_files import is_desktop_file
 from mmdata.errors import DataError, located
 from mmdata.io.meshes.read import is_mesh_path, read_mesh
+from mmdata.local_paths import refuse_url
 from mmdata.mesh.any_mesh import map_parts
 from mmdata.mesh.mesh import Mesh
 from mmdata.progress import with_progress
@@ -15,6 +17,8 @@ def convert(source: Path, target: Path, *, reorder: bool, keep_ids: bool) -> tup
 
     Of a folder of files, each mesh keeps its relative path, extension included, so that rows need no change.
     """
+    refuse_url(source, "IN")
+    refuse_url(target, "OUT")
     if keep_ids and not reorder:
         raise DataError("--keep-ids needs --reorder: without it, points and cells keep their numbers")
     if not source.is_dir() or is_mesh_path(source):
@@ -54,7 +58,7 @@ def _list_folder(source: Path, target: Path) -> tuple[list[Path], list[Path]]:
 def _walk(folder: Path, avoided: set[Path]) -> Iterator[Path]:
     """Yield a folder's files and meshes. Links are followed, but not in a circle or into the output."""
     avoided = avoided | {folder.resolve()}
-    for path in sorted(folder.iterdir()):
+    for path in sorted(each for each in folder.iterdir() if not is_desktop_file(each.name)):
         if not path.is_dir() or _is_hidden(path) or is_mesh_path(path):
             yield path
         elif path.resolve() not in avoided:

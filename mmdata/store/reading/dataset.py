@@ -18,6 +18,7 @@ from mmdata.datasets.epoch import HasEpoch
 from mmdata.datasets.sample import Sample, checked_index
 from mmdata.datasets.sizes import SIZE_NAMES
 from mmdata.errors import Code, DataError, StoreError, located
+from mmdata.local_paths import refuse_url
 from mmdata.reprs import counted
 from mmdata.store.format.manifest import SHARDS, hold
 from mmdata.store.format.shards import Shard
@@ -56,6 +57,7 @@ class PreparedDataset(HasEpoch, Dataset[Sample]):
         image_transform: ImageTransform | Sequence[ImageTransform] | None = None,
         pixels: Literal["float", "uint8"] = "float",
     ) -> None:
+        refuse_url(path, "the store")
         super().__init__()
         self.path = Path(path).expanduser().absolute()
         self._lease = hold(self.path)

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from mmdata.errors import Code, DataError, StoreError
+from mmdata.local_paths import refuse_url
 from mmdata.progress import with_progress
 from mmdata.store.format.features import saved_parts
 from mmdata.store.format.manifest import FEATURES, SHARDS, ShardEntry, hold, stores_in
@@ -15,6 +16,7 @@ def verify(path: str | os.PathLike[str]) -> None:
 
     In the store of a config with a list of datasets, each of them is checked in turn.
     """
+    refuse_url(path, "the store")
     for store in stores_in(Path(path).expanduser().absolute()):
         _verify_store(store)
 
