@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from mmdata.config.live import is_unsaved
+from mmdata.config.live import is_unsaved, unsaved_error
 from mmdata.config.value_types import COMPONENT
 from mmdata.errors import DataError, suggest
 
@@ -21,7 +21,7 @@ def resolve(name: object) -> Callable[..., Any]:
     if callable(name):
         return name
     if is_unsaved(name):
-        raise DataError(f"the run was given {name} as a Python object, which it could not save: name another")
+        raise unsaved_error(name)
     parts = str(name).split(".")
     if not isinstance(name, str) or len(parts) < 2 or not all(parts):
         hint = _mmdata_hint(parts[-1])

@@ -13,6 +13,7 @@ import numpy as np
 
 import mmdata
 from mmdata.config.value_types import COMPONENT
+from mmdata.errors import DataError
 from mmdata.transforms.meshes.as_config import as_config
 
 _PLAIN = (str, int, float, bool, type(None))
@@ -77,11 +78,22 @@ def is_unsaved(component: object) -> bool:
     return isinstance(component, str) and component.startswith("<")
 
 
+def holds_unsaved(node: Any) -> bool:
+    """Whether recorded values stand for an object that could not be saved, at any depth."""
+    if isinstance(node, dict):
+        return is_unsaved(node.get(COMPONENT)) or holds_unsaved(list(node.values()))
+    return isinstance(node, list) and any(map(holds_unsaved, node))
+
+
+def unsaved_error(name: object) -> DataError:
+    return DataError(f"the run was given {name} as a Python object, which it could not save")
+
+
 def _recorded_object(value: Any) -> Any:
     if _is_plain(value):
         return value
-    if inspect.isfunction(value):
-        # As a component it would be called, so only `metrics` can name one.
+    if inspect.isroutine(value) or inspect.isclass(value):
+        # By its name it would be a component, and so be called.
         return {COMPONENT: _unsaved_name(value)}
     name = _importable_name(type(value)) or ""
     if dataclasses.is_dataclass(value) and name == f"mmdata.{type(value).__name__}":

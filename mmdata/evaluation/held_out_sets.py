@@ -8,8 +8,7 @@ from typing import Any, TypeVar
 from torch import Tensor
 from transformers import TrainingArguments
 
-from mmdata.config.components import instantiate
-from mmdata.config.packs import unpacked
+from mmdata.config.dataset_parts import DatasetPart
 from mmdata.errors import DataError
 from mmdata.evaluation.evaluator import Arguments, Evaluator
 from mmdata.evaluation.metrics import Metrics
@@ -57,7 +56,8 @@ class HeldOutSets:
         self._evaluators: dict[str, Evaluator] = {}
         for name, section in zip(set_names(sections), sections, strict=True):
             with _naming_set(name):
-                dataset = instantiate(unpacked(section), transform) if isinstance(section, dict) else section
+                is_section = isinstance(section, dict)
+                dataset = DatasetPart("eval_dataset", section).build(transform) if is_section else section
                 self.datasets[name] = dataset
                 self._evaluators[name] = Evaluator(
                     dataset,

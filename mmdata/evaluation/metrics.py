@@ -10,6 +10,7 @@ from typing import Any, SupportsFloat
 
 from mmdata.config.component_names import resolve
 from mmdata.config.components import COMPONENT, check_complete, check_components, instantiate
+from mmdata.config.live import live_value
 from mmdata.errors import Code, DataError, located
 from mmdata.evaluation.rouge import RougeL
 from mmdata.evaluation.scores import final_answer, is_exact_match
@@ -19,7 +20,8 @@ from mmdata.evaluation.vqa import vqa_accuracy
 Scores = dict[str, float | None]
 
 _RESERVED = re.compile(
-    r"exact_match(_before)?|vqa_accuracy|(chosen_|train_)?loss|preference_accuracy|.*_(images|meshes)_shuffled"
+    r"exact_match(_before)?|vqa_accuracy|(chosen_|train_)?loss|preference_accuracy|reward_(margin|accuracy)"
+    r"|.*_(images|meshes)_shuffled"
 )
 
 
@@ -109,6 +111,8 @@ class Metrics:
 @located(code=Code.BAD_CONFIG)
 def _build(item: Any, position: int) -> _Metric:
     where = f"metrics.{position}"
+    if (live := live_value(item)) is not None:
+        item = live
     if isinstance(item, str):
         item = {COMPONENT: item}
     if isinstance(item, dict) and COMPONENT in item:

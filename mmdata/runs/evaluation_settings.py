@@ -1,5 +1,6 @@
 """The part of a run's config that `mmdata eval` reads, with the user's overrides."""
 
+import warnings
 from collections.abc import Collection, Sequence
 from typing import Annotated, Any
 
@@ -7,6 +8,7 @@ from pydantic import Field
 
 from mmdata.config.components import COMPONENT
 from mmdata.config.config import Config
+from mmdata.config.live import holds_unsaved
 from mmdata.config.text import overridden
 from mmdata.config.value_types import check_value
 from mmdata.errors import DataError, suggest
@@ -41,10 +43,15 @@ def evaluation_settings(config: Config, overrides: Sequence[str]) -> dict[str, A
     # One at a time, since an override may turn a section into a list, or shorten the list.
     for override in overrides:
         values = _apply(values, override, keys)
-    values["metrics"] = values.get("metrics") or []
+    values["metrics"] = _without_unsaved(values.get("metrics") or [])
     sections = listed_sections(values.get("eval_dataset"))
     if not sections or not all(isinstance(each, dict) and COMPONENT in each for each in sections):
         raise DataError(f"eval_dataset needs a {COMPONENT}. For another file, pass eval_dataset.source=FILE")
+    if holds_unsaved([section | {"image_transform": None} for section in sections]):
+        raise DataError(
+            "the run was given its rows, or a part of their section, as a Python object, which it could not "
+            f"save. Pass eval_dataset={{{COMPONENT}: NAME, source: FILE}}"
+        )
     for key, annotation in _NUMBER_KEYS.items():
         check_value((values | values["training"]).get(key.removeprefix("training.")), annotation, key)
     if "eval_dataset.source" in keys and len(sections) > 1:
@@ -53,6 +60,14 @@ def evaluation_settings(config: Config, overrides: Sequence[str]) -> dict[str, A
         given = [key_of(each) for each in overrides if "=" in each]
         _refuse_unasked_training_rows(sections, listed_sections(config.dataset), given)
     return values
+
+
+def _without_unsaved(metrics: Any) -> Any:
+    if not holds_unsaved(metrics):
+        return metrics
+    names = ", ".join(str(each.get(COMPONENT)) for each in filter(holds_unsaved, metrics))
+    warnings.warn(f"these metrics were Python objects, and are left out: {names}", stacklevel=1)
+    return [each for each in metrics if not holds_unsaved(each)]
 
 
 def key_of(override: str) -> str:

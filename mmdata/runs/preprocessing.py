@@ -9,6 +9,7 @@ import numpy as np
 from mmdata.config.components import COMPONENT
 from mmdata.config.config import DEFAULT_TRANSFORM, Config
 from mmdata.config.dataset_parts import dataset_parts
+from mmdata.config.live import holds_unsaved, recorded
 from mmdata.datasets.pipeline import Pipeline
 from mmdata.datasets.sample import RandomKey
 from mmdata.datasets.sft import MessageDataset, SFTDataset
@@ -62,15 +63,27 @@ def _system_prompts(section: dict[str, Any], sources: list[Any]) -> list[str | N
 
 def _mesh_transforms(section: dict[str, Any], sources: list[Any]) -> list[dict[str, Any] | None]:
     """Describe the mesh transforms of one section's datasets, with None for each that cannot be named."""
-    configured = section.get("mesh_transform")
+    configured = recorded(section.get("mesh_transform"))
+    named = configured if isinstance(configured, dict) and not holds_unsaved(configured) else None
     if all(isinstance(source, MessageDataset) for source in sources):
-        return [as_config(each.mesh_transform) or configured for each in sources if each.mesh_transform]
+        return [
+            as_config(each.mesh_transform) or named for each in sources if each.mesh_transform
+        ]
     if configured is not None:
-        return [configured if isinstance(configured, dict) else None]
+        return [named]
     # A store does not record the steps that ran before it was written.
     if any(isinstance(each, PreparedDataset) and each.sizes["mesh_points"].any() for each in sources):
         return [None]
     return [] if str(section[COMPONENT]).startswith("mmdata.") else [None]
+
+
+def shared_mesh_transform(dataset: Any) -> Any:
+    """Return the one mesh transform of the dataset's parts, or None if they have none or several."""
+    parts = _sources(dataset)
+    found = [
+        each.mesh_transform for each in parts if isinstance(each, MessageDataset) and each.mesh_transform
+    ]
+    return found[0] if found and all(each == found[0] for each in found) else None
 
 
 def lacks_mesh_transform(dataset: Any) -> bool:

@@ -9,6 +9,7 @@ from transformers.utils import find_adapter_config_file  # type: ignore[attr-def
 import mmdata
 from mmdata import transforms
 from mmdata.config.components import COMPONENT, nested_sections
+from mmdata.config.live import is_unsaved, unsaved_error
 from mmdata.errors import DataError
 
 # Whole names, since a prefix would let through whatever mmdata's modules import, and functions that write.
@@ -28,7 +29,7 @@ def refuse_code(node: Any, allowed: Collection[str], folder: Path) -> None:
     """Refuse a config section that names a component other than the `allowed` ones."""
     for _, section in nested_sections(node, ""):
         if COMPONENT in section and (name := str(section[COMPONENT])) not in allowed:
-            raise _untrusted(name, folder)
+            raise unsaved_error(name) if is_unsaved(name) else _untrusted(name, folder)
 
 
 def refuse_code_in_metrics(metrics: Any, allowed: Collection[str], folder: Path) -> None:

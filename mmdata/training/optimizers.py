@@ -5,12 +5,13 @@ from typing import Any
 import torch
 from torch import nn
 from transformers import Trainer, TrainingArguments
+from transformers.training_args import OptimizerNames
 
 from mmdata.errors import Code, DataError
 
 
 def check_optimizer(arguments: TrainingArguments, model: Any) -> None:
-    name = str(arguments.optim.value)  # type: ignore[union-attr]
+    name = OptimizerNames(arguments.optim).value
     if name.endswith(("lomo", "_layerwise")):
         raise DataError(
             f"training.optim={name} is not supported: it changes the weights during the backward pass, "

@@ -8,6 +8,7 @@ from mmdata.config.components import instantiate
 from mmdata.config.config import Config
 from mmdata.errors import Code, DataError, located, suggest
 from mmdata.evaluation.held_out_sets import HeldOutSets
+from mmdata.evaluation.metrics import Metrics
 from mmdata.training.objectives.objective import Objective
 
 
@@ -42,6 +43,10 @@ def build_held_out(
     if config.eval_dataset is None:
         if arguments.eval_strategy != "no" or arguments.eval_on_start:
             raise DataError("evaluation during the run needs an eval_dataset")
+        if config.metrics:
+            Metrics(
+                config.metrics
+            )  # They serve `mmdata eval`, where a mistake would show only after the run.
         return None
     held_out = HeldOutSets(
         config.eval_dataset,
@@ -59,5 +64,5 @@ def build_held_out(
             )
             raise DataError(reason, code=Code.BAD_CONFIG)
         if config.training.get("greater_is_better") is None:
-            arguments.greater_is_better = not (name.endswith("loss") or held_out.is_lower_better(name))
+            arguments.greater_is_better = not held_out.is_lower_better(name)
     return held_out

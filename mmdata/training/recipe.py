@@ -1,9 +1,10 @@
 """Fine-tuning from a config: build, store, train, evaluate, save."""
 
 import logging
+import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -87,8 +88,11 @@ class _Training:
             if saved := checkpoints_in(self._output.path):
                 error.reason += f". The last good checkpoint is {saved[-1]}"
             raise
-        if trainer.state.best_global_step and self._config.training.get("load_best_model_at_end"):
-            logger.info("The best weights are those of step %d", trainer.state.best_global_step)
+        if self._config.training.get("load_best_model_at_end"):
+            if best := trainer.state.best_global_step:
+                logger.info("The best weights are those of step %d", best)
+            else:
+                warnings.warn("no step had a score to choose by, so the weights are the last", stacklevel=1)
         evaluation = self._results(trainer)
         self._ranks.on_main(lambda: evaluation.write(self._output.path))
         return Result(
@@ -164,4 +168,4 @@ class _Training:
             return Evaluation(metrics, [])
         logger.info("Answering the held-out rows")
         evaluation = trainer.score(shuffles=True)
-        return Evaluation(metrics | evaluation.metrics, evaluation.predictions)
+        return replace(evaluation, metrics=metrics | evaluation.metrics)

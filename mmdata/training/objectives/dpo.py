@@ -67,7 +67,7 @@ class DPO(Objective):
         self._reference.save(checkpoint)
 
     def score_names(self, held_out: "HeldOutSets") -> list[str]:
-        sets = {"", *held_out.names} if held_out.has_pairs else ()
+        sets = {"", *held_out.datasets} if held_out.has_pairs else ()
         return [_named(name, score) for name in sets for score in _SCORES]
 
     def scores(self) -> dict[str, float]:
