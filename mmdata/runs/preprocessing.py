@@ -66,9 +66,7 @@ def _mesh_transforms(section: dict[str, Any], sources: list[Any]) -> list[dict[s
     configured = recorded(section.get("mesh_transform"))
     named = configured if isinstance(configured, dict) and not holds_unsaved(configured) else None
     if all(isinstance(source, MessageDataset) for source in sources):
-        return [
-            as_config(each.mesh_transform) or named for each in sources if each.mesh_transform
-        ]
+        return [as_config(each.mesh_transform) or named for each in sources if each.mesh_transform]
     if configured is not None:
         return [named]
     # A store does not record the steps that ran before it was written.

@@ -59,7 +59,10 @@ class MeshTrainer(Trainer):
         self._throughput = Throughput()
         self._first_step = 0
         eval_dataset: Any = held_out
+        # The objective smooths the labels. Trainer would set up its own smoother, for a stock model.
+        smoothing, arguments.label_smoothing_factor = arguments.label_smoothing_factor, 0
         super().__init__(model, arguments, train_dataset=loader.items, eval_dataset=eval_dataset)
+        arguments.label_smoothing_factor = smoothing
         self._losses = StepLosses(self.accelerator, self._ranks, data.describe)
         # First, so that the others find the state restored and each checkpoint whole.
         self.callback_handler.callbacks.insert(0, _Hooks(self))

@@ -5,13 +5,13 @@ import shutil
 from pathlib import Path
 
 import pytest
-import torch
 from transformers import Trainer, TrainerCallback
+from transformers.trainer_pt_utils import LabelSmoother
 
 import mmdata
 from mmdata import DataError
 from mmdata.training.trainer import MeshTrainer
-from tests.training.support import RESUME, AtStep, assert_same_weights, logged, run
+from tests.training.support import RESUME, assert_same_weights, logged, run
 
 SCORED = ("eval_dataset=${dataset}", "training.eval_steps=1", "training.load_best_model_at_end=true")
 EARLY = "callbacks=[{_component_: transformers.EarlyStoppingCallback, early_stopping_patience: 2}]"
@@ -63,28 +63,43 @@ def test_callbacks_see_whole_checkpoints_and_a_run_that_one_stopped_goes_on(smal
     assert logged(resumed.log) == logged(whole.log)
 
 
-def ruin(model):
-    for name, parameter in model.named_parameters():
-        if "lora_B" in name:
-            parameter.data.normal_(std=30, generator=torch.Generator().manual_seed(0))
+class Scripted(TrainerCallback):
+    """A metric whose score at each step is set beforehand."""
+
+    step = 0
+
+    def on_step_end(self, args, state, control, **_):
+        self.step = state.global_step
+
+    def score(self, generated, expected):
+        return dict.fromkeys(["merit", "mean_error"], [9, 2, 4, 1, 3][self.step])
 
 
-@pytest.mark.parametrize("saving", [[], ["training.save_steps=3", "training.save_total_limit=1"]])
-def test_final_is_the_best_step_whenever_checkpoints_are_due(small_config, tmp_path, saving):
-    result = run(small_config, *SCORED, *saving, callbacks=[AtStep(3, ruin)])
-    losses = logged(result.log, "eval_loss")
-    assert min(losses) == losses[2] == result.metrics["loss"]
-    assert_same_weights(result.folder, tmp_path / "run" / "checkpoint-2")
-
-
-@pytest.mark.parametrize(("direction", "step"), [([], 4), (["training.greater_is_better=false"], 1)])
-def test_a_users_metric_chooses_the_best_step(small_config, tmp_path, direction, step):
-    def count(generated, expected, calls=[]):  # noqa: B006
-        calls.append(None)
-        return len(calls)
-
-    result = run(small_config, *SCORED, "training.metric_for_best_model=count", *direction, metrics=[count])
-    assert_same_weights(result.folder, tmp_path / "run" / f"checkpoint-{step}")
+@pytest.mark.parametrize(
+    ("settings", "best"),
+    [
+        (["training.metric_for_best_model=merit"], 2),
+        (
+            [
+                "training.metric_for_best_model=eval_merit",
+                "training.save_steps=3",
+                "training.save_total_limit=1",
+            ],
+            2,
+        ),
+        (["training.metric_for_best_model=merit", "training.greater_is_better=false"], 3),
+        (["training.metric_for_best_model=mean_error"], 3),
+        (["training.greater_is_better=true"], 1),
+    ],
+)
+def test_final_is_the_best_step_whenever_checkpoints_are_due(small_config, tmp_path, settings, best):
+    result = run(
+        small_config, *SCORED, *settings, callbacks=[scripted := Scripted()], metrics=[scripted.score]
+    )
+    assert (
+        result.metrics["loss"] == logged(result.log, "eval_loss")[best] != logged(result.log, "eval_loss")[4]
+    )
+    assert_same_weights(result.folder, tmp_path / "run" / f"checkpoint-{best}")
 
 
 def test_early_stopping_counts_across_a_resume_and_a_stopped_run_stays_stopped(small_config, tmp_path):
@@ -150,3 +165,13 @@ def test_a_mistake_is_refused_before_the_store(small_config, tmp_path, overrides
     with pytest.raises(DataError, match=reason):
         run(small_config, *overrides, f"store={tmp_path / 'store'}")
     assert not (tmp_path / "store").exists()
+
+
+def test_label_smoothing_is_transformers_own(small_config):
+    whole = ("training.max_steps=1", "training.per_device_train_batch_size=1", "dataset.split='train[3:4]'")
+    still = ("training.learning_rate=0", "training.label_smoothing_factor=0.2")
+    result = run(small_config, *whole, *still)
+    batch = mmdata.Collator(result.transform)([result.dataset[0]])
+    outputs = result.model.language_model(input_ids=batch["input_ids"])
+    expected = LabelSmoother(0.2)(outputs, batch["labels"], shift_labels=True)
+    assert logged(result.log) == pytest.approx([expected.item()], rel=1e-5)

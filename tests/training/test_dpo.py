@@ -87,7 +87,7 @@ def test_loss_and_gradients_equal_trls(tiny_vlm, rows_file, tmp_path, lora):
         "max_steps": 3,
         "per_device_train_batch_size": 3,
         "optim": "sgd",
-        "learning_rate": 2.0 if lora else 0.01,
+        "learning_rate": 0.1 if lora else 0.01,
         "max_grad_norm": 0,
         "logging_steps": 1,
         "save_strategy": "no",
