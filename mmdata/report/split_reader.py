@@ -100,7 +100,9 @@ class SplitReader:
                 visit.is_at_meshes = True
                 self._survey.checks.check_meshes(sample, self._requirements)
                 visit.is_at_meshes = False
-                self._survey.checks.check_sample(sample, self._requirements)
+                # A ready store has placeholders, whose number only the model's transform knows.
+                checked = sample if self._survey.has_tokens else sample | {"mesh_starts": []}
+                self._survey.checks.check_sample(checked, self._requirements)
         except Exception as error:  # The collator takes samples to be well formed, and a user's may not be.
             return error
         return None

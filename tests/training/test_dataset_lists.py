@@ -199,6 +199,7 @@ def test_a_store_that_is_opened_for_uint8_pixels_joins_unstored_rows(config_file
     both, _ = training_data(config_file, listed(own, media("train[:1]")), "store=null")
     both.fit_to(model_of(config_file, [], transform, both.built).language_model, Collator(transform))
     assert_same(both.items[0], data.built[0])
+    assert inspect_source(config_file, [listed(own)], None, Scope(with_tokenizer=False)).problems == []
 
 
 def test_a_run_trains_on_a_mix_and_records_its_preprocessing(config_file):
