@@ -11,7 +11,7 @@ from mmdata.errors import Code, DataError, suggest
 from mmdata.mesh.any_mesh import count_points, parts_of
 from mmdata.mesh.domain import AnyMesh, DomainMesh
 from mmdata.mesh.mesh import Mesh, tensors_of
-from mmdata.mesh.tensors.simplices import point_normals
+from mmdata.mesh.tensors.simplices import given_normals, point_normals
 
 
 def collate_meshes(
@@ -62,6 +62,8 @@ def _columns(mesh: Mesh, name: str, owner: str) -> torch.Tensor:
         raise DataError(f"{owner}'s point field {name!r} does not hold real numbers", code=Code.BAD_FIELD)
     columns = values.reshape(mesh.n_points, math.prod(values.shape[1:])).float()
     if not columns.isfinite().all():
+        if name == "normals" and given_normals(tensors_of(mesh)) is not None:
+            return point_normals(tensors_of(mesh))
         reason = f"{owner}'s point field {name!r} has values that are NaN or too large for float32"
         raise DataError(reason, code=Code.NON_FINITE_FIELD)
     return columns / 255 if name == "colors" and values.dtype == torch.uint8 else columns

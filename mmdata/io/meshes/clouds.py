@@ -61,6 +61,9 @@ def _name_columns(rest: Array, source: Source) -> Fields:
 
 
 def _guess_meaning(triple: Array) -> str | None:
+    # A normal that could not be estimated is written as NaN, and says nothing of the others.
+    if not (finite := np.isfinite(triple).all(axis=1)).all():
+        return "normals" if _are_unit_vectors(triple[finite]) else None
     if triple.min() < 0:
         return "normals" if _are_unit_vectors(triple) else None
     # Resampling leaves a white point a rounding error past 1.

@@ -14,7 +14,7 @@ from mmdata.mesh.spatial.normalize import into_unit_ball
 from mmdata.mesh.spatial.skin import skin
 from mmdata.mesh.tensors.arrays import Array
 from mmdata.mesh.tensors.mesh_tensors import MeshTensors
-from mmdata.mesh.tensors.simplices import given_normals
+from mmdata.mesh.tensors.simplices import given_normals, missing_normals
 
 # For each axis that may point up: the directions right, up and towards a camera at azimuth 0.
 FRAMES = {
@@ -93,6 +93,8 @@ def _draw(image: Array, depths: Array, part: MeshTensors, paint: Paint, view: Ar
         draw_triangles(image, depths, screen, corners, *paint)
         return
     given = given_normals(part)
+    if given is not None and (missing := missing_normals(given)) is not None:
+        given = given.masked_fill(missing, 0)
     normals = np.empty((0, 3)) if given is None else _doubles(given) @ view.T
     # Points are about as wide as the gaps between them would be on a surface.
     share = 0.004 if corners.shape[1] == 2 else min(0.016, 0.6 / math.sqrt(len(corners)))

@@ -18,6 +18,7 @@ from mmdata.mesh.tensors.simplices import (
     corner_values,
     given_normals,
     is_surface,
+    missing_normals,
     point_normals,
     relative_sizes,
     unit_vectors,
@@ -50,6 +51,9 @@ def cloud_of_points(mesh: MeshTensors, ids: Tensor) -> Cloud:
     point_data = share_fields(mesh.point_data)
     if is_surface(mesh) and "normals" not in point_data:
         point_data["normals"] = point_normals(mesh)
+    elif (given := given_normals(mesh)) is not None and (missing := missing_normals(given)) is not None:
+        # Now, since the cloud will have no triangles to work them out from.
+        point_data["normals"] = torch.where(missing, point_normals(mesh).to(given.dtype), given)
     point_data = take_fields(point_data, ids)
     return _cloud(take_rows(mesh.points, ids), point_data, mesh, _first_cells(mesh)[ids])
 
@@ -122,10 +126,12 @@ def _sample_field(name: str, value: Any, cells: Tensor, weights: Tensor) -> Any:
 
 
 def _sample_normals(mesh: MeshTensors, triangles: Tensor, weights: Tensor, dtype: torch.dtype) -> Tensor:
-    """Interpolate the mesh's normals. Where it has none or they cancel, use the triangle's."""
+    """Interpolate the mesh's normals. Where one is missing or they cancel, use the triangle's."""
     normals = area_vectors(mesh.points, triangles)
     if (given := given_normals(mesh)) is not None:
         blended = _interpolate(given, triangles, weights)
+        if (missing := missing_normals(blended)) is not None:
+            blended = blended.masked_fill(missing, 0)
         normals = torch.where(blended.any(1, keepdim=True), blended, normals)
         dtype = given.dtype if given.is_floating_point() else dtype
     return unit_vectors(normals).to(dtype)

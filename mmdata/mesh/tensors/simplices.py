@@ -1,5 +1,6 @@
 """The sizes and normals of cells. In float64, so that tiny cells and large offsets keep their digits."""
 
+import warnings
 from collections.abc import Iterator
 
 import torch
@@ -43,10 +44,29 @@ def point_normals(mesh: MeshTensors) -> Tensor:
     """Return a float32 normal for each point, with shape (n_points, 3).
 
     These are `point_data["normals"]` if that has the shape. Otherwise a triangle mesh in 3D gets unit
-    normals, weighted by the areas of the triangles around each point, and any other mesh gets zeros.
+    normals, weighted by the areas of the triangles around each point, and any other mesh gets zeros. A given
+    normal that is not finite is replaced in the same way.
     """
-    if (given := given_normals(mesh)) is not None:
-        return given.float()
+    if (given := given_normals(mesh)) is None:
+        return _computed_normals(mesh)
+    given = given.float()
+    missing = missing_normals(given)
+    return given if missing is None else torch.where(missing, _computed_normals(mesh), given)
+
+
+def missing_normals(normals: Tensor) -> Tensor | None:
+    """Warn of normals that are not finite, and return a mask of them that broadcasts. None if all are."""
+    if (finite := normals.isfinite()).all():
+        return None
+    warnings.warn(
+        "a mesh has normals that are NaN or infinite, which are treated as missing: a surface's are worked "
+        "out from its triangles, and a cloud's are zero. `mmdata inspect` names the rows",
+        stacklevel=1,
+    )
+    return ~finite.all(dim=-1, keepdim=True)
+
+
+def _computed_normals(mesh: MeshTensors) -> Tensor:
     if not is_surface(mesh):
         return torch.zeros((mesh.n_points, 3), dtype=torch.float32, device=mesh.device)
     sums = torch.zeros((3, mesh.n_points), dtype=torch.float64, device=mesh.device)
