@@ -64,6 +64,7 @@ class Code(StrEnum):
     BAD_TEXT = "bad_text", "the text holds half of a surrogate pair, such as a cut emoji"
     TOKENIZING_FAILED = "tokenizing_failed", "the model transform or chat template refuses the conversation"
     NOTHING_TO_TRAIN = "nothing_to_train", "the conversation has nothing to train on"
+    MARKED_BAD = "marked_bad", "the row marks its answer as bad, as rows for KTO do"
     NO_ANSWER = "no_answer", "a held-out row needs an answer to compare with"
     TOO_LONG = "too_long", "the prompt does not fit max_seq_len"
     TOO_LONG_FOR_PACK = "too_long_for_pack", "the sample is longer than a pack"

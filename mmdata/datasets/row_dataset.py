@@ -12,8 +12,8 @@ from mmdata.datasets.sample import RowFilter as RowFilter
 from mmdata.datasets.skips import Skips
 from mmdata.datasets.streaming import StreamingDataset
 from mmdata.errors import Code, DataError, located
-from mmdata.io.rows.rows import Rows, origin
-from mmdata.io.rows.source import open_rows
+from mmdata.io.rows.rows import Reading, Rows, origin
+from mmdata.io.rows.source import bad_rows_are_tolerated, open_rows
 from mmdata.progress import with_progress
 from mmdata.reprs import counted
 
@@ -107,6 +107,12 @@ class RowDataset(HasPipeline, Dataset[Sample]):
         self._numbers = rows.numbers
         if filter_fn is not None or skip:
             self._select(filter_fn, skip)
+        if not skip and not bad_rows_are_tolerated.get() and pipeline.messages.has_marks(columns):
+            self._refuse_bad_answers()
+
+    def reading(self, index: int) -> Reading:
+        """A context that gives this sample's row, and names that row in any error."""
+        return self._rows.reading(self.random_key(index).row)
 
     def random_key(self, index: int) -> RandomKey:
         """The seed, epoch and row number that decide what this sample's random transforms give."""
@@ -125,6 +131,13 @@ class RowDataset(HasPipeline, Dataset[Sample]):
         self._numbers = self._numbers[kept]
         self.skipped = skips.errors
         skips.report()
+
+    def _refuse_bad_answers(self) -> None:
+        """Look at the marks now, so that a training does not end at the first bad one."""
+        for index in with_progress(range(len(self)), "Checking labels"):
+            with self.reading(index) as row:
+                if not self.message_transform.check_mark(row):
+                    return
 
     def _passes(self, filter_fn: RowFilter, index: int) -> bool:
         with self._rows.reading(int(self._numbers[index])) as row:

@@ -1,15 +1,31 @@
 """Rows to samples for supervised fine-tuning."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, ClassVar
 
 from mmdata.datasets.pipeline import Pipeline
 from mmdata.datasets.row_dataset import RowDataset
-from mmdata.datasets.stages import ImageStage, MeshStage, MessageStage, TokenStage
+from mmdata.datasets.stages import ImageStage, MeshStage, MessageStage, PromptStage, TokenStage
 from mmdata.messages.message import Message
 from mmdata.options import passes_options_to
 from mmdata.transforms.images.apply import ImageTransform
 from mmdata.transforms.meshes.compose import MeshTransform
 from mmdata.transforms.protocols import ModelTransform, RowTransform, check_model_transform
+
+# A builder may be the user's own, and then has no argument that could say this.
+_reads_prompts = ContextVar("reads prompts", default=False)
+
+
+@contextmanager
+def reading_prompts() -> Iterator[None]:
+    """Let the datasets that are made inside take rows without answers, and leave out any last answer."""
+    token = _reads_prompts.set(True)
+    try:
+        yield
+    finally:
+        _reads_prompts.reset(token)
 
 
 class MessageDataset(RowDataset):
@@ -36,7 +52,7 @@ class MessageDataset(RowDataset):
     ) -> None:
         check_model_transform(model_transform)
         stages = (
-            self._message_stage(message_transform),
+            (PromptStage if _reads_prompts.get() else self._message_stage)(message_transform),
             MeshStage(mesh_transform),
             ImageStage(image_transform),
             TokenStage(model_transform),

@@ -11,11 +11,12 @@ from PIL.Image import Image
 from mmdata.datasets.sample import RandomKey, Sample, finish_sample, join_sides
 from mmdata.errors import Code, DataError, DataLossWarning, located
 from mmdata.mesh.domain import AnyMesh
-from mmdata.messages.message import meshes_of, validate_messages
+from mmdata.messages.message import Message, meshes_of, validate_messages
 from mmdata.transforms.images.apply import apply_image_transform, check_image_transform
 from mmdata.transforms.meshes.compose import apply_transform, is_random, steps_of
 from mmdata.transforms.meshes.in_messages import replace_meshes
 from mmdata.transforms.messages.chosen_rejected import SIDES
+from mmdata.transforms.messages.to_messages import STAND_IN, ToMessages
 from mmdata.transforms.protocols import apply_model_transform
 
 # The "messages", and whatever else the model transform is given, such as "tools".
@@ -48,7 +49,12 @@ class MessageStage(Stage):
         if check_columns := getattr(self.transform, "check_columns", None):
             check_columns(columns)
 
+    def has_marks(self, columns: list[str]) -> bool:
+        return isinstance(self.transform, ToMessages) and self.transform.has_marks(columns)
+
     def __call__(self, row: dict[str, Any]) -> list[Conversation]:
+        if isinstance(self.transform, ToMessages):
+            self.transform.check_mark(row)
         if not isinstance(output := self.transform(row), Mapping):
             kind = type(output).__name__
             raise TypeError(f"the message transform must return a dict with 'messages', but gave a {kind}")
@@ -63,6 +69,9 @@ class MessageStage(Stage):
 class PairStage(MessageStage):
     """Turns a row into a chosen and a rejected conversation."""
 
+    def has_marks(self, columns: list[str]) -> bool:
+        return False
+
     def __call__(self, row: dict[str, Any]) -> list[Conversation]:
         pair = self.transform(row)
         if "chosen" not in pair or "rejected" not in pair:
@@ -75,6 +84,39 @@ class PairStage(MessageStage):
 
     def join(self, samples: Sequence[Sample]) -> Sample:
         return join_sides(samples)
+
+
+class PromptStage(MessageStage):
+    """Turns a row, with or without an answer, into a conversation whose last answer is a stand-in."""
+
+    def check_columns(self, columns: list[str]) -> None:
+        if isinstance(self.transform, ToMessages):
+            self.transform.check_prompt_columns(columns)
+
+    def has_marks(self, columns: list[str]) -> bool:
+        return False
+
+    def __call__(self, row: dict[str, Any]) -> list[Conversation]:
+        output = dict(self._read(row))
+        if "chosen" in output and "messages" not in output:
+            output["messages"] = output.pop("chosen")
+            output.pop("rejected", None)
+        if "messages" not in output:
+            raise DataError("the message transform gave no 'messages'")
+        messages = list(output["messages"])
+        while messages and messages[-1].role == "assistant":
+            messages.pop()
+        # With an answer it is a sample like any other, which a builder may check or pack.
+        validate_messages(messages := [*messages, Message("assistant", STAND_IN)])
+        return [output | {"messages": messages}]
+
+    def _read(self, row: Mapping[str, Any]) -> Any:
+        prompt = self.transform.as_prompt(row) if isinstance(self.transform, ToMessages) else row
+        try:
+            return self.transform(prompt)
+        except KeyError as error:
+            reason = f"the message transform needs {error}. If that is the answer's column, give it any text"
+            raise DataError(reason, code=Code.MISSING_COLUMN) from error
 
 
 class MeshStage(Stage):

@@ -1,15 +1,16 @@
 """Rows of a better and a worse answer."""
 
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import Any, ClassVar
 
-from mmdata.errors import Code, DataError, located
-from mmdata.io.rows.row import text_of
+from mmdata.errors import Code, DataError, located, suggest
+from mmdata.io.rows.row import find_column, text_of
 from mmdata.messages.message import Role
 from mmdata.options import also_by_position, passes_options_to
 from mmdata.transforms.messages.columns import Media, parsed
 from mmdata.transforms.messages.conversations import CHAT_COLUMNS, TurnsToMessages
+from mmdata.transforms.messages.to_messages import STAND_IN
 from mmdata.transforms.messages.turns import ROLE_OF_SPEAKER, Turn, text_turn
 
 SIDES = ("chosen", "rejected")
@@ -30,6 +31,8 @@ class ChosenRejectedToMessages(TurnsToMessages):
     turn or a list of turns. For the arguments, see `multimodal_chat_dataset`.
     """
 
+    _stand_ins: ClassVar[Mapping[str, Any]] = dict.fromkeys(SIDES, STAND_IN)
+
     @also_by_position("train_on_input", "column_map", "new_system_prompt", "masking_strategy")
     @passes_options_to(TurnsToMessages)
     def __init__(self, **options: Any) -> None:
@@ -49,6 +52,21 @@ class ChosenRejectedToMessages(TurnsToMessages):
                 turns = [*self._turns_before(sample, turns), *turns]
             pair[side] = self._build_messages(sample, column, turns, media)
         return pair | self._tools_entry(sample)
+
+    def check_prompt_columns(self, columns: Collection[str]) -> None:
+        super().check_prompt_columns(columns)
+        names = (*self.columns.names("prompt"), *self.columns.names("chosen"))
+        if not any(find_column(name, columns) for name in names):
+            reason = f"no such column: set column_map['prompt']. {suggest(names[0], columns)}"
+            raise DataError(reason, column=names[0], code=Code.MISSING_COLUMN)
+
+    def as_prompt(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
+        if self.columns.name(row, "chosen") is not None:
+            column, cell = self.columns.cell(row, "chosen")
+            turns = self._read_turns(row, column, _turns_in(cell, column) or [])
+            if turns and turns[0].role != "assistant":  # A whole conversation, which holds the question.
+                return self.columns.with_cells(row, {"rejected": cell})
+        return self.columns.with_cells(row, self._stand_ins)
 
     def _prompt_turns(self, row: Mapping[str, Any], answer_column: str, media: Media) -> list[Turn]:
         if self.columns.name(row, "prompt") is None:

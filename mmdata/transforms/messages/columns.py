@@ -1,5 +1,6 @@
 """Reading a row's text and media through a column map."""
 
+import copy
 import json
 import os
 import re
@@ -73,9 +74,9 @@ class Columns:
             if "{id}" not in pattern:
                 raise DataError(f"mesh_file must have {{id}} where the row's id goes, unlike {pattern!r}")
 
-    def check(self, columns: Collection[str]) -> None:
+    def check(self, columns: Collection[str], *, but: Collection[str] = ()) -> None:
         """Refuse a column that no row has: a mistyped media column would look like rows without media."""
-        expected = {*self._required, *self._folders, *self._mapped_keys}
+        expected = {*self._required, *self._folders, *self._mapped_keys}.difference(but)
         for key, names in self._candidates.items():
             if key in expected and names and not any(find_column(name, columns) for name in names):
                 fix = f"set column_map[{key!r}]"
@@ -97,6 +98,17 @@ class Columns:
 
     def reads(self, key: str) -> bool:
         return bool(self._candidates[key])
+
+    def names(self, key: str) -> tuple[str, ...]:
+        """Return the columns that the key is read from."""
+        return self._candidates.get(key, ())
+
+    def with_cells(self, row: Mapping[str, Any], cells: Mapping[str, Any]) -> Row:
+        """Copy the row, with these values for these keys."""
+        changed = copy.copy(row) if isinstance(row, Row) else Row(row)
+        for key, value in cells.items():
+            changed.update({find_column(name, row) or name: value for name in self.names(key)})
+        return changed
 
     def name(self, row: Mapping[str, Any], key: str) -> str | None:
         """Return the first of the key's columns that has a value in this row, or None."""

@@ -10,7 +10,7 @@ from mmdata.transforms.messages.columns import Media, list_in
 from mmdata.transforms.messages.placement import Placement
 from mmdata.transforms.messages.to_messages import ToMessages
 from mmdata.transforms.messages.tool_calls import read_tools
-from mmdata.transforms.messages.turns import Turn, read_turns, text_turn
+from mmdata.transforms.messages.turns import Turn, is_blank_answer, read_turns, text_turn
 
 # A system column is read only if the column map names it.
 CHAT_COLUMNS = {"tools": ("tools",), "system": ()}
@@ -52,6 +52,15 @@ class TurnsToMessages(ToMessages):
         with located(column=column):
             tools = read_tools(cell)
         return {"tools": tools} if tools else {}
+
+    def as_prompt(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
+        key = "messages" if self.columns.names("messages") else "conversations"
+        column, cell = self.columns.cell(row, key)
+        with located(column=column):
+            items = list_in(cell, "the turns")
+        return (
+            self.columns.with_cells(row, {key: items[:-1]}) if items and is_blank_answer(items[-1]) else row
+        )
 
     def _read_conversation(self, row: Mapping[str, Any], key: str) -> dict[str, Any]:
         column, cell = self.columns.cell(row, key)

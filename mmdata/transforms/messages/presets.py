@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from string import ascii_uppercase
-from typing import Any
+from typing import Any, ClassVar
 
 from mmdata.errors import DataError, located
 from mmdata.io.rows.row import text_of
 from mmdata.transforms.messages.columns import list_in
 from mmdata.transforms.messages.input_output import exchange
 from mmdata.transforms.messages.placement import Placement
-from mmdata.transforms.messages.to_messages import ToMessages
+from mmdata.transforms.messages.to_messages import STAND_IN, ToMessages
 from mmdata.transforms.messages.turns import Turn, text_turn
 
 
@@ -27,6 +27,14 @@ class TheCauldronToMessages(ToMessages):
             turns = [turn for pair in list_in(cell, "the texts") for turn in _turns_of_pair(pair)]
             return {"messages": self._apply_options(self._placement(turns, media))}
 
+    def as_prompt(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
+        column, cell = self.columns.cell(row, "texts")
+        with located(column=column):
+            pairs = list_in(cell, "the texts")
+        if pairs and isinstance(pairs[-1], dict):
+            pairs = [*pairs[:-1], pairs[-1] | {"assistant": STAND_IN}]
+        return self.columns.with_cells(row, {"texts": pairs})
+
 
 def _turns_of_pair(pair: object) -> list[Turn]:
     if not isinstance(pair, dict) or not pair.keys() >= {"user", "assistant"}:
@@ -36,6 +44,8 @@ def _turns_of_pair(pair: object) -> list[Turn]:
 
 class ScienceQAToMessages(ToMessages):
     """Ask a question with its hint and lettered choices. Answer with the solution and the choice."""
+
+    _stand_ins: ClassVar[Mapping[str, Any]] = {"answer": 0, "solution": None}
 
     def __init__(self, **options: Any) -> None:
         optional = {"hint": ("hint",), "solution": ("solution",)}
@@ -67,6 +77,8 @@ class ScienceQAToMessages(ToMessages):
 
 class Cap3DToMessages(ToMessages):
     """Ask for a description of the mesh that the row's id names. The answer is its caption."""
+
+    _stand_ins: ClassVar[Mapping[str, Any]] = {"caption": STAND_IN}
 
     def __init__(self, prompt: str, mesh_files: Sequence[str], **options: Any) -> None:
         super().__init__(["caption"], {}, mesh_files, **options)

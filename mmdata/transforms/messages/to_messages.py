@@ -1,11 +1,17 @@
 """What the message transforms share: a column map, the masks and a new system prompt."""
 
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any, ClassVar
 
 from mmdata.errors import DataError
+from mmdata.io.rows.row import find_column
 from mmdata.messages.masks import check_masking_strategy, mask_messages
 from mmdata.messages.message import Message
-from mmdata.transforms.messages.columns import ColumnMap, Columns, Folder
+from mmdata.transforms.messages.answer_marks import MARK, check_mark, mark_columns
+from mmdata.transforms.messages.columns import ColumnMap, Columns, Folder, checked_column_map
+
+# What a row that is only asked has in place of its answer. No model sees it.
+STAND_IN = "?"
 
 
 class ToMessages:
@@ -15,6 +21,7 @@ class ToMessages:
         column_map: The column of each key, such as "input", "output", "image" or "mesh", where their names
             differ. Media are also read from "images" and "meshes". Map a medium or an optional key to None
             to leave it out. Case and outer spaces are ignored. A mapped column that no row has is an error.
+            "label" is the column that marks a bad answer as false. Such a row is refused.
         image_dir: Where relative image paths start. By default beside the data file, then in the working
             directory. If the rows have no image column, also pass `column_map={"image": None}`.
         mesh_dir: The same for meshes.
@@ -25,6 +32,9 @@ class ToMessages:
     Attributes:
         columns: Reads the row. `columns.name(row, "mesh")` gives the column that holds a row's mesh.
     """
+
+    # The keys that hold the answer, each with a value that can stand in for it.
+    _stand_ins: ClassVar[Mapping[str, Any]] = {"output": STAND_IN}
 
     def __init__(
         self,
@@ -40,12 +50,14 @@ class ToMessages:
         masking_strategy: str | None = None,
         train_on_input: bool | None = None,
     ) -> None:
+        answer = next((key for key in self._stand_ins if key in required), None)
+        marks = mark_columns(answer and str(checked_column_map(column_map).get(answer, answer)))
         self.columns = Columns(
             required,
             column_map,
             image_dir=image_dir,
             mesh_dir=mesh_dir,
-            optional=optional,
+            optional={MARK: marks, **(optional or {})},
             mesh_files=mesh_files,
         )
         if train_on_input not in (None, True, False):
@@ -63,6 +75,23 @@ class ToMessages:
         """Raise DataError if rows with these columns cannot be read. A dataset calls this when it opens."""
         self.columns.check(columns)
         self.columns.warn_of_unread(columns)
+
+    def has_marks(self, columns: Collection[str]) -> bool:
+        """Whether rows with these columns may mark their answers as good or bad."""
+        return any(find_column(name, columns) for name in self.columns.names(MARK))
+
+    def check_mark(self, row: Mapping[str, Any]) -> bool:
+        """Refuse a row whose answer is marked as bad. Return False if its column holds a class instead."""
+        return check_mark(self.columns, row)
+
+    def check_prompt_columns(self, columns: Collection[str]) -> None:
+        """Do as `check_columns` does, for rows that need no answer."""
+        self.columns.check(columns, but=[*self._stand_ins, MARK])
+        self.columns.warn_of_unread(columns)
+
+    def as_prompt(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Return a row that this transform reads whether or not it had an answer, with the same prompt."""
+        return self.columns.with_cells(row, self._stand_ins)
 
     def _apply_options(self, messages: list[Message]) -> list[Message]:
         """Apply the masking strategy and `new_system_prompt`. A message that the row masks stays masked."""

@@ -58,6 +58,13 @@ def read_turns(items: Sequence[Any], decode: Decode) -> list[Turn]:
     return turns
 
 
+def is_blank_answer(item: object) -> bool:
+    """Whether the turn is the assistant's and has no content, as where an answer is yet to be filled in."""
+    if not isinstance(item, dict) or _first_value(item, "content", "value") is not None:
+        return False
+    return ROLE_OF_SPEAKER.get(str(_first_value(item, "role", "from")).strip().lower()) == "assistant"
+
+
 def _plain_turns(items: Sequence[Any]) -> list[Turn] | None:
     """Read turns that each hold only a speaker and a text, or return None. A fast path for most rows."""
     turns = []
