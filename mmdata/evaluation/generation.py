@@ -16,6 +16,22 @@ from mmdata.errors import DataError, suggest
 from mmdata.messages.message import Message
 from mmdata.models.model import MeshLanguageModel
 
+# What a model's own generation config may still decide. Sampling happens only if the caller asks for it.
+_INHERITED = frozenset(
+    {"bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id", "use_cache"}
+    | {"temperature", "top_k", "top_p", "top_h", "min_p", "typical_p", "epsilon_cutoff", "eta_cutoff"}
+)
+# None turns any other setting off.
+_NEUTRAL = {
+    "do_sample": False,
+    "num_beams": 1,
+    "num_beam_groups": 1,
+    "num_return_sequences": 1,
+    "diversity_penalty": 0.0,
+    "length_penalty": 1.0,
+    "early_stopping": False,
+}
+
 
 class Answerer:
     """Answers conversations a batch at a time, each up to the end of its turn.
@@ -61,13 +77,18 @@ class Answerer:
     ) -> list[str]:
         """Generate and decode the answers: greedily, unless `settings` for `generate` say otherwise."""
         _check_settings(settings)
-        usual = _listed(model.language_model.generation_config.eos_token_id)
-        eos = settings.pop("eos_token_id", [token for token in usual if token not in self._kept_ids])
+        eos = settings.pop("eos_token_id", self.stop_ids(model))
         stops = self._end_of_turn_ids.union(_listed(eos))
-        defaults = {"do_sample": False, "num_beams": 1, "pad_token_id": self._collator.pad_id}
+        defaults = _undoing(model.language_model.generation_config, settings.get("generation_config"))
+        defaults |= {"do_sample": False, "num_beams": 1, "pad_token_id": self._collator.pad_id}
         with evaluating(model, self._collator(prompts), bf16=bf16) as batch:
             tokens = model.generate(batch, eos_token_id=sorted(stops) or None, **defaults | settings)
         return [self._decoded(row, stops) for row in tokens.tolist()]
+
+    def stop_ids(self, model: MeshLanguageModel) -> list[int]:
+        """Return the tokens that end an answer: the end of the turn, and the model's own end tokens."""
+        usual = _listed(model.language_model.generation_config.eos_token_id)
+        return sorted(self._end_of_turn_ids.union(usual) - (self._kept_ids - self._end_of_turn_ids))
 
     def _decoded(self, tokens: list[int], stops: Collection[int]) -> str:
         answer = list(takewhile(lambda token: token not in stops, tokens))
@@ -86,6 +107,18 @@ def evaluating(model: MeshLanguageModel, batch: Mapping[str, Any], *, bf16: bool
             yield {key: value.to(device) for key, value in batch.items() if torch.is_tensor(value)}
     finally:
         model.train(was_training)
+
+
+def _undoing(own: GenerationConfig, given: GenerationConfig | None) -> dict[str, Any]:
+    """Return the arguments that undo a model's own settings, with which `generate` fills any gap."""
+    names = [name for name in GenerationConfig().to_dict() if not name.startswith(("_", "transformers_"))]
+    return {
+        name: _NEUTRAL.get(name)
+        for name in names
+        if name not in _INHERITED
+        and getattr(own, name, None) is not None
+        and getattr(given, name, None) is None
+    }
 
 
 def _listed(token_ids: Any) -> list[int]:

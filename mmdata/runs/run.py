@@ -15,16 +15,19 @@ from mmdata.datasets.stages import MeshStage
 from mmdata.errors import DataError, located, suggest
 from mmdata.extras import require_extra
 from mmdata.io.media import images_in_cell, meshes_in_cell
+from mmdata.memmap.metadata import read_metadata
 from mmdata.messages.message import Message, meshes_of
 from mmdata.transforms.meshes.compose import MeshTransform
+from mmdata.transforms.messages.conversations import OpenAIToMessages
 from mmdata.transforms.messages.input_output import exchange
 
 if TYPE_CHECKING:
     from mmdata.evaluation.generation import Answerer
     from mmdata.models.model import MeshLanguageModel
 
-Prompt = str | Mapping[str, Any] | Sequence[Message]
+Prompt = str | Mapping[str, Any] | Sequence[Message] | Sequence[Mapping[str, Any]]
 _PROMPT_KEYS = ("question", "image", "mesh")
+_CHAT_KEYS = ("messages", "tools", "image", "images", "mesh", "meshes")
 # Every prompt gets the same random key, so that its answer does not depend on its place in a batch.
 _RANDOM_KEY = RandomKey(0, 0, 0)
 
@@ -38,13 +41,16 @@ class Run:
         transform: The model transform of training.
         mesh_transform: What is done to each mesh first. You may replace it.
         system_prompt: Put before a prompt that has no system message. You may replace it.
+        folder: The folder of the weights: `final`, or a checkpoint.
+        metrics: What training measured at its end, from `metrics.json`. It is empty for a checkpoint.
     """
 
     model: "MeshLanguageModel"
     transform: Any
     mesh_transform: MeshTransform | None
     system_prompt: str | None
-    _folder: Path
+    folder: Path
+    metrics: dict[str, Any]
     _answerer: "Answerer"
     _encoder_is_untrained: bool
     _settings: dict[str, Any]
@@ -65,8 +71,9 @@ class Run:
     def generate(self, prompts: Iterable[Prompt], *, batch_size: int = 8, **settings: Any) -> list[str]:
         """Answer many prompts, a batch at a time. `settings` are as for `ask`.
 
-        A prompt is a question, a dict of "question" and perhaps "image" and "mesh", or a list of `Message`
-        whose last is the user's or a tool's.
+        A prompt is a question, a dict of "question" and perhaps "image" and "mesh", or a conversation whose
+        last turn is the user's or a tool's. A conversation is a list of `Message`, a list of OpenAI-style
+        messages, or a dict of such "messages" and perhaps "tools", "images" and "meshes".
         """
         if isinstance(prompts, str | Mapping):
             raise DataError("generate takes a list of prompts. For one question, use ask")
@@ -83,7 +90,8 @@ class Run:
         return answers
 
     def _chat(self, prompt: Prompt) -> dict[str, Any]:
-        messages = _messages(prompt)
+        chat = _conversation(prompt)
+        messages = chat["messages"]
         if self.system_prompt is not None and messages[0].role != "system":
             messages.insert(0, Message("system", self.system_prompt))
         messages = MeshStage(self.mesh_transform)({"messages": messages}, _RANDOM_KEY)["messages"]
@@ -91,10 +99,10 @@ class Run:
             raise DataError("the run has no mesh encoder, and does not turn meshes into images or text")
         if meshes_of(messages) and self._encoder_is_untrained:
             warnings.warn("training never changed this run's mesh encoder: it saw no mesh", stacklevel=3)
-        return {"messages": messages}
+        return chat | {"messages": messages}
 
     def __repr__(self) -> str:
-        return f"Run({str(self._folder)!r})"
+        return f"Run({str(self.folder)!r})"
 
 
 def load_run(
@@ -115,13 +123,17 @@ def load_run(
     require_extra("train")
     from mmdata.config.components import instantiate
     from mmdata.evaluation.generation import Answerer
+    from mmdata.evaluation.results import METRICS_FILE
     from mmdata.models.loading import has_bf16
     from mmdata.runs import trust
-    from mmdata.runs.run_folder import read_run
+    from mmdata.runs.run_folder import FINAL_FOLDER, read_run
     from mmdata.runs.saved_model import load_model, load_transform
 
     saved = read_run(run)
     saved.verify()
+    metrics_file = saved.folder.parent / METRICS_FILE
+    has_metrics = saved.folder.name == FINAL_FOLDER and metrics_file.is_file()
+    metrics = read_metadata(metrics_file) if has_metrics else {}
     recorded = saved.preprocessing
     if not trust_code:
         trust.refuse_code(recorded.mesh_transform, trust.MESH_TRANSFORMS, saved.folder)
@@ -143,6 +155,7 @@ def load_run(
         mesh_transform,
         recorded.system_prompt,
         saved.folder,
+        metrics,
         answerer,
         is_untrained,
         settings,
@@ -156,15 +169,29 @@ def _unknown_mesh_transform(mesh: object) -> NoReturn:
     )
 
 
-def _messages(prompt: Prompt) -> list[Message]:
-    if isinstance(prompt, str | Mapping):
-        return [_question({"question": prompt} if isinstance(prompt, str) else prompt)]
-    if not isinstance(prompt, Sequence) or not prompt or not all(isinstance(m, Message) for m in prompt):
-        raise DataError(f"a prompt is a text, a dict or a list of Message, not {prompt!r:.80}")
-    messages: list[Any] = list(prompt)
-    if (role := messages[-1].role) not in ("user", "ipython"):
+def _conversation(prompt: Prompt) -> dict[str, Any]:
+    if isinstance(prompt, str):
+        prompt = {"question": prompt}
+    if not isinstance(prompt, Mapping):
+        prompt = {"messages": prompt}
+    if "role" in prompt:
+        raise DataError("this is one message, and generate takes a list of conversations: pass [messages]")
+    if "messages" not in prompt:
+        return {"messages": [_question(prompt)]}
+    for key in prompt.keys() - _CHAT_KEYS:
+        raise DataError(f"a prompt has the unknown key {key!r}. {suggest(key, _CHAT_KEYS)}")
+    turns = prompt["messages"]
+    if not isinstance(turns, Sequence) or not turns:
+        raise DataError(f"a prompt is a text, a dict or a list of messages, not {turns!r:.80}")
+    if all(isinstance(turn, Message) for turn in turns):
+        for key in prompt.keys() - {"messages", "tools"}:
+            raise DataError(f"a list of Message holds its own media, so the prompt cannot have {key!r}")
+        chat = {**prompt, "messages": list(turns)}
+    else:
+        chat = OpenAIToMessages()(prompt)
+    if (role := chat["messages"][-1].role) not in ("user", "ipython"):
         raise DataError(f"a prompt's last message must be the user's or a tool's, not the {role}'s")
-    return messages
+    return chat
 
 
 def _question(prompt: Mapping[str, Any]) -> Message:

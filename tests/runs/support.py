@@ -5,6 +5,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import torch
+from transformers import LlamaConfig, LlamaForCausalLM
 
 from mmdata.config.building import build_transform
 from mmdata.config.components import instantiate
@@ -12,9 +13,15 @@ from mmdata.config.config import Config
 from mmdata.runs.run_folder import writing_run
 from mmdata.runs.weights import save_weights
 from mmdata.training.assembly import build_model
+from tests.byte_tokenizer import tokenizer_for
 from tests.samples import COLUMN_MAP
 
 FROZEN_RUN = Path(__file__).parents[1] / "formats" / "run-1"
+BYTE_TEMPLATE = (
+    "{% if greeting is defined %}{{ greeting }}{% endif %}{% if tools %}{{ tools | tojson }}{% endif %}"
+    "{% for m in messages %}{{ m.role }}:{{ m.content }}<|end|>{% endfor %}"
+    "{% if add_generation_prompt %}assistant:{% endif %}"
+)
 
 
 def save_smallest_model(folder):
@@ -67,3 +74,14 @@ def write_run(config, transform=None, change=disturb):
 
 def assert_same_weights(actual, expected):
     torch.testing.assert_close(actual.state_dict(), expected.state_dict(), rtol=0, atol=0)
+
+
+def save_byte_model(folder, template=BYTE_TEMPLATE, **settings):
+    """A random text model with a token for each byte, whose answer changes with any byte of the prompt."""
+    tokenizer = tokenizer_for(template, "<|end|>")
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = LlamaConfig(vocab_size=len(tokenizer), initializer_range=0.3, **sizes, **settings)
+    torch.manual_seed(0)
+    LlamaForCausalLM(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder

@@ -1,3 +1,4 @@
+import base64
 import json
 import shutil
 import subprocess
@@ -113,6 +114,19 @@ def test_prompts_may_be_texts_or_conversations(encoded):
     assert len(turns) == 1
 
 
+def test_prompts_may_be_openai_messages(encoded, rows_file, monkeypatch):
+    monkeypatch.chdir(rows_file.parent)
+    url = "data:image/png;base64," + base64.b64encode((rows_file.parent / "blue.png").read_bytes()).decode()
+    parts = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": "Colour?"}]
+    prompts = [
+        {"messages": [{"role": "user", "content": "Both?"}], "images": ["red.png"], "meshes": ["long.ply"]},
+        [{"role": "user", "content": parts}],
+        [{"role": "user", "content": [{"type": "mesh", "path": "short.ply"}, "Cells?"]}],
+        {"messages": [{"role": "user", "content": "Neither?"}], "tools": []},
+    ]
+    assert encoded.run.generate(prompts) == encoded.answers[:4]
+
+
 @pytest.mark.parametrize(
     ("prompts", "settings", "reason"),
     [
@@ -122,7 +136,15 @@ def test_prompts_may_be_texts_or_conversations(encoded):
         (["Q", {"question": "Q", "mesh": "absent.stl"}], {}, "row 1, file .*absent.stl.*no such file"),
         (["Q", {"question": "Q", "mesh": mmdata.Mesh([[0, 0, 0]])}], {}, "row 1: .* no point field 'heat'"),
         ([[Message("user", "Q"), Message("assistant", "A")]], {}, "not the assistant's"),
-        ([[{"role": "user", "content": "Q"}]], {}, "a list of Message"),
+        ([{"role": "user", "content": "Q"}], {}, "a list of conversations"),
+        (
+            [[{"role": "user", "content": "Q"}, {"role": "assistant", "content": "A"}]],
+            {},
+            "not the assistant's",
+        ),
+        ([{"messages": [{"role": "user", "content": "Q"}], "tool": []}], {}, "Did you mean 'tools'"),
+        (["Q", [{"role": "usr", "content": "Q"}]], {}, "row 1.*Did you mean 'user'"),
+        ([7], {}, "a list of messages"),
         (["Q"], {"batch_size": 0}, "at least 1"),
         (["Q"], {"max_new_tokens": 0}, "at least 1"),
         (["Q"], {"beams": 2}, "Did you mean 'num_beams'"),
