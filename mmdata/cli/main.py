@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from mmdata.cli import asking, evaluating, inspecting, storing, training
+from mmdata.cli import asking, evaluating, exporting, inspecting, storing, training
 from mmdata.cli.common import say
 from mmdata.errors import DataError, StoreError
 
@@ -24,6 +24,8 @@ app.command()(storing.convert)
 app.command()(training.train)
 app.command("eval")(evaluating.evaluate)
 app.command()(asking.ask)
+app.command()(asking.predict)
+app.command()(exporting.export)
 
 
 def main() -> None:

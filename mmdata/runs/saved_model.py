@@ -14,6 +14,7 @@ from mmdata.local_paths import refuse_url
 from mmdata.memmap.metadata import read_metadata
 from mmdata.models.encoder_building import build_encoder
 from mmdata.models.loading import has_bf16, load_pretrained
+from mmdata.models.merging import as_float32
 from mmdata.models.model import MeshLanguageModel
 from mmdata.runs import trust
 from mmdata.runs.run_folder import SavedRun
@@ -44,14 +45,20 @@ def load_model(
     base_model: str | os.PathLike[str] | None,
     device: str | torch.device | None,
     trust_code: bool,
+    in_float32: bool = False,
 ) -> MeshLanguageModel:
-    """Load the run's model for inference: by default in bfloat16 on a GPU that has it, else in float32."""
+    """Load the run's model for inference: by default in bfloat16 on a GPU that has it, else in float32.
+
+    `in_float32` gives the same values in plain float32 layers, even if the run rounds or quantizes them.
+    """
     section, field_width = run.config.mesh_encoder, run.weights_info.field_width
     if not trust_code and section is not None and field_width is not None:
         trust.refuse_code(section.component, trust.ENCODERS, run.folder)
     device = checked_device(device)
     adapter = _adapter_config(run, trust_code) if run.weights_info.language_model == "adapter" else None
     language_model = _load_base(run, base_model, device, trust_code)
+    if in_float32:
+        language_model = as_float32(language_model)
     if adapter is not None:
         try:
             language_model = get_peft_model(language_model, adapter)
@@ -95,10 +102,10 @@ def _adapter_config(run: SavedRun, trust_code: bool) -> LoraConfig:
 def _load_base(
     run: SavedRun, given: str | os.PathLike[str] | None, device: torch.device, trust_code: bool
 ) -> Any:
+    refuse_url(given or "", "the base model")
     if run.own_model and given is not None:
         raise DataError("the run holds its whole model, so it takes no base model", file=run.folder)
     name = os.fspath(run.own_model or given or str(run.base_model))
-    refuse_url(name, "the base model")
     if os.path.isabs(name) and not os.path.isdir(name):  # noqa: PTH112, PTH117 (a Hub name is no path)
         advice = "say where it is with --base-model, or base_model= to load_run"
         raise DataError(f"there is no base model at {name!r}: {advice}", file=run.folder)

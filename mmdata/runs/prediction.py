@@ -1,0 +1,137 @@
+"""Answering a file of rows with a saved run."""
+
+import hashlib
+import json
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from mmdata.config.building import without_length_limit
+from mmdata.config.requirements import ModelRequirements, SampleChecks
+from mmdata.errors import Code, DataError
+from mmdata.evaluation.generation import Answerer
+from mmdata.io.rows.row import find_column
+from mmdata.local_paths import refuse_url
+from mmdata.models.loading import has_bf16
+from mmdata.progress import progress, with_progress
+from mmdata.runs.answer_file import open_answers
+from mmdata.runs.prompt_rows import PromptRows, folder_of, open_prompts
+from mmdata.runs.run_folder import RUN_FILE, SavedRun, read_run
+from mmdata.runs.saved_model import checked_device, load_model, load_transform
+
+
+def predict_rows(
+    path: Path,
+    source: str,
+    output: Path,
+    overrides: Sequence[str] = (),
+    *,
+    column: str = "generated",
+    section: str | None = None,
+    batch_size: int | None = None,
+    max_new_tokens: int | None = None,
+    num_beams: int = 1,
+    base_model: str | None = None,
+    device: str | None = None,
+    trust_code: bool = False,
+) -> tuple[int, int]:
+    """Answer the rows that `output` still lacks. Return how many answers it had, and how many are new."""
+    refuse_url(source, "ROWS")
+    refuse_url(output, "--output")
+    _refuse_input_as_output(source, output := output.expanduser().resolve())
+    run = read_run(path)
+    run.verify()
+    bf16 = has_bf16(checked_device(device))
+    transform = load_transform(run, trust_code=trust_code)
+    # As in an evaluation, no row is cut.
+    unlimited = without_length_limit(transform)
+    answerer = Answerer(unlimited, run.config.mesh_fields)
+    rows = open_prompts(run, source, unlimited, overrides, section, trust_code)
+    settings: dict[str, Any] = {
+        "max_new_tokens": max_new_tokens or run.config.max_new_tokens,
+        "num_beams": num_beams,
+    }
+    origin = _origin(run, rows, source, output) | {name: str(value) for name, value in settings.items()}
+    with open_answers(output, column, origin | {"--column": column}) as file:
+        n_answered = file.count_answered(_cells(rows, range(len(rows.dataset))))
+        if waiting := range(n_answered, len(rows.dataset)):
+            _check_rows(run, rows, waiting, answerer, column, getattr(transform, "max_seq_len", None))
+            model = load_model(run, transform, base_model=base_model, device=device, trust_code=trust_code)
+        file.start()
+        size = batch_size or run.config.training.get("per_device_eval_batch_size", 8)
+        with progress("Answering rows", len(rows.dataset)) as advance:
+            advance(n_answered)
+            for batch in (waiting[start : start + size] for start in range(0, len(waiting), size)):
+                prompts = [_prompt(rows, index, answerer) for index in batch]
+                # The rows are read anew, since a message transform may edit them.
+                file.append(_cells(rows, batch), answerer.answer(model, prompts, bf16=bf16, **settings))
+                advance(len(batch))
+    return n_answered, len(waiting)
+
+
+def _refuse_input_as_output(source: str, output: Path) -> None:
+    path = Path(source).expanduser().resolve()
+    is_same = output.exists() and path.exists() and output.samefile(path)
+    if is_same or output.is_relative_to(path) or output.match(str(path)):
+        raise DataError("is one of the files that ROWS names. Choose another --output", file=output)
+
+
+def _origin(run: SavedRun, rows: PromptRows, source: str, output: Path) -> dict[str, str]:
+    """Describe what the answers depend on, such that the run and the files may be moved."""
+    folder = folder_of(source)
+    section = {key: "." if value == str(folder) else value for key, value in rows.section.items()}
+    return {
+        # It holds the checksums of the weights.
+        "run": hashlib.sha256((run.folder / RUN_FILE).read_bytes()).hexdigest(),
+        # The same rows name other images and meshes in another folder.
+        "folder of rows": os.path.relpath(folder.resolve(), output.parent),
+        "dataset section": hashlib.sha256(json.dumps(section, sort_keys=True).encode()).hexdigest(),
+    }
+
+
+def _cells(rows: PromptRows, indices: range) -> Iterator[dict[str, Any]]:
+    for index in indices:
+        with rows.dataset.reading(index) as row:
+            cells = dict(row)
+        yield cells
+
+
+def _prompt(rows: PromptRows, index: int, answerer: Answerer) -> dict[str, Any]:
+    with rows.dataset.reading(index) as row:
+        return answerer.prompt(rows.chat(index, row))
+
+
+def _check_rows(
+    run: SavedRun, rows: PromptRows, indices: range, answerer: Answerer, column: str, max_seq_len: int | None
+) -> None:
+    """Build each prompt once before the model loads, so that a bad row costs no time."""
+    checks, requirements = SampleChecks(None), ModelRequirements(run.config.mesh_fields)
+    trained_width, n_long, has_meshes = run.weights_info.field_width, 0, False
+    for index in with_progress(indices, "Checking rows"):
+        with rows.dataset.reading(index) as row:
+            if taken := find_column(column, row):
+                raise DataError(
+                    "the answer would replace this column: name another with --column", column=taken
+                )
+            prompt = answerer.prompt(rows.chat(index, row))
+            if prompt.get("meshes"):
+                has_meshes = True
+                if trained_width is None:
+                    raise DataError(
+                        "the row has a mesh, but the run has no mesh encoder", code=Code.UNSUPPORTED_MEDIA
+                    )
+                checks.check_meshes(prompt, requirements)
+                if (width := sum(checks.field_widths.values())) != trained_width:
+                    reason = (
+                        f"the mesh's fields have {width} columns, and the run's encoder takes {trained_width}"
+                    )
+                    raise DataError(reason, code=Code.BAD_FIELD)
+        n_long += max_seq_len is not None and len(prompt["tokens"]) > max_seq_len
+    if has_meshes and not run.weights_info.mesh_encoder_trained:
+        warnings.warn("the rows have meshes, but training never changed the run's mesh encoder", stacklevel=1)
+    if n_long:
+        warnings.warn(
+            f"{n_long} rows are longer than max_seq_len={max_seq_len}. They are answered uncut", stacklevel=1
+        )
