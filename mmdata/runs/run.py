@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -24,6 +25,7 @@ from mmdata.transforms.messages.input_output import exchange
 if TYPE_CHECKING:
     from mmdata.evaluation.generation import Answerer
     from mmdata.models.model import MeshLanguageModel
+    from mmdata.runs.run_folder import SavedRun
 
 Prompt = str | Mapping[str, Any] | Sequence[Message] | Sequence[Mapping[str, Any]]
 _PROMPT_KEYS = ("question", "image", "mesh")
@@ -34,7 +36,7 @@ _RANDOM_KEY = RandomKey(0, 0, 0)
 
 @dataclass(eq=False, repr=False)
 class Run:
-    """A trained model that answers questions. `load_run` makes one.
+    """A trained model that answers questions. `load_run` and `train` make one.
 
     Attributes:
         model: The language model with its mesh encoder. It takes the batches of a `Collator`.
@@ -51,9 +53,16 @@ class Run:
     system_prompt: str | None
     folder: Path
     metrics: dict[str, Any]
-    _answerer: "Answerer"
+    _mesh_fields: Sequence[str]
     _encoder_is_untrained: bool
     _settings: dict[str, Any]
+
+    @cached_property
+    def _answerer(self) -> "Answerer":
+        # Not made earlier, since a transform that cannot make prompts can still train.
+        from mmdata.evaluation.generation import Answerer
+
+        return Answerer(self.transform, self._mesh_fields)
 
     def ask(self, question: str, *, image: Any = None, mesh: Any = None, **settings: Any) -> str:
         """Answer one question.
@@ -121,51 +130,63 @@ def load_run(
         trust_code: Import the transforms and the encoder that the run names, even if they are not mmdata's.
     """
     require_extra("train")
-    from mmdata.config.components import instantiate
     from mmdata.evaluation.generation import Answerer
-    from mmdata.evaluation.results import METRICS_FILE
-    from mmdata.models.loading import has_bf16
     from mmdata.runs import trust
-    from mmdata.runs.run_folder import FINAL_FOLDER, read_run
+    from mmdata.runs.run_folder import read_run
     from mmdata.runs.saved_model import load_model, load_transform
 
     saved = read_run(run)
     saved.verify()
-    metrics_file = saved.folder.parent / METRICS_FILE
-    has_metrics = saved.folder.name == FINAL_FOLDER and metrics_file.is_file()
-    metrics = read_metadata(metrics_file) if has_metrics else {}
-    recorded = saved.preprocessing
     if not trust_code:
-        trust.refuse_code(recorded.mesh_transform, trust.MESH_TRANSFORMS, saved.folder)
+        trust.refuse_code(saved.preprocessing.mesh_transform, trust.MESH_TRANSFORMS, saved.folder)
+    mesh_transform = recorded_mesh_transform(saved)
+    transform = load_transform(saved, trust_code=trust_code)
+    Answerer(transform)  # Refuses a transform that cannot make prompts, before the model loads.
+    model = load_model(saved, transform, base_model=base_model, device=device, trust_code=trust_code)
+    return run_of_model(saved, model, transform, mesh_transform)
+
+
+def recorded_mesh_transform(saved: "SavedRun") -> Any:
+    from mmdata.config.components import instantiate
+
+    recorded = saved.preprocessing
     with located(file=saved.folder):
-        mesh_transform = (
+        return (
             instantiate(recorded.mesh_transform) if recorded.mesh_transform_known else _unknown_mesh_transform
         )
-    transform = load_transform(saved, trust_code=trust_code)
-    answerer = Answerer(transform, saved.config.mesh_fields)
-    model = load_model(saved, transform, base_model=base_model, device=device, trust_code=trust_code)
+
+
+def run_of_model(
+    saved: "SavedRun", model: "MeshLanguageModel", transform: Any, mesh_transform: MeshTransform | None
+) -> Run:
+    """Make the `Run` of a model that has the saved weights."""
+    from mmdata.evaluation.results import METRICS_FILE
+    from mmdata.models.loading import has_bf16
+    from mmdata.runs.run_folder import FINAL_FOLDER
+
+    metrics_file = saved.folder.parent / METRICS_FILE
+    has_metrics = saved.folder.name == FINAL_FOLDER and metrics_file.is_file()
     settings = {
         "max_new_tokens": saved.config.max_new_tokens,
         "bf16": has_bf16(next(model.parameters()).device),
     }
-    is_untrained = not saved.weights_info.mesh_encoder_trained
     return Run(
-        model,
+        model.eval(),
         transform,
         mesh_transform,
-        recorded.system_prompt,
+        saved.preprocessing.system_prompt,
         saved.folder,
-        metrics,
-        answerer,
-        is_untrained,
+        read_metadata(metrics_file) if has_metrics else {},
+        saved.config.mesh_fields,
+        not saved.weights_info.mesh_encoder_trained,
         settings,
     )
 
 
 def _unknown_mesh_transform(mesh: object) -> NoReturn:
     raise DataError(
-        "the run could not record its mesh transform, since its datasets had several, or a builder of your "
-        "own chose it. In Python, set the `mesh_transform` of what load_run returns"
+        "the run could not record its mesh transform, since its datasets had several, or it was code of your "
+        "own. In Python, set the `mesh_transform` of what load_run returns"
     )
 
 

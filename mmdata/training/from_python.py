@@ -23,7 +23,9 @@ def train(config: str | os.PathLike[str] | Mapping[str, Any], *overrides: str) -
     require_extra("train")
     from mmdata.config.config import load_config
     from mmdata.config.live_transform import adopt_live_transform
-    from mmdata.runs.run import run_of_model
+    from mmdata.runs.preprocessing import shared_mesh_transform
+    from mmdata.runs.run import recorded_mesh_transform, run_of_model
+    from mmdata.runs.run_folder import read_run
     from mmdata.training import recipe
 
     if not isinstance(config, str | os.PathLike | Mapping):
@@ -32,4 +34,6 @@ def train(config: str | os.PathLike[str] | Mapping[str, Any], *overrides: str) -
         raise DataError(f"each override is a text such as 'training.max_steps=10', not {override!r:.80}")
     loaded = load_config(config if isinstance(config, Mapping) else Path(config), overrides)
     result = recipe.train(loaded, adopt_live_transform(loaded))
-    return run_of_model(result.folder, result.model, result.transform, result.dataset)
+    saved = read_run(result.folder)
+    mesh_transform = shared_mesh_transform(result.dataset) or recorded_mesh_transform(saved)
+    return run_of_model(saved, result.model, result.transform, mesh_transform)
