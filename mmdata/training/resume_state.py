@@ -25,7 +25,7 @@ _PROGRESS = (
 def save_optimizer(trainer: Trainer, folder: Path) -> None:
     """Save the optimizer, its schedule and fp16's scaler. Every rank must call it."""
     accelerator = trainer.accelerator
-    if accelerator.is_fsdp2:
+    if trainer.is_fsdp_enabled:
         plugin = accelerator.state.fsdp_plugin
         save_fsdp_optimizer(plugin, accelerator, trainer.optimizer, trainer.model, str(folder))
     if accelerator.is_main_process:
@@ -35,7 +35,7 @@ def save_optimizer(trainer: Trainer, folder: Path) -> None:
 
 def load_optimizer(trainer: Trainer, folder: Path) -> None:
     accelerator = trainer.accelerator
-    if accelerator.is_fsdp2:
+    if trainer.is_fsdp_enabled:
         plugin = accelerator.state.fsdp_plugin
         load_fsdp_optimizer(plugin, accelerator, trainer.optimizer, trainer.model, str(folder))
     for name, holder in _holders(trainer).items():
@@ -51,7 +51,7 @@ def load_optimizer(trainer: Trainer, folder: Path) -> None:
 
 def _holders(trainer: Trainer) -> dict[str, Any]:
     holders = {
-        "optimizer.pt": None if trainer.accelerator.is_fsdp2 else trainer.optimizer,
+        "optimizer.pt": None if trainer.is_fsdp_enabled else trainer.optimizer,
         "scheduler.pt": trainer.lr_scheduler,
         "scaler.pt": trainer.accelerator.scaler,
     }

@@ -68,7 +68,7 @@ def test_live_objects_train_as_their_config_does_and_the_run_loads(small_config,
 
 
 def test_objects_inside_a_section_are_recorded_where_they_can_be(values):
-    rows = [{"input": "Is ${this} text?", "output": "${yes"}]
+    rows = [{"input": "Is ${this} text?", "output": "${yes 1"}]
     section = {"_component_": mmdata.instruct_dataset, "source": rows, "mesh_transform": Normalize()}
     metrics = [mmdata.NumericAccuracy(rtol=0.5), lambda generated, expected: 1]
     run = mmdata.train(values | {"dataset": section, "eval_dataset": "${dataset}", "metrics": metrics})

@@ -19,6 +19,7 @@ import torch
 import mmdata
 from mmdata import DataError, StoreError
 from mmdata.training import trainer
+from mmdata.training.lock import locked
 from tests.training.support import RESUME, AtStep, assert_same_weights, logged, run
 
 SAVING = "training.save_steps=1"
@@ -132,17 +133,33 @@ def test_weights_that_overflow_in_the_last_step_are_not_saved(small_config, tmp_
     assert not (tmp_path / "run").exists()
 
 
-def test_a_second_training_in_the_folder_is_refused(small_config, tmp_path, clean):
-    def start_others(_):
+HOLD = """
+import pathlib, sys
+from mmdata.training.lock import locked
+with locked(pathlib.Path(sys.argv[1])):
+    print("held", flush=True)
+    sys.stdin.read()
+"""
+
+
+def other_holder(folder):
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    return subprocess.Popen([sys.executable, "-c", HOLD, folder], cwd=ROOT, text=True, **pipes)
+
+
+def test_a_folder_takes_one_training_at_a_time_and_is_free_after_a_kill(small_config, tmp_path, clean):
+    with other_holder(tmp_path / "run") as other:
+        assert other.stdout.readline() == "held\n"
         with pytest.raises(DataError, match="another training is running"):
             run(small_config)
-        take = f"import fcntl; fcntl.lockf(open({str(tmp_path / 'run/.mmdata-lock')!r}, 'w'), 6)"
-        assert (
-            "BlockingIOError"
-            in subprocess.run([sys.executable, "-c", take], capture_output=True, text=True).stderr
-        )
+        other.kill()
 
-    assert_same_weights(run(small_config, callbacks=[AtStep(2, start_others)]).folder, clean)
+    def try_others(_):
+        with pytest.raises(DataError, match="another training"), locked(tmp_path / "run"):
+            pass
+        assert "another training" in other_holder(tmp_path / "run").communicate()[1]
+
+    assert_same_weights(run(small_config, callbacks=[AtStep(2, try_others)]).folder, clean)
     assert names_in(tmp_path / "run") == ["final", "metrics.json", "trainer_state.json"]
 
 
@@ -172,6 +189,7 @@ def test_a_url_is_refused_and_makes_no_folder(small_config, tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize("largest_file", [100, 5000], ids=["weights", "optimizer"])
+@pytest.mark.usefixtures("capsys")  # It keeps what is printed in memory, and not in a file.
 def test_a_checkpoint_that_does_not_fit_leaves_the_one_before(small_config, tmp_path, largest_file):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     fill = AtStep(2, lambda _: resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, limits[1])))
