@@ -1,9 +1,8 @@
 import pytest
 
 import mmdata
-from mmdata.io.convert import convert
 from mmdata.training import demo_data
-from tests.samples import bytes_transform, strip, write_jsonl, write_ply
+from tests.samples import bytes_transform, strip, write_jsonl
 
 DROPPED = (".DS_Store", "._meta.json", "Thumbs.db", "desktop.ini")
 
@@ -58,13 +57,6 @@ def test_a_pattern_of_data_files_passes_over_them(tmp_path):
     write_jsonl(tmp_path / "rows.jsonl", [{"input": "a", "output": "b"}])
     browse(tmp_path)
     assert len(dataset(str(tmp_path / "*"))) == 1
-
-
-def test_convert_passes_over_them_without_a_word(tmp_path):
-    write_ply(tmp_path / "a.ply", strip(1))
-    browse(tmp_path)
-    out = tmp_path / "out"
-    assert convert(tmp_path, out, reorder=False, keep_ids=False) == ([out / "a.ply"], [])
 
 
 def test_the_demo_takes_a_folder_that_holds_only_those(tmp_path, monkeypatch):

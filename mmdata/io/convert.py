@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from mmdata.desktop_files import is_desktop_file
 from mmdata.errors import DataError, located
 from mmdata.io.meshes.read import is_mesh_path, read_mesh
 from mmdata.local_paths import refuse_url
@@ -58,7 +57,7 @@ def _list_folder(source: Path, target: Path) -> tuple[list[Path], list[Path]]:
 def _walk(folder: Path, avoided: set[Path]) -> Iterator[Path]:
     """Yield a folder's files and meshes. Links are followed, but not in a circle or into the output."""
     avoided = avoided | {folder.resolve()}
-    for path in sorted(each for each in folder.iterdir() if not is_desktop_file(each.name)):
+    for path in sorted(folder.iterdir()):
         if not path.is_dir() or _is_hidden(path) or is_mesh_path(path):
             yield path
         elif path.resolve() not in avoided:

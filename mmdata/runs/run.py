@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -41,7 +41,6 @@ class Run:
         transform: The model transform of training.
         mesh_transform: What is done to each mesh first. You may replace it.
         system_prompt: Put before a prompt that has no system message. You may replace it.
-        folder: The folder of the weights: `final`, or a checkpoint.
         metrics: What training measured at its end, from `metrics.json`. It is empty for a checkpoint.
     """
 
@@ -49,11 +48,16 @@ class Run:
     transform: Any
     mesh_transform: MeshTransform | None
     system_prompt: str | None
-    folder: Path
-    metrics: dict[str, Any]
+    _folder: Path
     _answerer: "Answerer"
     _encoder_is_untrained: bool
     _settings: dict[str, Any]
+    metrics: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def folder(self) -> Path:
+        """The folder of the weights: `final`, or a checkpoint."""
+        return self._folder
 
     def ask(self, question: str, *, image: Any = None, mesh: Any = None, **settings: Any) -> str:
         """Answer one question.
@@ -155,10 +159,10 @@ def load_run(
         mesh_transform,
         recorded.system_prompt,
         saved.folder,
-        metrics,
         answerer,
         is_untrained,
         settings,
+        metrics,
     )
 
 
