@@ -3,8 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -34,6 +33,18 @@ _CHAT_KEYS = ("messages", "tools", "image", "images", "mesh", "meshes")
 _RANDOM_KEY = RandomKey(0, 0, 0)
 
 
+@dataclass
+class _Refusal:
+    """Stands in for the `Answerer` of a transform that can train a model, and cannot make prompts."""
+
+    reason: str
+
+    def __call__(self, *_: Any, **__: Any) -> Any:
+        raise DataError(self.reason)
+
+    prompt = answer = __call__
+
+
 @dataclass(eq=False, repr=False)
 class Run:
     """A trained model that answers questions. `load_run` and `train` make one.
@@ -43,7 +54,6 @@ class Run:
         transform: The model transform of training.
         mesh_transform: What is done to each mesh first. You may replace it.
         system_prompt: Put before a prompt that has no system message. You may replace it.
-        folder: The folder of the weights: `final`, or a checkpoint.
         metrics: What training measured at its end, from `metrics.json`. It is empty for a checkpoint.
     """
 
@@ -51,18 +61,16 @@ class Run:
     transform: Any
     mesh_transform: MeshTransform | None
     system_prompt: str | None
-    folder: Path
-    metrics: dict[str, Any]
-    _mesh_fields: Sequence[str]
+    _folder: Path
+    _answerer: "Answerer | _Refusal"
     _encoder_is_untrained: bool
     _settings: dict[str, Any]
+    metrics: dict[str, Any] = field(default_factory=dict)
 
-    @cached_property
-    def _answerer(self) -> "Answerer":
-        # Not made earlier, since a transform that cannot make prompts can still train.
-        from mmdata.evaluation.generation import Answerer
-
-        return Answerer(self.transform, self._mesh_fields)
+    @property
+    def folder(self) -> Path:
+        """The folder of the weights: `final`, or a checkpoint."""
+        return self._folder
 
     def ask(self, question: str, *, image: Any = None, mesh: Any = None, **settings: Any) -> str:
         """Answer one question.
@@ -160,10 +168,15 @@ def run_of_model(
     saved: "SavedRun", model: "MeshLanguageModel", transform: Any, mesh_transform: MeshTransform | None
 ) -> Run:
     """Make the `Run` of a model that has the saved weights."""
+    from mmdata.evaluation.generation import Answerer
     from mmdata.evaluation.results import METRICS_FILE
     from mmdata.models.loading import has_bf16
     from mmdata.runs.run_folder import FINAL_FOLDER
 
+    try:
+        answerer: Answerer | _Refusal = Answerer(transform, saved.config.mesh_fields)
+    except DataError as error:
+        answerer = _Refusal(error.reason)
     metrics_file = saved.folder.parent / METRICS_FILE
     has_metrics = saved.folder.name == FINAL_FOLDER and metrics_file.is_file()
     settings = {
@@ -176,10 +189,10 @@ def run_of_model(
         mesh_transform,
         saved.preprocessing.system_prompt,
         saved.folder,
-        read_metadata(metrics_file) if has_metrics else {},
-        saved.config.mesh_fields,
+        answerer,
         not saved.weights_info.mesh_encoder_trained,
         settings,
+        read_metadata(metrics_file) if has_metrics else {},
     )
 
 

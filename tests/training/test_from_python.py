@@ -106,3 +106,14 @@ def test_a_dict_is_checked_as_a_file_is(values):
         mmdata.train(values, ["training.max_steps=1"])
     with pytest.raises(DataError, match="a path or a dict"):
         mmdata.train([values])
+
+
+def test_a_transform_that_cannot_make_prompts_still_trains(values):
+    def letters(sample):
+        text = "".join(message.text_content for message in sample["messages"])
+        return {"tokens": [ord(letter) % 8 for letter in text], "mask": [False] * len(text)}
+
+    run = mmdata.train(values | {"transform": letters, "mesh_encoder": None}, "dataset.column_map.mesh=null")
+    assert run.metrics["train_loss"] > 0
+    with pytest.raises(DataError, match="must take inference=True"):
+        run.ask("Size?")
