@@ -1,6 +1,7 @@
 """Turning a run into a plain transformers folder. It all happens on the CPU, in float32."""
 
 import logging
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -75,6 +76,9 @@ def export_run(
         expected = _save_merged(model.language_model, generation_config, _DTYPES[dtype], batch, folder)
         del model  # So that only one copy of the weights is in memory.
         save_processor(processor, run.preprocessing.transform.get("template_kwargs") or {}, folder)
+        # safetensors writes files that only their owner can read, and a server may run as another user.
+        for file in folder.rglob("*.safetensors"):
+            shutil.copymode(folder / "config.json", file)
 
         logger.info("Loading the export to check it")
         exported = _logits(load_pretrained(str(folder), torch.float32, is_saved_run=True), batch)

@@ -63,6 +63,7 @@ def test_stock_transformers_gives_the_trained_logits(command, base, rows_file, t
         stays_tied,
     )
     assert not list((tmp_path / "out").glob("adapter*"))
+    assert len({file.stat().st_mode for file in (tmp_path / "out").iterdir()}) == 1
 
 
 def test_a_second_stage_holds_the_first(command, base, rows_file, tmp_path):

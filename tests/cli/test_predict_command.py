@@ -202,6 +202,7 @@ def test_an_output_of_something_else_is_left_alone(command, text_run, questions,
 @pytest.mark.parametrize(
     ("last", "words", "reason"),
     [
+        ({"id": 1}, [], "There are: 'id'\n"),
         ({"q": " "}, [], "row 1, column 'q'"),
         ({"q": "Q", "image": "absent.png"}, [], "absent.png"),
         ({"q": "Q"}, ["dataset.column_map.input=query"], "column 'query'"),

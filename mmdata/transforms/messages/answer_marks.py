@@ -21,7 +21,7 @@ def mark_columns(answer_column: str | None) -> tuple[str, ...]:
 
 def check_mark(columns: Columns, row: Mapping[str, Any]) -> bool:
     """Refuse a row whose answer is marked as bad. Return False if its column holds a class and no mark."""
-    if (column := columns.name(row, MARK)) is None:
+    if not columns.names(MARK) or (column := columns.name(row, MARK)) is None:
         return True
     # As text, since that is all that a CSV has.
     text = str(columns.cell(row, MARK)[1]).strip().casefold()

@@ -105,6 +105,9 @@ class Columns:
 
     def with_cells(self, row: Mapping[str, Any], cells: Mapping[str, Any]) -> Row:
         """Copy the row, with these values for these keys."""
+        for key in self._required:
+            if key not in cells:
+                self.cell(row, key)  # Fails here, with the columns that the row really has.
         changed = copy.copy(row) if isinstance(row, Row) else Row(row)
         for key, value in cells.items():
             changed.update({find_column(name, row) or name: value for name in self.names(key)})
