@@ -12,11 +12,10 @@ from PIL.Image import Image
 
 from mmdata.batching.mesh_batch import collate_meshes
 from mmdata.config.requirements import last_answer
-from mmdata.datasets.pipeline import HasPipeline, Pipeline
+from mmdata.datasets.pipeline import HasPipeline
 from mmdata.datasets.preference import PreferenceDataset
-from mmdata.datasets.row_dataset import RowDataset
-from mmdata.datasets.sample import RandomKey, Sample
-from mmdata.datasets.sft import SFTDataset
+from mmdata.datasets.sample import RandomKey
+from mmdata.datasets.sft import MessageDataset, SFTDataset
 from mmdata.datasets.stages import ImageStage, MeshStage
 from mmdata.datasets.wrappers import held_by, walk
 from mmdata.errors import DataError
@@ -89,10 +88,16 @@ class HeldOutRow:
         return self._messages[last].text_content, "".join(message.text_content for message in answer)
 
 
-def untransformed(dataset: SFTDataset, index: int) -> dict[str, Any]:
-    """Return the conversation before its mesh and image transforms. After them, a view is one more image."""
-    pipeline = replace(dataset.pipeline, meshes=MeshStage(None), images=ImageStage(None))
-    return dataset.with_pipeline(pipeline).conversation(index)
+def untransformed(dataset: MessageDataset, index: int, side: str = SIDES[0]) -> dict[str, Any]:
+    """Return the conversation before its mesh and image transforms. After them, a view is one more image.
+
+    Of a preference pair, it is that of the `side`.
+    """
+    if isinstance(dataset, SFTDataset):
+        pipeline = replace(dataset.pipeline, meshes=MeshStage(None), images=ImageStage(None))
+        return dataset.with_pipeline(pipeline).conversation(index)
+    with dataset.reading(index) as row:
+        return dataset.pipeline.read(row)[SIDES.index(side)]
 
 
 def references_of(dataset: Any, index: int) -> list[str]:
@@ -101,29 +106,8 @@ def references_of(dataset: Any, index: int) -> list[str]:
         dataset.message_transform, InputOutputToMessages
     ):
         return []
-    return list(_read_with(_ReferenceReader, dataset, index)["references"])
-
-
-class _ReferenceReader(Pipeline):
-    def __call__(self, row: dict[str, Any], key: RandomKey) -> Sample:
-        return {"references": self.messages.transform.references(row)}
-
-
-class _PairReader(Pipeline):
-    def __call__(self, row: dict[str, Any], key: RandomKey) -> Sample:
-        return dict(zip(SIDES, self.read(row), strict=True))
-
-
-def _read_with(reader: type[Pipeline], dataset: RowDataset, index: int) -> Sample:
-    pipeline = reader(*dataset.pipeline.stages, dataset.pipeline.loader)
-    # A subclass's own `__getitem__` expects a sample, so it is passed over.
-    return RowDataset.__getitem__(dataset.with_pipeline(pipeline), index)
-
-
-def _untransformed_side(dataset: SFTDataset | PreferenceDataset, index: int, side: str) -> dict[str, Any]:
-    if isinstance(dataset, SFTDataset):
-        return untransformed(dataset, index)
-    return dict(_read_with(_PairReader, dataset, index)[side])
+    with dataset.reading(index) as row:
+        return list(dataset.message_transform.references(row))
 
 
 def _untransformed_row(dataset: Any, index: int, side: str) -> tuple[dict[str, Any], MeshStage, RandomKey]:
@@ -134,7 +118,7 @@ def _untransformed_row(dataset: Any, index: int, side: str) -> tuple[dict[str, A
         return {"messages": messages}, MeshStage(None), key
     # Always the first epoch's random key, so that scores compare. A message transform may draw too.
     with seeded_generators(key := dataset.random_key(index)._replace(epoch=0)):
-        conversation = _untransformed_side(dataset, index, side)
+        conversation = untransformed(dataset, index, side)
     if "messages" not in conversation:
         raise DataError("the message transform gave no 'messages'")
     if index < _ROWS_READ_TWICE and dataset.pipeline.messages.random is not False:
@@ -156,7 +140,7 @@ def _warn_if_augmented(
     if not (digests := _image_digests(conversation)):
         return
     with seeded_generators(key._replace(epoch=1)):
-        again = _untransformed_side(dataset, index, side)
+        again = untransformed(dataset, index, side)
     if _image_digests(again) != digests:
         warnings.warn(
             "the message transform changes the held-out images at random, so they are scored augmented. "

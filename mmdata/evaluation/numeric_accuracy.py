@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Real
 
@@ -29,6 +30,7 @@ _TOKEN = re.compile(
 )
 
 
+@dataclass(frozen=True)
 class NumericAccuracy:
     """A metric that compares the numbers of an answer with the expected ones, in their order.
 
@@ -42,14 +44,14 @@ class NumericAccuracy:
         name: Replaces "numeric" in the names, so that two tolerances can be reported.
     """
 
-    def __init__(self, rtol: float = 0.0, atol: float = 0.0, name: str = "numeric") -> None:
-        for key, value in {"rtol": rtol, "atol": atol}.items():
+    rtol: float = 0.0
+    atol: float = 0.0
+    name: str = "numeric"
+
+    def __post_init__(self) -> None:
+        for key, value in {"rtol": self.rtol, "atol": self.atol}.items():
             if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
                 raise DataError(f"{key} must be a number of at least 0, not {value!r}")
-        self.rtol, self.atol, self.name = rtol, atol, name
-
-    def __repr__(self) -> str:
-        return f"NumericAccuracy(rtol={self.rtol}, atol={self.atol}, name={self.name!r})"
 
     def __call__(self, generated: str, expected: str) -> dict[str, float | None]:
         """Return the scores of one answer."""

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import regex
 
@@ -14,6 +15,7 @@ _WORD = regex.compile(
 )
 
 
+@dataclass(eq=False)
 class RougeL:
     """A metric that gives `rouge_l`: the F1 score of the longest common subsequence of words.
 
@@ -21,7 +23,7 @@ class RougeL:
     without spaces, each character is a word. It needs the `train` extra.
     """
 
-    def __init__(self) -> None:
+    def __post_init__(self) -> None:
         try:
             from rouge_score.rouge_scorer import RougeScorer
         except ImportError:

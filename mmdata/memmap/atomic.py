@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mmdata.atomic import flush
-from mmdata.desktop_files import is_desktop_file
+from mmdata.desktop_files import holds_users_files
 from mmdata.errors import StoreError
 from mmdata.memmap.files import folder_identity
 from mmdata.memmap.staging import Staging, clear_dead_attempts, rename_if_vacant, staging_beside
@@ -74,7 +74,7 @@ def check_replaceable(target: Path, is_ours: Callable[[Path], bool]) -> None:
 def _check_existing(target: Path, is_ours: Callable[[Path], bool]) -> None:
     if not target.is_dir():
         raise StoreError("exists and is not a folder. Remove it, or choose another path", file=target)
-    if not all(is_desktop_file(each.name) for each in target.iterdir()) and not is_ours(target):
+    if holds_users_files(target) and not is_ours(target):
         raise StoreError(
             "holds files that were not written here by mmdata, so it is not replaced. "
             "Remove it, or choose another path",

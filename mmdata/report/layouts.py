@@ -81,7 +81,7 @@ def recognise_layout(rows: Rows) -> Layout | None:
                 "holds media that the model will not see: join them in one column's list"
             )
         elif kind == "flag" and _folded(column) == "label":
-            layout.cautions[column] = "may mark bad answers, which are trained like the good ones"
+            layout.cautions[column] = "may mark bad answers: check that none of those is trained on"
     return layout
 
 

@@ -10,9 +10,7 @@ from mmdata.config.components import COMPONENT
 from mmdata.config.config import DEFAULT_TRANSFORM, Config
 from mmdata.config.dataset_parts import dataset_parts
 from mmdata.config.live import holds_unsaved, recorded
-from mmdata.datasets.pipeline import Pipeline
-from mmdata.datasets.sample import RandomKey
-from mmdata.datasets.sft import MessageDataset, SFTDataset
+from mmdata.datasets.sft import MessageDataset
 from mmdata.datasets.wrappers import children_of, held_by, leaves
 from mmdata.evaluation.held_out import untransformed
 from mmdata.store.reading.dataset import PreparedDataset
@@ -93,26 +91,13 @@ def _sources(dataset: Any) -> list[Any]:
     return leaves(dataset, lambda each: () if isinstance(each, MessageDataset) else held_by(each))
 
 
-class _FirstConversation(Pipeline):
-    def __call__(self, row: dict[str, Any], key: RandomKey) -> dict[str, Any]:
-        return self.read(row)[0]
-
-
-def _conversation(dataset: MessageDataset, index: int) -> dict[str, Any]:
-    """Return a row's conversation as it is read, or the chosen one of a pair."""
-    if isinstance(dataset, SFTDataset):
-        return untransformed(dataset, index)
-    reading = dataset.with_pipeline(_FirstConversation(*dataset.pipeline.stages))
-    return MessageDataset.__getitem__(reading, index)
-
-
 def _system_prompt(dataset: MessageDataset) -> str | None:
     """Return the system message that rows from all over the dataset share, if they do."""
     if (given := getattr(dataset.message_transform, "new_system_prompt", None)) is not None:
         return str(given)
     prompts = set()
     for index in np.linspace(0, len(dataset) - 1, min(len(dataset), _PROBED_ROWS), dtype=int).tolist():
-        messages = _conversation(dataset, index).get("messages")
+        messages = untransformed(dataset, index).get("messages")
         if not messages or messages[0].role != "system":
             return None
         prompts.add(messages[0].text_content)

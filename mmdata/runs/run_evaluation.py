@@ -14,6 +14,7 @@ from mmdata.errors import DataError
 from mmdata.evaluation.evaluator import Arguments
 from mmdata.evaluation.held_out_sets import HeldOutSets, listed_sections
 from mmdata.evaluation.results import Evaluation
+from mmdata.local_paths import refuse_url
 from mmdata.models.loading import has_bf16
 from mmdata.ranks import Ranks
 from mmdata.runs import trust
@@ -39,6 +40,7 @@ def evaluate_run(
 
     With `ranks`, each of them calls this and answers a share of the rows, and the first one writes.
     """
+    refuse_url(output or "", "--output")
     run = read_run(path)
     run.verify()
     values = evaluation_settings(run.config, overrides)

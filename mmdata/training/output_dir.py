@@ -15,7 +15,7 @@ from torch.distributed.checkpoint.api import CheckpointException
 
 from mmdata.atomic import flush
 from mmdata.config.config import Config
-from mmdata.desktop_files import is_desktop_file
+from mmdata.desktop_files import holds_users_files
 from mmdata.errors import StoreError
 from mmdata.evaluation.results import delete_results
 from mmdata.memmap.atomic import check_replaceable, move_over
@@ -62,7 +62,7 @@ class OutputDir:
         shutil.rmtree(self.path / _SCRATCH, ignore_errors=True)
         for folder in [*checkpoints_in(self.path), *self.final.resolve().parent.glob(f"{_DRAFT}*")]:
             with suppress(OSError):
-                if (folder / _UNFINISHED).exists() or all(is_desktop_file(f.name) for f in folder.iterdir()):
+                if (folder / _UNFINISHED).exists() or not holds_users_files(folder):
                     _delete(folder)
 
     def _try_commit(self) -> None:

@@ -21,7 +21,7 @@ def test_fsdp_on_gpus_asks_for_gloo_beside_nccl(monkeypatch, settings, backend):
         raise Asked(given.get("ddp_backend"))
 
     # The real class would wait for the other rank.
-    monkeypatch.setattr(arguments, "TrainingArguments", ask)
+    monkeypatch.setattr(arguments, "_Arguments", ask)
     monkeypatch.setenv("WORLD_SIZE", "2")
     with pytest.raises(Asked) as asked:
         arguments.training_arguments(settings)

@@ -65,6 +65,7 @@ class Objective(ABC):
         """Write what `start` need not compute again in a resumed run."""
 
     def score_names(self, held_out: "HeldOutSets") -> Sequence[str]:
+        """List the keys that `scores` will give."""
         return ()
 
     def scores(self) -> Mapping[str, float]:

@@ -86,7 +86,7 @@ class ToMessages:
 
     def check_prompt_columns(self, columns: Collection[str]) -> None:
         """Do as `check_columns` does, for rows that need no answer."""
-        self.columns.check(columns, but=[*self._stand_ins, MARK])
+        self.columns.check(columns, but=[*self._stand_ins, MARK, "answers"])
         self.columns.warn_of_unread(columns)
 
     def as_prompt(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
