@@ -167,6 +167,11 @@ class Collator:
         return stacked
 
 
+def count_trained(batch: Mapping[str, Any]) -> int:
+    """Count the tokens that have a loss. Nothing predicts a row's first."""
+    return int((batch["labels"][:, 1:] != IGNORE_INDEX).sum())
+
+
 def _is_stock(model: Any) -> bool:
     """Whether it is one of transformers' own models, perhaps with a peft adapter or compiled."""
     model = without_adapter(getattr(model, "_orig_mod", model))

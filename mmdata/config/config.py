@@ -79,7 +79,7 @@ class Config:
 
     @property
     def output_dir(self) -> Path:
-        return Path(self.training["output_dir"])
+        return Path(self.training["output_dir"]).expanduser()
 
     @property
     def transform_component(self) -> dict[str, Any]:

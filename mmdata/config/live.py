@@ -43,9 +43,9 @@ def with_sections(node: Any, key: object = None) -> Any:
         return node
     if isinstance(node, os.PathLike):
         return os.fspath(node)
-    if key == COMPONENT and callable(node):
+    if key == COMPONENT:
         # OmegaConf would read a dataclass as a schema.
-        return _importable_name(node) or partial(node)
+        return (_importable_name(node) or partial(node)) if callable(node) else Live(node)
     if type(node) is dict or (key is None and isinstance(node, Mapping)):
         return {name: with_sections(value, name) for name, value in node.items()}
     # In rows, "${" is text.
@@ -93,8 +93,9 @@ def _recorded_object(value: Any) -> Any:
     if _is_plain(value):
         return value
     if inspect.isroutine(value) or inspect.isclass(value):
-        # By its name it would be a component, and so be called.
-        return {COMPONENT: _unsaved_name(value)}
+        # By its name, a function of the user's would be a component, and so be called.
+        name = _importable_name(value) or ""
+        return {COMPONENT: name if name == f"mmdata.{value.__name__}" else _unsaved_name(value)}
     name = _importable_name(type(value)) or ""
     if dataclasses.is_dataclass(value) and name == f"mmdata.{type(value).__name__}":
         return {COMPONENT: name} | {

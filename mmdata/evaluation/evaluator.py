@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from transformers import TrainingArguments
 
-from mmdata.batching.collator import Collator
+from mmdata.batching.collator import Collator, count_trained
 from mmdata.config.building import without_length_limit
 from mmdata.config.requirements import ModelRequirements, SampleChecks, held_out_rows
 from mmdata.datasets.preference import PreferenceDataset
@@ -25,7 +25,6 @@ from mmdata.evaluation.results import SHUFFLE_SUFFIXES, Evaluation, Prediction
 from mmdata.evaluation.sharing import map_batches
 from mmdata.evaluation.shuffling import MediaShuffle, Place
 from mmdata.evaluation.totals import SetResult, Totals, summarize
-from mmdata.messages.masks import IGNORE_INDEX
 from mmdata.messages.message import meshes_of
 from mmdata.models.model import MeshLanguageModel
 from mmdata.progress import with_progress
@@ -59,6 +58,7 @@ class Evaluator:
     """Answers and scores the last question of each conversation. Making one reads and checks every row.
 
     Attributes:
+        texts: Each row's question and expected answer.
         has_meshes: Whether any row gives the model a mesh.
         has_pairs: Whether the rows are preference pairs, whose chosen side is answered and scored.
         score_names: The scores that the rows get when each answer is right.
@@ -90,7 +90,7 @@ class Evaluator:
         self._collator = Collator(self._transform, mesh_fields=mesh_fields)
         self._arguments = arguments
         self._settings = {"max_new_tokens": max_new_tokens, "num_beams": num_beams, "bf16": arguments.bf16}
-        self._texts: list[tuple[str, str]] = []
+        self.texts: list[tuple[str, str]] = []
         self._references: list[list[str]] = []
         self._donors: dict[str, Donors] = {}
         self.has_meshes = False
@@ -117,7 +117,7 @@ class Evaluator:
         batches = list(self._batches())
         plain = run_batches(batches, {})
         answers = _answers(plain)
-        predictions = [Prediction(row, *texts, answers[row]) for row, texts in enumerate(self._texts)]
+        predictions = [Prediction(row, *texts, answers[row]) for row, texts in enumerate(self.texts)]
         totals = {"": summed(plain)}
         for plural, donors in self._donors.items() if shuffles else ():
             logger.info("Answering them again, with the %s of other rows", plural)
@@ -155,10 +155,10 @@ class Evaluator:
                 for position, item in enumerate(row.media):
                     kind, form = item.source["type"], item.parts[0]["type"]
                     shuffles[kind].add((index, position), form, item.digests(mesh_fields))
-            self._texts.append(row.question_and_answer())
+            self.texts.append(row.question_and_answer())
             self.has_meshes |= any(side.get("meshes") for side in sides)
             lengths.append(max(len(side["tokens"]) for side in sides))
-            answer_lengths.append(self._answer_length(chat, len(sample["tokens"]), self._texts[-1][1]))
+            answer_lengths.append(self._answer_length(chat, len(sample["tokens"]), self.texts[-1][1]))
         self._warn_of_long(lengths, "max_seq_len", self._max_seq_len, "rows are", "They are scored uncut")
         limit = self._settings["max_new_tokens"]
         self._warn_of_long(answer_lengths, "max_new_tokens", limit, "answers are", "Raise it to match them")
@@ -176,13 +176,13 @@ class Evaluator:
         of_model = ["chosen_loss", "preference_accuracy"] if self.has_pairs else ["loss"]
         names = dict.fromkeys(["exact_match", "vqa_accuracy", *of_model])
         votes = []
-        for row, (_, expected) in enumerate(with_progress(self._texts, "Checking the metrics")):
+        for row, (_, expected) in enumerate(with_progress(self.texts, "Checking the metrics")):
             with located(row=row):
                 scores = self._metrics.score(expected, expected, self._references[row])
             names |= dict.fromkeys(scores)
             if self._references[row]:
                 votes.append(scores["vqa_accuracy"])
-        self._metrics.warn_of_fragile(self._texts[0][1])
+        self._metrics.warn_of_fragile(self.texts[0][1])
         if votes and 1 not in votes:
             self._warn(
                 "no expected answer has a vqa_accuracy of 1, for which four of a row's 'answers' must agree. "
@@ -244,7 +244,7 @@ class Evaluator:
         for row, answer in answers.items():
             with located(row=row):
                 for name, value in self._metrics.score(
-                    answer, self._texts[row][1], self._references[row]
+                    answer, self.texts[row][1], self._references[row]
                 ).items():
                     totals.add(name, value)
         if self.has_pairs:
@@ -261,18 +261,14 @@ class Evaluator:
     def _summed_loss(self, model: MeshLanguageModel, chats: Sequence[dict[str, Any]]) -> tuple[float, int]:
         samples = [self._sample(chat) for chat in chats]
         with evaluating(model, self._collator(samples), bf16=self._arguments.bf16) as batch:
-            n_trained = _count_trained(batch)
+            n_trained = count_trained(batch)
             return float(model(**batch)["loss"]) * n_trained, n_trained
 
     def _log_probs(self, model: MeshLanguageModel, chats: Sequence[dict[str, Any]]) -> tuple[Tensor, int]:
         """Return each conversation's summed log-probability, and the count of all their trained tokens."""
         samples = [self._sample(chat) for chat in chats]
         with evaluating(model, self._collator(samples), bf16=self._arguments.bf16) as batch:
-            return model(**batch, by_row=True)["log_probs"].float().cpu(), _count_trained(batch)
-
-
-def _count_trained(batch: Mapping[str, Any]) -> int:
-    return int((batch["labels"][:, 1:] != IGNORE_INDEX).sum())
+            return model(**batch, by_row=True)["log_probs"].float().cpu(), count_trained(batch)
 
 
 def _answers(results: Mapping[int, _BatchResult]) -> dict[int, str]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+import xxhash
 from torch import Tensor
 from transformers import TrainingArguments
 
@@ -20,7 +21,9 @@ from mmdata.ranks import Ranks
 
 T = TypeVar("T")
 
-_LOWER_IS_BETTER = re.compile(r"(.*_)?(loss|error|mae|r?mse|unreadable)(_\d+)?(_(images|meshes)_shuffled)?")
+_LOWER_IS_BETTER = re.compile(
+    r"(.*_)?(loss|error|mae|r?mse|[wc]er|unreadable)(_\d+)?(_(images|meshes)_shuffled)?"
+)
 
 
 class HeldOutSets:
@@ -95,6 +98,10 @@ class HeldOutSets:
         for set_name in filter(None, self._evaluators):
             names += [name_in_set(set_name, name, names) for name in self._evaluators[set_name].score_names]
         return names
+
+    def digest(self) -> str:
+        """Hash the questions and answers, which a moved copy of the rows shares."""
+        return xxhash.xxh3_64_hexdigest(ascii([each.texts for each in self._evaluators.values()]).encode())
 
     def is_lower_better(self, name: str) -> bool:
         """Whether the score is a loss, an error or a share of unreadable answers, by its last word."""

@@ -30,6 +30,7 @@ class MeshLanguageModel(nn.Module):
         language_model: A text or vision model of transformers, with or without a peft adapter.
         mesh_encoder: A `MeshEncoder`, or a module that is called like one. None refuses meshes.
         cache_image_features: Outside training, let an image that comes again skip a frozen vision tower.
+            A call with `cache_features=False` goes without.
     """
 
     # These tell Trainer to count the trained tokens of a whole step, and to leave out each row's first.
@@ -129,7 +130,8 @@ class MeshLanguageModel(nn.Module):
             return {key: batch[key] for key in FEATURE_KEYS if key in batch}
         if (pixels := batch["pixel_values"]).dtype == torch.uint8:
             raise DataError("the batch has uint8 pixels: finish it with the store's normalize(batch)")
-        if self._cache is not None and not self.training and not self._parts.trains(*VISION_PARTS):
+        may_cache = not self.training and batch.get("cache_features", True)
+        if self._cache is not None and may_cache and not self._parts.trains(*VISION_PARTS):
             features = join_features(self._cache(self._tower.units(batch), pixels.device))
             return {key: each.to(pixels.device) for key, each in features.items()}
         return None

@@ -20,7 +20,7 @@ _NUMBER_KEYS = {
     "training.seed": Annotated[int, Field(ge=0)],
 }
 # These pick rows within a source, so they say nothing of another.
-_CHOICES_WITHIN_SOURCE = ("split", "data_files", "data_dir", "name", "revision")
+CHOICES_WITHIN_SOURCE = ("split", "data_files", "data_dir", "name", "revision")
 
 
 def evaluation_settings(config: Config, overrides: Sequence[str]) -> dict[str, Any]:
@@ -57,8 +57,7 @@ def evaluation_settings(config: Config, overrides: Sequence[str]) -> dict[str, A
     if "eval_dataset.source" in keys and len(sections) > 1:
         values["eval_dataset"] = _as_one_section(sections)
     if config.eval_dataset is None:
-        given = [key_of(each) for each in overrides if "=" in each]
-        _refuse_unasked_training_rows(sections, listed_sections(config.dataset), given)
+        _refuse_unasked_training_rows(sections, listed_sections(config.dataset), overrides)
     return values
 
 
@@ -103,7 +102,7 @@ def _without_choices(section: Any, where: str, keys: Collection[str]) -> Any:
     if not isinstance(section, dict) or where in keys or "eval_dataset" in keys:
         return section
     stale = [
-        key for key in _CHOICES_WITHIN_SOURCE if {f"{where}.{key}", f"eval_dataset.{key}"}.isdisjoint(keys)
+        key for key in CHOICES_WITHIN_SOURCE if {f"{where}.{key}", f"eval_dataset.{key}"}.isdisjoint(keys)
     ]
     return {key: value for key, value in section.items() if key not in stale}
 
@@ -118,10 +117,13 @@ def _as_one_section(sections: list[Any]) -> Any:
     return sections[0]
 
 
-def _refuse_unasked_training_rows(sections: list[Any], trained: list[Any], keys: Collection[str]) -> None:
+def _refuse_unasked_training_rows(sections: list[Any], trained: list[Any], overrides: Sequence[str]) -> None:
+    keys = [key_of(each) for each in overrides if "=" in each]
     for at, section in enumerate(sections):
         places = ("eval_dataset", f"eval_dataset.{at}")
         is_named = any(f"{place}{key}" in keys for place in places for key in ("", ".source", ".split"))
+        # Removing a section moves those after it, so the file that was typed counts too.
+        is_named |= any(each.endswith(f".source={section.get('source')}") for each in overrides)
         if section in trained and not is_named:
             where = places[len(sections) > 1]
             raise DataError(

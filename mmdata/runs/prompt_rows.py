@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mmdata.config.components import COMPONENT, check_components, instantiate
+from mmdata.config.live import holds_unsaved
 from mmdata.config.parameters import loader_keywords
 from mmdata.config.text import overridden
 from mmdata.datasets.pipeline import without_image_transform
@@ -15,6 +16,8 @@ from mmdata.datasets.sft import MessageDataset, reading_prompts
 from mmdata.datasets.wrappers import held_by, leaves
 from mmdata.errors import Code, DataError, suggest
 from mmdata.runs import trust
+from mmdata.runs.as_trained import as_trained
+from mmdata.runs.evaluation_settings import CHOICES_WITHIN_SOURCE
 from mmdata.runs.run_folder import SavedRun
 from mmdata.transforms.images.generators import seeded_generators
 from mmdata.transforms.messages.columns import MEDIA_COLUMNS
@@ -26,7 +29,6 @@ Section = dict[str, Any]
 # Every row is answered, in order and as it is.
 _ONLY_FOR_TRAINING = ("weight", "filter_fn", "on_error", "packed", "streaming", "image_transform")
 _READER_OPTIONS = ("encoding", "field", "delimiter", "sep", "column_names", "names")
-_CHOICES_WITHIN_SOURCE = ("split", "data_files", "data_dir")
 _MEDIA_FOLDERS = ("image_dir", "mesh_dir")
 
 
@@ -46,7 +48,7 @@ class PromptRows:
 def open_prompts(
     run: SavedRun, source: str, transform: Any, overrides: Sequence[str], name: str | None, trust_code: bool
 ) -> PromptRows:
-    """Open the rows by the section `name` of the run's config, or else by the first that fits them."""
+    """Open the rows by the section `name` of the run's config, or else by one that fits them."""
     _check_overrides(overrides)
     sections = _sections(run)
     if name is not None and name not in sections:
@@ -54,26 +56,46 @@ def open_prompts(
     # A name that the user typed is the user's choice, and not the folder's.
     typed = re.findall(r"[\w.]+", " ".join(each for each in overrides if COMPONENT in each))
     misfits: dict[str, DataError] = {}
+    fitting: dict[str, PromptRows] = {}
     for each in sections if name is None else [name]:
+        # The held-out sections serve only if none of the training sections fits.
+        if fitting and each.partition(".")[0] != next(iter(fitting)).partition(".")[0]:
+            break
         try:
             stored = _for_source(sections[each], source)
-            choices = [_overridden(beside, overrides) for beside in _with_media_folders(stored, source)]
+            choices = [_overridden(beside, overrides, run) for beside in _with_media_folders(stored, source)]
         except DataError as error:
             misfits[each] = error
             continue
         if not trust_code:
             trust.refuse_code(choices, trust.DATASETS | set(typed), run.folder)
         try:
-            rows = _open_first_with_media(choices, source, transform)
+            fitting[each] = _open_first_with_media(choices, source, transform)
         except DataError as error:
-            if error.code not in (Code.MISSING_COLUMN, Code.BAD_CONFIG):
+            if not fitting and error.code not in (Code.MISSING_COLUMN, Code.BAD_CONFIG):
                 raise
             misfits[each] = error
-        else:
-            if len(sections) > 1:
-                logger.info("Reading the rows as the config's %s does", each)
-            return rows
-    raise _misfit(misfits, source)
+    if not fitting:
+        raise _misfit(misfits, source)
+    (chosen, rows), *others = fitting.items()
+    for other, other_rows in others:
+        if not _reads_alike(rows, other_rows):
+            reason = f"{chosen} and {other} both fit the rows, and prepare them differently"
+            raise DataError(f"{reason}: choose one with --section", file=source)
+    if len(sections) > 1:
+        logger.info("Reading the rows as the config's %s does", chosen)
+    return rows
+
+
+def _reads_alike(rows: PromptRows, other: PromptRows) -> bool:
+    """Whether the two word the first row alike, and the other has no mesh transform or the same."""
+    wordings = []
+    for each in (rows, other):
+        with each.dataset.reading(0) as row:
+            messages = each.dataset.pipeline.read(row)[0]["messages"]
+        wordings.append([(message.role, message.text_content) for message in messages])
+    own, others = (each.section.get("mesh_transform") for each in (rows, other))
+    return wordings[0] == wordings[1] and others in (None, own)
 
 
 def _check_overrides(overrides: Sequence[str]) -> None:
@@ -97,7 +119,10 @@ def _sections(run: SavedRun) -> dict[str, Section]:
             else {key: value}
         )
         # A layout of text alone would also fit rows with media, and pass those over.
-        sections |= sorted(named.items(), key=lambda item: -_count_renamed_media(item[1]))
+        sections |= sorted(
+            named.items(),
+            key=lambda item: (-_count_renamed_media(item[1]), not item[1].get("mesh_transform")),
+        )
     return sections
 
 
@@ -113,7 +138,7 @@ def _for_source(section: Section, source: str) -> Section:
     kept = _READER_OPTIONS if suffix and re.search(rf"(?i){suffix}\b", trained_on) else ()
     # To a user's own builder, the rarer keywords of `datasets` may mean something else.
     of_source = (
-        loader_keywords() if str(section.get(COMPONENT)).startswith("mmdata.") else _CHOICES_WITHIN_SOURCE
+        loader_keywords() if str(section.get(COMPONENT)).startswith("mmdata.") else CHOICES_WITHIN_SOURCE
     )
     dropped = {"source", *_ONLY_FOR_TRAINING, *_READER_OPTIONS, *of_source}.difference(kept)
     return {key: value for key, value in section.items() if key not in dropped}
@@ -131,11 +156,15 @@ def folder_of(source: str) -> Path:
     return path if path.is_dir() else path.parent
 
 
-def _overridden(section: Section, overrides: Sequence[str]) -> Section:
+def _overridden(section: Section, overrides: Sequence[str], run: SavedRun) -> Section:
     changed = overridden({"dataset": section}, overrides).get("dataset")
     if not isinstance(changed, dict) or COMPONENT not in changed:
         raise DataError(f"dataset needs a {COMPONENT}, such as mmdata.multimodal_instruct_dataset")
-    return changed
+    if holds_unsaved(changed):
+        raise DataError(
+            "it was, or held, a Python object, which the run could not save", code=Code.BAD_CONFIG
+        )
+    return changed if changed[COMPONENT] == section.get(COMPONENT) else as_trained(changed, run)
 
 
 def _open_first_with_media(choices: Sequence[Section], source: str, transform: Any) -> PromptRows:

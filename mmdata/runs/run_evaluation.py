@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from mmdata.config.components import COMPONENT, check_components
+from mmdata.config.live import is_unsaved
 from mmdata.errors import DataError
 from mmdata.evaluation.evaluator import Arguments
 from mmdata.evaluation.held_out_sets import HeldOutSets, listed_sections
@@ -18,6 +19,7 @@ from mmdata.local_paths import refuse_url
 from mmdata.models.loading import has_bf16
 from mmdata.ranks import Ranks
 from mmdata.runs import trust
+from mmdata.runs.as_trained import as_trained
 from mmdata.runs.evaluation_settings import evaluation_settings, key_of
 from mmdata.runs.preprocessing import lacks_mesh_transform
 from mmdata.runs.run_folder import EVAL_FOLDER, read_run
@@ -45,6 +47,9 @@ def evaluate_run(
     run.verify()
     values = evaluation_settings(run.config, overrides)
     sections = without_image_transforms(listed_sections(values["eval_dataset"]))
+    # A Python object or a store does not show in the config what was done to its rows.
+    if all(map(_hides_preprocessing, listed_sections(run.config.dataset))):
+        sections = [as_trained(section, run) for section in sections]
     if not trust_code:
         _refuse_untyped_code(sections, values["metrics"], overrides, run.folder)
     for at, section in enumerate(sections):
@@ -74,6 +79,10 @@ def evaluate_run(
     evaluation = held_out.evaluate(model, shuffles=True, ranks=ranks)
     _on_main(ranks, lambda: evaluation.write(folder))
     return evaluation, folder
+
+
+def _hides_preprocessing(section: dict[str, Any]) -> bool:
+    return is_unsaved(name := section.get(COMPONENT)) or name == "mmdata.PreparedDataset"
 
 
 def without_image_transforms(node: Any) -> Any:

@@ -92,8 +92,9 @@ def is_run(folder: Path) -> bool:
 
 
 def _names_in(folder: Path) -> list[str]:
-    paths = (path for path in folder.rglob("*") if not is_desktop_file(path.name))
-    return sorted(path.relative_to(folder).as_posix() for path in paths)
+    paths = (path.relative_to(folder) for path in folder.rglob("*") if not is_desktop_file(path.name))
+    # Jupyter keeps a copy there of any file that it has opened.
+    return sorted(path.as_posix() for path in paths if ".ipynb_checkpoints" not in path.parts)
 
 
 def _absolute_if_folder(model: str) -> str:

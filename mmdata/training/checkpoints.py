@@ -20,7 +20,7 @@ def find_checkpoint(output_dir: Path, wanted: str | bool | None) -> Path | None:
     newest = next(reversed(checkpoints_in(output_dir)), None)
     if not isinstance(wanted, str):
         checkpoint = newest if wanted else None
-    elif not (checkpoint := Path(wanted).absolute()).is_dir():
+    elif not (checkpoint := Path(wanted).expanduser().absolute()).is_dir():
         raise DataError("training.resume_from_checkpoint names no folder", file=wanted)
     if newest and (checkpoint is None or checkpoint.resolve() != newest.resolve()):
         raise DataError(
@@ -77,14 +77,23 @@ class Checkpoints:
             reason = f"it is of step {saved.global_step}, and this run ends at step {state.max_steps}"
             raise DataError(reason, file=self.resumed)
         resume_state.restore_progress(saved, state, trainer.callback_handler.callbacks)
-        if state.best_global_step:
-            best = self.resumed.with_name(checkpoint_name(state.best_global_step))
-            best = self.resumed if state.best_global_step == state.global_step else best
-            state.best_model_checkpoint = str(best) if best.is_dir() else None
-            if self.keeps_best and not best.is_dir():
-                raise DataError("load_best_model_at_end needs the best checkpoint, which is gone", file=best)
+        if step := state.best_global_step:
+            beside = (
+                self.resumed if step == state.global_step else self.resumed.with_name(checkpoint_name(step))
+            )
+            # After a resume into another output_dir, the best may still lie in the first.
+            places = (beside, Path(saved.best_model_checkpoint or beside))
+            state.best_model_checkpoint = next((str(each) for each in places if each.is_dir()), None)
+            if self.keeps_best and state.best_model_checkpoint is None:
+                raise DataError(
+                    "load_best_model_at_end needs the best checkpoint, which is gone", file=beside
+                )
         resume_state.load_optimizer(trainer, self.resumed)
         resume_state.load_generators(trainer, self.resumed)
+
+    def best(self, state: TrainerState) -> Path:
+        own = self.output.path / checkpoint_name(state.best_global_step or 0)
+        return own if own.is_dir() else Path(state.best_model_checkpoint or own)
 
 
 def is_over(trainer: Trainer) -> bool:

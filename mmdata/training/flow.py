@@ -4,6 +4,7 @@ import operator
 from typing import Any
 
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers.trainer_utils import SaveStrategy
 
 
 class Flow(TrainerCallback):
@@ -11,36 +12,54 @@ class Flow(TrainerCallback):
 
     def __init__(self, steps_an_epoch: int) -> None:
         self._steps_an_epoch = steps_an_epoch
-        self._keeps_best = self._save_is_due = False
+        self._saves_best = self._save_is_due = False
+        self._saved_step = 0
 
-    def on_train_begin(self, args: TrainingArguments, *_: Any, **__: Any) -> None:
-        self._keeps_best = args.load_best_model_at_end
-        # `Checkpointing` does these. Trainer cannot load our weights, and would delete the last whole
+    def on_train_begin(self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any) -> None:
+        self._saves_best = args.load_best_model_at_end or args.save_strategy == "best"
+        if args.save_strategy == "best":
+            # Trainer would overrule each other wish to save at a step that it evaluates.
+            args.save_strategy, state.save_steps = SaveStrategy.STEPS, 0
+        # `Checkpoints` does these. Trainer cannot load our weights, and would delete the last whole
         # checkpoint before the next is whole. Only now, since the other callbacks check the user's values.
         args.load_best_model_at_end, args.save_total_limit, args.save_only_model = False, None, True
 
     def on_step_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
     ) -> None:
-        ends_pass = control.should_training_stop or state.global_step % self._steps_an_epoch == 0
-        # So that no step's loss is lost in a resume, or left out if an evaluation stops the run.
-        control.should_log |= control.should_save or control.should_evaluate or control.should_training_stop
-        if ends_pass and "epoch" in (args.eval_strategy, args.save_strategy):
-            # One checkpoint of this step, after all that the end of the epoch adds to the state.
+        _log_in_time(control)
+        stops = control.should_training_stop or control.should_epoch_stop
+        if args.eval_strategy == "epoch" and (stops or state.global_step % self._steps_an_epoch == 0):
+            # A run that resumes from this step does not evaluate it, so the checkpoint must hold its scores.
             self._save_is_due, control.should_save = control.should_save, False
 
     def on_epoch_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
     ) -> None:
-        control.should_save |= self._save_is_due
-        control.should_log |= control.should_save or control.should_evaluate or control.should_training_stop
+        self._save_once(state, control, self._save_is_due)
         self._save_is_due = False
+        _log_in_time(control)
 
     def on_evaluate(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **named: Any
     ) -> None:
-        if self._keeps_best and state.global_step:
+        # With a checkpoint of an early stop, the same command does not train again.
+        is_due = control.should_training_stop and args.save_strategy != "no"
+        if self._saves_best:
             value = named["metrics"][f"eval_{str(args.metric_for_best_model).removeprefix('eval_')}"]
             is_better = operator.gt if args.greater_is_better else operator.lt
             # Trainer would note the step as the best, and save it only if a checkpoint were due anyway.
-            control.should_save |= state.best_metric is None or is_better(value, state.best_metric)
+            is_due |= state.best_metric is None or is_better(value, state.best_metric)
+        self._save_once(state, control, is_due)
+
+    def on_save(self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any) -> None:
+        self._saved_step = state.global_step
+
+    def _save_once(self, state: TrainerState, control: TrainerControl, is_due: bool) -> None:
+        """A second save of one step would make its checkpoint unfinished again."""
+        control.should_save = (control.should_save or is_due) and state.global_step != self._saved_step
+
+
+def _log_in_time(control: TrainerControl) -> None:
+    """So that no step's loss is lost in a resume, or left out if an evaluation stops the run."""
+    control.should_log |= control.should_save or control.should_evaluate or control.should_training_stop

@@ -1,5 +1,6 @@
 """Training from a script or a notebook."""
 
+import gc
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -34,6 +35,7 @@ def train(config: str | os.PathLike[str] | Mapping[str, Any], *overrides: str) -
         raise DataError(f"each override is a text such as 'training.max_steps=10', not {override!r:.80}")
     loaded = load_config(config if isinstance(config, Mapping) else Path(config), overrides)
     result = recipe.train(loaded, adopt_live_transform(loaded))
+    gc.collect()  # The Trainer holds the optimizer's memory and the loader's workers, in a cycle.
     saved = read_run(result.folder)
     mesh_transform = shared_mesh_transform(result.dataset) or recorded_mesh_transform(saved)
     return run_of_model(saved, result.model, result.transform, mesh_transform)

@@ -11,11 +11,15 @@ from transformers import TrainingArguments
 from mmdata.batching.identity import digest
 from mmdata.config.components import COMPONENT
 from mmdata.config.config import Config
-from mmdata.config.live import Live, is_unsaved, recorded
+from mmdata.config.live import Live, is_unsaved, live_value, recorded
+from mmdata.datasets.sft import MessageDataset
 from mmdata.datasets.sizes import known_sizes
+from mmdata.datasets.wrappers import held_by, walk
 from mmdata.errors import DataError, StoreError
+from mmdata.evaluation.held_out_sets import HeldOutSets
 from mmdata.runs.records import write_json
 from mmdata.runs.run_folder import read_run
+from mmdata.store.reading.dataset import PreparedDataset
 from mmdata.training.batches import RankBatches
 
 _RESUME_FILE = "resume.json"
@@ -24,7 +28,7 @@ _OPTIMIZER_KEYS = ("optim", "learning_rate", "weight_decay", "adam_beta1", "adam
 _WEIGHT_KEYS = ("revision", "dtype", "quantization_config")
 _DIGEST_KEYS = ("tokens_digest", "lengths_digest")
 # One side may lack these. Only a store or a plan of packs knows the lengths.
-_OPTIONAL_KEYS = (*_DIGEST_KEYS, "training.metric_for_best_model")
+_OPTIONAL_KEYS = (*_DIGEST_KEYS, "best_step")
 # How a message names a key that is no config key. Older checkpoints have these as keys, so never reword one.
 _LABELS = {
     "samples": "the number of samples",
@@ -33,13 +37,16 @@ _LABELS = {
     "global_batch_size": "the global batch size",
     "data_seed": "the data's seed",
     "mesh_transforms": "the dataset's mesh_transform",
+    "best_step": "what picks the best step",
     "reference_digest": "the digest of init_from's weights, which are the reference,",
 }
 _OLD_KEYS = {label: key for key, label in _LABELS.items()}
 _INIT_ADVICE = "To start a new run from its weights, name it in init_from, with another output_dir"
 
 
-def run_identity(config: Config, arguments: TrainingArguments, batches: RankBatches) -> dict[str, Any]:
+def run_identity(
+    config: Config, arguments: TrainingArguments, batches: RankBatches, held_out: HeldOutSets | None
+) -> dict[str, Any]:
     """Collect the values that must be the same in a resumed run."""
     order = batches.sampler.state_dict()
     sizes = known_sizes(batches.sampler.dataset)
@@ -67,11 +74,25 @@ def run_identity(config: Config, arguments: TrainingArguments, batches: RankBatc
     identity["objective"] = _objective_settings(config)
     has_reference = config.trains_on_pairs and config.init_from is not None
     identity["reference_digest"] = read_run(str(config.init_from)).weights_digest if has_reference else None
-    identity["training.metric_for_best_model"] = (arguments.metric_for_best_model or "").removeprefix("eval_")
+    identity["best_step"] = _best_step_settings(config, arguments, held_out)
+    identity["training.optim_args"] = arguments.optim_args
     identity["dataset.weights"] = list(
         _values_of("weight", config.dataset if isinstance(config.dataset, list) else [])
     )
     return dict(json.loads(json.dumps(recorded(identity))))
+
+
+def _best_step_settings(config: Config, arguments: TrainingArguments, held_out: HeldOutSets | None) -> Any:
+    """Collect what must stay the same for the best score so far to be comparable with later ones."""
+    if held_out is None or arguments.metric_for_best_model is None:
+        return None
+    return {
+        "score": arguments.metric_for_best_model.removeprefix("eval_"),
+        "greater_is_better": arguments.greater_is_better,
+        "metrics": config.metrics,
+        "max_new_tokens": config.max_new_tokens,
+        "digest of the held-out rows": held_out.digest(),
+    }
 
 
 def _objective_settings(config: Config) -> Any:
@@ -82,6 +103,12 @@ def _objective_settings(config: Config) -> Any:
 
 def _values_of(name: str, node: Any) -> Iterator[Any]:
     """Find a key's values at any depth of a section, as in a mix of datasets."""
+    if (dataset := live_value(node)) is not None:
+        parts = (
+            each for each in walk(dataset, held_by) if isinstance(each, MessageDataset | PreparedDataset)
+        )
+        steps = (getattr(each, name, None) for each in parts)
+        yield from ({COMPONENT: Live(each)} for each in steps if each is not None)
     children = node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ()
     for key, child in children:
         yield from [child] if key == name and child is not None else _values_of(name, child)

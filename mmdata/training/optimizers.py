@@ -19,11 +19,14 @@ def check_optimizer(arguments: TrainingArguments, model: Any) -> None:
             code=Code.BAD_CONFIG,
         )
     try:
-        Trainer.get_optimizer_cls_and_kwargs(arguments, model)
+        kind, _ = Trainer.get_optimizer_cls_and_kwargs(arguments, model)
     except (ImportError, ValueError, TypeError) as error:
         code = Code.MISSING_EXTRA if isinstance(error, ImportError) else Code.BAD_CONFIG
         reason = " ".join(str(error).split())
         raise DataError(f"training.optim={name} cannot be used: {reason}", code=code) from None
+    if arguments.fsdp and (name == "adafactor" or kind.__module__.startswith("bitsandbytes")):
+        reason = f"training.optim={name} cannot update sharded weights: choose another, or leave out fsdp"
+        raise DataError(reason, code=Code.BAD_CONFIG)
 
 
 def give_own_rate(optimizer: torch.optim.Optimizer, module: nn.Module | None, rate: float | None) -> None:

@@ -25,6 +25,7 @@ from mmdata.training.lock import locked
 
 _CHECKPOINT = re.compile(r"checkpoint-(\d+)")
 _DRAFT = f"{FINAL_FOLDER}-new"
+STOPPED = "stopped-at-"
 _SCRATCH = ".mmdata-scratch"
 # In a folder from before its first file is written until after its last, and while it is being deleted.
 _UNFINISHED = ".unfinished"
@@ -60,7 +61,8 @@ class OutputDir:
 
     def _clear_unfinished(self) -> None:
         shutil.rmtree(self.path / _SCRATCH, ignore_errors=True)
-        for folder in [*checkpoints_in(self.path), *self.final.resolve().parent.glob(f"{_DRAFT}*")]:
+        beside = self.final.resolve().parent
+        for folder in [*checkpoints_in(self.path), *beside.glob(f"{_DRAFT}*"), *beside.glob(f"{STOPPED}*")]:
             with suppress(OSError):
                 if (folder / _UNFINISHED).exists() or not holds_users_files(folder):
                     _delete(folder)
@@ -108,14 +110,7 @@ class OutputDir:
 
     def save_final(self, save_weights: Callable[[Path], None]) -> None:
         """Write the run, and let it replace `final`. If that fails, the error says where the weights are."""
-        names = (_DRAFT if number == 1 else f"{_DRAFT}-{number}" for number in itertools.count(1))
-        draft = next(path for name in names if not (path := self.final.resolve().with_name(name)).exists())
-        try:
-            self._write(draft, save_weights)
-        except StoreError as error:
-            with suppress(OSError):
-                _delete(draft)
-            raise self._rescued(error, save_weights) from None
+        draft = self.save_beside_final(_DRAFT, save_weights)
         try:
             check_replaceable(self.final.resolve(), is_run)
             # An earlier run's results must not pass for those of the new weights.
@@ -123,6 +118,18 @@ class OutputDir:
             move_over(draft, self.final, is_ours=is_run)
         except (StoreError, OSError) as error:
             raise StoreError(f"the trained weights are kept in {draft}, and not in final: {error}") from None
+
+    def save_beside_final(self, name: str, save_weights: Callable[[Path], None]) -> Path:
+        """Write the run into a new folder of this name, or of this name and a number."""
+        names = (name if number == 1 else f"{name}-{number}" for number in itertools.count(1))
+        folder = next(path for each in names if not (path := self.final.resolve().with_name(each)).exists())
+        try:
+            self._write(folder, save_weights)
+        except StoreError as error:
+            with suppress(OSError):
+                _delete(folder)
+            raise self._rescued(error, save_weights) from None
+        return folder
 
     def _write(self, folder: Path, save_weights: Callable[[Path], None]) -> None:
         self.begin(folder)
@@ -155,6 +162,9 @@ def reporting_failed_writes(folder: Path) -> Iterator[None]:
 
 
 def _delete(folder: Path) -> None:
+    if folder.is_symlink():  # What it points to belongs to another run.
+        folder.unlink()
+        return
     (marker := folder / _UNFINISHED).touch()
     for path in set(folder.iterdir()) - {marker}:
         if path.is_dir() and not path.is_symlink():

@@ -1,5 +1,6 @@
 """A config's objective, callbacks and held-out rows, each checked against the training arguments."""
 
+import logging
 from typing import Any
 
 from transformers import EarlyStoppingCallback, TrainerCallback, TrainingArguments
@@ -11,11 +12,14 @@ from mmdata.evaluation.held_out_sets import HeldOutSets
 from mmdata.evaluation.metrics import Metrics
 from mmdata.training.objectives.objective import Objective
 
+logger = logging.getLogger(__name__)
+
 
 @located(code=Code.BAD_CONFIG)
 def build_objective(config: Config, arguments: TrainingArguments) -> Objective:
-    if config.trains_on_pairs and arguments.label_smoothing_factor:
-        raise DataError("training.label_smoothing_factor is not supported with preference pairs")
+    for key in ("label_smoothing_factor", "neftune_noise_alpha") if config.trains_on_pairs else ():
+        if getattr(arguments, key):
+            raise DataError(f"training.{key} is not supported with pairs: it would distort their margins")
     objective: Objective = config.build_objective()
     return objective
 
@@ -65,4 +69,10 @@ def build_held_out(
             raise DataError(reason, code=Code.BAD_CONFIG)
         if config.training.get("greater_is_better") is None:
             arguments.greater_is_better = not held_out.is_lower_better(name)
+        logger.info(
+            "The best step has the %s %s", "highest" if arguments.greater_is_better else "lowest", name
+        )
+        if arguments.lr_scheduler_type in ("reduce_lr_on_plateau", "greedy"):
+            mode = {"mode": "max" if arguments.greater_is_better else "min"}
+            arguments.lr_scheduler_kwargs = mode | dict(arguments.lr_scheduler_kwargs or {})  # type: ignore[arg-type]
     return held_out

@@ -2,8 +2,8 @@
 
 import logging
 import warnings
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -81,13 +81,9 @@ class _Training:
         model = self._prepare()
         trainer = self._build_trainer(model)
         logger.info("Training" if self._resumed is None else f"Resuming from {self._resumed}")
-        try:
-            trainer.fit()
+        with self._naming_last_checkpoint():
+            _fit_or_save(trainer)
             trainer.save_final()
-        except NonFiniteError as error:
-            if saved := checkpoints_in(self._output.path):
-                error.reason += f". The last good checkpoint is {saved[-1]}"
-            raise
         if self._config.training.get("load_best_model_at_end"):
             if best := trainer.state.best_global_step:
                 logger.info("The best weights are those of step %d", best)
@@ -104,6 +100,15 @@ class _Training:
             self._transform,
             self._data.built,
         )
+
+    @contextmanager
+    def _naming_last_checkpoint(self) -> Iterator[None]:
+        try:
+            yield
+        except NonFiniteError as error:
+            if saved := checkpoints_in(self._output.path):
+                error.reason += f". The last good checkpoint is {saved[-1]}"
+            raise
 
     def _prepare(self) -> MeshLanguageModel:
         config, data, ranks = self._config, self._data, self._ranks
@@ -128,7 +133,7 @@ class _Training:
     def _build_trainer(self, model: MeshLanguageModel) -> MeshTrainer:
         config, arguments, data = self._config, self._arguments, self._data
         batches = RankBatches(data.items, arguments)
-        identity = run_identity(config, arguments, batches)
+        identity = run_identity(config, arguments, batches, self._held_out)
         if self._resumed is not None:
             check_loadable(model, self._resumed)
             check_resumable(self._resumed, identity, has_fixed_tokens=not data.is_augmented)
@@ -169,3 +174,14 @@ class _Training:
         logger.info("Answering the held-out rows")
         evaluation = trainer.score(shuffles=True)
         return replace(evaluation, metrics=metrics | evaluation.metrics)
+
+
+def _fit_or_save(trainer: MeshTrainer) -> None:
+    try:
+        trainer.fit()
+    except NonFiniteError:
+        raise
+    except Exception:  # A user's callback or metric may raise anything.
+        if outcome := trainer.save_after_error():
+            logger.warning("%s", outcome)
+        raise

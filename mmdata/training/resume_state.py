@@ -4,7 +4,7 @@ import random
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -13,6 +13,8 @@ from torch.optim.lr_scheduler import LambdaLR
 from transformers import Trainer, TrainerCallback, TrainerState
 from transformers.trainer_callback import ExportableState
 from transformers.trainer_pt_utils import safe_globals
+
+from mmdata.errors import DataError
 
 STATE_FILE = "trainer_state.json"
 # The rest of the state follows from this run's arguments.
@@ -34,9 +36,13 @@ def save_optimizer(trainer: Trainer, folder: Path) -> None:
 
 
 def load_optimizer(trainer: Trainer, folder: Path) -> None:
+    if ("lr_lambdas" in _load(folder / "scheduler.pt")) != isinstance(trainer.lr_scheduler, LambdaLR):
+        reason = "a schedule that follows a score and one that follows the steps cannot replace each other"
+        raise DataError(f"keep training.lr_scheduler_type to resume: {reason}", file=folder)
     accelerator = trainer.accelerator
     if trainer.is_fsdp_enabled:
-        plugin = accelerator.state.fsdp_plugin
+        plugin, optimizer = accelerator.state.fsdp_plugin, cast(Any, trainer.optimizer)
+        optimizer.train()  # Loading takes an empty step, which a schedule-free optimizer refuses otherwise.
         load_fsdp_optimizer(plugin, accelerator, trainer.optimizer, trainer.model, str(folder))
     for name, holder in _holders(trainer).items():
         # A run that did not use fp16 has no scaler.

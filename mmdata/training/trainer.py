@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,10 @@ import torch
 from torch import Tensor, nn
 from transformers import Trainer, TrainerCallback, TrainingArguments
 
+from mmdata.batching.collator import count_trained
+from mmdata.errors import DataError, StoreError
 from mmdata.evaluation.held_out_sets import HeldOutSets
 from mmdata.evaluation.results import Evaluation
-from mmdata.messages.masks import IGNORE_INDEX
 from mmdata.models.model import MeshLanguageModel, reshard
 from mmdata.runs.run_folder import read_run
 from mmdata.runs.weights import load_weights, save_weights
@@ -22,7 +24,7 @@ from mmdata.training.flow import Flow
 from mmdata.training.losses import StepLosses, check_weights, mean_loss
 from mmdata.training.objectives.objective import Batch, Objective, Setup
 from mmdata.training.optimizers import give_own_rate
-from mmdata.training.output_dir import reporting_failed_writes
+from mmdata.training.output_dir import STOPPED, reporting_failed_writes
 from mmdata.training.sharding import gathered_state, keep_sums_exact, shard_on_cpus_too
 from mmdata.training.throughput import Throughput
 from mmdata.training.training_data import TrainingData
@@ -57,7 +59,7 @@ class MeshTrainer(Trainer):
         self._checkpoints, self._ranks = checkpoints, checkpoints.ranks
         self._mesh_learning_rate = mesh_learning_rate
         self._throughput = Throughput()
-        self._first_step = 0
+        self._first_step = self._saved_step = 0
         eval_dataset: Any = held_out
         # The objective smooths the labels. Trainer would set up its own smoother, for a stock model.
         smoothing, arguments.label_smoothing_factor = arguments.label_smoothing_factor, 0
@@ -76,7 +78,7 @@ class MeshTrainer(Trainer):
         self._use_averaged_weights()
         state = self.state
         if self._checkpoints.keeps_best and state.best_global_step not in (None, state.global_step):
-            best = Path(str(state.best_model_checkpoint))
+            best = self._checkpoints.best(state)
             self._ranks.on_main(lambda: read_run(best).verify())
             load_weights(self._mesh_model, best)
 
@@ -101,6 +103,7 @@ class MeshTrainer(Trainer):
             self._loader,
             on_device=self._on_device,
             is_fixed=self._data.is_fixed,
+            samples_digest=self._data.samples_digest,
             n_steps=self.state.max_steps,
             label_smoothing=self.args.label_smoothing_factor,
             checkpoint=resumed,
@@ -113,9 +116,9 @@ class MeshTrainer(Trainer):
         if resumed is not None:
             load_weights(self._mesh_model, resumed)
             self._checkpoints.restore(self)
+            self._first_step = self._saved_step = self.state.global_step
             if is_over(self):
                 raise _NoStepLeftError
-        self._first_step = self.state.global_step
         self._throughput.restart()
 
     def get_batch_samples(
@@ -127,7 +130,7 @@ class MeshTrainer(Trainer):
         if not batches:
             return [], None
         for batch in batches:
-            trained = int((batch["labels"][:, 1:] != IGNORE_INDEX).sum())
+            trained = count_trained(batch)
             self._throughput.count(trained=trained, real=batch.pop(N_TOKENS), places=batch["labels"].numel())
         self._objective.begin_step(batches)
         count = torch.tensor(sum(map(self._objective.count, batches)), device=device)
@@ -194,6 +197,7 @@ class MeshTrainer(Trainer):
     def finish_checkpoint(self) -> None:
         with self._throughput.paused():
             self._checkpoints.finish(self, self._objective)
+        self._saved_step = self.state.global_step
 
     def save_final(self) -> None:
         state, output = self._checked_weights(), self._checkpoints.output
@@ -201,6 +205,19 @@ class MeshTrainer(Trainer):
             lambda: output.save_final(lambda path: save_weights(self._mesh_model, path, state))
         )
         self._ranks.on_main(self.save_state)
+
+    def save_after_error(self) -> str | None:
+        """Save steps that no checkpoint holds, and say where. Other ranks may be gone, so it acts alone."""
+        step, output = self.state.global_step, self._checkpoints.output
+        if not self._ranks.is_main or self.is_fsdp_enabled or step <= self._saved_step:
+            return None
+        try:
+            self._use_averaged_weights()
+            check_weights(self._mesh_model, step)
+            folder = output.save_beside_final(f"{STOPPED}{step}", partial(save_weights, self._mesh_model))
+        except (DataError, StoreError, RuntimeError) as error:
+            return f"Saving the weights of step {step} failed too: {error}"
+        return f"The weights of step {step} are kept in {folder}"
 
     def _checked_weights(self) -> dict[str, Any] | None:
         self._ranks.on_each(lambda: check_weights(self._mesh_model, self.state.global_step))

@@ -8,6 +8,7 @@ from typing import Any
 from transformers import TrainingArguments
 
 from mmdata.batching.collator import Collator
+from mmdata.batching.identity import digest
 from mmdata.config.config import Config
 from mmdata.config.dataset_parts import dataset_parts, join_parts
 from mmdata.config.part_stores import say_unused_stores, store_paths
@@ -45,6 +46,7 @@ class TrainingData:
         ]
         self.built = join_parts(self._sections, [part.built for part in self._parts])
         self.items = self.samples = self.built
+        self.samples_digest: str | None = None
         self.normalize: Callable[[dict[str, Any]], dict[str, Any]] = dict
 
     @property
@@ -68,6 +70,7 @@ class TrainingData:
             part.pack()
         self.samples = join_parts(self._sections, [part.samples for part in self._parts])
         self.items = join_parts(self._sections, [part.items for part in self._parts])
+        self.samples_digest = _digest_of_stores(self.samples)
         if self._sections[0].is_listed and isinstance(self.items, MixedDataset):
             counts = zip(self.items.counts, self._parts, self._sections, strict=True)
             shares = (f"{n:,} from the {len(part.items):,} of {section.name}" for n, part, section in counts)
@@ -128,6 +131,14 @@ class TrainingData:
         by_id = dict(zip(map(id, stores), readers, strict=True))
         self.samples = map_leaves(self.samples, lambda leaf: by_id.get(id(leaf), leaf))
         self.items = map_leaves(self.items, lambda leaf: by_id.get(id(leaf), leaf))
+
+
+def _digest_of_stores(samples: Any) -> str | None:
+    leaves = replaced_leaves(samples)
+    if not all(type(leaf) is PreparedDataset for leaf in leaves):
+        return None
+    # A shard is named by its checksum.
+    return digest([shard.name for shard in leaf.manifest.shards] for leaf in leaves)
 
 
 def _uint8_readers(stores: Sequence[PreparedDataset]) -> list[PreparedDataset] | None:

@@ -252,3 +252,17 @@ def test_the_first_section_that_fits_is_used(command, text_run, loaded, question
     assert command("predict", run, questions, "--output", tmp_path / "a.jsonl", "--section", "dataset") == 1
     assert command("predict", run, questions, "--output", tmp_path / "a.jsonl") == 0
     assert generated(tmp_path / "a.jsonl") == loaded.generate(QUESTIONS)
+
+
+def test_of_a_mix_the_section_for_meshes_is_used_unless_they_differ(command, vision_run, tmp_path, capsys):
+    run = shutil.copytree(vision_run, tmp_path / "run")
+    meshes = json.loads((run / "final" / "run.json").read_text())["config"]["dataset"]
+    text = {key: value for key, value in meshes.items() if key != "mesh_transform"}
+    rows = write_rows_with_media(tmp_path / "new")
+    assert command("predict", run, rows, "--output", tmp_path / "alone.jsonl") == 0
+    set_dataset(run, [text, meshes])
+    assert command("predict", run, rows, "--output", tmp_path / "mix.jsonl") == 0
+    assert generated(tmp_path / "mix.jsonl") == generated(tmp_path / "alone.jsonl")
+    set_dataset(run, [text | {"new_system_prompt": "Chat."}, meshes])
+    assert command("predict", run, rows, "--output", tmp_path / "other.jsonl") == 1
+    assert "dataset.1 and dataset.0 both fit" in capsys.readouterr().err

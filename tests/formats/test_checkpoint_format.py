@@ -70,7 +70,8 @@ def test_it_resumes_to_the_losses_of_its_own_run_and_writes_stable_keys(resume):
         "transform.keep_tokens": [],
         "objective": {"_component_": "mmdata.SFT"},
         "reference_digest": None,
-        "training.metric_for_best_model": "",
+        "best_step": None,
+        "training.optim_args": None,
         "dataset.weights": [],
     }
     assert [key for key in new if " " in key] == []

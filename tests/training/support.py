@@ -38,7 +38,7 @@ def pairs_section(folder, images=False):
         {
             "prompt": "Both?",
             "chosen": "Yes",
-            "rejected": "No",
+            "rejected": "No, not both",
             "mesh": "long.ply",
             "image": "red.png" if images else None,
         },

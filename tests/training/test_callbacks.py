@@ -104,9 +104,13 @@ def test_final_is_the_best_step_whenever_checkpoints_are_due(small_config, tmp_p
 
 def test_early_stopping_counts_across_a_resume_and_a_stopped_run_stays_stopped(small_config, tmp_path):
     still = ("training.learning_rate=0", "mesh_encoder.learning_rate=0", "training.max_steps=9")
-    settings = (*SCORED, *still, EARLY, "training.save_steps=1", RESUME)
+    settings = (*SCORED, *still, EARLY, "training.save_steps=2", RESUME)
     assert len(logged(run(small_config, *settings).log)) == 3
-    assert len(logged(run(small_config, *settings).log)) == 3
+    assert len(logged(run(small_config, *settings, "training.max_steps=20").log)) == 3
+    assert (
+        logged(json.loads((tmp_path / "run" / "trainer_state.json").read_text())["log_history"], "train_loss")
+        == []
+    )
     shutil.rmtree(tmp_path / "run" / "checkpoint-3")
     moved = (tmp_path / "run").rename(tmp_path / "moved")
     assert len(logged(run(small_config, *settings, f"training.output_dir={moved}").log)) == 3
@@ -115,6 +119,44 @@ def test_early_stopping_counts_across_a_resume_and_a_stopped_run_stays_stopped(s
     shutil.rmtree(moved / "checkpoint-1")
     with pytest.raises(DataError, match="needs the best checkpoint"):
         run(small_config, *settings, f"training.output_dir={moved}")
+
+
+def test_a_step_is_saved_once_and_whenever_a_callback_asks(small_config, tmp_path):
+    settings = (*SCORED, "training.eval_steps=3", "training.save_strategy=epoch", "training.max_steps=3")
+    run(small_config, *settings, callbacks=[watcher := Watcher()])
+    assert [event for event in watcher.events if event[0] == "save"] == [("save", "checkpoint-3")]
+    worse = ("training.greater_is_better=true", f"training.output_dir={tmp_path / 'asked'}")
+    run(small_config, *SCORED, *worse, callbacks=[StopAt(3)])
+    assert sorted(path.name for path in (tmp_path / "asked").glob("check*")) == [
+        "checkpoint-1",
+        "checkpoint-3",
+    ]
+
+
+def test_the_best_step_is_found_from_another_folder_and_only_for_the_same_rows(small_config, tmp_path):
+    settings = (*SCORED, "training.greater_is_better=true", "training.save_steps=1")
+    run(small_config, *settings, "training.max_steps=2")
+    settings += (f"training.output_dir={tmp_path / 'second'}",)
+    run(
+        small_config,
+        *settings,
+        "training.max_steps=3",
+        f"training.resume_from_checkpoint={tmp_path / 'run/checkpoint-2'}",
+    )
+    assert_same_weights(run(small_config, *settings, RESUME).folder, tmp_path / "run" / "checkpoint-1")
+    with pytest.raises(DataError, match="what picks the best step"):
+        run(small_config, *settings, RESUME, "eval_dataset.split='train[:3]'")
+
+
+def test_a_plateau_follows_the_scores_direction_and_no_other_schedule(small_config):
+    plateau = ("training.lr_scheduler_type=reduce_lr_on_plateau", "training.lr_scheduler_kwargs.patience=0")
+    settings = (*SCORED, "training.metric_for_best_model=merit", RESUME)
+    objects = {"callbacks": [scripted := Scripted()], "metrics": [scripted.score]}
+    assert logged(run(small_config, *settings, *plateau, **objects).log, "learning_rate") == [0.01] * 3 + [
+        0.001
+    ]
+    with pytest.raises(DataError, match=r"keep training\.lr_scheduler_type"):
+        run(small_config, *settings, **objects)
 
 
 def test_a_checkpoint_at_an_epochs_end_holds_that_epochs_scores(small_config, tmp_path):

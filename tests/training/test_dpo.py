@@ -144,11 +144,37 @@ def reference_passes(monkeypatch):
 
 
 def test_the_reference_runs_once_on_each_pair_that_the_run_reaches(small_config, pairs, reference_passes):
-    settings = (*pairs, "training.save_steps=1", RESUME)
+    settings = (*pairs, "training.save_steps=1", "store=${config_dir}/store", RESUME)
     run(small_config, *settings, "training.max_steps=1")
     assert reference_passes == [2]
     run(small_config, *settings, "training.max_steps=7")
     assert reference_passes == [2, 2, 1]
+
+
+@pytest.mark.parametrize("store", [[], ["store=${config_dir}/store"]])
+def test_a_pair_that_is_edited_before_a_resume_gets_a_new_reference(small_config, pairs, store):
+    still = ("training.learning_rate=0", "mesh_encoder.learning_rate=0", "training.save_steps=3", RESUME)
+    run(small_config, *pairs, *still, *store, "training.max_steps=3")
+    file = small_config.with_name("pairs.jsonl")
+    file.write_text(file.read_text().replace("short.ply", "long.ply"))
+    result = run(small_config, *pairs, *still, *store, "training.max_steps=6")
+    assert logged(result.log) == pytest.approx([math.log(2)] * 6, abs=1e-5)
+
+
+def test_pairs_with_equal_sides_are_counted_and_refused_if_all(small_config, pairs):
+    file = small_config.with_name("pairs.jsonl")
+    file.write_text(file.read_text().replace('"rejected": "long"', '"rejected": "short"'))
+    with pytest.warns(UserWarning, match="1 of 5 pairs have the same tokens"):
+        run(small_config, *pairs)
+    with pytest.raises(DataError, match="all pairs have the same tokens"):
+        run(small_config, *pairs, "dataset.split='train[:1]'")
+
+
+def test_noise_in_the_margins_is_refused_or_named(small_config, pairs):
+    with pytest.raises(DataError, match="neftune_noise_alpha"):
+        run(small_config, *pairs, "training.neftune_noise_alpha=5")
+    with pytest.warns(UserWarning, match="attention dropout"):
+        run(small_config, *pairs, "model_kwargs.attention_dropout=0.1")
 
 
 @pytest.mark.parametrize("lora", [[], ["lora=null"]], ids=["lora", "whole"])

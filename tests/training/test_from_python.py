@@ -5,7 +5,9 @@ import pytest
 import mmdata
 from mmdata import DataError
 from mmdata.config.text import read_values
+from mmdata.runs.prompt_rows import open_prompts
 from mmdata.runs.run_evaluation import evaluate_run
+from mmdata.runs.run_folder import read_run
 from mmdata.transforms import Normalize
 from tests.samples import COLUMN_MAP, strip
 from tests.training.support import AtStep, assert_same_weights
@@ -28,13 +30,14 @@ def values(small_config):
     return read_values(small_config, ())
 
 
-def live_dataset(values, mesh_transform=None, **settings):
+def live_dataset(values, mesh_transform=None, system=None, **settings):
     transform = mmdata.HuggingFaceTransform(values["model"], **{"mesh_tokens": 2} | settings)
     return mmdata.multimodal_instruct_dataset(
         transform,
         source=values["dataset"]["source"],
         column_map=COLUMN_MAP | {"image": None},
         mesh_transform=mesh_transform,
+        new_system_prompt=system,
     )
 
 
@@ -117,3 +120,30 @@ def test_a_transform_that_cannot_make_prompts_still_trains(values):
     assert run.metrics["train_loss"] > 0
     with pytest.raises(DataError, match="must take inference=True"):
         run.ask("Size?")
+
+
+def test_live_datasets_take_weights_and_a_resume_compares_their_transforms(values):
+    def config(mesh_transform):
+        parts = [{"_component_": live_dataset(values, mesh_transform), "weight": each} for each in (1, 3)]
+        return values | {"dataset": parts}
+
+    mmdata.train(config(Normalize()), "training.save_steps=4")
+    with pytest.raises(DataError, match=r"mesh_transform was .*Normalize.* and is now \[\]"):
+        mmdata.train(config(None), "training.resume_from_checkpoint=true")
+
+
+def test_eval_and_predict_give_new_sections_the_preprocessing_of_a_live_dataset(values, rows_file, tmp_path):
+    dataset = live_dataset(values, Normalize(), system="Measure.")
+    run = mmdata.train(values | {"dataset": dataset, "eval_dataset": dataset, "metrics": [mmdata.RougeL]})
+    evaluation, _ = evaluate_run(run.folder, [f"eval_dataset={json.dumps(values['dataset'])}"])
+    assert evaluation.metrics == pytest.approx({key: run.metrics[key] for key in evaluation.metrics})
+    assert "rouge_l" in evaluation.metrics
+
+    def open_rows(*overrides):
+        return open_prompts(read_run(run.folder), str(rows_file), run.transform, overrides, None, False)
+
+    with pytest.raises(DataError, match=r"(?s)Python object.*Say how to read"):
+        open_rows()
+    opened = open_rows(f"dataset={json.dumps(values['dataset'])}").dataset
+    assert opened.mesh_transform == Normalize()
+    assert opened.messages(0)[0].text_content == "Measure."

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from transformers import TrainerCallback
 
 import mmdata
 from mmdata import DataError, StoreError
@@ -56,6 +57,7 @@ def test_files_of_a_desktop_block_neither_a_resume_nor_the_commit(small_config, 
         for folder in [tmp_path / "run", *(tmp_path / "run").glob("[cf]*/")]:
             for name in (".DS_Store", "._adapter_model.safetensors", "Thumbs.db"):
                 (folder / name).write_text("x")
+            (folder / ".ipynb_checkpoints").mkdir(exist_ok=True)
 
     run(small_config, SAVING, "training.max_steps=4")
     shutil.rmtree(tmp_path / "run" / "checkpoint-4")
@@ -94,6 +96,41 @@ def test_a_rename_that_fails_only_at_the_end_keeps_the_weights(small_config, tmp
     with pytest.raises(StoreError, match=r"kept in .*final-new"):
         run(small_config, callbacks=[AtStep(4, lambda _: monkeypatch.setattr(os, "rename", refuse))])
     assert_same_weights(tmp_path / "run" / "final-new", clean)
+
+
+class FailsAtEnd(TrainerCallback):
+    def on_train_end(self, *_, **__):
+        raise ConnectionError("the upload failed")
+
+
+def test_an_error_in_a_callback_or_an_evaluation_keeps_the_weights(
+    small_config, rows_file, tmp_path, clean, caplog
+):
+    with pytest.raises(ConnectionError):
+        run(small_config, callbacks=[FailsAtEnd()])
+    assert f"kept in {tmp_path / 'run' / 'stopped-at-4'}" in caplog.text
+    scored = ("eval_dataset=${dataset}", "training.eval_steps=4", "training.save_steps=4")
+    with pytest.raises(DataError, match="has changed"):
+        run(small_config, *scored, callbacks=[AtStep(4, lambda _: rows_file.write_text("{}"))])
+    for name in ("stopped-at-4", "stopped-at-4-2"):
+        assert_same_weights(mmdata.load_run(tmp_path / "run" / name).folder, clean)
+
+
+def test_a_tilde_is_the_home_folder(small_config, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(small_config.parent)
+    run(small_config, "training.output_dir=~/first", "training.save_steps=2")
+    run(small_config, "training.output_dir=~/second", "training.resume_from_checkpoint=~/first/checkpoint-2")
+    assert_same_weights(tmp_path / "second" / "final", tmp_path / "first" / "final")
+
+
+def test_pruning_a_linked_checkpoint_leaves_its_target(small_config, tmp_path):
+    run(small_config, "training.save_steps=2", f"training.output_dir={tmp_path / 'other'}")
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run" / "checkpoint-2").symlink_to(target := tmp_path / "other" / "checkpoint-2")
+    before = names_in(target)
+    run(small_config, SAVING, RESUME, "training.save_total_limit=1")
+    assert (names_in(target), names_in(tmp_path / "run")[0]) == (before, "checkpoint-4")
 
 
 def spoil_loss(model):
@@ -204,7 +241,7 @@ def test_a_checkpoint_that_does_not_fit_leaves_the_one_before(small_config, tmp_
             )
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert names_in(tmp_path / "run") == ["checkpoint-1"]
+    assert [name for name in names_in(tmp_path / "run") if name != "stopped-at-2"] == ["checkpoint-1"]
 
 
 def test_final_weights_that_do_not_fit_go_to_another_disk(small_config, tmp_path, monkeypatch, clean):

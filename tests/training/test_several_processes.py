@@ -78,6 +78,7 @@ def test_ranks_with_different_media_repeat_one_rank(offline_config, tmp_path, on
         "dropout-fsdp": (*DROPOUT, FSDP, "training.fsdp_config={activation_checkpointing: true}"),
         "bf16-fsdp": ("training.bf16=true", "training.max_steps=1", FSDP),
         "bad-rows": ("dataset.mesh_dir=nowhere",),
+        "adafactor": (FSDP, "training.optim=adafactor"),
         "diverged": ("training.learning_rate=1e30", "training.max_grad_norm=0"),
     }
     if on_gpus:
@@ -92,6 +93,7 @@ def test_ranks_with_different_media_repeat_one_rank(offline_config, tmp_path, on
 
     assert first.pop("bad-rows")["error"] == second["bad-rows"]["error"]
     assert "long.ply" in second["bad-rows"]["error"]
+    assert "cannot update sharded weights" in first.pop("adafactor")["error"]
     assert first.pop("diverged")["error"] == second["diverged"]["error"]
     assert "not finite" in second["diverged"]["error"]
     plain, recomputed = (logged(first.pop(name)["log"], "grad_norm") for name in ("dropout", "dropout-fsdp"))

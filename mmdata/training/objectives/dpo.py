@@ -1,5 +1,6 @@
 """Direct preference optimisation."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,6 +45,10 @@ class DPO(Objective):
         for module in setup.model.modules() if self.disable_dropout else ():
             if isinstance(module, nn.Dropout):
                 module.p = 0
+        settings = setup.model.language_model.config.get_text_config().to_dict()
+        if self.disable_dropout and settings.get("attention_dropout"):
+            advice = "set attention_dropout to 0 in model_kwargs"
+            warnings.warn(f"the model's attention dropout adds noise to each margin: {advice}", stacklevel=1)
         self._reference = StoredReference(setup) if setup.is_fixed else FrozenReference(setup)
         self._held_out_reference = self._held_out_log_probs()
 

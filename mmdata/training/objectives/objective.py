@@ -26,6 +26,7 @@ class Setup:
     Attributes:
         on_device: Turns a batch of the loader into what the model takes.
         is_fixed: Whether each sample is the same in every epoch.
+        samples_digest: Changes with any sample. Only stored samples have one.
         checkpoint: The folder that the run resumes from.
         held_out_ranks: Those that share the held-out rows, or None if each must run them all.
     """
@@ -34,6 +35,7 @@ class Setup:
     loader: "TrainingLoader"
     on_device: Callable[[Batch], Batch]
     is_fixed: bool
+    samples_digest: str | None
     n_steps: int
     label_smoothing: float
     checkpoint: Path | None

@@ -1,5 +1,6 @@
 """The log-probabilities of preference pairs under the model that a run began with."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from mmdata.errors import Code, DataError
 from mmdata.models.model import MeshLanguageModel, reshard
 from mmdata.progress import progress
 from mmdata.training.batches import INDICES
@@ -17,7 +19,7 @@ _FILE = "reference.pt"
 
 def pair_log_probs(model: nn.Module, batch: Batch) -> Tensor:
     """Return the chosen and the rejected answer's log-probability, as a row for each pair."""
-    log_probs: Tensor = model(**batch, by_row=True)["log_probs"]
+    log_probs: Tensor = model(**batch, by_row=True, cache_features=False)["log_probs"]
     # A rank without samples has a filler, which has no index.
     return log_probs.view(2, -1).T[: len(batch[INDICES])]
 
@@ -28,8 +30,12 @@ class StoredReference:
     def __init__(self, setup: Setup) -> None:
         loader = setup.loader
         self._values = torch.full((len(loader.items), 2), torch.nan)
+        self._samples_digest = setup.samples_digest
         if setup.checkpoint is not None and (file := setup.checkpoint / _FILE).exists():
-            self._values = torch.load(file, weights_only=True)
+            saved = torch.load(file, weights_only=True)
+            # A resume does not notice every edit of a row, and its old values would be wrong.
+            if saved["samples_digest"] == self._samples_digest is not None:
+                self._values = saved["log_probs"]
         is_missing = self._values[:, 0].isnan().tolist()
         missing = [index for index in loader.batches.reached(setup.n_steps) if is_missing[index]]
         own = missing[setup.ranks.index :: setup.ranks.count]
@@ -39,12 +45,13 @@ class StoredReference:
                 advance(len(batch[INDICES]))
         for indices, values in setup.ranks.gather((own, self._values[own])):
             self._values[indices] = values
+        _check_sides_differ(self._values)
 
     def log_probs(self, batches: Iterable[Batch]) -> list[Tensor]:
         return [self._values[batch[INDICES]] for batch in batches]
 
     def save(self, checkpoint: Path) -> None:
-        torch.save(self._values, checkpoint / _FILE)
+        torch.save({"log_probs": self._values, "samples_digest": self._samples_digest}, checkpoint / _FILE)
 
 
 class FrozenReference:
@@ -72,6 +79,15 @@ class FrozenReference:
 
     def save(self, checkpoint: Path) -> None:
         """Write nothing, since a resumed run builds the model that it began with again."""
+
+
+def _check_sides_differ(log_probs: Tensor) -> None:
+    n_known, n_equal = int(log_probs[:, 0].isfinite().sum()), int((log_probs[:, 0] == log_probs[:, 1]).sum())
+    reason = "the same tokens on both sides, as after a cut by max_seq_len, and so teach nothing"
+    if n_equal == n_known > 0:
+        raise DataError(f"all pairs have {reason}", code=Code.EQUAL_ANSWERS)
+    if n_equal:
+        warnings.warn(f"{n_equal} of {n_known} pairs have {reason}", stacklevel=1)
 
 
 def _changing_tensors(model: MeshLanguageModel) -> list[Tensor]:

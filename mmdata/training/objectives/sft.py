@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from mmdata.batching.collator import Collator
-from mmdata.messages.masks import IGNORE_INDEX
+from mmdata.batching.collator import Collator, count_trained
 from mmdata.training.objectives.objective import Batch, Objective, Setup
 
 
@@ -19,7 +18,7 @@ class SFT(Objective):
         self._label_smoothing = setup.label_smoothing
 
     def count(self, batch: Batch) -> int:
-        return int((batch["labels"][:, 1:] != IGNORE_INDEX).sum())
+        return count_trained(batch)
 
     def sums(self, model: nn.Module, batch: Batch) -> dict[str, Tensor]:
         return {"loss": model(**batch, num_items_in_batch=1, label_smoothing=self._label_smoothing)["loss"]}
