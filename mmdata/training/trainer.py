@@ -29,6 +29,8 @@ from mmdata.training.sharding import gathered_state, keep_sums_exact, shard_on_c
 from mmdata.training.throughput import Throughput
 from mmdata.training.training_data import TrainingData
 
+_BLANK = "blank"
+
 
 class _NoStepLeftError(Exception):
     """Leaves Trainer's loop before it starts, since Trainer always takes at least one step."""
@@ -135,7 +137,13 @@ class MeshTrainer(Trainer):
         self._objective.begin_step(batches)
         count = torch.tensor(sum(map(self._objective.count, batches)), device=device)
         self._count: Tensor = self.accelerator.reduce(count, "sum").clamp(min=1)
-        return batches, self._count
+        # In such an epoch, Trainer does not know that the last step is short, and would wait for the rest.
+        return [{_BLANK: True}] * (num_batches - len(batches)) + batches, self._count
+
+    def training_step(self, model: nn.Module, inputs: Batch, *arguments: Any, **named: Any) -> Tensor:
+        if _BLANK in inputs:
+            return torch.zeros((), device=self.args.device)
+        return super().training_step(model, inputs, *arguments, **named)
 
     def _on_device(self, batch: Batch) -> Batch:
         device = self.args.device

@@ -1,4 +1,4 @@
-"""fp16's scaler skips the steps that overflow. accelerate makes one only on a GPU."""
+"""fp16's scaler skips steps that overflow. accelerate makes none on a CPU, so these tests add one."""
 
 import math
 from types import SimpleNamespace
@@ -9,6 +9,7 @@ import torch
 from mmdata import DataError
 from mmdata.ranks import Ranks
 from mmdata.training.losses import StepLosses
+from mmdata.training.trainer import MeshTrainer
 from tests.training.support import AtStep, logged, run, weights_of
 
 
@@ -36,8 +37,15 @@ def test_a_loss_that_overflows_is_skipped_with_a_warning_unless_it_stays():
         take_steps([(2.0, 1.0), bad, bad, bad])
 
 
-@pytest.mark.gpu
-def test_a_run_with_a_skipped_step_succeeds_and_resumes(small_config, tmp_path):
+def with_cpu_scaler(trainer, create=MeshTrainer.create_accelerator_and_postprocess):
+    create(trainer)
+    trainer.accelerator.native_amp, trainer.accelerator.scaler = True, torch.amp.GradScaler("cpu", 2**8)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_run_with_a_skipped_step_succeeds_and_resumes(small_config, tmp_path, monkeypatch, device):
+    if device == "cpu":
+        monkeypatch.setattr(MeshTrainer, "create_accelerator_and_postprocess", with_cpu_scaler)
     hooks = []
 
     def overflow(model):

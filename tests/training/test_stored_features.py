@@ -100,7 +100,12 @@ def test_the_caches_size_is_said_first_and_a_full_disk_skips_it(config_file, cap
     # Four images of 4 tokens, with 32 float32 values each.
     usage = shutil.disk_usage(config_file)._replace(free=2000)
     with monkeypatch.context() as full:
-        full.setattr(shutil, "disk_usage", lambda path: usage)
+        # The run is on another disk.
+        full.setattr(
+            shutil,
+            "disk_usage",
+            lambda path, real=shutil.disk_usage: usage if path.name == "store" else real(path),
+        )
         uncached = run(config_file, *LOGGED)
     assert "not cached, since they would take up to 2.0 kB" in caplog.text
     assert not (config_file.parent / "store" / "features").exists()
