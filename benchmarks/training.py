@@ -4,8 +4,8 @@
 
 Both fine-tune SmolVLM on distinct photos without image splitting, in bf16 on CUDA and in float32 on a CPU,
 with the loss on the answers. First, one step over the same rows must give both the same loss and gradient
-norm. Then each is tried on a quarter of the rows, at three sizes of batches grouped by length and, for SFT,
-mmdata with packs too. Each is timed at its best. Loading the model is left out of both.
+norm. Then each is tried on a quarter of the rows, at three sizes of batches grouped by length. For SFT,
+mmdata is tried on all rows, and with packs too. Each is timed at its best, without loading the model.
 
 For DPO a sample is a pair, and there are a quarter as many rows. mmdata's pass of the reference counts as
 training, not as preparation. TRL cannot compute the reference ahead for rows with images.
@@ -40,7 +40,8 @@ def compare(objective: str, model: Model, n_rows: int | None, epochs: int, folde
     batches = [{"size": size // 2 if is_dpo else size} for size in sizes]
     packs = [] if is_dpo else [{"size": sizes[-1] // 4, "pack": 512}]
     their_choice = best_of(run_trl, "TRL", batches, *few)
-    our_choice = best_of(run_mmdata, "mmdata", batches + packs, *few)
+    # A quarter of the rows makes so few packs that their time would be mostly noise.
+    our_choice = best_of(run_mmdata, "mmdata", batches + packs, *((model, rows, few[2]) if packs else few))
     theirs = run_trl(model, rows, folder / "trl", epochs, **their_choice)
     ours = run_mmdata(model, rows, folder / "mmdata", epochs, **our_choice)
     print(f"\n| {objective}, {len(rows)} rows, {epochs} epochs | TRL | mmdata | ratio |\n|---|--:|--:|--:|")
