@@ -59,14 +59,14 @@ class MeshLanguageModel(nn.Module):
         labels: Tensor,
         num_items_in_batch: Tensor | None = None,
         by_row: bool = False,
-        label_smoothing: float = 0.0,
+        smoothing: float = 0.0,  # Trainer takes any argument with "label" in its name for a batch's labels.
         **batch: Any,
     ) -> dict[str, Tensor]:
         targets = labels[:, 1:]
         places = (targets != IGNORE_INDEX).nonzero(as_tuple=True)
         logits = self._logits(batch, places).float()
         losses = nn.functional.cross_entropy(
-            logits, targets[places], reduction="none" if by_row else "sum", label_smoothing=label_smoothing
+            logits, targets[places], reduction="none" if by_row else "sum", label_smoothing=smoothing
         )
         # Ranks must all have gradients for the same weights, whatever media their batches hold.
         zero = sum(weights.flatten()[:0].sum() for weights in self._weights_for_media(batch))
@@ -184,10 +184,6 @@ class MeshLanguageModel(nn.Module):
         if self.mesh_encoder is not None and not trains(self.mesh_encoder):
             self.mesh_encoder.eval()
         return self
-
-    def get_input_embeddings(self) -> Any:
-        """Return the token embeddings, to which Trainer adds NEFTune's noise."""
-        return self.language_model.get_input_embeddings()
 
     def activation_checkpointing_enable(self, **settings: Any) -> None:
         """Enable checkpointing for Trainer, but not on a frozen tower, which would then compute gradients."""

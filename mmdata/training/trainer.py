@@ -1,7 +1,7 @@
 """transformers' Trainer, fitted to our models and checkpoints by its public methods and callbacks alone."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from transformers import Trainer, TrainerCallback, TrainingArguments
+from transformers.integrations.neftune import activate_neftune
 
 from mmdata.batching.collator import count_trained
 from mmdata.errors import DataError, StoreError
@@ -63,10 +64,11 @@ class MeshTrainer(Trainer):
         self._throughput = Throughput()
         self._first_step = self._saved_step = 0
         eval_dataset: Any = held_out
-        # The objective smooths the labels. Trainer would set up its own smoother, for a stock model.
-        smoothing, arguments.label_smoothing_factor = arguments.label_smoothing_factor, 0
+        # Trainer would set these up for a stock model. The objective and `fit` apply them.
+        hidden = arguments.label_smoothing_factor, arguments.neftune_noise_alpha
+        arguments.label_smoothing_factor, arguments.neftune_noise_alpha = 0, None
         super().__init__(model, arguments, train_dataset=loader.items, eval_dataset=eval_dataset)
-        arguments.label_smoothing_factor = smoothing
+        arguments.label_smoothing_factor, arguments.neftune_noise_alpha = hidden
         self._losses = StepLosses(self.accelerator, self._ranks, data.describe)
         # First, so that the others find the state restored and each checkpoint whole.
         self.callback_handler.callbacks.insert(0, _Hooks(self))
@@ -75,7 +77,9 @@ class MeshTrainer(Trainer):
 
     def fit(self) -> None:
         """Train, and leave the model with the last weights or, if the arguments ask for it, the best."""
-        with suppress(_NoStepLeftError):
+        with ExitStack() as stack, suppress(_NoStepLeftError):
+            if alpha := self.args.neftune_noise_alpha:
+                stack.enter_context(activate_neftune(self._mesh_model.language_model, alpha))
             self.train()
         self._use_averaged_weights()
         state = self.state

@@ -21,4 +21,4 @@ class SFT(Objective):
         return count_trained(batch)
 
     def sums(self, model: nn.Module, batch: Batch) -> dict[str, Tensor]:
-        return {"loss": model(**batch, num_items_in_batch=1, label_smoothing=self._label_smoothing)["loss"]}
+        return {"loss": model(**batch, num_items_in_batch=1, smoothing=self._label_smoothing)["loss"]}
