@@ -23,6 +23,8 @@ SECTIONS = {
     "store": "The store",
     "memmap": "Tensor trees",
     "models": "Models",
+    "training": "Training",
+    "evaluation": "Metrics",
     "runs": "Runs",
     "errors": "Errors",
 }
