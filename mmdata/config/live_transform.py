@@ -5,8 +5,7 @@ from typing import Any
 from mmdata.config.config import DEFAULT_TRANSFORM, Config
 from mmdata.config.live import Live, live_value
 from mmdata.config.value_types import COMPONENT
-from mmdata.datasets.sft import MessageDataset
-from mmdata.datasets.wrappers import held_by, leaves
+from mmdata.datasets.sft import MessageDataset, source_datasets
 from mmdata.errors import Code, DataError, located
 from mmdata.transforms.tokens.huggingface import HuggingFaceTransform
 from mmdata.transforms.tokens.processors import name_of
@@ -45,11 +44,7 @@ def _live_transforms(config: Config) -> list[tuple[str, Any]]:
     found = [] if (own := live_value(config.transform)) is None else [("transform", own)]
     for name, sections in (("dataset", config.dataset), ("eval_dataset", config.eval_dataset)):
         for dataset in map(live_value, sections if isinstance(sections, list) else [sections]):
-            parts = (
-                []
-                if dataset is None
-                else leaves(dataset, lambda each: () if isinstance(each, MessageDataset) else held_by(each))
-            )
+            parts = [] if dataset is None else source_datasets(dataset)
             found += [(name, part.model_transform) for part in parts if isinstance(part, MessageDataset)]
     return found
 

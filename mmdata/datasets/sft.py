@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from mmdata.datasets.pipeline import Pipeline
 from mmdata.datasets.row_dataset import RowDataset
 from mmdata.datasets.stages import ImageStage, MeshStage, MessageStage, PromptStage, TokenStage
+from mmdata.datasets.wrappers import held_by, leaves
 from mmdata.messages.message import Message
 from mmdata.options import passes_options_to
 from mmdata.transforms.images.apply import ImageTransform
@@ -76,3 +77,9 @@ class SFTDataset(MessageDataset):
         key = self.random_key(index)
         with self._rows.reading(key.row) as row:
             return self.pipeline.conversations(row, key)[0]
+
+
+def source_datasets(dataset: Any) -> list[Any]:
+    """Return the datasets that make the samples, through any wrappers."""
+    # What a MessageDataset holds, such as a table to look things up in, gives no samples.
+    return leaves(dataset, lambda each: () if isinstance(each, MessageDataset) else held_by(each))

@@ -10,8 +10,8 @@ from mmdata.config.components import COMPONENT
 from mmdata.config.config import DEFAULT_TRANSFORM, Config
 from mmdata.config.dataset_parts import dataset_parts
 from mmdata.config.live import holds_unsaved, recorded
-from mmdata.datasets.sft import MessageDataset
-from mmdata.datasets.wrappers import children_of, held_by, leaves
+from mmdata.datasets.sft import MessageDataset, source_datasets
+from mmdata.datasets.wrappers import children_of
 from mmdata.evaluation.held_out import untransformed
 from mmdata.store.reading.dataset import PreparedDataset
 from mmdata.transforms.meshes.as_config import as_config
@@ -41,7 +41,7 @@ def save_preprocessing(config: Config, transform: Any, dataset: Any, folder: Pat
         arguments = {key: value for key, value in arguments.items() if key not in _PROCESSOR_ARGUMENTS}
     parts = dataset_parts(config.dataset)
     datasets = children_of(dataset) if parts[0].is_listed else [dataset]
-    pairs = [(part.section, _sources(each)) for part, each in zip(parts, datasets, strict=True)]
+    pairs = [(part.section, source_datasets(each)) for part, each in zip(parts, datasets, strict=True)]
     prompts = {prompt for pair in pairs for prompt in _system_prompts(*pair)}
     described = [each for pair in pairs for each in _mesh_transforms(*pair)]
     is_known = all(each is not None and each == described[0] for each in described)
@@ -75,7 +75,7 @@ def _mesh_transforms(section: dict[str, Any], sources: list[Any]) -> list[dict[s
 
 def shared_mesh_transform(dataset: Any) -> Any:
     """Return the one mesh transform of the dataset's parts, or None if they have none or several."""
-    parts = _sources(dataset)
+    parts = source_datasets(dataset)
     found = [
         each.mesh_transform for each in parts if isinstance(each, MessageDataset) and each.mesh_transform
     ]
@@ -83,12 +83,9 @@ def shared_mesh_transform(dataset: Any) -> Any:
 
 
 def lacks_mesh_transform(dataset: Any) -> bool:
-    return all(isinstance(part, MessageDataset) and part.mesh_transform is None for part in _sources(dataset))
-
-
-def _sources(dataset: Any) -> list[Any]:
-    # What a MessageDataset holds, such as a table to look things up in, gives no samples.
-    return leaves(dataset, lambda each: () if isinstance(each, MessageDataset) else held_by(each))
+    return all(
+        isinstance(part, MessageDataset) and part.mesh_transform is None for part in source_datasets(dataset)
+    )
 
 
 def _system_prompt(dataset: MessageDataset) -> str | None:

@@ -12,8 +12,7 @@ from mmdata.config.live import holds_unsaved
 from mmdata.config.parameters import loader_keywords
 from mmdata.config.text import overridden
 from mmdata.datasets.pipeline import without_image_transform
-from mmdata.datasets.sft import MessageDataset, reading_prompts
-from mmdata.datasets.wrappers import held_by, leaves
+from mmdata.datasets.sft import MessageDataset, reading_prompts, source_datasets
 from mmdata.errors import Code, DataError, suggest
 from mmdata.runs import trust
 from mmdata.runs.as_trained import as_trained
@@ -196,7 +195,7 @@ def _open(section: Section, source: str, transform: Any) -> PromptRows:
     check_components(whole := section | {"source": source}, "dataset")
     with reading_prompts():
         built = without_image_transform(instantiate(whole, transform))
-    parts = leaves(built, lambda each: () if isinstance(each, MessageDataset) else held_by(each))
+    parts = source_datasets(built)
     if len(parts) != 1 or not isinstance(parts[0], MessageDataset):
         raise no_layout
     return PromptRows(section, parts[0])

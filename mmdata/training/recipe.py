@@ -2,8 +2,8 @@
 
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -81,9 +81,13 @@ class _Training:
         model = self._prepare()
         trainer = self._build_trainer(model)
         logger.info("Training" if self._resumed is None else f"Resuming from {self._resumed}")
-        with self._naming_last_checkpoint():
+        try:
             _fit_or_save(trainer)
             trainer.save_final()
+        except NonFiniteError as error:
+            if saved := checkpoints_in(self._output.path):
+                error.reason += f". The last good checkpoint is {saved[-1]}"
+            raise
         if self._config.training.get("load_best_model_at_end"):
             if best := trainer.state.best_global_step:
                 logger.info("The best weights are those of step %d", best)
@@ -100,15 +104,6 @@ class _Training:
             self._transform,
             self._data.built,
         )
-
-    @contextmanager
-    def _naming_last_checkpoint(self) -> Iterator[None]:
-        try:
-            yield
-        except NonFiniteError as error:
-            if saved := checkpoints_in(self._output.path):
-                error.reason += f". The last good checkpoint is {saved[-1]}"
-            raise
 
     def _prepare(self) -> MeshLanguageModel:
         config, data, ranks = self._config, self._data, self._ranks
