@@ -18,7 +18,7 @@ from mmdata.models.model import MeshLanguageModel, trains
 from mmdata.runs.run_folder import SavedRun, read_run
 from mmdata.runs.trust import refuse_code_in_model
 from mmdata.runs.weights import check_base, load_adapter, load_encoder
-from mmdata.training.mesh_search import check_any_mesh
+from mmdata.training.data.mesh_search import check_any_mesh
 
 logger = logging.getLogger(__name__)
 

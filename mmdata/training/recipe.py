@@ -22,17 +22,17 @@ from mmdata.runs.run_folder import read_run
 from mmdata.runs.weights import check_loadable, weight_bytes
 from mmdata.training.arguments import training_arguments
 from mmdata.training.assembly import build_model, has_new_encoder, log_what_trains
-from mmdata.training.batches import RankBatches, TrainingLoader
-from mmdata.training.checkpoints import Checkpoints, find_checkpoint
-from mmdata.training.identity import check_resumable, run_identity
+from mmdata.training.data.batches import RankBatches, TrainingLoader
+from mmdata.training.data.mesh_search import may_hold_meshes
+from mmdata.training.data.training_data import TrainingData
 from mmdata.training.losses import NonFiniteError, mean_loss
-from mmdata.training.mesh_search import may_hold_meshes
 from mmdata.training.objectives.objective import Objective
 from mmdata.training.optimizers import check_optimizer
-from mmdata.training.output_dir import OutputDir, checkpoints_in
 from mmdata.training.plugins import build_callbacks, build_held_out, build_objective
+from mmdata.training.saving.checkpoints import Checkpoints, find_checkpoint
+from mmdata.training.saving.identity import check_resumable, run_identity
+from mmdata.training.saving.output_dir import OutputDir, checkpoints_in
 from mmdata.training.trainer import MeshTrainer
-from mmdata.training.training_data import TrainingData
 
 logger = logging.getLogger(__name__)
 

@@ -19,16 +19,16 @@ from mmdata.evaluation.results import Evaluation
 from mmdata.models.model import MeshLanguageModel, reshard
 from mmdata.runs.run_folder import read_run
 from mmdata.runs.weights import load_weights, save_weights
-from mmdata.training.batches import INDICES, N_TOKENS, TrainingLoader
-from mmdata.training.checkpoints import Checkpoints, is_over
+from mmdata.training.data.batches import INDICES, N_TOKENS, TrainingLoader
+from mmdata.training.data.training_data import TrainingData
 from mmdata.training.flow import Flow
 from mmdata.training.losses import StepLosses, check_weights, mean_loss
 from mmdata.training.objectives.objective import Batch, Objective, Setup
 from mmdata.training.optimizers import give_own_rate
-from mmdata.training.output_dir import STOPPED, reporting_failed_writes
+from mmdata.training.saving.checkpoints import Checkpoints, is_over
+from mmdata.training.saving.output_dir import STOPPED, reporting_failed_writes
 from mmdata.training.sharding import gathered_state, keep_sums_exact, shard_on_cpus_too
 from mmdata.training.throughput import Throughput
-from mmdata.training.training_data import TrainingData
 
 _BLANK = "blank"
 

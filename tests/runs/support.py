@@ -12,7 +12,7 @@ from mmdata.config.components import instantiate
 from mmdata.config.config import Config
 from mmdata.runs.weights import save_weights
 from mmdata.training.assembly import build_model
-from mmdata.training.output_dir import OutputDir
+from mmdata.training.saving.output_dir import OutputDir
 from tests.byte_tokenizer import tokenizer_for
 from tests.samples import COLUMN_MAP
 

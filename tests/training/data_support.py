@@ -3,7 +3,7 @@ from mmdata.config.config import load_config
 from mmdata.ranks import Ranks
 from mmdata.training.arguments import training_arguments
 from mmdata.training.assembly import build_model
-from mmdata.training.training_data import TrainingData
+from mmdata.training.data.training_data import TrainingData
 
 
 def training_data(config_file, *overrides):

@@ -13,7 +13,7 @@ from mmdata.models.language_model import load_language_model
 from mmdata.report.inspection import inspect_source
 from mmdata.report.survey import Scope
 from mmdata.runs.run_evaluation import evaluate_run
-from mmdata.training.mesh_search import may_hold_meshes
+from mmdata.training.data.mesh_search import may_hold_meshes
 from tests.families.test_vision_families import WIDE
 from tests.families.vision_families import build, processor_and_config, save, write_config
 from tests.samples import write_jsonl

@@ -20,7 +20,7 @@ from transformers import TrainerCallback
 import mmdata
 from mmdata import DataError, StoreError
 from mmdata.training import trainer
-from mmdata.training.lock import locked
+from mmdata.training.saving.lock import locked
 from tests.training.support import RESUME, AtStep, assert_same_weights, logged, run
 
 SAVING = "training.save_steps=1"
@@ -172,7 +172,7 @@ def test_weights_that_overflow_in_the_last_step_are_not_saved(small_config, tmp_
 
 HOLD = """
 import pathlib, sys
-from mmdata.training.lock import locked
+from mmdata.training.saving.lock import locked
 with locked(pathlib.Path(sys.argv[1])):
     print("held", flush=True)
     sys.stdin.read()

@@ -11,7 +11,7 @@ from mmdata.config.config import Config
 from mmdata.runs.preprocessing import save_preprocessing
 from mmdata.store.format.features import saved_parts
 from mmdata.store.format.shards import Shard
-from mmdata.training.mesh_search import may_hold_meshes
+from mmdata.training.data.mesh_search import may_hold_meshes
 from mmdata.transforms import SamplePoints
 from tests.samples import bytes_transform, write_jsonl
 from tests.training.data_support import model_of, training_data

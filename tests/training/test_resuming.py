@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from mmdata import DataError, Mesh, StoreError
-from mmdata.training import resume_state
-from mmdata.training.batches import RankBatches
+from mmdata.training.data.batches import RankBatches
+from mmdata.training.saving import resume_state
 from tests.training.support import LOGGED, RESUME, logged, run, weights_of
 
 # Three steps an epoch, of which the last is short, with dropout and fresh draws of the meshes.

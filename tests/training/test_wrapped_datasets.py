@@ -8,7 +8,7 @@ from torch.utils.data import Subset
 
 import mmdata
 from mmdata.store.building import contents
-from mmdata.training import training_data
+from mmdata.training.data import training_data
 from mmdata.transforms import SamplePoints
 from tests.training.support import LOGGED, logged, run
 

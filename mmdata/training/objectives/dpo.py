@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from mmdata.batching.collator import PreferenceCollator
 from mmdata.errors import Code, DataError
-from mmdata.training.batches import INDICES
+from mmdata.training.data.batches import INDICES
 from mmdata.training.objectives.objective import Batch, Objective, Setup
 from mmdata.training.objectives.reference import FrozenReference, StoredReference, pair_log_probs
 

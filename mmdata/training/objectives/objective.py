@@ -14,7 +14,7 @@ from mmdata.ranks import Ranks
 
 if TYPE_CHECKING:
     from mmdata.evaluation.held_out_sets import HeldOutSets
-    from mmdata.training.batches import TrainingLoader
+    from mmdata.training.data.batches import TrainingLoader
 
 Batch = dict[str, Any]
 

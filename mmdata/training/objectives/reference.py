@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from mmdata.errors import Code, DataError
 from mmdata.models.model import MeshLanguageModel, reshard
 from mmdata.progress import progress
-from mmdata.training.batches import INDICES
+from mmdata.training.data.batches import INDICES
 from mmdata.training.objectives.objective import Batch, Setup
 
 _FILE = "reference.pt"

@@ -19,9 +19,9 @@ from mmdata.errors import StoreError
 from mmdata.families.parts import VISION_PARTS, ModelParts
 from mmdata.ranks import Ranks
 from mmdata.store.reading.dataset import PreparedDataset
-from mmdata.training.fixed_samples import has_fixed_samples
-from mmdata.training.stored_features import NoFeaturesError, with_image_features
-from mmdata.training.training_part import TrainingPart
+from mmdata.training.data.fixed_samples import has_fixed_samples
+from mmdata.training.data.stored_features import NoFeaturesError, with_image_features
+from mmdata.training.data.training_part import TrainingPart
 
 logger = logging.getLogger(__name__)
 

@@ -9,10 +9,15 @@ from transformers import EarlyStoppingCallback, Trainer, TrainerState
 from mmdata.errors import DataError
 from mmdata.ranks import Ranks
 from mmdata.runs.run_folder import read_run
-from mmdata.training import resume_state
-from mmdata.training.identity import write_resume_file
 from mmdata.training.objectives.objective import Objective
-from mmdata.training.output_dir import OutputDir, checkpoint_name, checkpoints_in, reporting_failed_writes
+from mmdata.training.saving import resume_state
+from mmdata.training.saving.identity import write_resume_file
+from mmdata.training.saving.output_dir import (
+    OutputDir,
+    checkpoint_name,
+    checkpoints_in,
+    reporting_failed_writes,
+)
 
 
 def find_checkpoint(output_dir: Path, wanted: str | bool | None) -> Path | None:

@@ -25,7 +25,7 @@ from mmdata.mesh.mesh import Mesh
 from mmdata.messages.message import meshes_of
 from mmdata.progress import with_progress
 from mmdata.store.reading.dataset import PreparedDataset
-from mmdata.training.origins import at_origin
+from mmdata.training.data.origins import at_origin
 from mmdata.transforms.meshes.compose import steps_of
 from mmdata.transforms.meshes.rendering import RenderViews
 from mmdata.transforms.meshes.text import MeshToText

@@ -19,8 +19,8 @@ from mmdata.store.building.contents import Contents, plan_contents
 from mmdata.store.building.preparation import PrepareRequest
 from mmdata.store.building.prepare import SHARD_BYTES, prepare_request
 from mmdata.store.reading.dataset import PreparedDataset
-from mmdata.training.mesh_search import check_all_meshes, check_first_meshes
-from mmdata.training.origins import at_origin, describe_origin
+from mmdata.training.data.mesh_search import check_all_meshes, check_first_meshes
+from mmdata.training.data.origins import at_origin, describe_origin
 
 
 class TrainingPart:

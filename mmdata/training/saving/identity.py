@@ -20,7 +20,7 @@ from mmdata.evaluation.held_out_sets import HeldOutSets
 from mmdata.runs.records import write_json
 from mmdata.runs.run_folder import read_run
 from mmdata.store.reading.dataset import PreparedDataset
-from mmdata.training.batches import RankBatches
+from mmdata.training.data.batches import RankBatches
 
 _RESUME_FILE = "resume.json"
 # The optimizer's saved state would overrule a new value of these without a word.

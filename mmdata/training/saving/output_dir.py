@@ -21,7 +21,7 @@ from mmdata.evaluation.results import delete_results
 from mmdata.memmap.atomic import check_replaceable, move_over
 from mmdata.runs.run_folder import FINAL_FOLDER
 from mmdata.runs.run_writer import RunWriter, is_run
-from mmdata.training.lock import locked
+from mmdata.training.saving.lock import locked
 
 _CHECKPOINT = re.compile(r"checkpoint-(\d+)")
 _DRAFT = f"{FINAL_FOLDER}-new"
