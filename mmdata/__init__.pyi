@@ -1,6 +1,7 @@
 from . import transforms as transforms
 from .batching.collator import Collator as Collator
 from .batching.collator import PreferenceCollator as PreferenceCollator
+from .batching.mesh_collator import MeshCollator as MeshCollator
 from .batching.packed import PackedDataset as PackedDataset
 from .batching.padding import left_pad_sequence as left_pad_sequence
 from .batching.padding import padded_collate as padded_collate

@@ -11,10 +11,12 @@ from pydantic import AfterValidator, ConfigDict, Field, field_validator
 from pydantic.dataclasses import dataclass
 
 from mmdata.batching.collator import PreferenceCollator
+from mmdata.config.component_names import resolve
 from mmdata.config.components import COMPONENT, check_complete, check_components, check_keys, instantiate
 from mmdata.config.dataset_parts import Sections, check_parts, check_weights, dataset_parts
 from mmdata.config.library_sections import check_lora, checked_training
 from mmdata.config.model_section import check_model_kwargs
+from mmdata.config.parameters import keywords
 from mmdata.config.text import read_values, resolve_values
 from mmdata.config.value_types import Nullable, naming_keys, one_of
 from mmdata.errors import Code, DataError, located
@@ -26,7 +28,7 @@ FREEZABLE = ("language_model", "vision_tower", "connector", "mesh_encoder")
 DEFAULT_TRANSFORM = "mmdata.HuggingFaceTransform"
 _DEFAULT_ENCODER = "mmdata.MeshEncoder"
 _OBJECTIVES = {"sft": "mmdata.SFT", "dpo": "mmdata.DPO"}
-_ENCODER_KEYS = ("fields", "learning_rate")
+_ENCODER_KEYS = ("fields", "globals", "learning_rate")
 # These follow from the data, the transform and the model.
 _ENCODER_SIZES = ("field_width", "n_tokens", "hidden_size")
 
@@ -43,9 +45,16 @@ _Name = Annotated[str, AfterValidator(_refuse_empty)]
 @dataclass(config=ConfigDict(strict=True))
 class MeshEncoderConfig:
     fields: list[str] = field(default_factory=list)
+    globals: list[str] = field(default_factory=list)
     learning_rate: float = 2e-3
-    # The section's other keys. In YAML they stand beside the two above.
+    # The section's other keys. In YAML they stand beside those above.
     component: dict[str, Any] = field(default_factory=lambda: {COMPONENT: _DEFAULT_ENCODER})
+
+    def takes(self, argument: str) -> bool:
+        """Whether the encoder's `forward` names this optional input: "globals" or "missing"."""
+        encoder = resolve(self.component[COMPONENT])
+        # A function that builds an encoder does not show it. The built one is checked too.
+        return argument in keywords(encoder.forward) if hasattr(encoder, "forward") else True
 
 
 @dataclass(config=ConfigDict(strict=True))
@@ -117,6 +126,10 @@ class Config:
     @property
     def mesh_fields(self) -> list[str]:
         return self.mesh_encoder.fields if self.mesh_encoder else []
+
+    @property
+    def mesh_globals(self) -> list[str]:
+        return self.mesh_encoder.globals if self.mesh_encoder else []
 
     def to_dict(self) -> dict[str, Any]:
         """Return the config in the form of its YAML file."""

@@ -1,3 +1,5 @@
+from .meshes.augmentation import Jitter as Jitter
+from .meshes.augmentation import RandomScale as RandomScale
 from .meshes.compose import Compose as Compose
 from .meshes.fields import SelectFields as SelectFields
 from .meshes.fields import StandardizeFields as StandardizeFields
@@ -10,4 +12,5 @@ from .meshes.rotation import RandomRotate as RandomRotate
 from .meshes.sampling import SampleCells as SampleCells
 from .meshes.sampling import SampleFarthestPoints as SampleFarthestPoints
 from .meshes.sampling import SamplePoints as SamplePoints
+from .meshes.section import CutPlane as CutPlane
 from .meshes.text import MeshToText as MeshToText
