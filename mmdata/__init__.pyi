@@ -67,7 +67,9 @@ from .messages.templates import PromptTemplate as PromptTemplate
 from .messages.templates import PromptTemplateInterface as PromptTemplateInterface
 from .messages.templates import QuestionAnswerTemplate as QuestionAnswerTemplate
 from .messages.templates import SummarizeTemplate as SummarizeTemplate
-from .models.mesh_encoder import MeshEncoder as MeshEncoder
+from .models.encoders.patch_encoder import PatchEncoder as PatchEncoder
+from .models.encoders.pointnet import MeshEncoder as MeshEncoder
+from .models.encoders.projector import ProjectedEncoder as ProjectedEncoder
 from .models.model import MeshLanguageModel as MeshLanguageModel
 from .models.trl_model import TRLMeshModel as TRLMeshModel
 from .runs.run import Run as Run
@@ -76,6 +78,7 @@ from .store.building.prepare import prepare as prepare
 from .store.reading.dataset import PreparedDataset as PreparedDataset
 from .store.reading.verify import verify as verify
 from .training.from_python import train as train
+from .training.objectives.align import Align as Align
 from .training.objectives.dpo import DPO as DPO
 from .training.objectives.sft import SFT as SFT
 from .transforms.messages.alpaca import AlpacaToMessages as AlpacaToMessages

@@ -32,6 +32,10 @@ def takes_any_keyword(function: Callable[..., Any]) -> bool:
     return any(each.kind is each.VAR_KEYWORD for each in signature_of(function).parameters.values())
 
 
+def takes_keyword(function: Callable[..., Any], name: str) -> bool:
+    return name in signature_of(function).parameters or takes_any_keyword(function)
+
+
 def options_of(receiver: Callable[..., Any], without: Collection[str] = ()) -> dict[str, Parameter]:
     """Return the parameters that have a default, as keyword-only ones."""
     return {

@@ -11,12 +11,11 @@ from pydantic import AfterValidator, ConfigDict, Field, field_validator
 from pydantic.dataclasses import dataclass
 
 from mmdata.batching.collator import PreferenceCollator
-from mmdata.config.component_names import resolve
 from mmdata.config.components import COMPONENT, check_complete, check_components, check_keys, instantiate
 from mmdata.config.dataset_parts import Sections, check_parts, check_weights, dataset_parts
+from mmdata.config.encoder_section import MeshEncoderConfig
 from mmdata.config.library_sections import check_lora, checked_training
 from mmdata.config.model_section import check_model_kwargs
-from mmdata.config.parameters import keywords
 from mmdata.config.text import read_values, resolve_values
 from mmdata.config.value_types import Nullable, naming_keys, one_of
 from mmdata.errors import Code, DataError, located
@@ -24,13 +23,10 @@ from mmdata.families.architectures import hub_settings
 from mmdata.local_paths import refuse_url
 from mmdata.store.building.contents import IMAGE_CHOICES
 
-FREEZABLE = ("language_model", "vision_tower", "connector", "mesh_encoder")
+PRETRAINED_PARTS = ("language_model", "vision_tower", "connector")
+FREEZABLE = (*PRETRAINED_PARTS, "mesh_encoder", "mesh_projector")
 DEFAULT_TRANSFORM = "mmdata.HuggingFaceTransform"
-_DEFAULT_ENCODER = "mmdata.MeshEncoder"
-_OBJECTIVES = {"sft": "mmdata.SFT", "dpo": "mmdata.DPO"}
-_ENCODER_KEYS = ("fields", "globals", "learning_rate")
-# These follow from the data, the transform and the model.
-_ENCODER_SIZES = ("field_width", "n_tokens", "hidden_size")
+_OBJECTIVES = {"sft": "mmdata.SFT", "dpo": "mmdata.DPO", "align": "mmdata.Align"}
 
 
 def _refuse_empty(text: str) -> str:
@@ -40,21 +36,6 @@ def _refuse_empty(text: str) -> str:
 
 
 _Name = Annotated[str, AfterValidator(_refuse_empty)]
-
-
-@dataclass(config=ConfigDict(strict=True))
-class MeshEncoderConfig:
-    fields: list[str] = field(default_factory=list)
-    globals: list[str] = field(default_factory=list)
-    learning_rate: float = 2e-3
-    # The section's other keys. In YAML they stand beside those above.
-    component: dict[str, Any] = field(default_factory=lambda: {COMPONENT: _DEFAULT_ENCODER})
-
-    def takes(self, argument: str) -> bool:
-        """Whether the encoder's `forward` names this optional input: "globals" or "missing"."""
-        encoder = resolve(self.component[COMPONENT])
-        # A function that builds an encoder does not show it. The built one is checked too.
-        return argument in keywords(encoder.forward) if hasattr(encoder, "forward") else True
 
 
 @dataclass(config=ConfigDict(strict=True))
@@ -80,11 +61,7 @@ class Config:
     @field_validator("mesh_encoder", mode="before")
     @classmethod
     def _split_encoder_section(cls, section: Any) -> Any:
-        if not isinstance(section, dict):
-            return section
-        component: dict[str, Any] = {COMPONENT: _DEFAULT_ENCODER} | section
-        own = {key: component.pop(key) for key in _ENCODER_KEYS if key in component}
-        return MeshEncoderConfig(**own, component=component)
+        return MeshEncoderConfig.from_section(section) if isinstance(section, dict) else section
 
     @property
     def output_dir(self) -> Path:
@@ -162,8 +139,10 @@ def load_config(
         # Preparing a store needs no `train` extra.
         if to_train:
             if config.mesh_encoder is not None:
-                _check_encoder(config.mesh_encoder)
+                config.mesh_encoder.check()
             _check_plugins(config)
+            if not config.build_objective().trains_language_model:
+                _train_only_the_encoder(config)
             check_lora(config.lora or {})
             config.training = checked_training(config.training)
         return config
@@ -183,7 +162,17 @@ def _check_plugins(config: Config) -> None:
             raise DataError(f"{name} needs a {COMPONENT}, such as transformers.EarlyStoppingCallback")
         check_components(section, name)
         check_complete(section, name)
-    config.build_objective()
+
+
+def _train_only_the_encoder(config: Config) -> None:
+    if config.mesh_encoder is None:
+        raise DataError("the objective trains only the mesh encoder, and the config turns mesh_encoder off")
+    if config.lora:
+        raise DataError("the objective trains only the mesh encoder: leave out the lora section")
+    for part in dataset_parts(config.dataset):
+        if part.section.get("packed"):
+            raise DataError(f"the objective runs no language model to pack for: leave out {part.name}.packed")
+    config.lora, config.freeze = None, list(dict.fromkeys([*config.freeze, *PRETRAINED_PARTS]))
 
 
 def check_data_sections(config: Config) -> None:
@@ -196,17 +185,3 @@ def check_data_sections(config: Config) -> None:
             raise DataError(reason)
     check_components(config.transform_component, "transform", beside=[COMPONENT])
     check_complete(config.transform_component, "transform")
-
-
-def _check_encoder(encoder: MeshEncoderConfig) -> None:
-    for name in _ENCODER_SIZES:
-        if name in encoder.component:
-            raise DataError(
-                f"mesh_encoder.{name} follows from the fields, transform.mesh_tokens and the model"
-            )
-    check_components(encoder.component, "mesh_encoder", beside=[*_ENCODER_KEYS, COMPONENT])
-    check_complete(encoder.component | dict.fromkeys(_ENCODER_SIZES), "mesh_encoder")
-    if not encoder.learning_rate >= 0:
-        raise DataError("mesh_encoder.learning_rate must be at least 0")
-    if encoder.component[COMPONENT] == _DEFAULT_ENCODER and encoder.component.get("width", 4) < 4:
-        raise DataError("mesh_encoder.width must be at least 4")

@@ -18,6 +18,8 @@ RowFilter = Callable[[dict[str, Any]], bool]
 
 # What a key starts with: nothing in a plain sample, and its side in a preference pair.
 KEY_PREFIXES = ("", *(f"{side}_" for side in SIDES))
+# A frozen encoder's output for each of a sample's meshes, which stands in for the meshes.
+MESH_FEATURES = "mesh_features"
 
 _MASKED_RUN = re.compile(b"\x01+")
 

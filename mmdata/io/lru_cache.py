@@ -2,9 +2,10 @@
 
 import threading
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
+_ABSENT = object()
 
 
 class LRUCache:
@@ -17,18 +18,26 @@ class LRUCache:
         self._lock = threading.Lock()
 
     def get(self, key: Hashable, make: Callable[[], T], size_of: Callable[[T], int]) -> T:
+        if (value := self.peek(key, _ABSENT)) is _ABSENT:
+            return self.put(key, made := make(), size_of(made))
+        return cast(T, value)
+
+    def peek(self, key: Hashable, default: Any = None) -> Any:
+        """Return the key's value, which counts as a use, or `default`."""
         with self._lock:
-            entry = self._entries.get(key)
-        if entry is None:
-            made = make()
-            # The Python objects around a tiny value count too.
-            entry = (made, size_of(made) + 4096)
+            if key not in self._entries:
+                return default
+            entry = self._entries[key] = self._entries.pop(key)
+            return entry[0]
+
+    def put(self, key: Hashable, value: T, n_bytes: int) -> T:
+        # The Python objects around a tiny value count too.
+        n_bytes += 4096
         with self._lock:
-            self._n_bytes += entry[1] - self._entries.pop(key, (None, 0))[1]
-            self._entries[key] = entry
+            self._n_bytes += n_bytes - self._entries.pop(key, (None, 0))[1]
+            self._entries[key] = (value, n_bytes)
             while self._n_bytes > self._max_bytes and len(self._entries) > 1:
                 self._n_bytes -= self._entries.pop(next(iter(self._entries)))[1]
-        value: T = entry[0]
         return value
 
     def __reduce__(self) -> tuple[Any, ...]:

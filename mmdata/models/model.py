@@ -8,11 +8,15 @@ import torch
 from torch import Tensor, nn
 from torch.distributed.fsdp import FSDPModule
 
+from mmdata.datasets.sample import MESH_FEATURES
 from mmdata.errors import DataError
 from mmdata.families.features import Tower, as_encoder_outputs, join_features
 from mmdata.families.joining import FEATURE_KEYS, FEATURES, PIXEL_KEYS
 from mmdata.families.parts import VISION_PARTS, ModelParts
 from mmdata.messages.masks import IGNORE_INDEX
+from mmdata.models.encoders.building import EncoderSizes
+from mmdata.models.encoders.calling import encode
+from mmdata.models.encoders.projector import parts_of_encoder, projector_of
 from mmdata.models.image_features import FeatureCache
 from mmdata.models.tied_weights import copy_tied_weights
 
@@ -24,7 +28,9 @@ class MeshLanguageModel(nn.Module):
     """Takes `Collator`'s batches, and puts mesh embeddings in the places of their placeholders.
 
     A call gives `{"loss": ...}`, the mean over the trained tokens. With `by_row=True`, it gives
-    `{"log_probs": ...}`, the sum of the log-probabilities of each row's trained tokens.
+    `{"log_probs": ...}`, the sum of the log-probabilities of each row's trained tokens. With `embed_ids`, the
+    language model is not run, and it gives `{"meshes": ..., "tokens": ...}`: the embeddings of the batch's
+    mesh tokens, and of those ids.
 
     Args:
         language_model: A text or vision model of transformers, with or without a peft adapter.
@@ -44,7 +50,7 @@ class MeshLanguageModel(nn.Module):
         self.language_model = language_model
         self.mesh_encoder = mesh_encoder
         # Set by whoever builds the encoder from a config, for `save_weights` to record.
-        self.encoder_field_width = 0
+        self.encoder_sizes = EncoderSizes(0, 0, 0, 0)
         self.untrained_encoder_digest: str | None = None
         self._parts = ModelParts(language_model)
         self._tower = Tower(self._parts)
@@ -60,16 +66,21 @@ class MeshLanguageModel(nn.Module):
         num_items_in_batch: Tensor | None = None,
         by_row: bool = False,
         smoothing: float = 0.0,  # Trainer takes any argument with "label" in its name for a batch's labels.
+        embed_ids: Tensor | None = None,
         **batch: Any,
     ) -> dict[str, Tensor]:
+        # Ranks must all have gradients for the same weights, whatever media their batches hold.
+        zero = sum(weights.flatten()[:0].sum() for weights in self._weights_for_media(batch))
+        if embed_ids is not None:
+            tokens = self.language_model.get_input_embeddings()(embed_ids).float()
+            meshes = self._embed_meshes(batch)
+            return {"meshes": (tokens[:0] if meshes is None else meshes.float()) + zero, "tokens": tokens}
         targets = labels[:, 1:]
         places = (targets != IGNORE_INDEX).nonzero(as_tuple=True)
         logits = self._logits(batch, places).float()
         losses = nn.functional.cross_entropy(
             logits, targets[places], reduction="none" if by_row else "sum", label_smoothing=smoothing
         )
-        # Ranks must all have gradients for the same weights, whatever media their batches hold.
-        zero = sum(weights.flatten()[:0].sum() for weights in self._weights_for_media(batch))
         if by_row:
             return {"log_probs": zero - losses.new_zeros(targets.shape).index_put(places, losses).sum(dim=1)}
         n_trained = len(places[0]) if num_items_in_batch is None else num_items_in_batch
@@ -89,7 +100,7 @@ class MeshLanguageModel(nn.Module):
     def _weights_for_media(self, batch: Mapping[str, Any]) -> list[Tensor]:
         # Also with images, since a model may never run its tower's last layers.
         weights = [each for _, each in self._parts.named_parameters(*VISION_PARTS)]
-        if self.mesh_encoder is not None and "mesh_points" not in batch:
+        if self.mesh_encoder is not None and not _has_meshes(batch):
             weights += self.mesh_encoder.parameters()
         return [each for each in weights if each.requires_grad]
 
@@ -162,12 +173,16 @@ class MeshLanguageModel(nn.Module):
             raise DataError("the model did not embed the whole prompt at once, so it has not seen the meshes")
 
     def _embed_meshes(self, batch: Mapping[str, Any]) -> Tensor | None:
-        if "mesh_points" not in batch:
+        if not _has_meshes(batch):
             return None
         if self.mesh_encoder is None:
             raise DataError("the batch has meshes, but the config turns mesh_encoder off")
-        inputs = (batch[f"mesh_{name}"] for name in ("points", "normals", "fields", "point_offsets"))
-        rows: Tensor = self.mesh_encoder(*inputs).flatten(0, 1)
+        features = batch.get(MESH_FEATURES)
+        if features is None:
+            rows = encode(self.mesh_encoder, batch).flatten(0, 1)
+        else:
+            projector = projector_of(self.mesh_encoder)
+            rows = (features if projector is None else projector(features)).flatten(0, 1)
         # masked_scatter would drop surplus rows without a word.
         n_places = int(batch["mesh_token_mask"].sum()) if "mesh_token_mask" in batch else 0
         if n_places != len(rows):
@@ -181,8 +196,9 @@ class MeshLanguageModel(nn.Module):
         for name, module in self._parts.vision_modules().items():
             if self._parts.part_of(name) in frozen:
                 module.eval()
-        if self.mesh_encoder is not None and not trains(self.mesh_encoder):
-            self.mesh_encoder.eval()
+        for part in parts_of_encoder(self.mesh_encoder).values():
+            if not trains(part):
+                part.eval()
         return self
 
     def activation_checkpointing_enable(self, **settings: Any) -> None:
@@ -190,6 +206,10 @@ class MeshLanguageModel(nn.Module):
         whole = self._parts.trains("vision_tower")
         part = self.language_model if whole else self.language_model.get_decoder()
         part.activation_checkpointing_enable(**settings)
+
+
+def _has_meshes(batch: Mapping[str, Any]) -> bool:
+    return "mesh_points" in batch or MESH_FEATURES in batch
 
 
 def reshard(model: nn.Module) -> None:

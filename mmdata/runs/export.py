@@ -21,6 +21,7 @@ from mmdata.evaluation.generation import Answerer
 from mmdata.families.parts import ModelParts
 from mmdata.local_paths import refuse_url
 from mmdata.memmap.atomic import replace_folder
+from mmdata.models.encoders.building import sized_component
 from mmdata.models.loading import load_pretrained
 from mmdata.models.merging import is_quantized, merged
 from mmdata.models.model import MeshLanguageModel
@@ -167,14 +168,10 @@ def _save_encoder(run: SavedRun, model: MeshLanguageModel, transform: Any, folde
         return []
     folder.mkdir()
     save_model(model.mesh_encoder, str(folder / "model.safetensors"))
-    sizes = {
-        "field_width": model.encoder_field_width,
-        "n_tokens": transform.mesh_tokens,
-        "hidden_size": model.language_model.get_input_embeddings().weight.shape[1],
-    }
     description = {
-        "encoder": run.config.mesh_encoder.component | sizes,
+        "encoder": sized_component(run.config.mesh_encoder, model.encoder_sizes),
         "fields": run.config.mesh_fields,
+        "globals": run.config.mesh_globals,
         "mesh_token_id": getattr(transform, "mesh_token_id", None),
         "mesh_transform": run.preprocessing.mesh_transform,
     }

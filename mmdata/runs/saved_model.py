@@ -12,7 +12,7 @@ from mmdata.errors import DataError, StoreError, located
 from mmdata.families.architectures import HUB_KEYS, read_model_config
 from mmdata.local_paths import refuse_url
 from mmdata.memmap.metadata import read_metadata
-from mmdata.models.encoder_building import build_encoder
+from mmdata.models.encoders.building import EncoderSizes, build_encoder
 from mmdata.models.loading import has_bf16, load_pretrained
 from mmdata.models.merging import as_float32
 from mmdata.models.model import MeshLanguageModel
@@ -65,13 +65,14 @@ def load_model(
         except (ValueError, TypeError) as error:
             raise StoreError(f"the adapter does not fit the model: {error}", file=run.folder) from error
         load_adapter(language_model, run.folder)
-    encoder = None
+    sizes, encoder = EncoderSizes(0, 0, 0, 0), None
     if section is not None and field_width is not None:
+        sizes = EncoderSizes.of(field_width, run.weights_info.global_width, transform, language_model)
         with located(file=run.folder):
-            encoder = build_encoder(section.component, field_width, transform.mesh_tokens, language_model)
+            encoder = build_encoder(section, sizes)
     load_encoder(encoder, run.folder)
     model = MeshLanguageModel(language_model, encoder)
-    model.encoder_field_width = field_width or 0
+    model.encoder_sizes = sizes
     return model.requires_grad_(False).to(device).eval()
 
 

@@ -14,7 +14,7 @@ from mmdata.errors import DataError
 
 # Whole names, since a prefix would let through whatever mmdata's modules import, and functions that write.
 MESH_TRANSFORMS = frozenset(f"mmdata.transforms.{name}" for name in dir(transforms))
-ENCODERS = frozenset({"mmdata.MeshEncoder"})
+ENCODERS = frozenset({"mmdata.MeshEncoder", "mmdata.PatchEncoder"})
 DATASETS = MESH_TRANSFORMS | {
     f"mmdata.{name}" for name in dir(mmdata) if name.endswith(("_dataset", "Dataset", "ToMessages"))
 }

@@ -15,7 +15,7 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 
 from mmdata.errors import StoreError, suggest
 from mmdata.memmap.metadata import read_metadata
-from mmdata.models.encoder_building import encoder_digest
+from mmdata.models.encoders.building import encoder_digest
 from mmdata.models.loading import load_pretrained
 from mmdata.models.model import MeshLanguageModel, trains
 from mmdata.models.tied_weights import tied_aliases
@@ -38,11 +38,12 @@ class WeightsInfo:
     base_digest: str
     field_width: int | None
     mesh_encoder_trained: bool
+    global_width: int
 
     @classmethod
     def read(cls, folder: Path) -> "WeightsInfo":
         file = folder / _INFO_FILE
-        weights_info = as_record(cls, read_metadata(file), file)
+        weights_info = as_record(cls, {"global_width": 0} | read_metadata(file), file)
         if weights_info.language_model not in _KINDS:
             raise StoreError(f"is damaged. {suggest(weights_info.language_model, _KINDS)}", file=file)
         return weights_info
@@ -75,9 +76,10 @@ def save_weights(
             for name, tensor in _strip_prefix(state, "mesh_encoder.").items()
         }
         save_file(tensors, folder / _ENCODER_FILE)
-        field_width = model.encoder_field_width
+        field_width = model.encoder_sizes.field_width
         is_trained = not tensors or encoder_digest(tensors) != model.untrained_encoder_digest
-    weights_info = WeightsInfo(kind, model.language_model.base_digest, field_width, is_trained)
+    digest, global_width = model.language_model.base_digest, model.encoder_sizes.global_width
+    weights_info = WeightsInfo(kind, digest, field_width, is_trained, global_width)
     write_json(folder / _INFO_FILE, dataclasses.asdict(weights_info))
 
 

@@ -6,14 +6,16 @@ from typing import Any
 from torch import nn
 from transformers import TrainingArguments, set_seed
 
-from mmdata.config.config import FREEZABLE, Config
+from mmdata.config.config import PRETRAINED_PARTS, Config
 from mmdata.config.requirements import ModelRequirements, SampleChecks
 from mmdata.errors import DataError, located
 from mmdata.families.architectures import read_model_config
 from mmdata.families.parts import ModelParts
-from mmdata.models.encoder_building import build_encoder, encoder_digest
+from mmdata.models.encoders.building import EncoderSizes, build_encoder, encoder_digest
+from mmdata.models.encoders.patch_encoder import PatchBackbone
+from mmdata.models.encoders.pointnet import MeshEncoder
+from mmdata.models.encoders.projector import MeshProjector, parts_of_encoder
 from mmdata.models.language_model import load_language_model
-from mmdata.models.mesh_encoder import MeshEncoder
 from mmdata.models.model import MeshLanguageModel, trains
 from mmdata.runs.run_folder import SavedRun, read_run
 from mmdata.runs.trust import refuse_code_in_model
@@ -38,17 +40,17 @@ def build_model(
         device=arguments.device,
         is_saved_run=bool(own_model),
     )
-    encoder, width = None, 0
+    encoder, sizes = None, EncoderSizes(0, 0, 0, 0)
     if config.mesh_encoder is not None and hasattr(transform, "mesh_tokens"):
-        width = _field_width(dataset, ModelRequirements.of(config), trains_alone=not trains(language_model))
-        encoder = build_encoder(config.mesh_encoder.component, width, transform.mesh_tokens, language_model)
-        if "mesh_encoder" in config.freeze:
-            encoder.requires_grad_(False)
+        widths = _input_widths(dataset, config, trains_alone=not trains(language_model))
+        sizes = EncoderSizes.of(*widths, transform, language_model)
+        encoder = build_encoder(config.mesh_encoder, sizes)
+        _freeze_encoder(config, encoder)
     untrained_digest = None if encoder is None else encoder_digest(encoder.state_dict())
     inherited = _load_earlier_weights(earlier, language_model, encoder) if earlier else set()
     _check_what_trains(config, language_model, encoder, inherited)
     model = MeshLanguageModel(language_model, encoder, cache_image_features=config.cache_image_features)
-    model.encoder_field_width, model.untrained_encoder_digest = width, untrained_digest
+    model.encoder_sizes, model.untrained_encoder_digest = sizes, untrained_digest
     return model
 
 
@@ -58,15 +60,29 @@ def has_new_encoder(model: MeshLanguageModel) -> bool:
     return encoder is not None and encoder_digest(encoder.state_dict()) == model.untrained_encoder_digest
 
 
-def _field_width(dataset: Any, requirements: ModelRequirements, *, trains_alone: bool) -> int:
-    """Count the columns of the encoder's fields, going by one sample that has a mesh."""
-    if not requirements.mesh_fields and not trains_alone:
-        return 0
-    checks = SampleChecks(None)
+def _input_widths(dataset: Any, config: Config, *, trains_alone: bool) -> tuple[int, int]:
+    """Count the columns of the encoder's fields and globals, going by one sample that has a mesh."""
+    if not config.mesh_fields and not config.mesh_globals and not trains_alone:
+        return 0, 0
+    checks, requirements = SampleChecks(None), ModelRequirements.of(config)
     if check_any_mesh(dataset, checks, requirements):
-        return sum(checks.field_widths[name] for name in requirements.mesh_fields)
+        field_width = sum(checks.field_widths[name] for name in config.mesh_fields)
+        return field_width, sum(checks.global_widths[name] for name in config.mesh_globals)
     checks.check_fields_were_seen(requirements)
     raise DataError("only the mesh encoder would train, but no sample has a mesh")
+
+
+def _freeze_encoder(config: Config, encoder: nn.Module) -> None:
+    assert config.mesh_encoder is not None
+    parts = parts_of_encoder(encoder)
+    has_own_rate = config.mesh_encoder.projector_learning_rate is not None
+    if "mesh_projector" not in parts and (has_own_rate or "mesh_projector" in config.freeze):
+        raise DataError(
+            f"a {type(encoder).__name__} has no separate projector to freeze or to give a learning rate. "
+            "mmdata.PatchEncoder has one, and so has an encoder that does not take hidden_size"
+        )
+    for name in parts.keys() & config.freeze:
+        parts[name].requires_grad_(False)
 
 
 def _earlier_run(config: Config) -> SavedRun | None:
@@ -85,8 +101,13 @@ def _earlier_run(config: Config) -> SavedRun | None:
         if own and _architecture(str(own), {}) != _architecture(config.model, config.model_kwargs):
             raise DataError(f"init_from was trained from {earlier.config.model!r}, unlike {config.model!r}")
         before, now = earlier.config.mesh_encoder, config.mesh_encoder
-        if before and now and earlier.weights_info.field_width is not None and before.fields != now.fields:
-            raise DataError(f"init_from has mesh_encoder.fields={before.fields}, not {now.fields}")
+        if before and now and earlier.weights_info.field_width is not None:
+            for key, old, new in (
+                ("fields", before.fields, now.fields),
+                ("globals", before.globals, now.globals),
+            ):
+                if old != new:
+                    raise DataError(f"init_from has mesh_encoder.{key}={old}, not {new}")
     return earlier
 
 
@@ -116,18 +137,18 @@ def _check_what_trains(
         raise DataError(f"nothing would train, with freeze={config.freeze}")
     if config.lora is not None and not trains(language_model) and "adapter" not in inherited:
         raise DataError("freeze covers all of a new LoRA adapter: to train without one, set lora: null")
-    if (
-        isinstance(encoder, MeshEncoder)
-        and "mesh_encoder" in config.freeze
-        and "mesh_encoder" not in inherited
-    ):
-        raise DataError(
-            "a frozen mesh encoder would keep its random weights: name a run that trained it in init_from, "
-            "or set mesh_encoder: null"
-        )
+    for name, part in parts_of_encoder(encoder).items():
+        # A user's own module may have loaded pretrained weights.
+        is_random = isinstance(part, MeshEncoder | PatchBackbone | MeshProjector)
+        if is_random and name in config.freeze and "mesh_encoder" not in inherited:
+            raise DataError(
+                f"a frozen {name.replace('_', ' ')} would keep its random weights: name a run that trained "
+                "it in init_from, or set mesh_encoder: null"
+            )
 
 
 def log_what_trains(config: Config, model: MeshLanguageModel) -> None:
-    parts = sorted(filter(ModelParts(model.language_model).trains, FREEZABLE))
+    parts = sorted(filter(ModelParts(model.language_model).trains, PRETRAINED_PARTS))
     parts = [f"{part} (LoRA)" if config.lora is not None else part for part in parts]
-    logger.info("These parts train: %s", ", ".join(parts + ["mesh_encoder"] * trains(model.mesh_encoder)))
+    parts += [name for name, part in parts_of_encoder(model.mesh_encoder).items() if trains(part)]
+    logger.info("These parts train: %s", ", ".join(parts))

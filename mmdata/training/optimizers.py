@@ -1,5 +1,6 @@
-"""Trainer's optimizers, with a learning rate of the mesh encoder's own."""
+"""Trainer's optimizers, with learning rates of the mesh encoder's own."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -29,9 +30,9 @@ def check_optimizer(arguments: TrainingArguments, model: Any) -> None:
         raise DataError(reason, code=Code.BAD_CONFIG)
 
 
-def give_own_rate(optimizer: torch.optim.Optimizer, module: nn.Module | None, rate: float | None) -> None:
-    """Move the module's parameters into groups with this learning rate."""
-    if module is not None:
+def give_own_rates(optimizer: torch.optim.Optimizer, rates: Mapping[nn.Module, float]) -> None:
+    """Move each module's parameters into groups with its learning rate."""
+    for module, rate in rates.items():
         own = set(module.parameters())
         for group in list(optimizer.param_groups):
             moved = [parameter for parameter in group["params"] if parameter in own]

@@ -156,7 +156,7 @@ class _Training:
             held_out=self._held_out,
             checkpoints=checkpoints,
             callbacks=self._callbacks,
-            mesh_learning_rate=config.mesh_encoder.learning_rate if config.mesh_encoder else None,
+            mesh_learning_rates=config.mesh_encoder.learning_rates if config.mesh_encoder else {},
         )
 
     def _results(self, trainer: MeshTrainer) -> Evaluation:

@@ -1,6 +1,6 @@
 """transformers' Trainer, fitted to our models and checkpoints by its public methods and callbacks alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import islice
@@ -16,6 +16,7 @@ from mmdata.batching.collator import count_trained
 from mmdata.errors import DataError, StoreError
 from mmdata.evaluation.held_out_sets import HeldOutSets
 from mmdata.evaluation.results import Evaluation
+from mmdata.models.encoders.projector import parts_of_encoder
 from mmdata.models.model import MeshLanguageModel, reshard
 from mmdata.runs.run_folder import read_run
 from mmdata.runs.weights import load_weights, save_weights
@@ -24,7 +25,7 @@ from mmdata.training.data.training_data import TrainingData
 from mmdata.training.flow import Flow
 from mmdata.training.losses import StepLosses, check_weights, mean_loss
 from mmdata.training.objectives.objective import Batch, Objective, Setup
-from mmdata.training.optimizers import give_own_rate
+from mmdata.training.optimizers import give_own_rates
 from mmdata.training.saving.checkpoints import Checkpoints, is_over
 from mmdata.training.saving.output_dir import STOPPED, reporting_failed_writes
 from mmdata.training.sharding import gathered_state, keep_sums_exact, shard_on_cpus_too
@@ -55,12 +56,12 @@ class MeshTrainer(Trainer):
         held_out: HeldOutSets | None,
         checkpoints: Checkpoints,
         callbacks: Sequence[TrainerCallback],
-        mesh_learning_rate: float | None,
+        mesh_learning_rates: Mapping[str, float],
     ) -> None:
         self._mesh_model, self._loader, self._data = model, loader, data
         self._objective, self._held_out = objective, held_out
         self._checkpoints, self._ranks = checkpoints, checkpoints.ranks
-        self._mesh_learning_rate = mesh_learning_rate
+        self._mesh_learning_rates = mesh_learning_rates
         self._throughput = Throughput()
         self._first_step = self._saved_step = 0
         eval_dataset: Any = held_out
@@ -96,7 +97,8 @@ class MeshTrainer(Trainer):
 
     def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:
         optimizer = super().create_optimizer(model)
-        give_own_rate(optimizer, self._mesh_model.mesh_encoder, self._mesh_learning_rate)
+        parts = parts_of_encoder(self._mesh_model.mesh_encoder)
+        give_own_rates(optimizer, {part: self._mesh_learning_rates[name] for name, part in parts.items()})
         return optimizer
 
     def get_train_dataloader(self) -> TrainingLoader:

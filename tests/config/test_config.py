@@ -15,7 +15,8 @@ import yaml
 import mmdata
 from mmdata import DataError
 from mmdata.config.components import check_arguments, check_components, instantiate
-from mmdata.config.config import Config, MeshEncoderConfig, load_config
+from mmdata.config.config import Config, load_config
+from mmdata.config.encoder_section import MeshEncoderConfig
 from mmdata.config.text import overridden
 
 ROOT = Path(__file__).parents[2]

@@ -73,6 +73,8 @@ def test_it_resumes_to_the_losses_of_its_own_run_and_writes_stable_keys(resume):
         "best_step": None,
         "training.optim_args": None,
         "dataset.weights": [],
+        "mesh_encoder.globals": [],
+        "mesh_encoder.projector_learning_rate": None,
     }
     assert [key for key in new if " " in key] == []
 

@@ -4,7 +4,7 @@ import transformers
 
 from mmdata import Collator, DataError, multimodal_instruct_dataset
 from mmdata.models.language_model import load_language_model
-from mmdata.models.mesh_encoder import MeshEncoder
+from mmdata.models.encoders.pointnet import MeshEncoder
 from mmdata.models.model import MeshLanguageModel
 from tests.samples import COLUMN_MAP, strip
 

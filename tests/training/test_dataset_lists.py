@@ -207,4 +207,4 @@ def test_a_run_trains_on_a_mix_and_records_its_preprocessing(config_file):
     folder = run(config_file, sections).folder
     recorded = json.loads((folder / "run.json").read_text())["preprocessing"]
     assert (recorded["mesh_transform"], recorded["mesh_transform_known"]) == (NORMALIZE, True)
-    assert mmdata.load_run(folder).model.encoder_field_width == 1
+    assert mmdata.load_run(folder).model.encoder_sizes.field_width == 1

@@ -41,7 +41,7 @@ def pairs(rows_file):
 def test_stored_pairs_give_the_log_probabilities_of_their_pixels(config_file, pairs, override, key, dtype):
     data, transform = training_data(config_file, *pairs, override)
     model = model_of(config_file, [*pairs, override], transform, data.built)
-    assert (model.encoder_field_width, may_hold_meshes(data.samples)) == (1, True)
+    assert (model.encoder_sizes.field_width, may_hold_meshes(data.samples)) == (1, True)
     collate = PreferenceCollator(transform, mesh_fields=["heat"])
     data.fit_to(model.language_model, collate)
     batches = [collate(list(items)) for items in (data.items, data.built)]

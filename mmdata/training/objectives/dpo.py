@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from mmdata.batching.collator import PreferenceCollator
 from mmdata.errors import Code, DataError
+from mmdata.models.encoders.standardizer import Standardizer
 from mmdata.training.data.batches import INDICES
 from mmdata.training.objectives.objective import Batch, Objective, Setup
 from mmdata.training.objectives.reference import FrozenReference, StoredReference, pair_log_probs
@@ -60,6 +61,10 @@ class DPO(Objective):
             batch[_REFERENCE] = log_probs
 
     def sums(self, model: nn.Module, batch: Batch) -> dict[str, Tensor]:
+        # The reference normalizes by its running statistics, so a batch's own would add noise too.
+        for module in model.modules() if self.disable_dropout else ():
+            if isinstance(module, nn.BatchNorm1d | Standardizer):
+                module.eval()
         return self._sums(pair_log_probs(model, batch), batch[_REFERENCE])
 
     def _sums(self, log_probs: Tensor, reference: Tensor) -> dict[str, Tensor]:

@@ -48,6 +48,8 @@ class Objective(ABC):
     """Gives sums over a batch. The trainer divides them by the count of a whole step, over all ranks."""
 
     collator_class: ClassVar[type[Collator]]
+    # If not, a config gets no adapter, and all of its pretrained model is frozen.
+    trains_language_model: ClassVar[bool] = True
 
     @abstractmethod
     def count(self, batch: Batch) -> int:

@@ -79,6 +79,10 @@ def run_identity(
     identity["dataset.weights"] = list(
         _values_of("weight", config.dataset if isinstance(config.dataset, list) else [])
     )
+    identity["mesh_encoder.globals"] = config.mesh_globals
+    identity["mesh_encoder.projector_learning_rate"] = (
+        config.mesh_encoder and config.mesh_encoder.projector_learning_rate
+    )
     return dict(json.loads(json.dumps(recorded(identity))))
 
 

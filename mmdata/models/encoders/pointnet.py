@@ -20,14 +20,17 @@ class MeshEncoder(nn.Module):
         n_tokens: How many embeddings stand for a mesh.
         hidden_size: The size of the language model's embeddings.
         width: The size of the encoder's own layers.
+        global_width: How many numbers the chosen global values have.
     """
 
-    def __init__(self, *, field_width: int, n_tokens: int, hidden_size: int, width: int = 256) -> None:
+    def __init__(
+        self, *, field_width: int, n_tokens: int, hidden_size: int, width: int = 256, global_width: int = 0
+    ) -> None:
         super().__init__()
         if not isinstance(width, int) or width < 4:
             raise DataError(f"a MeshEncoder's width must be an integer of at least 4, not {width!r}")
         self.per_point = nn.Sequential(
-            nn.Linear(_GEOMETRY_FEATURES + field_width, width // 2),
+            nn.Linear(_GEOMETRY_FEATURES + field_width + global_width, width // 2),
             nn.LayerNorm(width // 2),
             nn.GELU(),
             nn.Linear(width // 2, width),
@@ -41,12 +44,23 @@ class MeshEncoder(nn.Module):
             nn.Unflatten(1, (n_tokens, hidden_size)),
         )
 
-    def forward(self, points: Tensor, normals: Tensor, fields: Tensor, offsets: Tensor) -> Tensor:
+    def forward(
+        self,
+        points: Tensor,
+        normals: Tensor,
+        fields: Tensor,
+        offsets: Tensor,
+        *,
+        globals: Tensor | None = None,
+    ) -> Tensor:
         """Return embeddings of shape `[n_meshes, n_tokens, hidden_size]`.
 
         `points`, `normals` and `fields` have a row for each point of the batch. Those of mesh `i` run from
-        `offsets[i]` to `offsets[i + 1]`.
+        `offsets[i]` to `offsets[i + 1]`. `globals` has a row for each mesh.
         """
+        if globals is not None:
+            at_points = globals.repeat_interleave(offsets.diff(), dim=0, output_size=len(points))
+            fields = torch.cat([fields, at_points], dim=1)
         # In 16 bits, pressures of 101,000 and 103,000 pascals would give the same features.
         with torch.autocast(points.device.type, enabled=False):
             return self._encode(points, normals, fields, offsets)

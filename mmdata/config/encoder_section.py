@@ -1,0 +1,73 @@
+"""A config's `mesh_encoder` section."""
+
+from dataclasses import field
+from typing import Any
+
+from pydantic import ConfigDict
+from pydantic.dataclasses import dataclass
+
+from mmdata.config.component_names import resolve
+from mmdata.config.components import COMPONENT, check_complete, check_components
+from mmdata.config.value_types import Nullable
+from mmdata.errors import DataError
+from mmdata.options import takes_keyword
+
+_DEFAULT_ENCODER = "mmdata.MeshEncoder"
+_RATES = ("learning_rate", "projector_learning_rate")
+_OWN_KEYS = ("fields", "globals", *_RATES)
+# These follow from the data, the transform and the model.
+_SIZES = ("field_width", "n_tokens", "hidden_size")
+
+
+@dataclass(config=ConfigDict(strict=True))
+class MeshEncoderConfig:
+    fields: list[str] = field(default_factory=list)
+    globals: list[str] = field(default_factory=list)
+    learning_rate: float = 2e-3
+    projector_learning_rate: Nullable[float] = None
+    # The section's other keys. In YAML they stand beside those above.
+    component: dict[str, Any] = field(default_factory=lambda: {COMPONENT: _DEFAULT_ENCODER})
+
+    @classmethod
+    def from_section(cls, section: dict[str, Any]) -> "MeshEncoderConfig":
+        component: dict[str, Any] = {COMPONENT: _DEFAULT_ENCODER} | section
+        own = {key: component.pop(key) for key in _OWN_KEYS if key in component}
+        return cls(**own, component=component)
+
+    @property
+    def learning_rates(self) -> dict[str, float]:
+        """The rate of each part, by its name in `freeze`."""
+        own = self.projector_learning_rate
+        return {
+            "mesh_encoder": self.learning_rate,
+            "mesh_projector": self.learning_rate if own is None else own,
+        }
+
+    def sizes_taken(self) -> list[str]:
+        """List the sizes that the component is built with. This imports it."""
+        encoder = resolve(self.component[COMPONENT])
+        return [name for name in self._sizes() if takes_keyword(encoder, name)]
+
+    def _sizes(self) -> tuple[str, ...]:
+        return (*_SIZES, "global_width") if self.globals else _SIZES
+
+    def takes(self, argument: str) -> bool:
+        """Whether the encoder's `forward` takes this optional input: "globals" or "missing"."""
+        encoder = resolve(self.component[COMPONENT])
+        # A function that builds an encoder does not show it. The model checks the built one.
+        if not isinstance(encoder, type):
+            return True
+        return takes_keyword(encoder.forward, argument)  # type: ignore[attr-defined]
+
+    def check(self) -> None:
+        for name in self.component.keys() & self._sizes():
+            raise DataError(
+                f"mesh_encoder.{name} follows from the fields, transform.mesh_tokens and the model"
+            )
+        check_components(self.component, "mesh_encoder", beside=[*_OWN_KEYS, COMPONENT])
+        check_complete(self.component | dict.fromkeys(self.sizes_taken()), "mesh_encoder")
+        for key in _RATES:
+            if not (getattr(self, key) or 0) >= 0:
+                raise DataError(f"mesh_encoder.{key} must be at least 0")
+        if self.component[COMPONENT] == _DEFAULT_ENCODER and self.component.get("width", 4) < 4:
+            raise DataError("mesh_encoder.width must be at least 4")

@@ -1,0 +1,1 @@
+"""Mesh encoders, and their projector into the language model."""
