@@ -214,6 +214,7 @@ def test_each_mesh_transform_of_ours_is_recorded_from_the_dataset(small):
     steps = [
         *(transforms.Compact(), transforms.Normalize(), transforms.Reorder(keep_ids=True)),
         *(transforms.SelectFields(["heat"]), transforms.StandardizeFields(stats, fields=["heat"])),
+        *(transforms.Normalize(record=True), transforms.RandomScale(1, 2, True), transforms.Jitter(0.1, 0.2)),
         *(transforms.Crop([0, 0, 0], [1, 2, torch.inf]), transforms.RandomRotate([1, 1, 0], 20, fixed=["a"])),
         *(
             transforms.SampleCells(3),

@@ -84,6 +84,9 @@ def _is_surely_vectors(field: Field, widths: set[int]) -> bool:
     if field.value.dtype == torch.uint8:
         # Directions in bytes are encoded somehow.
         return False
+    if field.name == "global_data.center":
+        # So that `points * scale + center`, after Normalize(record=True), is the original mesh rotated.
+        return len(field.components) == 1
     # Readers give a normal for each corner of a cell. Any other square field could as well be a tensor.
     word = last_word(field.name)
     return word == "normal" or (word in _VECTOR_WORDS and len(field.components) == 1)

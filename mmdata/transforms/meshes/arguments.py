@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,14 @@ def require_integer(transform: object, name: str, lowest: int = 1) -> None:
     value = getattr(transform, name)
     if not is_integer(value) or value < lowest:
         wanted = "a positive integer" if lowest == 1 else f"an integer of at least {lowest}"
+        raise argument_error(transform, name, wanted, value)
+
+
+def require_number(transform: object, name: str, *, may_be_zero: bool = False) -> None:
+    value = getattr(transform, name)
+    is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    if not is_number or value < 0 or (value == 0 and not may_be_zero):
+        wanted = "a finite number of at least 0" if may_be_zero else "a finite number above 0"
         raise argument_error(transform, name, wanted, value)
 
 

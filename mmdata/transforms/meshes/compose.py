@@ -2,7 +2,7 @@
 
 A mesh transform is any callable `mesh -> mesh`. One that draws random numbers has `random = True`
 and is called as `transform(mesh, rng)` with a `numpy.random.Generator`. The last step may return a string or
-a list of images in place of a mesh.
+a list of images in place of a mesh. A random one that also has `augments = True` runs only in training.
 """
 
 import hashlib
@@ -53,6 +53,19 @@ def steps_of(transform: MeshTransform | None) -> list[MeshTransform]:
     if isinstance(transform, Compose) and transform.transforms:
         return [step for inner in transform.transforms for step in steps_of(inner)]
     return [] if transform is None else [transform]
+
+
+def without_augmentation(transform: MeshTransform | None) -> MeshTransform | None:
+    """Return the transform as evaluation and answering run it, without the steps that only augment."""
+    if transform is None or not any(map(_augments, steps_of(transform))):
+        return transform
+    steps = transform.transforms if isinstance(transform, Compose) else ()
+    # A step that is left out becomes an empty Compose, since a step's position seeds its generator.
+    return Compose([without_augmentation(step) or step for step in steps])
+
+
+def _augments(step: object) -> bool:
+    return is_random(step) and bool(getattr(step, "augments", False))
 
 
 def keyed_generator(key: tuple[int, ...], position: tuple[int, ...] = ()) -> np.random.Generator:

@@ -1,12 +1,13 @@
 """Deterministic transforms of a mesh's points and cells."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from mmdata.errors import DataError
-from mmdata.mesh.any_mesh import SameMesh, map_parts, parts_of
+from mmdata.errors import Code, DataError
+from mmdata.mesh.any_mesh import SameMesh, fields_of, map_parts, parts_of
 from mmdata.mesh.mesh import Mesh
 from mmdata.mesh.spatial.normalize import into_unit_ball
+from mmdata.mesh.tensors.named_fields import matches_any
 from mmdata.transforms.meshes.arguments import as_numbers
 
 
@@ -23,11 +24,29 @@ class Normalize:
     """Centre the bounding box on the origin and scale the mesh into the unit ball. Fields are unchanged.
 
     The parts of a DomainMesh share one centre and one scale.
+
+    Args:
+        record: Keep `center` and `scale` in `global_data`, such that `original = points * scale + center`.
+            Without them, nothing shows the mesh's size and place. A mesh that already has either name, from
+            its file or from an earlier `Normalize`, is a DataError.
     """
 
+    record: bool = field(default=False, metadata={"omit_default": True})
+
     def __call__(self, mesh: SameMesh) -> SameMesh:
-        normalize = into_unit_ball([part.points for part in parts_of(mesh)])
-        return map_parts(mesh, lambda part: part.replace(points=normalize(part.points)))
+        fit = into_unit_ball([part.points for part in parts_of(mesh)])
+        mesh = map_parts(mesh, lambda part: part.replace(points=fit(part.points)))
+        if not self.record:
+            return mesh
+        recorded = {"center": fit.center, "scale": fit.scale}
+        for each in fields_of(mesh):
+            if each.is_global and matches_any(each.name, recorded):
+                raise DataError(
+                    f"Normalize(record=True) would replace the mesh's {each.name!r}. Record in one Normalize "
+                    "only, and drop a value of the file's own with SelectFields first",
+                    code=Code.BAD_FIELD,
+                )
+        return mesh.replace(global_data=dict(mesh.global_data.items()) | recorded)
 
 
 @dataclass(frozen=True)

@@ -22,9 +22,9 @@ _AXES = {"x": (1, 0, 0), "y": (0, 1, 0), "z": (0, 0, 1)}
 class RandomRotate(Seedable):
     """Rotate a mesh about the origin, with its normals and vector fields. A DomainMesh rotates as one.
 
-    Names such as "normals" and "velocity" turn, and colours do not. Any other field with the shape of a
-    vector or a tensor is a DataError until it is named in `vectors`, `tensors` or `fixed`. If two names match
-    a field, the more specific one decides.
+    Names such as "normals" and "velocity" turn, as does the global "center", and colours do not. Any other
+    field with the shape of a vector or a tensor is a DataError until it is named in `vectors`, `tensors` or
+    `fixed`. If two names match a field, the more specific one decides.
 
     Args:
         axis: "x", "y", "z" or a direction. By default it is random too. A mesh in 2D turns about z.

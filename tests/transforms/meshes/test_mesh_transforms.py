@@ -311,9 +311,11 @@ CONFIGS = {
     "Compact": {},
     "Compose": {"transforms": [{"_component_": "mmdata.transforms.Normalize"}]},
     "Crop": {"lower": [0, 0, 0], "upper": [2, 1, 1]},
+    "Jitter": {"std": 0.1, "clip": 0.2},
     "MeshToText": {"bins": 32, "bounds": [0, 9]},
     "Normalize": {},
     "RandomRotate": {"axis": [0, 1, 1], "vectors": ["U"], "tensors": ["stress"], "fixed": ["mix"]},
+    "RandomScale": {"low": 0.5, "high": 2, "per_axis": True},
     "RenderViews": {
         "views": [[0, 0]],
         "size": 8,
