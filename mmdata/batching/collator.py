@@ -1,13 +1,17 @@
 """Collators, which turn a list of samples into a batch."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from functools import reduce
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
 import torch
 
+from mmdata.batching.field_lookup import find_on_points, parts_lacking
 from mmdata.batching.mesh_batch import collate_meshes
+from mmdata.batching.mesh_inputs import MeshInputs
 from mmdata.batching.packed import join_samples
 from mmdata.datasets.sample import one_side
 from mmdata.datasets.sizes import PACKED_SAMPLES
@@ -16,6 +20,8 @@ from mmdata.families.joining import FEATURE_KEYS, RANKS_IN_A_ROW, concatenate, z
 from mmdata.families.packs import PackedModel
 from mmdata.families.parts import without_adapter
 from mmdata.families.positions import Packs
+from mmdata.mesh.domain import AnyMesh
+from mmdata.mesh.tensors.named_fields import as_names
 from mmdata.messages.masks import IGNORE_INDEX
 from mmdata.transforms.messages.chosen_rejected import SIDES
 
@@ -32,8 +38,11 @@ class Collator:
         model_transform: The transform that made the samples. Its `pad_id` pads (0 if it has none), its
             `mesh_tokens` says how many tokens follow each of a sample's "mesh_starts", and its
             `concatenated_keys` names the values to join along their first axis, where others are stacked.
-        mesh_fields: The point fields to put side by side in "mesh_fields". Dots name nested fields. A mesh
-            that lacks one, or has NaN in it, is a DataError.
+        mesh_fields: The point fields to put side by side in "mesh_fields", named as for `SelectFields`. A
+            mesh that lacks one, or has NaN in it, is a DataError. Where only some parts of a domain lack one,
+            it is zero, and "mesh_fields_missing" marks those places.
+        mesh_globals: The values of `global_data` to put side by side in "mesh_globals", a row for each mesh.
+            A mesh that lacks one, or has NaN in it, is a DataError.
         padding_side: "left" for generation.
         model: The model, its config or its name, for packs: one that would mix their samples is refused.
             By default it is the model that the transform's tokenizer was loaded from. Given a stock model
@@ -45,6 +54,7 @@ class Collator:
         model_transform: object = None,
         *,
         mesh_fields: Sequence[str] = (),
+        mesh_globals: Sequence[str] = (),
         padding_side: Literal["left", "right"] = "right",
         model: Any = None,
     ) -> None:
@@ -56,10 +66,12 @@ class Collator:
             *getattr(model_transform, "concatenated_keys", ()),
             *FEATURE_KEYS,
         )
-        self.mesh_fields = [mesh_fields] if isinstance(mesh_fields, str) else list(mesh_fields)
+        self.mesh_fields = list(as_names(mesh_fields, "mesh_fields"))
+        self.mesh_globals = list(as_names(mesh_globals, "mesh_globals"))
         self.padding_side = padding_side
         self._model = PackedModel(model, model_transform)
         self._refuses_meshes = _is_stock(model)
+        self._warned_fields: set[str] = set()
 
     def __call__(self, samples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         for sample in samples:
@@ -82,7 +94,7 @@ class Collator:
         }
         if any("labels" in sample for sample in samples):
             batch["labels"] = self._pad([sample["labels"] for sample in samples], IGNORE_INDEX)
-        batch |= collate_meshes([sample.get("meshes", ()) for sample in samples], self.mesh_fields)
+        batch |= self._batch_meshes([sample.get("meshes", ()) for sample in samples])
         if any(len(sample.get("mesh_starts", ())) for sample in samples):
             batch["mesh_token_mask"] = self._pad([self._mesh_token_mask(sample) for sample in samples], 0)
         for key in dict.fromkeys(key for sample in samples for key in sample):
@@ -109,7 +121,7 @@ class Collator:
             # With a cache, or with an attention mask, a model does not look for samples in the positions.
             "use_cache": False,
         }
-        batch |= collate_meshes([pack["meshes"] for pack in packs], self.mesh_fields)
+        batch |= self._batch_meshes([pack["meshes"] for pack in packs])
         if any(len(sample.get("mesh_starts", ())) for sample in samples):
             masks = [torch.cat([self._mesh_token_mask(sample) for sample in group]) for group in groups]
             batch["mesh_token_mask"] = self._pad(masks, 0)
@@ -121,6 +133,23 @@ class Collator:
                 holders = samples if joined is None else [r | j for r, j in zip(rows, joined, strict=True)]
                 batch[key] = self._batch_other(key, holders)
         return batch
+
+    def _batch_meshes(self, meshes_by_sample: Sequence[Sequence[AnyMesh]]) -> dict[str, torch.Tensor]:
+        batch = collate_meshes(meshes_by_sample, MeshInputs(self.mesh_fields, self.mesh_globals))
+        if "mesh_fields_missing" in batch:
+            for mesh in chain.from_iterable(meshes_by_sample):
+                self._warn_of_missing_fields(mesh)
+        return batch
+
+    def _warn_of_missing_fields(self, mesh: AnyMesh) -> None:
+        for name in self.mesh_fields:
+            if name not in self._warned_fields and (parts := parts_lacking(mesh, find_on_points(mesh, name))):
+                self._warned_fields.add(name)
+                warnings.warn(
+                    f"the field {name!r} is missing in {' and '.join(parts)} of a domain. There "
+                    "'mesh_fields' has zeros, which 'mesh_fields_missing' marks",
+                    stacklevel=1,
+                )
 
     def _pad(self, rows: Sequence[Any], value: int) -> torch.Tensor:
         tensors = [torch.as_tensor(row) for row in rows]

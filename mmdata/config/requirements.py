@@ -1,13 +1,13 @@
 """What a config requires of its data. `inspect`, `train` and `eval` all check through here."""
 
 from collections.abc import Iterator, Sequence, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch.utils.data import IterableDataset
 
 from mmdata.batching.collator import Collator
-from mmdata.batching.mesh_batch import point_field
+from mmdata.batching.mesh_inputs import MeshInputs
 from mmdata.batching.packed import PackedDataset
 from mmdata.config.config import Config
 from mmdata.datasets.preference import PreferenceDataset
@@ -22,11 +22,18 @@ from mmdata.store.format.records import digest
 _ALWAYS_STORABLE = ("tokens", "mask", "labels")
 
 
+def mesh_inputs_of(config: Config) -> MeshInputs:
+    """Return what the config's encoder reads. If it names fields, this imports the encoder's code."""
+    encoder = config.mesh_encoder
+    takes_missing = encoder is not None and bool(encoder.fields) and encoder.takes("missing")
+    return MeshInputs(config.mesh_fields, config.mesh_globals, takes_missing)
+
+
 @dataclass(frozen=True)
 class ModelRequirements:
     """What one split must meet, beyond that its samples can be built and batched."""
 
-    mesh_fields: Sequence[str] = ()
+    mesh_inputs: MeshInputs = field(default_factory=MeshInputs)
     has_mesh_encoder: bool = True
     is_stored: bool = False
     pack_length: int | None = None
@@ -40,7 +47,15 @@ class ModelRequirements:
         is_stored = config.store is not None and not is_held_out
         has_encoder = config.mesh_encoder is not None
         others |= {"is_held_out": is_held_out, "takes_pairs": None if is_held_out else config.trains_on_pairs}
-        return cls(config.mesh_fields, has_encoder, is_stored, **others)
+        return cls(mesh_inputs_of(config), has_encoder, is_stored, **others)
+
+    @property
+    def mesh_fields(self) -> Sequence[str]:
+        return self.mesh_inputs.fields
+
+    @property
+    def mesh_globals(self) -> Sequence[str]:
+        return self.mesh_inputs.globals
 
     @located(code=Code.BAD_CONFIG)
     def check_objective(self, *, is_pair: bool) -> None:
@@ -66,11 +81,13 @@ class SampleChecks:
 
     Attributes:
         field_widths: The columns of each required field in the first mesh, which sizes the encoder.
+        global_widths: The same for each required global value.
     """
 
     def __init__(self, transform: Any) -> None:
         self._collator = None if transform is None else Collator(transform)
         self.field_widths: dict[str, int] = {}
+        self.global_widths: dict[str, int] = {}
 
     def check_meshes(self, sample: Sample, requirements: ModelRequirements) -> None:
         meshes = meshes_in(sample)
@@ -80,11 +97,9 @@ class SampleChecks:
         for mesh in meshes:
             if not all(part.points.float().isfinite().all() for part in parts_of(mesh)):
                 raise DataError(Code.NON_FINITE_POINTS.cause, code=Code.NON_FINITE_POINTS)
-            for name in requirements.mesh_fields:
-                width = point_field(mesh, name).shape[1]
-                if width != (first := self.field_widths.setdefault(name, width)):
-                    reason = f"the point field {name!r} has {width} columns, and {first} in the first mesh"
-                    raise DataError(reason, code=Code.BAD_FIELD)
+            field_widths, global_widths = requirements.mesh_inputs.widths(mesh)
+            _require_first_widths(field_widths, self.field_widths, "point field")
+            _require_first_widths(global_widths, self.global_widths, "global value")
 
     @located(code=Code.BAD_SAMPLE)
     def check_sample(self, sample: Sample, requirements: ModelRequirements) -> None:
@@ -101,6 +116,15 @@ class SampleChecks:
     def check_fields_were_seen(self, requirements: ModelRequirements) -> None:
         if (fields := list(requirements.mesh_fields)) and not self.field_widths:
             raise DataError(f"mesh_encoder.fields names {fields}, but no sample has a mesh")
+        if (names := list(requirements.mesh_globals)) and not self.global_widths:
+            raise DataError(f"mesh_encoder.globals names {names}, but no sample has a mesh")
+
+
+def _require_first_widths(widths: dict[str, int], firsts: dict[str, int], kind: str) -> None:
+    for name, width in widths.items():
+        if width != (first := firsts.setdefault(name, width)):
+            reason = f"the {kind} {name!r} has {width} columns, and {first} in the first mesh"
+            raise DataError(reason, code=Code.BAD_FIELD)
 
 
 def all_samples(dataset: Any) -> Iterator[Sample]:

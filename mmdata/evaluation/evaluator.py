@@ -13,6 +13,7 @@ from torch import Tensor
 from transformers import TrainingArguments
 
 from mmdata.batching.collator import Collator, count_trained
+from mmdata.batching.mesh_inputs import MeshInputs
 from mmdata.config.building import without_length_limit
 from mmdata.config.requirements import ModelRequirements, SampleChecks, held_out_rows
 from mmdata.datasets.preference import PreferenceDataset
@@ -68,7 +69,7 @@ class Evaluator:
         self,
         dataset: Any,
         arguments: Arguments | TrainingArguments,
-        mesh_fields: Sequence[str],
+        mesh_inputs: MeshInputs,
         max_new_tokens: int,
         *,
         metrics: Metrics | None = None,
@@ -86,15 +87,17 @@ class Evaluator:
         transform = self._rows[0][0].model_transform
         self._max_seq_len = getattr(transform, "max_seq_len", None)
         self._transform = without_length_limit(transform)
-        self._answerer = Answerer(self._transform, mesh_fields)
-        self._collator = Collator(self._transform, mesh_fields=mesh_fields)
+        self._answerer = Answerer(self._transform, mesh_inputs)
+        self._collator = Collator(
+            self._transform, mesh_fields=mesh_inputs.fields, mesh_globals=mesh_inputs.globals
+        )
         self._arguments = arguments
         self._settings = {"max_new_tokens": max_new_tokens, "num_beams": num_beams, "bf16": arguments.bf16}
         self.texts: list[tuple[str, str]] = []
         self._references: list[list[str]] = []
         self._donors: dict[str, Donors] = {}
         self.has_meshes = False
-        self._check_rows(mesh_fields)
+        self._check_rows(mesh_inputs)
         self.score_names = self._check_metrics()
 
     def evaluate(self, model: MeshLanguageModel, *, shuffles: bool = True) -> Evaluation:
@@ -138,9 +141,9 @@ class Evaluator:
         log_probs = torch.cat(map_batches(both_sides, batches, ranks, "Scoring held-out pairs"))
         return log_probs[torch.tensor([row for rows in batches for row in rows]).argsort()]
 
-    def _check_rows(self, mesh_fields: Sequence[str]) -> None:
+    def _check_rows(self, mesh_inputs: MeshInputs) -> None:
         shuffles = {kind: MediaShuffle() for kind in _PLURALS}
-        checks, requirements = SampleChecks(self._transform), ModelRequirements(mesh_fields)
+        checks, requirements = SampleChecks(self._transform), ModelRequirements(mesh_inputs)
         lengths, answer_lengths = [], []
         for index in with_progress(range(len(self._rows)), "Checking held-out rows"):
             with located(row=index):
@@ -154,7 +157,7 @@ class Evaluator:
                 self._references.append(references_of(*self._rows[index]))
                 for position, item in enumerate(row.media):
                     kind, form = item.source["type"], item.parts[0]["type"]
-                    shuffles[kind].add((index, position), form, item.digests(mesh_fields))
+                    shuffles[kind].add((index, position), form, item.digests(mesh_inputs))
             self.texts.append(row.question_and_answer())
             self.has_meshes |= any(side.get("meshes") for side in sides)
             lengths.append(max(len(side["tokens"]) for side in sides))

@@ -11,7 +11,7 @@ import torch
 from transformers import GenerationConfig, GenerationMixin
 
 from mmdata.batching.collator import Collator
-from mmdata.batching.mesh_batch import point_field
+from mmdata.batching.mesh_inputs import MeshInputs
 from mmdata.errors import DataError, suggest
 from mmdata.messages.message import Message
 from mmdata.models.model import MeshLanguageModel
@@ -39,17 +39,20 @@ class Answerer:
     Args:
         transform: A model transform that takes `inference=True` and has a `tokenizer`. If it has
             `decode_answer` and `keep_tokens`, as `HuggingFaceTransform` does, those are used.
-        mesh_fields: The point fields that the mesh encoder reads.
+        mesh_inputs: The fields and global values that the mesh encoder reads.
     """
 
-    def __init__(self, transform: Any, mesh_fields: Sequence[str] = ()) -> None:
+    def __init__(self, transform: Any, mesh_inputs: MeshInputs | None = None) -> None:
         if not hasattr(transform, "tokenizer") or not _takes_inference(transform):
             raise DataError(
                 "to make prompts and decode answers, the model transform needs a transformers `tokenizer` "
                 "and must take inference=True, as HuggingFaceTransform does"
             )
         self._transform = transform
-        self._collator = Collator(transform, mesh_fields=mesh_fields, padding_side="left")
+        self.mesh_inputs = inputs = mesh_inputs or MeshInputs()
+        self._collator = Collator(
+            transform, mesh_fields=inputs.fields, mesh_globals=inputs.globals, padding_side="left"
+        )
         self._end_of_turn_ids = _end_of_turn_ids(transform)
         kept = list(getattr(transform, "keep_tokens", ()))
         self._kept_ids = set(transform.tokenizer.convert_tokens_to_ids(kept))
@@ -58,8 +61,7 @@ class Answerer:
         """Tokenize the chat's "messages" as a prompt, leaving out a final answer."""
         sample: dict[str, Any] = self._transform(chat, inference=True)
         for mesh in sample.get("meshes", ()):
-            for name in self._collator.mesh_fields:
-                point_field(mesh, name)  # Fails here, where the caller knows which prompt it is.
+            self.mesh_inputs.widths(mesh)  # Fails here, where the caller knows which prompt it is.
         return sample
 
     def __call__(

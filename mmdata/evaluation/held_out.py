@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +11,7 @@ import xxhash
 from PIL.Image import Image
 
 from mmdata.batching.mesh_batch import collate_meshes
+from mmdata.batching.mesh_inputs import MeshInputs
 from mmdata.config.requirements import last_answer
 from mmdata.datasets.pipeline import HasPipeline
 from mmdata.datasets.preference import PreferenceDataset
@@ -20,10 +21,13 @@ from mmdata.datasets.stages import ImageStage, MeshStage
 from mmdata.datasets.wrappers import held_by, walk
 from mmdata.errors import DataError
 from mmdata.mesh.any_mesh import parts_of
+from mmdata.mesh.domain import DomainMesh
 from mmdata.mesh.fingerprint import full_hash
+from mmdata.mesh.tensors.named_fields import named_leaves
 from mmdata.messages.message import Message, MessagePart, validate_messages
 from mmdata.store.format.mesh_leaves import leaves_of
 from mmdata.transforms.images.generators import seeded_generators
+from mmdata.transforms.meshes.compose import without_augmentation
 from mmdata.transforms.meshes.in_messages import transformed_parts
 from mmdata.transforms.messages.chosen_rejected import SIDES
 from mmdata.transforms.messages.input_output import InputOutputToMessages
@@ -42,10 +46,10 @@ class MediaItem:
     parts: list[MessagePart]
     is_random: bool
 
-    def digests(self, mesh_fields: Sequence[str]) -> list[int]:
+    def digests(self, mesh_inputs: MeshInputs) -> list[int]:
         """Return hashes, any one of which marks two media as the same."""
         # Two random samples of one mesh differ in their parts alone, so the source is hashed too.
-        seen = hash(tuple(_digest(part, mesh_fields) for part in self.parts))
+        seen = hash(tuple(_digest(part, mesh_inputs) for part in self.parts))
         return [seen, _sampled_mesh_hash(self.source["content"])] if self.is_random else [seen]
 
 
@@ -100,6 +104,11 @@ def untransformed(dataset: MessageDataset, index: int, side: str = SIDES[0]) -> 
         return dataset.pipeline.read(row)[SIDES.index(side)]
 
 
+def unaugmented(stage: MeshStage) -> MeshStage:
+    """Return the stage without the steps that run only in training."""
+    return replace(stage, transform=without_augmentation(stage.transform))
+
+
 def references_of(dataset: Any, index: int) -> list[str]:
     """Return the several answers that a row has, or none. They are no part of its sample."""
     if not isinstance(dataset, SFTDataset) or not isinstance(
@@ -123,7 +132,7 @@ def _untransformed_row(dataset: Any, index: int, side: str) -> tuple[dict[str, A
         raise DataError("the message transform gave no 'messages'")
     if index < _ROWS_READ_TWICE and dataset.pipeline.messages.random is not False:
         _warn_if_augmented(dataset, index, side, conversation, key)
-    return conversation, dataset.pipeline.meshes, key
+    return conversation, unaugmented(dataset.pipeline.meshes), key
 
 
 def _refuse_hidden_image_transform(dataset: Any) -> None:
@@ -151,19 +160,21 @@ def _warn_if_augmented(
 
 def _image_digests(conversation: dict[str, Any]) -> list[int]:
     parts = (part for message in conversation.get("messages", ()) for part in message.content)
-    return [_digest(part, ()) for part in parts if isinstance(part["content"], Image)]
+    return [_digest(part, MeshInputs()) for part in parts if isinstance(part["content"], Image)]
 
 
-def _digest(part: MessagePart, mesh_fields: Sequence[str]) -> int:
+def _digest(part: MessagePart, mesh_inputs: MeshInputs) -> int:
     content = part["content"]
     if part["type"] == "mesh":
-        return full_hash(collate_meshes([[content]], mesh_fields).values())
+        return full_hash(collate_meshes([[content]], mesh_inputs).values())
     if part["type"] == "text":
         return xxhash.xxh3_64_intdigest(content.encode())
     return hash((content.size, xxhash.xxh3_64_intdigest(content.convert("RGB").tobytes())))
 
 
 def _sampled_mesh_hash(mesh: Any) -> int:
-    leaves = (leaf for part in parts_of(mesh) for _, leaf in leaves_of(part))
+    leaves = [leaf for part in parts_of(mesh) for _, leaf in leaves_of(part)]
+    if isinstance(mesh, DomainMesh):
+        leaves += [field.value for field in named_leaves(mesh.global_data, "global_data")]
     tensors = [torch.atleast_1d(leaf) for leaf in leaves if torch.is_tensor(leaf)]
     return full_hash(tensor[:: len(tensor) // _PROBED_ROWS + 1] for tensor in tensors)

@@ -9,6 +9,7 @@ import xxhash
 from torch import Tensor
 from transformers import TrainingArguments
 
+from mmdata.batching.mesh_inputs import MeshInputs
 from mmdata.config.dataset_parts import DatasetPart
 from mmdata.errors import DataError
 from mmdata.evaluation.evaluator import Arguments, Evaluator
@@ -45,7 +46,7 @@ class HeldOutSets:
         sections: Any,
         transform: Any,
         arguments: Arguments | TrainingArguments,
-        mesh_fields: Sequence[str],
+        mesh_inputs: MeshInputs,
         max_new_tokens: int,
         *,
         metrics: Sequence[Any] = (),
@@ -65,7 +66,7 @@ class HeldOutSets:
                 self._evaluators[name] = Evaluator(
                     dataset,
                     arguments,
-                    mesh_fields,
+                    mesh_inputs,
                     max_new_tokens,
                     metrics=scorer,
                     limit=limit,

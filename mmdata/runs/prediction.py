@@ -5,6 +5,7 @@ import json
 import os
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,13 @@ from mmdata.config.building import without_length_limit
 from mmdata.config.requirements import ModelRequirements, SampleChecks
 from mmdata.errors import Code, DataError
 from mmdata.evaluation.generation import Answerer
+from mmdata.evaluation.held_out import unaugmented
 from mmdata.io.rows.row import find_column
 from mmdata.local_paths import refuse_url
 from mmdata.models.loading import has_bf16
 from mmdata.progress import progress, with_progress
 from mmdata.runs.answer_file import open_answers
+from mmdata.runs.encoder_inputs import saved_mesh_inputs
 from mmdata.runs.prompt_rows import PromptRows, folder_of, open_prompts
 from mmdata.runs.run_folder import RUN_FILE, SavedRun, read_run
 from mmdata.runs.saved_model import checked_device, load_model, load_transform
@@ -47,8 +50,8 @@ def predict_rows(
     transform = load_transform(run, trust_code=trust_code)
     # As in an evaluation, no row is cut.
     unlimited = without_length_limit(transform)
-    answerer = Answerer(unlimited, run.config.mesh_fields)
-    rows = open_prompts(run, source, unlimited, overrides, section, trust_code)
+    answerer = Answerer(unlimited, saved_mesh_inputs(run, trust_code=trust_code))
+    rows = _without_augmentation(open_prompts(run, source, unlimited, overrides, section, trust_code))
     settings: dict[str, Any] = {
         "max_new_tokens": max_new_tokens or run.config.max_new_tokens,
         "num_beams": num_beams,
@@ -76,6 +79,12 @@ def _refuse_input_as_output(source: str, output: Path) -> None:
     is_same = output.exists() and path.exists() and output.samefile(path)
     if is_same or output.is_relative_to(path) or output.match(str(path)):
         raise DataError("is one of the files that ROWS names. Choose another --output", file=output)
+
+
+def _without_augmentation(rows: PromptRows) -> PromptRows:
+    pipeline = rows.dataset.pipeline
+    plain = replace(pipeline, meshes=unaugmented(pipeline.meshes))
+    return replace(rows, dataset=rows.dataset.with_pipeline(plain))
 
 
 def _origin(run: SavedRun, rows: PromptRows, source: str, output: Path) -> dict[str, str]:
@@ -107,7 +116,7 @@ def _check_rows(
     run: SavedRun, rows: PromptRows, indices: range, answerer: Answerer, column: str, max_seq_len: int | None
 ) -> None:
     """Build each prompt once before the model loads, so that a bad row costs no time."""
-    checks, requirements = SampleChecks(None), ModelRequirements(run.config.mesh_fields)
+    checks, requirements = SampleChecks(None), ModelRequirements(answerer.mesh_inputs)
     trained_width, n_long, has_meshes = run.weights_info.field_width, 0, False
     for index in with_progress(indices, "Checking rows"):
         with rows.dataset.reading(index) as row:

@@ -17,7 +17,7 @@ from mmdata.extras import require_extra
 from mmdata.io.media import images_in_cell, meshes_in_cell
 from mmdata.memmap.metadata import read_metadata
 from mmdata.messages.message import Message, meshes_of
-from mmdata.transforms.meshes.compose import MeshTransform
+from mmdata.transforms.meshes.compose import MeshTransform, without_augmentation
 from mmdata.transforms.messages.conversations import OpenAIToMessages
 from mmdata.transforms.messages.input_output import exchange
 
@@ -52,7 +52,8 @@ class Run:
     Attributes:
         model: The language model with its mesh encoder. It takes the batches of a `Collator`.
         transform: The model transform of training.
-        mesh_transform: What is done to each mesh first. You may replace it.
+        mesh_transform: What is done to each mesh first. `RandomScale` and `Jitter` are left out of it. You
+            may replace it.
         system_prompt: Put before a prompt that has no system message. You may replace it.
         metrics: What training measured at its end, from `metrics.json`. It is empty for a checkpoint.
     """
@@ -111,7 +112,8 @@ class Run:
         messages = chat["messages"]
         if self.system_prompt is not None and messages[0].role != "system":
             messages.insert(0, Message("system", self.system_prompt))
-        messages = MeshStage(self.mesh_transform)({"messages": messages}, _RANDOM_KEY)["messages"]
+        mesh_stage = MeshStage(without_augmentation(self.mesh_transform))
+        messages = mesh_stage({"messages": messages}, _RANDOM_KEY)["messages"]
         if meshes_of(messages) and self.model.mesh_encoder is None:
             raise DataError("the run has no mesh encoder, and does not turn meshes into images or text")
         if meshes_of(messages) and self._encoder_is_untrained:
@@ -171,10 +173,13 @@ def run_of_model(
     from mmdata.evaluation.generation import Answerer
     from mmdata.evaluation.results import METRICS_FILE
     from mmdata.models.loading import has_bf16
+    from mmdata.runs.encoder_inputs import saved_mesh_inputs
     from mmdata.runs.run_folder import FINAL_FOLDER
 
+    # The model is built, so its encoder's code is imported already.
+    mesh_inputs = saved_mesh_inputs(saved, trust_code=True)
     try:
-        answerer: Answerer | _Refusal = Answerer(transform, saved.config.mesh_fields)
+        answerer: Answerer | _Refusal = Answerer(transform, mesh_inputs)
     except DataError as error:
         answerer = _Refusal(error.reason)
     metrics_file = saved.folder.parent / METRICS_FILE

@@ -20,6 +20,7 @@ from mmdata.models.loading import has_bf16
 from mmdata.ranks import Ranks
 from mmdata.runs import trust
 from mmdata.runs.as_trained import as_trained
+from mmdata.runs.encoder_inputs import saved_mesh_inputs
 from mmdata.runs.evaluation_settings import evaluation_settings, key_of
 from mmdata.runs.preprocessing import lacks_mesh_transform
 from mmdata.runs.run_folder import EVAL_FOLDER, read_run
@@ -63,7 +64,7 @@ def evaluate_run(
         sections,
         transform,
         arguments,
-        run.config.mesh_fields,
+        saved_mesh_inputs(run, trust_code=trust_code),
         values["max_new_tokens"],
         metrics=values["metrics"],
         limit=limit,

@@ -7,6 +7,7 @@ from transformers import EarlyStoppingCallback, TrainerCallback, TrainingArgumen
 
 from mmdata.config.components import instantiate
 from mmdata.config.config import Config
+from mmdata.config.requirements import mesh_inputs_of
 from mmdata.errors import Code, DataError, located, suggest
 from mmdata.evaluation.held_out_sets import HeldOutSets
 from mmdata.evaluation.metrics import Metrics
@@ -56,7 +57,7 @@ def build_held_out(
         config.eval_dataset,
         transform,
         arguments,
-        config.mesh_fields,
+        mesh_inputs_of(config),
         config.max_new_tokens,
         metrics=config.metrics,
     )

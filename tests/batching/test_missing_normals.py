@@ -6,6 +6,7 @@ import torch
 import mmdata
 from mmdata import Mesh, transforms
 from mmdata.batching.mesh_batch import collate_meshes
+from mmdata.batching.mesh_inputs import MeshInputs
 from tests.samples import bytes_transform
 
 POINTS = [[0.0, 0, 0], [1, 0, 0], [0, 1, 0]]
@@ -26,7 +27,7 @@ def triangle(bad=math.nan, good=UP, cells=((0, 1, 2),)):
 
 def batch_of(make_mesh):
     with pytest.warns(UserWarning, match="normals that are NaN or infinite"):
-        return collate_meshes([[make_mesh()]], ["normals"])
+        return collate_meshes([[make_mesh()]], MeshInputs(["normals"]))
 
 
 @pytest.mark.parametrize("name", FILES)

@@ -10,6 +10,7 @@ import torch
 
 import mmdata
 from mmdata import DataError, Message
+from mmdata.batching.mesh_inputs import MeshInputs
 from mmdata.cli.main import main
 from mmdata.evaluation.evaluator import Evaluator
 from mmdata.evaluation.generation import Answerer
@@ -32,7 +33,7 @@ SIZES = {"short": 2, "long": 40}
 
 def evaluator(dataset, batch_size=2, max_new_tokens=3, **options):
     arguments = SimpleNamespace(per_device_eval_batch_size=batch_size, seed=0, bf16=False)
-    return Evaluator(dataset, arguments, ["heat"], max_new_tokens, **options)
+    return Evaluator(dataset, arguments, MeshInputs(["heat"]), max_new_tokens, **options)
 
 
 @pytest.fixture(scope="module")

@@ -10,6 +10,7 @@ import torch
 
 import mmdata
 from mmdata import DataError
+from mmdata.batching.mesh_inputs import MeshInputs
 from mmdata.evaluation.evaluator import Arguments
 from mmdata.evaluation.held_out_sets import HeldOutSets
 from mmdata.evaluation.set_names import set_names
@@ -36,7 +37,7 @@ def run():
 def held_out(run):
     def build(sections, *metrics, batch_size=2):
         return HeldOutSets(
-            sections, run.transform, Arguments(batch_size, 0, False), ["heat"], 3, metrics=metrics
+            sections, run.transform, Arguments(batch_size, 0, False), MeshInputs(["heat"]), 3, metrics=metrics
         )
 
     return build
@@ -272,7 +273,9 @@ def test_ranks_share_the_batches_and_each_gets_the_whole_result(run):
     def work(run, ranks):
         answers = []
         count = [lambda generated, _: answers.append(generated) or 0]
-        sets = HeldOutSets(sections, run.transform, Arguments(3, 0, False), ["heat"], 3, metrics=count)
+        sets = HeldOutSets(
+            sections, run.transform, Arguments(3, 0, False), MeshInputs(["heat"]), 3, metrics=count
+        )
         answers.clear()
         log_probs = {
             name: each.tolist() for name, each in sets.pair_log_probs(run.model, ranks=ranks).items()
@@ -286,7 +289,7 @@ def test_ranks_share_the_batches_and_each_gets_the_whole_result(run):
 
 def test_a_failure_on_one_rank_is_raised_on_all():
     def work(run, ranks):
-        sets = HeldOutSets(section(ROWS), run.transform, Arguments(1, 0, False), ["heat"], 3)
+        sets = HeldOutSets(section(ROWS), run.transform, Arguments(1, 0, False), MeshInputs(["heat"]), 3)
         return sets.evaluate(run.model if ranks.is_main else None, shuffles=False, ranks=ranks)
 
     for each in on_threads(work, 2):
@@ -303,6 +306,6 @@ def test_held_out_pairs_with_images_give_the_log_probs_of_a_training_batch(
     plain, augmented = (
         mmdata.preference_dataset(vlm_transform, source=rows, image_transform=each) for each in (None, dim)
     )
-    sets = HeldOutSets(augmented, vlm_transform, Arguments(2, 0, False), [], 1)
+    sets = HeldOutSets(augmented, vlm_transform, Arguments(2, 0, False), MeshInputs(), 1)
     expected = model(**mmdata.PreferenceCollator(vlm_transform)(list(plain)), by_row=True)["log_probs"]
     torch.testing.assert_close(sets.pair_log_probs(model)[""], expected.view(2, 2).T)

@@ -10,6 +10,7 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 
 import mmdata
 from mmdata import DataError, Message, transforms
+from mmdata.batching.mesh_inputs import MeshInputs
 from mmdata.config.building import build_transform
 from mmdata.config.components import instantiate
 from mmdata.evaluation.generation import Answerer
@@ -51,7 +52,7 @@ class Trained:
         transform = build_transform(config)
         self.model = write_run(config, transform)
         chats = list(map(instantiate(config.dataset, transform).conversation, range(5)))
-        answerer = Answerer(transform, config.mesh_encoder.fields if config.mesh_encoder else [])
+        answerer = Answerer(transform, MeshInputs(config.mesh_fields))
         self.samples = [answerer.prompt(chat) for chat in chats]
         self.answers = answerer(self.model, chats, max_new_tokens=3)
         shutil.rmtree(rows_file.parent)

@@ -72,6 +72,14 @@ def named_leaves(group: TensorDict, prefix: str) -> Iterator[Field]:
             yield Field(f"{prefix}.{key}", value)
 
 
+def find_field(group: TensorDict, place: str, name: str) -> Field | None:
+    """Return the one field of a place that has this name, full or short. A group's name finds nothing."""
+    found = [each for each in named_leaves(group, place) if name in (each.name, without_place(each.name))]
+    if len(found) > 1:
+        raise DataError(f"{name!r} is the name of {len(found)} fields in {place}", code=Code.BAD_FIELD)
+    return found[0] if found else None
+
+
 def rewrite_group(group: TensorDict, prefix: str, function: Callable[[Field], Any]) -> TensorDict:
     """Return the group with `function(field)` as the value of each field. None drops the field."""
     values = {}

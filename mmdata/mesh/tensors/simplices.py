@@ -12,6 +12,7 @@ from mmdata.mesh.tensors.mesh_tensors import MeshTensors
 
 # A chunk needs a few tens of MiB. Smaller ones make torch's threads meet too often on a busy machine.
 CHUNK_CELLS = 1 << 18
+NORMALS, VTK_NORMALS = "normals", "Normals"
 
 
 def is_surface(mesh: MeshTensors) -> bool:
@@ -43,7 +44,7 @@ def area_vectors(points: Tensor, triangles: Tensor) -> Tensor:
 def point_normals(mesh: MeshTensors) -> Tensor:
     """Return a float32 normal for each point, with shape (n_points, 3).
 
-    These are `point_data["normals"]` if that has the shape. Otherwise a triangle mesh in 3D gets unit
+    These are the `given_normals`, if there are any. Otherwise a triangle mesh in 3D gets unit
     normals, weighted by the areas of the triangles around each point, and any other mesh gets zeros. A given
     normal that is not finite is replaced in the same way.
     """
@@ -79,8 +80,8 @@ def _computed_normals(mesh: MeshTensors) -> Tensor:
 
 
 def given_normals(mesh: MeshTensors) -> Tensor | None:
-    """Return `point_data["normals"]` if it has a 3D vector for each point, or else None."""
-    normals = mesh.point_data.get("normals")
+    """Return the point field "normals", or else VTK's "Normals", if it has a 3D vector for each point."""
+    normals = mesh.point_data.get(NORMALS if NORMALS in mesh.point_data else VTK_NORMALS)
     return normals if isinstance(normals, Tensor) and normals.shape == (mesh.n_points, 3) else None
 
 

@@ -100,7 +100,8 @@ def check_all_meshes(samples: Any, built: Any, checks: SampleChecks, requirement
     for _, source in _sources(samples):
         is_needed = requirements.has_mesh_encoder
         if isinstance(source, PreparedDataset):
-            is_needed = bool(requirements.mesh_fields or source.sizes["mesh_points"].any())
+            names = requirements.mesh_fields or requirements.mesh_globals
+            is_needed = bool(names or source.sizes["mesh_points"].any())
         meshes = _meshes_only(source) if is_needed else ()
         for index in with_progress(range(len(meshes)), "Checking meshes") if len(meshes) else ():
             with at_origin(source if samples is built else built, index):
