@@ -67,7 +67,12 @@ def find_on_points(mesh: AnyMesh, name: str) -> dict[str, Field]:
 def find_sampled_cell_field(mesh: AnyMesh, name: str) -> dict[str, Field]:
     """Follow "cell_data.p" into the clouds, where sampling calls it "p", or "cell_p" if that was taken."""
     short = name.removeprefix(_CELL_DATA)
-    clouds = {owner for owner, part in named_parts(mesh).items() if not part.n_cells}
+    # A cloud that still has the cell field, with no rows, lost its cells to a slice and was not sampled.
+    clouds = {
+        owner
+        for owner, part in named_parts(mesh).items()
+        if not part.n_cells and find_field(part.cell_data, "cell_data", name) is None
+    }
 
     def in_clouds(prefix: str) -> dict[str, Field]:
         found = find_in_parts(mesh, f"point_data.{prefix}{short}", "point_data")

@@ -83,6 +83,7 @@ def test_a_name_never_picks_a_field_of_another_place():
     on_points, both = triangle({"p": [1.0] * 3}), triangle({"p": [1.0] * 3}, {"p": [7.0]}, p=5)
     for mesh, name in [(on_points, "cell_data.p"), (both, "cell_data.p"), (both, "global_data.p")]:
         assert code_of(mesh, fields=[name]) == "missing_field"
+    assert code_of(both.slice_points([0]), fields=["cell_data.p"]) == "missing_field"
     assert code_of(both, values=["point_data.p"]) == "missing_field"
     assert code_of(DomainMesh(on_points, {"wall": triangle({}, {"p": [7]})}), fields=["p"]) == "missing_field"
     unclear = SamplePoints(1)(DomainMesh(both, {"wall": on_points}))

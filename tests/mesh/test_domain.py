@@ -121,5 +121,6 @@ def test_a_domain_is_one_mesh_of_a_batch_and_its_points_know_their_part():
 
 def test_a_boundary_without_a_batched_field_is_named():
     domain = DomainMesh(strip(1), {"inlet": INLET.replace(point_data=None)})
-    with pytest.raises(DataError, match="the boundary 'inlet' has no point field 'heat'"):
-        Collator(mesh_fields=["heat"])([{"tokens": [1], "meshes": [domain]}])
+    with pytest.warns(UserWarning, match="'heat' is missing in the boundary 'inlet'"):
+        batch = Collator(mesh_fields=["heat"])([{"tokens": [1], "meshes": [domain]}])
+    assert batch["mesh_fields_missing"].tolist() == [[False]] * 3 + [[True]] * 2
