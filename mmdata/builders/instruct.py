@@ -24,7 +24,8 @@ def multimodal_instruct_dataset(
         model_transform: Turns `{"messages": [...]}` into a dict with "tokens" and "mask" (true: no loss).
             A tokenizer that has only `tokenize_messages` serves too.
         source: A file, glob, folder or Hub name, a `datasets` dataset, a list of dicts, or "json", "csv",
-            "text" or "parquet" with `data_files=`. In a folder, the file names choose the split.
+            "text" or "parquet" with `data_files=`. In a folder, the file names choose the split. A folder
+            with a sub-folder for each class gives the columns "mesh" or "image", and "label".
     """
     to_messages = InputOutputToMessages(**pop_options(options, ToMessages))
     return sft_dataset(to_messages, model_transform, source=source, **options)

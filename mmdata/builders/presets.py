@@ -8,7 +8,7 @@ from mmdata.builders.hub_defaults import hub_option
 from mmdata.builders.instruct import alpaca_dataset, instruct_dataset
 from mmdata.builders.preference import preference_dataset
 from mmdata.options import passes_options_to
-from mmdata.transforms.messages.columns import checked_column_map
+from mmdata.transforms.messages.columns import checked_column_map, checked_templates
 from mmdata.transforms.protocols import ModelTransform
 
 Built = TypeVar("Built")
@@ -25,7 +25,9 @@ def _preset(
     def build(tokenizer: ModelTransform, *, source: Any = hub_name, **options: Any) -> Built:
         if data_dir is not None:
             options = hub_option(source, "data_dir", data_dir, default=data_dir) | options
-        options["column_map"] = {**(columns or {}), **checked_column_map(options.get("column_map"))}
+        templates = checked_templates(options.get("templates"))
+        defaults = {key: column for key, column in (columns or {}).items() if key not in templates}
+        options["column_map"] = {**defaults, **checked_column_map(options.get("column_map"))}
         return builder(tokenizer, source=source, **options)
 
     build.__name__ = build.__qualname__ = name

@@ -1,6 +1,7 @@
 """What all datasets over rows share: opening the source, filtering, skipping, and streaming."""
 
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -27,6 +28,8 @@ class RowDataset(HasPipeline, Dataset[Sample]):
 
     Args:
         split: A split, or a part of one such as "train[:90%]". A lone file is the split "train".
+        extensions: In a folder of classes, the files that are rows, such as [".stl"]. By default they are
+            all its meshes, or else all its images.
         filter_fn: Keeps the rows for which it returns true.
         on_error: "skip" builds every sample once, up front, and leaves out the rows that raise DataError.
             It warns with their count, and the dataset's `skipped` holds each error.
@@ -74,6 +77,7 @@ class RowDataset(HasPipeline, Dataset[Sample]):
         seed: int = 0,
         streaming: bool = False,
         packed: bool = False,
+        extensions: Sequence[str] | None = None,
         **options: Any,
     ) -> None:
         if packed:
@@ -88,7 +92,15 @@ class RowDataset(HasPipeline, Dataset[Sample]):
         super().__init__()
         self.pipeline = pipeline
         skip = on_error == "skip"
-        rows = open_rows(source, split=split, streaming=streaming, allow_bad_rows=skip, **options)
+        rows = open_rows(
+            source,
+            split=split,
+            streaming=streaming,
+            allow_bad_rows=skip,
+            extensions=extensions,
+            prefers_classes=pipeline.messages.has_templates,
+            **options,
+        )
         with located(file=rows.first_file):
             if not (columns := rows.column_names):
                 raise DataError("there are no rows, or none that can be read", code=Code.BAD_SOURCE)

@@ -45,6 +45,10 @@ class MessageStage(Stage):
 
     reads_meshes = False
 
+    @property
+    def has_templates(self) -> bool:
+        return isinstance(self.transform, ToMessages) and self.transform.columns.has_templates
+
     def check_columns(self, columns: list[str]) -> None:
         if check_columns := getattr(self.transform, "check_columns", None):
             check_columns(columns)

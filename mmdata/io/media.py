@@ -9,12 +9,14 @@ from typing import Any
 from urllib.request import url2pathname
 
 import numpy as np
+import torch
 from PIL.Image import Image
 
 from mmdata.errors import Code, DataError, located
 from mmdata.io.images import ImageSource, load_image
 from mmdata.io.meshes.formats import FORMATS
 from mmdata.io.meshes.read import read_mesh
+from mmdata.io.rows.row_globals import with_globals
 from mmdata.io.urls import is_url, read_url, url_name
 from mmdata.mesh.domain import AnyMesh
 
@@ -39,6 +41,10 @@ class MediaLoader:
             return read_mesh(file.getvalue(), file_type="npy")
         raise DataError(f"expected a path, a URL, bytes, an array of points or a Mesh, not {source!r:.80}")
 
+    def with_globals(self, mesh: AnyMesh, values: Mapping[str, torch.Tensor]) -> AnyMesh:
+        """Add a row's values to a mesh that this loader gave."""
+        return with_globals(mesh, values)
+
 
 # A message transform is any callable of a row, so it has no argument that could carry a loader.
 _loader: ContextVar[MediaLoader | None] = ContextVar("media loader", default=None)
@@ -62,10 +68,21 @@ def images_in_cell(cell: object, folders: Sequence[Path]) -> list[Image]:
     return images
 
 
-def meshes_in_cell(cell: object, folders: Sequence[Path]) -> list[AnyMesh]:
-    """Read the cell's meshes. A relative path is looked for in each of `folders`, in order."""
-    loader = _loader.get() or MediaLoader()
-    return [loader.mesh(source, file_type) for source, file_type in _sources(cell, folders)]
+def meshes_in_cell(
+    cell: object, folders: Sequence[Path], read_globals: Callable[[], Mapping[str, torch.Tensor]] = dict
+) -> list[AnyMesh]:
+    """Read the cell's meshes. A relative path is looked for in each of `folders`, in order.
+
+    `read_globals` gives values to add to their global data. A row without a mesh need not have those.
+    """
+    loader, meshes = _loader.get() or MediaLoader(), []
+    for source, file_type in _sources(cell, folders):
+        values, mesh = read_globals(), loader.mesh(source, file_type)
+        if values:
+            with located(file=source if isinstance(source, Path) else None):
+                mesh = loader.with_globals(mesh, values)
+        meshes.append(mesh)
+    return meshes
 
 
 def _sources(cell: Any, folders: Sequence[Path]) -> Iterator[tuple[object, str | None]]:

@@ -62,10 +62,10 @@ def local_files(source: str, split: str, options: dict[str, Any]) -> list[Path] 
 
 def is_hub_name(source: str) -> bool:
     path = Path(source).expanduser()
-    return bool(re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", source)) and not _kind_of(path) and not path.exists()
+    return bool(re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", source)) and not kind_of(path) and not path.exists()
 
 
-def _kind_of(file: Path) -> str | None:
+def kind_of(file: Path) -> str | None:
     return _KIND_OF_SUFFIX.get(Path(file.name.lower().removesuffix(".gz")).suffix)
 
 
@@ -89,15 +89,15 @@ def _files_in_folder(folder: Path, split: str) -> list[Path] | None:
         except EmptyDatasetError:
             raise DataError("the folder has no data files") from None
     found = [Path(name) for name in DataFilesList.from_patterns(patterns, base_path=base)]
-    tables = [file for file in found if _kind_of(file)]
+    tables = [file for file in found if kind_of(file)]
     # Beside tables, a text file is a note.
-    tables = [file for file in tables if _kind_of(file) != "text"] or tables
+    tables = [file for file in tables if kind_of(file) != "text"] or tables
     # A metadata file marks the layout that `datasets` calls an image folder.
     return tables if tables and not any(file.stem == "metadata" for file in tables) else None
 
 
 def open_file(file: Path, source: str, allow_bad_rows: bool, options: Mapping[str, Any]) -> Table:
-    kind = source if source in FORMAT_NAMES else _kind_of(file)
+    kind = source if source in FORMAT_NAMES else kind_of(file)
     with located(file=file):
         if kind is None:
             raise DataError(f"unknown kind of data file. {suggest(file.suffix, _KIND_OF_SUFFIX)}")

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from mmdata.errors import Code, DataError
+from mmdata.errors import Code, DataError, suggest
 
 
 class Row(dict[str, Any]):
@@ -88,6 +88,17 @@ def cell_of(row: Mapping[str, Any], name: str) -> Any:
     column = find_column(name, row)
     value = None if column is None else row[column]
     return None if is_null(value) else value
+
+
+def required_cell(row: Mapping[str, Any], name: str) -> Any:
+    """Return the row's cell in that column, which must be there and not null."""
+    if (value := cell_of(row, name)) is not None:
+        return value
+    if find_column(name, row):
+        raise DataError("the cell is missing or null", column=name, code=Code.NULL_CELL)
+    raise DataError(
+        f"the row has no such column. {suggest(name, row)}", column=name, code=Code.MISSING_COLUMN
+    )
 
 
 def too_many_digits(code: Code | None = None) -> DataError:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from mmdata.errors import Code, DataError, located
+from mmdata.io.rows.class_folders import open_class_folder
 from mmdata.io.rows.files import local_files, open_file, pick_split
 from mmdata.io.rows.row import ListTable
 from mmdata.io.rows.rows import Rows, StreamedRows
@@ -36,19 +37,32 @@ def open_rows(
     split: str = "train",
     streaming: bool = False,
     allow_bad_rows: bool = False,
+    extensions: Sequence[str] | None = None,
+    prefers_classes: bool = False,
     **options: Any,
 ) -> Rows | StreamedRows:
     """Open a file, glob, folder, Hub name, `datasets` object, list of dicts, or "json" with `data_files`.
 
     Only what `datasets` has to fetch is really streamed. Local files are indexed, which lets readers share
-    them without reading each other's rows.
+    them without reading each other's rows. For `extensions` and `prefers_classes`, see `open_class_folder`.
     """
     allow_bad_rows = allow_bad_rows or bad_rows_are_tolerated.get()
     split = str(split)
     name = re.split(r"[\[+]", split)[0]
     options = {key: value for key, value in options.items() if value is not None}
-    if not isinstance(source, str | os.PathLike) or _is_saved_dataset(Path(source)):
+    is_path = isinstance(source, str | os.PathLike) and not _is_saved_dataset(Path(source))
+    if extensions is not None and (options or not is_path):
+        raise DataError(
+            "extensions is only for a folder of classes, which takes no options of another reader"
+        )
+    order = None
+    if not is_path:
         rows = _loaded_rows(source, name, options)
+    elif not options and (
+        folder := open_class_folder(Path(source), extensions, prefers_classes=prefers_classes)
+    ):
+        classes = folder.table(name)
+        rows, order = Rows([(classes, folder.folder)]), classes.stratified_order()
     elif (files := local_files(os.fspath(source), name, options)) is not None:
         rows = Rows([(open_file(file, os.fspath(source), allow_bad_rows, options), file) for file in files])
     else:
@@ -57,7 +71,7 @@ def open_rows(
         table = load_table(os.fspath(source), split=split, streaming=streaming, **options)
         return StreamedRows(table, by_shard=True) if streaming else Rows([(table, None)])
     if split != name:
-        _keep_part_of_split(rows, split, name)
+        _keep_part_of_split(rows, split, name, order)
     return rows
 
 
@@ -84,7 +98,8 @@ def _loaded_rows(source: Any, split: str, options: Mapping[str, Any]) -> Rows | 
     return StreamedRows(table, by_shard=False) if isinstance(table, Stream) else Rows([(table, None)])
 
 
-def _keep_part_of_split(rows: Rows | StreamedRows, split: str, name: str) -> None:
+def _keep_part_of_split(rows: Rows | StreamedRows, split: str, name: str, order: np.ndarray | None) -> None:
+    """Keep a part such as "train[:90%]", counted along `order` if the rows' own would leave out classes."""
     from datasets import ReadInstruction
 
     if isinstance(rows, StreamedRows):
@@ -94,3 +109,5 @@ def _keep_part_of_split(rows: Rows | StreamedRows, split: str, name: str) -> Non
     except ValueError as error:
         raise DataError(f"cannot take split {split!r}: {error}") from None
     rows.numbers = np.concatenate([np.arange(part.from_, part.to) for part in ranges])
+    if order is not None:
+        rows.numbers = np.sort(order[rows.numbers])

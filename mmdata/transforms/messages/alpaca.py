@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from mmdata.options import also_by_position, passes_options_to
-from mmdata.transforms.messages.columns import MEDIA_COLUMNS, checked_column_map
+from mmdata.transforms.messages.columns import MEDIA_COLUMNS, checked_column_map, checked_templates
 from mmdata.transforms.messages.placement import Placement
 from mmdata.transforms.messages.to_messages import ToMessages
 from mmdata.transforms.messages.turns import text_turn
@@ -30,11 +30,14 @@ class AlpacaToMessages(ToMessages):
     @also_by_position("train_on_input", "column_map", "masking_strategy")
     @passes_options_to(ToMessages)
     def __init__(self, **options: Any) -> None:
-        mapped = checked_column_map(options.get("column_map"))
+        mapped = {
+            *checked_column_map(options.get("column_map")),
+            *checked_templates(options.get("templates")),
+        }
         unread = {
             kind: ()
             for kind, keys in MEDIA_COLUMNS.items()
-            if options.get(f"{kind}_dir") is None and mapped.keys().isdisjoint(keys)
+            if options.get(f"{kind}_dir") is None and mapped.isdisjoint(keys)
         }
         if options.get("train_on_input") is None and options.get("masking_strategy") is None:
             options["train_on_input"] = True

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, ClassVar
 
 from mmdata.errors import Code, DataError, located, suggest
-from mmdata.io.rows.row import find_column, text_of
+from mmdata.io.rows.row import cell_of, text_of
 from mmdata.messages.message import Role
 from mmdata.options import also_by_position, passes_options_to
 from mmdata.transforms.messages.columns import Media, parsed
@@ -56,12 +56,12 @@ class ChosenRejectedToMessages(TurnsToMessages):
     def check_prompt_columns(self, columns: Collection[str]) -> None:
         super().check_prompt_columns(columns)
         names = (*self.columns.names("prompt"), *self.columns.names("chosen"))
-        if not any(find_column(name, columns) for name in names):
+        if not (self.columns.is_among("prompt", columns) or self.columns.source_columns("chosen", columns)):
             reason = f"no such column: set column_map['prompt']. {suggest(names[0], columns)}"
             raise DataError(reason, column=names[0], code=Code.MISSING_COLUMN)
 
     def as_prompt(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
-        if self.columns.name(row, "chosen") is not None:
+        if any(cell_of(row, name) is not None for name in self.columns.names("chosen")):
             column, cell = self.columns.cell(row, "chosen")
             turns = self._read_turns(row, column, _turns_in(cell, column) or [])
             if turns and turns[0].role != "assistant":  # A whole conversation, which holds the question.

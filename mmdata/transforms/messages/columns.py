@@ -12,10 +12,13 @@ from typing import Any, TypeAlias
 
 from mmdata.errors import Code, DataError, located, suggest
 from mmdata.io.media import images_in_cell, meshes_in_cell
-from mmdata.io.rows.row import Row, cell_of, find_column, text_of
+from mmdata.io.rows.row import Row, cell_of, find_column, required_cell, text_of
+from mmdata.transforms.messages.mesh_globals import GlobalColumns, MeshGlobals
+from mmdata.transforms.messages.templates import Template
 
 Folder: TypeAlias = str | os.PathLike[str] | None
 ColumnMap: TypeAlias = Mapping[str, str | None] | None
+Templates: TypeAlias = Mapping[str, str | Sequence[str] | None] | None
 # A row's images under "image", and its meshes under "mesh".
 Media: TypeAlias = dict[str, list[Any]]
 
@@ -30,6 +33,10 @@ _EXPECTED_ELSEWHERE = {
     "video": ("video", "videos"),
     "audio": ("audio", "audios"),
 }
+# The keys whose cells hold turns, which may bring media of their own.
+_TURN_KEYS = frozenset({"conversations", "messages", "chosen"})
+# The keys whose cells are neither a text nor a path.
+_UNTEMPLATED_KEYS = frozenset({"conversations", "messages", "texts", "tools", "choices", "answers", "label"})
 _JSON_LIST = re.compile(r'\s*\[\s*(["{].*)?\]\s*', re.DOTALL)
 
 
@@ -39,6 +46,8 @@ class Columns:
     A key that the map leaves out is read from the column of its own name; media also from "images" and
     "meshes". `optional` gives further keys, each with the columns to try. An optional key or a medium that is
     mapped to None is not read. With `mesh_files`, such as `["{id}.ply"]`, the mesh column holds an id.
+
+    A key with a template is read from a column such as "templates.input", which is filled in on demand.
     """
 
     def __init__(
@@ -50,6 +59,8 @@ class Columns:
         mesh_dir: Folder,
         optional: Mapping[str, tuple[str, ...]] | None = None,
         mesh_files: Sequence[str] = (),
+        templates: Templates = None,
+        mesh_globals: GlobalColumns = None,
     ) -> None:
         self._candidates = {key: (key,) for key in required} | MEDIA_COLUMNS | dict(optional or {})
         given = {"image": image_dir, "mesh": mesh_dir}
@@ -68,17 +79,44 @@ class Columns:
                 raise DataError(f"column_map[{name!r}] must be the name of a column, not {column!r}")
             self._candidates[key] = () if column is None else (column,)
             self._mapped_keys.append(key)
+        self._templates: dict[str, list[Template]] = {}
+        for name, texts in checked_templates(templates).items():
+            self._add_templates(_KIND_OF_PLURAL.get(name, name), texts)
+        self._globals = MeshGlobals(mesh_globals)
         self._folded = {key: _folded(names) for key, names in self._candidates.items()}
         self._media_columns = self._folded["image"] | self._folded["mesh"]
         for pattern in mesh_files:
             if "{id}" not in pattern:
                 raise DataError(f"mesh_file must have {{id}} where the row's id goes, unlike {pattern!r}")
 
+    def _add_templates(self, key: str, texts: object) -> None:
+        if key not in (keys := [each for each in self._candidates if each not in _UNTEMPLATED_KEYS]):
+            raise DataError(f"unknown templates key {key!r}. {suggest(key, keys)}")
+        if key in self._mapped_keys:
+            raise DataError(f"both column_map and templates give {key!r}: leave it out of one")
+        name = f"templates.{key}"
+        listed = texts if key in MEDIA_COLUMNS and isinstance(texts, list | tuple) and texts else [texts]
+        self._templates[name] = [Template(text, name) for text in listed]
+        self._candidates[key] = (name,)
+
+    @property
+    def has_templates(self) -> bool:
+        return bool(self._templates)
+
     def check(self, columns: Collection[str], *, but: Collection[str] = ()) -> None:
         """Refuse a column that no row has: a mistyped media column would look like rows without media."""
+        skipped = {name for key in but for name in self.names(key)}
+        for name, templates in self._templates.items():
+            for template in () if name in skipped else templates:
+                template.check(columns)
+        self._globals.check(columns)
         expected = {*self._required, *self._folders, *self._mapped_keys}.difference(but)
+        if self._globals.columns and _TURN_KEYS.isdisjoint(self._required):
+            if not self.reads("mesh"):
+                raise DataError("mesh_globals needs meshes: give column_map['mesh'] the name of their column")
+            expected.add("mesh")
         for key, names in self._candidates.items():
-            if key in expected and names and not any(find_column(name, columns) for name in names):
+            if key in expected and names and not self.is_among(key, columns):
                 fix = f"set column_map[{key!r}]"
                 if key in self._folders and key not in self._mapped_keys:
                     fix += f", to None if {key}_dir is only for paths inside the turns"
@@ -88,13 +126,38 @@ class Columns:
                     code=Code.MISSING_COLUMN,
                 )
 
+    def is_among(self, key: str, columns: Collection[str]) -> bool:
+        """Whether rows with these columns can give the key a value."""
+        return any(name in self._templates or find_column(name, columns) for name in self.names(key))
+
+    def source_columns(self, key: str, columns: Collection[str]) -> list[str]:
+        """Return those of the columns that the key's value is made of."""
+        names = list(self.names(key))
+        for template in self._templates.get(f"templates.{key}", ()):
+            names += [field.name for field in template.fields(columns)]
+        return [column for name in names if (column := find_column(name, columns))]
+
     def warn_of_unread(self, columns: Collection[str]) -> None:
-        unread = _folded(tuple(columns)).difference(*self._folded.values())
+        read = [column for key in self._templated_keys() for column in self.source_columns(key, columns)]
+        unread = _folded(tuple(columns)).difference(*self._folded.values(), _folded(tuple(read)))
+        for key in self._templated_keys():
+            for name in sorted(unread.intersection(MEDIA_COLUMNS.get(key, [key]))):
+                warnings.warn(f"the column {name!r} is not read, since templates gives {key!r}", stacklevel=1)
         for key, names in _EXPECTED_ELSEWHERE.items():
-            if key not in self._mapped_keys:
+            if key not in (*self._mapped_keys, *self._templated_keys()):
                 fix = f": set column_map[{key!r}] to it, or to None" if key in self._candidates else ""
                 for name in sorted(unread.intersection(names)):
                     warnings.warn(f"the column {name!r} is not read{fix}", stacklevel=1)
+
+    def _templated_keys(self) -> list[str]:
+        return [name.removeprefix("templates.") for name in self._templates]
+
+    def _filled(self, row: Mapping[str, Any], name: str) -> Any:
+        """Return the value of a template's column. A row from `with_cells` already has it."""
+        if name in row:
+            return row[name]
+        texts = [template(row) for template in self._templates[name]]
+        return texts[0] if len(texts) == 1 else texts
 
     def reads(self, key: str) -> bool:
         return bool(self._candidates[key])
@@ -109,12 +172,18 @@ class Columns:
             if key not in cells:
                 self.cell(row, key)  # Fails here, with the columns that the row really has.
         changed = copy.copy(row) if isinstance(row, Row) else Row(row)
+        # Filled in first, since a template may name a column that is about to be replaced.
+        for key in self._templated_keys():
+            if key not in cells:
+                name, changed[name] = self.cell(row, key)
         for key, value in cells.items():
             changed.update({find_column(name, row) or name: value for name in self.names(key)})
         return changed
 
     def name(self, row: Mapping[str, Any], key: str) -> str | None:
         """Return the first of the key's columns that has a value in this row, or None."""
+        if self._templates and (name := f"templates.{key}") in self._templates:
+            return name
         if not self._candidates[key] or self._folded[key].isdisjoint(_folded(tuple(row))):
             return None
         return next((name for name in self._candidates[key] if cell_of(row, name) is not None), None)
@@ -123,13 +192,7 @@ class Columns:
         """Return the column and the value of a key that every row must have."""
         names = self._candidates[key]
         name = names[0] if len(names) == 1 else self.name(row, key) or names[0]
-        value = cell_of(row, name)
-        if value is None:
-            if find_column(name, row):
-                raise DataError("the cell is missing or null", column=name, code=Code.NULL_CELL)
-            reason = f"the row has no such column. {suggest(name, row)}"
-            raise DataError(reason, column=name, code=Code.MISSING_COLUMN)
-        return name, value
+        return name, self._filled(row, name) if name in self._templates else required_cell(row, name)
 
     def text(self, row: Mapping[str, Any], key: str, *, may_be_blank: bool = False) -> str:
         name, value = self.cell(row, key)
@@ -141,10 +204,12 @@ class Columns:
         return str(value)
 
     def optional_text(self, row: Mapping[str, Any], key: str) -> str:
-        return "" if self.name(row, key) is None else self.text(row, key, may_be_blank=True)
+        if self.name(row, key) is None or self.cell(row, key)[1] is None:
+            return ""
+        return self.text(row, key, may_be_blank=True)
 
     def media(self, row: Mapping[str, Any]) -> Media:
-        if not self._mesh_files and self._media_columns.isdisjoint(_folded(tuple(row))):
+        if not (self._mesh_files or self._templates) and self._media_columns.isdisjoint(_folded(tuple(row))):
             return {"image": [], "mesh": []}
         return {"image": self._read_media(row, "image"), "mesh": self._read_media(row, "mesh")}
 
@@ -153,7 +218,10 @@ class Columns:
         filled = {}
         for name in self._candidates[kind]:
             with located(column=name):
-                cell = self._mesh_file_for_id(row) if by_id else cell_of(row, name)
+                if by_id:
+                    cell: object = self._mesh_file_for_id(row)
+                else:
+                    cell = self._filled(row, name) if name in self._templates else cell_of(row, name)
                 if isinstance(cell, str) and _JSON_LIST.fullmatch(cell):
                     cell = parsed(cell, "the list")
                 if cell is not None and (media := self.decode(kind, cell, row)):
@@ -165,7 +233,9 @@ class Columns:
 
     def decode(self, kind: str, cell: object, row: Mapping[str, Any]) -> list[Any]:
         folders = self._search_path(kind, row)
-        return images_in_cell(cell, folders) if kind == "image" else meshes_in_cell(cell, folders)
+        if kind == "image":
+            return images_in_cell(cell, folders)
+        return meshes_in_cell(cell, folders, lambda: self._globals(row))
 
     def _mesh_file_for_id(self, row: Mapping[str, Any]) -> str:
         files = [pattern.replace("{id}", self.text(row, "mesh").strip()) for pattern in self._mesh_files]
@@ -185,6 +255,13 @@ def checked_column_map(column_map: ColumnMap) -> Mapping[str, str | None]:
     if not isinstance(column_map, Mapping | None):
         raise DataError(f"column_map must be a dict of keys and column names, not {column_map!r:.80}")
     return column_map or {}
+
+
+def checked_templates(templates: Templates) -> dict[str, str | Sequence[str]]:
+    """Return the templates without those that are None, which is how an override takes one away."""
+    if not isinstance(templates, Mapping | None):
+        raise DataError(f"templates must be a dict of keys and texts, not {templates!r:.80}")
+    return {key: text for key, text in (templates or {}).items() if text is not None}
 
 
 @lru_cache(maxsize=256)

@@ -8,7 +8,8 @@ from mmdata.io.rows.row import find_column
 from mmdata.messages.masks import check_masking_strategy, mask_messages
 from mmdata.messages.message import Message
 from mmdata.transforms.messages.answer_marks import MARK, check_mark, mark_columns
-from mmdata.transforms.messages.columns import ColumnMap, Columns, Folder, checked_column_map
+from mmdata.transforms.messages.columns import ColumnMap, Columns, Folder, Templates, checked_column_map
+from mmdata.transforms.messages.mesh_globals import GlobalColumns
 
 # What a row that is only asked has in place of its answer. No model sees it.
 STAND_IN = "?"
@@ -22,6 +23,11 @@ class ToMessages:
             differ. Media are also read from "images" and "meshes". Map a medium or an optional key to None
             to leave it out. Case and outer spaces are ignored. A mapped column that no row has is an error.
             "label" is the column that marks a bad answer as false. Such a row is refused.
+        templates: For a key such as "input", "output", "image" or "mesh", a text to use in place of a column.
+            It names columns in braces, with an optional format: "Drag at Mach {mach:.2f}?", or
+            "cases/{run}/wall.vtp". A medium may have a list of templates.
+        mesh_globals: Columns of numbers, or of lists of numbers, to put into the `global_data` of the row's
+            meshes before the mesh transform. A dict gives each value's name and its column.
         image_dir: Where relative image paths start. By default beside the data file, then in the working
             directory. If the rows have no image column, also pass `column_map={"image": None}`.
         mesh_dir: The same for meshes.
@@ -44,6 +50,8 @@ class ToMessages:
         /,
         *,
         column_map: ColumnMap = None,
+        templates: Templates = None,
+        mesh_globals: GlobalColumns = None,
         image_dir: Folder = None,
         mesh_dir: Folder = None,
         new_system_prompt: str | None = None,
@@ -59,6 +67,8 @@ class ToMessages:
             mesh_dir=mesh_dir,
             optional={MARK: marks, **(optional or {})},
             mesh_files=mesh_files,
+            templates=templates,
+            mesh_globals=mesh_globals,
         )
         if train_on_input not in (None, True, False):
             raise DataError(f"train_on_input must be True or False, not {train_on_input!r}")
