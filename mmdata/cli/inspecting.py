@@ -22,7 +22,7 @@ _SAMPLES_ON_A_PAGE = 8
 
 
 def inspect(
-    source: Annotated[Path, typer.Argument(help="A data file, a YAML config or a store.")],
+    source: Annotated[Path, typer.Argument(help="A data file or folder, a YAML config or a store.")],
     overrides: Overrides = None,
     model: Annotated[
         str | None,

@@ -11,10 +11,14 @@ from PIL import Image
 
 from mmdata.errors import Code, DataError, located
 from mmdata.io.meshes.formats import FORMATS, recognise
+from mmdata.io.rows.cell_numbers import number_of
+from mmdata.io.rows.folder_listing import IMAGE_SUFFIXES
 from mmdata.io.rows.row import is_null
 from mmdata.io.rows.rows import Rows
 from mmdata.progress import with_progress
+from mmdata.report.media_paths import find_media_paths
 from mmdata.transforms.messages.columns import parsed
+from mmdata.transforms.messages.templates import as_literal, can_be_named
 
 # The usual names of each part, the likeliest first.
 _NAMES = {
@@ -42,8 +46,10 @@ _NAMES = {
 }
 _ID_NAME = re.compile(r"(?i)(.*[\W_])?(id|idx|index|uuid)")
 _SUFFIX = re.compile(r"\.(\w{2,5})(?:[?#]\S*)?\s*$")
-_IMAGE_SUFFIXES = ("png", "jpg", "jpeg", "webp", "gif", "bmp", "tif", "tiff", "avif", "ppm", "jfif")
+_CLASS_NAMES = ("label", "class", "category")
+_CAPTION_NAMES = ("caption", "description", "text")
 _MAX_SAMPLED_CELLS = 200
+_CELLS_TO_TELL_NUMBERS = 20
 
 
 @dataclass
@@ -57,21 +63,33 @@ class Layout:
     may_have_images: bool = False
     may_have_meshes: bool = False
     is_guess: bool = False
+    is_class_folder: bool = False
+    templates: dict[str, str] = field(default_factory=dict)
     # What the user must hear if a column stays unread.
     cautions: dict[str, str] = field(default_factory=dict)
 
 
-def recognise_layout(rows: Rows) -> Layout | None:
+def recognise_layout(
+    rows: Rows, *, names_columns: bool = False, names_builder: bool = False
+) -> Layout | None:
+    """The flags say what the user's overrides name. With either, only the media may be left to find."""
     kinds, part_types = _kinds_of_columns(rows)
     columns = _FreeColumns(kinds)
     media = {kind: columns.holding(kind) or columns.named(kind) for kind in ("image", "mesh")}
     has_media = any(media.values())
-    layout = _preference_layout(columns) or _chat_layout(columns) or _instruct_layout(columns, has_media)
+    layout = (
+        _preference_layout(columns)
+        or _chat_layout(columns)
+        or (None if names_builder else _layout_without_question(rows, columns, has_media))
+        or _instruct_layout(columns, has_media)
+    )
     if layout is None:
         text = columns.named("text") or (columns.texts()[0] if len(columns.texts()) == 1 else None)
-        if has_media or text is None:
+        if text is not None and not (has_media or names_columns):
+            return Layout("plain text", "text_completion_dataset", {}, {"column": text})
+        if not (names_columns or names_builder):
             return None
-        return Layout("plain text", "text_completion_dataset", {}, {"column": text})
+        layout = Layout("the columns given", "multimodal_instruct_dataset", {})
     layout.column_map |= {kind: column for kind, column in media.items() if column is not None}
     layout.may_have_images = media["image"] is not None or any("image" in each for each in part_types)
     layout.may_have_meshes = media["mesh"] is not None or bool(part_types & {"mesh", "mesh_url", "point"})
@@ -82,6 +100,19 @@ def recognise_layout(rows: Rows) -> Layout | None:
             )
         elif kind == "flag" and _folded(column) == "label":
             layout.cautions[column] = "may mark bad answers: check that none of those is trained on"
+    return layout
+
+
+def class_folder_layout(kind: str) -> Layout:
+    templates = {"input": "What is this?", "output": "{label}"}
+    layout = Layout(
+        f"a class of {kind} files in each sub-folder",
+        "multimodal_instruct_dataset",
+        {},
+        is_class_folder=True,
+        templates=templates,
+    )
+    layout.may_have_images, layout.may_have_meshes = kind == "image", kind == "mesh"
     return layout
 
 
@@ -113,6 +144,9 @@ class _FreeColumns:
         found = [column for column in self._free if self.kinds[column] in kinds]
         usual = self.find(kinds[0] if kinds[0] in _NAMES else "turns")
         return self._take(usual if usual in found else next(iter(found), None))
+
+    def free(self) -> list[str]:
+        return list(self._free)
 
     def texts(self) -> list[str]:
         return [each for each in self._free if self.kinds[each] == "text" and not _ID_NAME.fullmatch(each)]
@@ -151,6 +185,48 @@ def _chat_layout(columns: _FreeColumns) -> Layout | None:
 def _chat_extras(columns: _FreeColumns, **others: str | None) -> dict[str, str | None]:
     found = others | {part: columns.named(part) for part in ("system", "tools")}
     return {part: column for part, column in found.items() if column is not None}
+
+
+def _layout_without_question(rows: Rows, columns: _FreeColumns, has_media: bool) -> Layout | None:
+    """Word the question for media with a class, a caption, or numbers such as those of a simulation."""
+    if columns.find("input") or (not has_media and columns.find("text")):
+        return None
+    paths = None if has_media else find_media_paths(rows)
+    if not has_media and paths is None:
+        return None
+    templates = {paths.kind: paths.template} if paths else {}
+    free = [each for each in columns.free() if not (paths and each == paths.column)]
+    free = [each for each in free if not _ID_NAME.fullmatch(each) and _folded(each) != "split"]
+    numbers = [each for each in free if _holds_numbers(rows, each)]
+    words = [each for each in free if columns.kinds[each] == "text" and each not in numbers]
+    known = (*_CAPTION_NAMES, *_CLASS_NAMES, *_NAMES["output"])
+    named = [each for name in known for each in words + numbers if _folded(each) == name]
+    answer = next(iter(named + numbers[-1:] + words), None)
+    may_hold_question = len(words) > 1 or (named and set(words) - {answer})
+    if answer is None or may_hold_question or not all(map(can_be_named, [answer, *numbers])):
+        return None
+    if _folded(answer) in _CAPTION_NAMES:
+        name, question = "captions", "Describe this."
+    elif answer not in numbers or _folded(answer) in _CLASS_NAMES:
+        name, question = "labels", "What is this?"
+    else:
+        given = ", ".join(f"{as_literal(each)} {{{each}}}" for each in numbers if each != answer)
+        name, question = "numbers", f"What is {as_literal(answer)}{f' at {given}' if given else ''}?"
+    templates = {"input": question, "output": f"{{{answer}}}", **templates}
+    is_guess = paths is not None or name == "numbers" or not named
+    return Layout(
+        f"media with {name}", "multimodal_instruct_dataset", {}, {}, is_guess=is_guess, templates=templates
+    )
+
+
+def _holds_numbers(rows: Rows, column: str) -> bool:
+    """Whether most of the first cells are numbers. The report lists the rows of any that are not."""
+    first, n_numbers = rows.numbers[:_CELLS_TO_TELL_NUMBERS].tolist(), 0
+    for number in first:
+        with suppress(DataError), rows.reading(number) as row:
+            number_of(row.get(column))
+            n_numbers += 1
+    return 2 * n_numbers > len(first)
 
 
 def _instruct_layout(columns: _FreeColumns, has_media: bool) -> Layout | None:
@@ -225,7 +301,7 @@ def _kind_of_text(text: str) -> str:
         return "image"
     is_name = len(text.split()) <= 3 or "/" in text or "\\" in text
     suffix = match[1].lower() if is_name and "\n" not in text and (match := _SUFFIX.search(text)) else None
-    return "image" if suffix in _IMAGE_SUFFIXES else "mesh" if suffix in FORMATS else "text"
+    return "image" if suffix in IMAGE_SUFFIXES else "mesh" if suffix in FORMATS else "text"
 
 
 def _style_of(turn: Mapping[str, Any]) -> str | None:

@@ -1,10 +1,10 @@
-"""A config for a plain data file. It is read back from the text that is printed, so the two cannot differ."""
+"""A config for a data file or folder. It is read back from the printed text, so the two cannot differ."""
 
 import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import yaml
 
@@ -13,24 +13,50 @@ from mmdata.config.config import Config, check_data_sections
 from mmdata.config.dataset_parts import dataset_parts
 from mmdata.config.text import escape_interpolations, parse_values
 from mmdata.errors import Code, DataError, located
+from mmdata.io.rows.class_folders import LABEL, WHY_NO_LABELS, open_class_folder
 from mmdata.io.rows.rows import Rows
 from mmdata.io.rows.source import open_rows
+from mmdata.report.column_overrides import typed_entries, without_replaced
 from mmdata.report.findings import Proposal
-from mmdata.report.layouts import Layout, field_of_rows, recognise_layout
+from mmdata.report.layouts import Layout, class_folder_layout, field_of_rows, recognise_layout
+from mmdata.transforms.messages.columns import MEDIA_COLUMNS, checked_templates
+from mmdata.transforms.messages.mesh_globals import MeshGlobals
+from mmdata.transforms.messages.templates import templates_of
 
 _VISION_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 _TEXT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_READER_OVERRIDE = re.compile(r"\s*dataset\.(encoding|field|delimiter|sep|column_names|names)\s*=")
-_LAYOUT_OVERRIDE = re.compile(r"\s*dataset\.(column_map|_component_)")
+_READER_OVERRIDE = re.compile(r"\s*dataset\.(encoding|field|delimiter|sep|column_names|names|extensions)\s*=")
+_BUILDER_OVERRIDE = re.compile(r"\s*dataset\._component_")
+_HELD_OUT_OVERRIDE = re.compile(r"\s*eval_dataset\.source\s*=")
 _PLAIN_SCALAR = re.compile(r"[A-Za-z_/][A-Za-z0-9_./-]*")
 
 
 def propose(file: Path, overrides: Sequence[str], model: str | None) -> tuple[Proposal, Config, list[str]]:
     """Propose a config for a data file. Return the proposal, its config, and notes on what to check."""
-    rows, reader_options = _open_rows_and_options(file.absolute(), overrides)
-    with located(file=rows.first_file):
-        layout = recognise_layout(rows) or _layout_from_overrides(rows, overrides)
-    values = _config_values(layout, {"source": str(file.absolute()), **reader_options}, model)
+    file, of_reader = file.absolute(), list(filter(_READER_OVERRIDE.match, overrides))
+    options = parse_values("dataset: {}", of_reader, Path.cwd())["dataset"]
+    names_columns, names_builder = (
+        bool(typed_entries(overrides)),
+        any(map(_BUILDER_OVERRIDE.match, overrides)),
+    )
+    folder = open_class_folder(file, options.get("extensions"), prefers_classes=True)
+    held_out_split = None
+    if folder is not None and folder.has_labels("train"):
+        layout, columns = class_folder_layout(folder.kind), [folder.kind, LABEL]
+        held_out_split = next((split for split in ("test", "validation") if folder.has_labels(split)), None)
+        options["split"] = "train"
+    else:
+        rows, options = _open_rows_and_options(file, options)
+        columns = rows.column_names
+        with located(file=rows.first_file, code=Code.UNKNOWN_LAYOUT):
+            layout = recognise_layout(
+                rows, names_columns=names_columns, names_builder=names_builder
+            ) or _refuse_layout(columns, file)
+    if any(map(_HELD_OUT_OVERRIDE.match, overrides)):
+        held_out_split = None
+    _note_typed_media(layout, overrides)
+    values = _config_values(layout, {"source": str(file), **options}, model, held_out_split)
+    values["dataset"] = without_replaced(values["dataset"], overrides)
     values = parse_values(_as_yaml(values), overrides, Path.cwd())
     if not isinstance(section := values.get("dataset"), dict):
         raise DataError("the config of a data file has one dataset. For a list of them, write a config")
@@ -43,11 +69,11 @@ def propose(file: Path, overrides: Sequence[str], model: str | None) -> tuple[Pr
     section = dataset_parts(config.dataset)[0].section
     column_map = section.get("column_map") or {}
     notes = []
-    if layout.is_guess and not any(map(_LAYOUT_OVERRIDE.match, overrides)):
-        notes.append("which column is the input and which the output is a guess: check column_map")
-    used = [*column_map.values(), section.get("conversation_column"), section.get("column")]
-    used = [column.strip().casefold() for column in used if isinstance(column, str)]
-    if unread := [column for column in rows.column_names if column.strip().casefold() not in used]:
+    if layout.is_guess and not (names_columns or names_builder):
+        key = "templates" if layout.templates else "column_map"
+        notes.append(f"which column is the input and which the output is a guess: check {key}")
+    used = _named_columns(section, columns) | ({folder.kind} if folder else set())
+    if unread := [column for column in columns if column.strip().casefold() not in used]:
         notes.append(f"the config does not name the columns {', '.join(map(repr, unread))}")
     notes += [
         f"the column {column!r} {layout.cautions[column]}" for column in unread if column in layout.cautions
@@ -55,11 +81,28 @@ def propose(file: Path, overrides: Sequence[str], model: str | None) -> tuple[Pr
     return Proposal(layout.name, column_map, text), config, notes
 
 
-def _open_rows_and_options(file: Path, overrides: Sequence[str]) -> tuple[Rows, dict[str, Any]]:
+def _named_columns(section: dict[str, Any], columns: list[str]) -> set[str]:
+    named = [
+        *(section.get("column_map") or {}).values(),
+        *(section.get(key) for key in ("conversation_column", "column")),
+        *MeshGlobals(section.get("mesh_globals")).columns.values(),
+    ]
+    for key, texts in checked_templates(section.get("templates")).items():
+        named += [field.name for each in templates_of(key, texts) for field in each.fields(columns)]
+    return {column.strip().casefold() for column in named if isinstance(column, str)}
+
+
+def _note_typed_media(layout: Layout, overrides: Sequence[str]) -> None:
+    """Let the model fit the media of the templates, and those that the overrides name."""
+    entries = typed_entries(overrides)
+    keys = {*layout.templates, *(key for each in entries.values() for key, value in each.items() if value)}
+    layout.may_have_images |= not keys.isdisjoint(MEDIA_COLUMNS["image"])
+    layout.may_have_meshes |= not keys.isdisjoint(MEDIA_COLUMNS["mesh"])
+
+
+def _open_rows_and_options(file: Path, options: dict[str, Any]) -> tuple[Rows, dict[str, Any]]:
     """Open the file's rows, and return them with the reader's options, such as the `field` that was found."""
-    of_reader = list(filter(_READER_OVERRIDE.match, overrides))
-    options = parse_values("dataset: {}", of_reader, Path.cwd())["dataset"]
-    rows = open_rows(file, allow_bad_rows=True, **options)
+    rows = open_rows(file, allow_bad_rows=True, prefers_classes=True, **options)
     assert isinstance(rows, Rows)
     is_json = file.name.lower().removesuffix(".gz").endswith(".json")
     if is_json and "field" not in options and (field := field_of_rows(rows)) is not None:
@@ -74,17 +117,17 @@ def _open_rows_and_options(file: Path, overrides: Sequence[str]) -> tuple[Rows, 
     return rows, options
 
 
-@located(code=Code.UNKNOWN_LAYOUT)
-def _layout_from_overrides(rows: Rows, overrides: Sequence[str]) -> Layout:
-    if not any(map(_LAYOUT_OVERRIDE.match, overrides)):
-        raise DataError(
-            "the layout is not recognised: add dataset.column_map.input=COLUMN and "
-            f"dataset.column_map.output=COLUMN. The columns are {', '.join(map(repr, rows.column_names))}"
-        )
-    return Layout("the columns given", "multimodal_instruct_dataset", {})
+def _refuse_layout(columns: list[str], source: Path) -> NoReturn:
+    raise DataError(
+        "the layout is not recognised: add dataset.column_map.input=COLUMN and "
+        "dataset.column_map.output=COLUMN, or a template such as 'dataset.templates.input=Drag at {mach}?'. "
+        f"The columns are {', '.join(map(repr, columns))}" + f". {WHY_NO_LABELS}" * source.is_dir()
+    )
 
 
-def _config_values(layout: Layout, source: dict[str, Any], model: str | None) -> dict[str, Any]:
+def _config_values(
+    layout: Layout, source: dict[str, Any], model: str | None, held_out_split: str | None
+) -> dict[str, Any]:
     model = model or (_VISION_MODEL if layout.may_have_images else _TEXT_MODEL)
     transform: dict[str, Any] = {"max_seq_len": 2048}
     if model == _VISION_MODEL:  # Split into tiles, two images would not fit.
@@ -92,16 +135,24 @@ def _config_values(layout: Layout, source: dict[str, Any], model: str | None) ->
     dataset = {COMPONENT: f"mmdata.{layout.builder}", **source, **layout.arguments}
     if layout.column_map:
         dataset["column_map"] = layout.column_map
+    if layout.templates:
+        dataset["templates"] = layout.templates
     if layout.may_have_meshes:
         arguments = {"Compact": {}, "Normalize": {}, "SamplePoints": {"n": 1024}}
+        if layout.is_class_folder:
+            del arguments["Compact"]
         steps = [{COMPONENT: f"mmdata.transforms.{name}", **each} for name, each in arguments.items()]
         dataset["mesh_transform"] = {COMPONENT: "mmdata.transforms.Compose", "transforms": steps}
+    encoder = {COMPONENT: "mmdata.PatchEncoder"} if layout.templates else {}
+    # The rest of the held-out section is filled in after the overrides.
+    held_out = {"eval_dataset": {"split": held_out_split}} if held_out_split else {}
     return {
         "model": model,
         "transform": transform,
         "dataset": dataset,
+        **held_out,
         "store": "store",
-        "mesh_encoder": {} if layout.may_have_meshes else None,
+        "mesh_encoder": encoder if layout.may_have_meshes else None,
         "lora": {"r": 8, "lora_alpha": 16},
         "training": {"output_dir": "run", "num_train_epochs": 1, "learning_rate": 2e-4},
     }

@@ -14,6 +14,7 @@ from mmdata.config.text import overridden
 from mmdata.datasets.pipeline import without_image_transform
 from mmdata.datasets.sft import MessageDataset, reading_prompts, source_datasets
 from mmdata.errors import Code, DataError, suggest
+from mmdata.report.column_overrides import without_replaced
 from mmdata.runs import trust
 from mmdata.runs.as_trained import as_trained
 from mmdata.runs.evaluation_settings import CHOICES_WITHIN_SOURCE
@@ -127,7 +128,12 @@ def _sections(run: SavedRun) -> dict[str, Section]:
 
 def _count_renamed_media(section: Section) -> int:
     columns = section.get("column_map") or {}
-    return sum(columns.get(key) not in (None, *usual) for usual in MEDIA_COLUMNS.values() for key in usual)
+    templates = section.get("templates") or {}
+    return sum(
+        columns.get(key) not in (None, *usual) or templates.get(key) is not None
+        for usual in MEDIA_COLUMNS.values()
+        for key in usual
+    )
 
 
 def _for_source(section: Section, source: str) -> Section:
@@ -140,6 +146,8 @@ def _for_source(section: Section, source: str) -> Section:
         loader_keywords() if str(section.get(COMPONENT)).startswith("mmdata.") else CHOICES_WITHIN_SOURCE
     )
     dropped = {"source", *_ONLY_FOR_TRAINING, *_READER_OPTIONS, *of_source}.difference(kept)
+    if not Path(source).expanduser().is_dir():
+        dropped.add("extensions")
     return {key: value for key, value in section.items() if key not in dropped}
 
 
@@ -156,7 +164,7 @@ def folder_of(source: str) -> Path:
 
 
 def _overridden(section: Section, overrides: Sequence[str], run: SavedRun) -> Section:
-    changed = overridden({"dataset": section}, overrides).get("dataset")
+    changed = overridden({"dataset": without_replaced(section, overrides)}, overrides).get("dataset")
     if not isinstance(changed, dict) or COMPONENT not in changed:
         raise DataError(f"dataset needs a {COMPONENT}, such as mmdata.multimodal_instruct_dataset")
     if holds_unsaved(changed):

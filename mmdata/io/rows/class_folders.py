@@ -9,13 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from mmdata.errors import Code, DataError, located, suggest
+from mmdata.errors import DataError, located, suggest
 from mmdata.io.meshes.folders import is_mesh_folder
 from mmdata.io.rows.class_layout import LabelledFile, files_by_split, split_named
 from mmdata.io.rows.folder_listing import ListedFile, list_files
 from mmdata.reprs import counted
 
 LABEL = "label"
+WHY_NO_LABELS = (
+    "A folder has labels if its meshes or images lie in a sub-folder for each class. If it also holds a data "
+    "file, that is read instead, unless the dataset has extensions, such as extensions=['.stl']"
+)
 # The mesh formats that may keep their textures in files of their own, and their other companions.
 _TEXTURED = ("obj", "gltf")
 _COMPANIONS = ("mtl", "bin")
@@ -61,10 +65,10 @@ class ClassFolder:
             media = _found_media(folder, files) if extensions is None else _chosen_media(files, extensions)
             self.kind = media[0].kind
             self.splits = files_by_split(sorted(media))
-        for file in media:
-            if not (path := folder / file.path).exists():
-                raise DataError("the link leads to no file", file=path, code=Code.MISSING_FILE)
         _warn_of_twins(folder, media)
+
+    def has_labels(self, split: str) -> bool:
+        return any(each.label is not None for each in self.splits.get(split, ()))
 
     def table(self, split: str) -> ClassTable:
         if (files := self.splits.get(split_named(split) or "")) is None:
@@ -117,7 +121,7 @@ def open_class_folder(
 
 
 def _suits_datasets(files: Sequence[ListedFile]) -> bool:
-    """Whether `datasets` finds the rows. It goes by the commonest format, and would take textures for rows."""
+    """Whether `datasets` finds the rows. It goes by the commonest format, even if that is of textures."""
     unknown = [file for file in files if file.kind == "mesh" and file.extension not in _MESHES_OF_DATASETS]
     n_others = sum(not _is_note(file) for file in files) - len(unknown)
     return len(unknown) < n_others and not any(file.extension in _TEXTURED for file in unknown)

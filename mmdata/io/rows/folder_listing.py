@@ -57,8 +57,12 @@ def _entries(folder: Path) -> tuple[list[str], list[str]]:
     try:
         with os.scandir(folder) as entries:
             for entry in entries:
-                if not (entry.name.startswith(".") or entry.name in _TOOL_FOLDERS):
-                    (subfolders if entry.is_dir() else files).append(entry.name)
+                if entry.name.startswith(".") or entry.name in _TOOL_FOLDERS:
+                    continue
+                # It may have stood for a whole class.
+                if entry.is_symlink() and not Path(entry).exists():
+                    raise DataError("the link leads to nothing", file=entry.path, code=Code.MISSING_FILE)
+                (subfolders if entry.is_dir() else files).append(entry.name)
     except OSError as error:
         raise DataError(
             f"cannot list the folder: {error.strerror}", file=folder, code=Code.BAD_SOURCE

@@ -1,7 +1,6 @@
 """A mesh transform split for a store: its deterministic prefix runs now, and the rest at read time."""
 
 import warnings
-from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from mmdata.errors import DataError
@@ -82,7 +81,7 @@ class SplitMeshTransform:
         if not self._n_fixed:
             return mesh
         try:
-            name: Hashable = (reference.folder, reference.stamp) if reference else digest(mesh)
+            name = digest(reference.deferred() if reference else mesh)
         except DataError:
             # A field that cannot be stored is no fault yet: the prefix may drop it.
             return apply_transform(self._prefix, mesh, ())

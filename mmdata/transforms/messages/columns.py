@@ -14,7 +14,7 @@ from mmdata.errors import Code, DataError, located, suggest
 from mmdata.io.media import images_in_cell, meshes_in_cell
 from mmdata.io.rows.row import Row, cell_of, find_column, required_cell, text_of
 from mmdata.transforms.messages.mesh_globals import GlobalColumns, MeshGlobals
-from mmdata.transforms.messages.templates import Template
+from mmdata.transforms.messages.templates import Template, templates_of
 
 Folder: TypeAlias = str | os.PathLike[str] | None
 ColumnMap: TypeAlias = Mapping[str, str | None] | None
@@ -95,8 +95,7 @@ class Columns:
         if key in self._mapped_keys:
             raise DataError(f"both column_map and templates give {key!r}: leave it out of one")
         name = f"templates.{key}"
-        listed = texts if key in MEDIA_COLUMNS and isinstance(texts, list | tuple) and texts else [texts]
-        self._templates[name] = [Template(text, name) for text in listed]
+        self._templates[name] = templates_of(key, texts)
         self._candidates[key] = (name,)
 
     @property

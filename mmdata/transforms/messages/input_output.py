@@ -1,14 +1,15 @@
 """Rows of one question and one answer."""
 
+import warnings
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from mmdata.errors import Code, DataError, located
 from mmdata.io.rows.row import text_of
 from mmdata.messages.message import Message
 from mmdata.options import also_by_position, passes_options_to
-from mmdata.transforms.messages.columns import Media, list_in
+from mmdata.transforms.messages.columns import MEDIA_COLUMNS, Media, list_in
 from mmdata.transforms.messages.to_messages import ToMessages
 
 
@@ -30,6 +31,23 @@ class InputOutputToMessages(ToMessages):
         media = self.columns.media(sample)
         question = self.columns.text(sample, "input", may_be_blank=any(media.values()))
         return {"messages": self._apply_options(exchange(media, question, self._answer(sample)))}
+
+    def check_columns(self, columns: Collection[str]) -> None:
+        super().check_columns(columns)
+        self._warn_of_one_prompt(columns)
+
+    def check_prompt_columns(self, columns: Collection[str]) -> None:
+        super().check_prompt_columns(columns)
+        self._warn_of_one_prompt(columns)
+
+    def _warn_of_one_prompt(self, columns: Collection[str]) -> None:
+        has_media = any(self.columns.is_among(kind, columns) for kind in MEDIA_COLUMNS)
+        if not has_media and not self.columns.source_columns("input", columns):
+            warnings.warn(
+                "every row has the same question, and no image or mesh. If a column names their files, "
+                "give it in column_map or in templates",
+                stacklevel=1,
+            )
 
     def references(self, sample: Mapping[str, Any]) -> list[str]:
         """Return the row's "answers": a list of texts, or of dicts with an "answer". It may be empty."""

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 from mmdata.errors import Code, DataError, located, suggest
 from mmdata.io.rows.cell_numbers import number_of
-from mmdata.io.rows.class_folders import LABEL
+from mmdata.io.rows.class_folders import LABEL, WHY_NO_LABELS
 from mmdata.io.rows.row import find_column, required_cell, text_of
 
 # Any other format is a number's. So ".3" rounds a CSV's cell, where str.format would cut its text short.
 _TEXT_FORMAT = re.compile(r"(?s)(.?[<>^])?([1-9][0-9]*)?|.*s")
 _INTEGER_TYPES = ("b", "d", "o", "x", "X")
 _HUGE_WIDTH = re.compile(r"[1-9][0-9]{3}")
+_MEDIA_KEYS = ("image", "images", "mesh", "meshes")
 _BRACES = "For a brace that is text, write {{ or }}"
 
 
@@ -73,12 +74,25 @@ class Template:
         )
 
 
+def templates_of(key: str, texts: object) -> list[Template]:
+    """Parse the template of a key. Media may have a list of them."""
+    listed = texts if key in _MEDIA_KEYS and isinstance(texts, list | tuple) and texts else [texts]
+    return [Template(text, f"templates.{key}") for text in listed]
+
+
+def as_literal(text: str) -> str:
+    """Return the template that gives just this text."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+def can_be_named(column: str) -> bool:
+    """Whether "{column}" is a template of that column."""
+    return re.fullmatch(r"(?:[^{}!:[]|\[[^][{}]*\])+(:\w+)?", column) is not None and bool(column.strip())
+
+
 def _advice(name: str) -> str:
     if name == LABEL:
-        return (
-            ". A folder has labels if its files lie in a sub-folder for each class. If it also holds a data "
-            "file, that is read instead, unless you pass the files' extensions, as in extensions=['.stl']"
-        )
+        return f". {WHY_NO_LABELS}"
     return f". {_BRACES}" if re.search("[\"']", name) else ""
 
 

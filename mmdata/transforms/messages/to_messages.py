@@ -8,7 +8,14 @@ from mmdata.io.rows.row import find_column
 from mmdata.messages.masks import check_masking_strategy, mask_messages
 from mmdata.messages.message import Message
 from mmdata.transforms.messages.answer_marks import MARK, check_mark, mark_columns
-from mmdata.transforms.messages.columns import ColumnMap, Columns, Folder, Templates, checked_column_map
+from mmdata.transforms.messages.columns import (
+    ColumnMap,
+    Columns,
+    Folder,
+    Templates,
+    checked_column_map,
+    checked_templates,
+)
 from mmdata.transforms.messages.mesh_globals import GlobalColumns
 
 # What a row that is only asked has in place of its answer. No model sees it.
@@ -59,7 +66,9 @@ class ToMessages:
         train_on_input: bool | None = None,
     ) -> None:
         answer = next((key for key in self._stand_ins if key in required), None)
-        marks = mark_columns(answer and str(checked_column_map(column_map).get(answer, answer)))
+        sources = {**checked_column_map(column_map), **checked_templates(templates)}
+        # The template "{completion}" counts as that column.
+        marks = mark_columns(answer and str(sources.get(answer, answer)).strip("{}"))
         self.columns = Columns(
             required,
             column_map,

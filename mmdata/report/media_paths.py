@@ -1,0 +1,60 @@
+"""Finding the files of a table that names its cases, such as run 7, and not their paths."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mmdata.errors import DataError
+from mmdata.io.rows.folder_listing import list_files
+from mmdata.io.rows.row import text_of
+from mmdata.io.rows.rows import Rows
+from mmdata.transforms.messages.templates import Template, as_literal, can_be_named
+
+_MAX_LISTED_FILES = 20_000
+_CHECKED_ROWS = 20
+
+
+class MediaPaths(NamedTuple):
+    kind: str
+    column: str
+    template: str
+
+
+def find_media_paths(rows: Rows) -> MediaPaths | None:
+    """Find a template such as "cases/{run}/wall.vtp" that gives a file for each of the first rows."""
+    first_rows = []
+    for number in rows.numbers[:_CHECKED_ROWS].tolist():
+        with suppress(DataError), rows.reading(number) as row:
+            first_rows.append(row)
+    if rows.first_file is None or not first_rows:
+        return None
+    folder = rows.first_file.parent
+    # Meshes first, since a case's folder often holds a picture too.
+    candidates = sorted(_candidates(folder, first_rows[0]), key=lambda each: each.kind != "mesh")
+    return next((each for each in candidates if _fits(each.template, folder, first_rows)), None)
+
+
+def _candidates(folder: Path, row: Mapping[str, Any]) -> Iterator[MediaPaths]:
+    """Yield a template for each path that has one of the row's cells as a word."""
+    words = {}
+    for column in filter(can_be_named, row):
+        with suppress(DataError):
+            if 0 < len(text := text_of(row[column]).strip()) < 256:
+                words[column] = re.compile(rf"(?<![^\W_]){re.escape(text)}(?![^\W_])")
+    with suppress(DataError):
+        for file in islice(list_files(folder), _MAX_LISTED_FILES):
+            for column, word in words.items() if file.kind in ("mesh", "image") else ():
+                if len(pieces := word.split(file.path)) > 1:
+                    yield MediaPaths(file.kind, column, f"{{{column}}}".join(map(as_literal, pieces)))
+
+
+def _fits(text: str, folder: Path, rows: list[Any]) -> bool:
+    template = Template(text, "the template")
+    with suppress(DataError, OSError):
+        paths = {folder / template(row) for row in rows}
+        # One file for all rows is a chance match of a constant column.
+        return len(paths) > 1 and all(path.exists() for path in paths)
+    return False
