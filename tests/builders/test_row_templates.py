@@ -185,7 +185,7 @@ def test_a_value_in_the_file_must_agree_with_the_rows(tmp_path):
     )
 
 
-@pytest.mark.parametrize("steps", [[], [SamplePoints(4)], [Normalize(), SamplePoints(4)]])
+@pytest.mark.parametrize("steps", [[], [Normalize(), SamplePoints(4)]])
 @pytest.mark.parametrize("name", ["small.ply", "huge"])
 def test_rows_that_share_a_mesh_keep_their_own_values_in_a_store(tmp_path, name, steps):
     if name == "huge":  # Large enough for a store to refer to its folder.

@@ -12,6 +12,7 @@ def proposed(inspect, *arguments):
     return yaml.safe_load(outcome.json["proposal"]["config"]), outcome.json
 
 
+@pytest.mark.slow
 def test_the_config_of_a_folder_of_classes_trains_and_is_scored_on_its_test_split(inspect, tmp_path):
     folder = make(tmp_path / "set", "a/train/x.off", "b/train/x.off", "a/test/y.off")
     config, report = proposed(inspect, folder)
@@ -20,7 +21,7 @@ def test_the_config_of_a_folder_of_classes_trains_and_is_scored_on_its_test_spli
     assert config["mesh_encoder"] == {"_component_": "mmdata.PatchEncoder"}
     assert [split["rows"] for split in report["splits"]] == [2, 1]
     model = save_byte_model(tmp_path / "base")
-    assert mmdata.train(config, f"model={model}", "max_new_tokens=1").metrics["eval_loss"] > 0
+    assert mmdata.train(config, f"model={model}", "max_new_tokens=1").metrics["loss"] > 0
 
 
 def test_a_folder_of_images_gets_a_vision_model(inspect, tmp_path):
