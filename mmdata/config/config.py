@@ -57,6 +57,7 @@ class Config:
     objective: Annotated[str, one_of(_OBJECTIVES)] | dict[str, Any] = "sft"
     metrics: list[Any] = field(default_factory=list)
     callbacks: list[Any] = field(default_factory=list)
+    cache_mesh_features: bool = True
 
     @field_validator("mesh_encoder", mode="before")
     @classmethod

@@ -133,10 +133,13 @@ class _Training:
             check_loadable(model, self._resumed)
             check_resumable(self._resumed, identity, has_fixed_tokens=not data.is_augmented)
         collator = self._objective.collator_class(
-            self._transform, mesh_fields=config.mesh_fields, model=model.language_model.config
+            self._transform,
+            mesh_fields=config.mesh_fields,
+            mesh_globals=config.mesh_globals,
+            model=model.language_model.config,
         )
-        # Only now, since it may run the vision tower on every sample.
-        data.fit_to(model.language_model, collator)
+        # Only now, since it may run the frozen encoders on every sample.
+        data.fit_to(model, collator)
         checkpoints = Checkpoints(
             self._output,
             self._ranks,

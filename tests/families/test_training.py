@@ -13,7 +13,7 @@ from mmdata.report.inspection import inspect_source
 from mmdata.report.survey import Scope
 from mmdata.runs.run_evaluation import evaluate_run
 from mmdata.training.arguments import training_arguments
-from mmdata.training.data.stored_features import with_image_features
+from mmdata.training.data.image_features import with_image_features
 from tests.families.test_vision_families import MESH, ROWS, SQUARE, WITHOUT_MESHES, processors_own
 from tests.families.vision_families import FAMILIES, build, save, write_config
 from tests.samples import assert_same, strip

@@ -185,7 +185,7 @@ def test_items_give_their_images_in_one_form(config_file, keys, n_stores, form):
     data, transform = training_data(config_file, sections)
     assert len(list(config_file.parent.glob("store/parts/*"))) == n_stores
     model, collate = model_of(config_file, [], transform, data.built), Collator(transform, mesh_fields="heat")
-    data.fit_to(model.language_model, collate)
+    data.fit_to(model, collate)
     batches = [collate(list(items)) for items in (data.items, data.built)]
     assert {
         key: batches[0][key].dtype for key in batches[0].keys() & {"image_features", "pixel_values"}
@@ -197,7 +197,7 @@ def test_a_store_that_is_opened_for_uint8_pixels_joins_unstored_rows(config_file
     data, transform = training_data(config_file)
     own = {"_component_": "mmdata.PreparedDataset", "path": str(data.samples.path), "pixels": "uint8"}
     both, _ = training_data(config_file, listed(own, media("train[:1]")), "store=null")
-    both.fit_to(model_of(config_file, [], transform, both.built).language_model, Collator(transform))
+    both.fit_to(model_of(config_file, [], transform, both.built), Collator(transform))
     assert_same(both.items[0], data.built[0])
     assert inspect_source(config_file, [listed(own)], None, Scope(with_tokenizer=False)).problems == []
 

@@ -43,7 +43,7 @@ def test_stored_pairs_give_the_log_probabilities_of_their_pixels(config_file, pa
     model = model_of(config_file, [*pairs, override], transform, data.built)
     assert (model.encoder_sizes.field_width, may_hold_meshes(data.samples)) == (1, True)
     collate = PreferenceCollator(transform, mesh_fields=["heat"])
-    data.fit_to(model.language_model, collate)
+    data.fit_to(model, collate)
     batches = [collate(list(items)) for items in (data.items, data.built)]
     assert {"image_features", "pixel_values"} & batches[0].keys() == {key}
     assert batches[0][key].dtype == dtype

@@ -14,7 +14,7 @@ from mmdata.store.building.contents import plan_contents
 from mmdata.store.format import features
 from mmdata.store.format.pixels import PixelConverter
 from mmdata.training.arguments import training_arguments
-from mmdata.training.data.stored_features import with_image_features
+from mmdata.training.data.image_features import with_image_features
 from tests.models.test_model import build
 from tests.samples import COLUMN_MAP, assert_same
 from tests.training.support import LOGGED, logged, run

@@ -1,10 +1,8 @@
-"""The vision tower's features for a store's images, kept beside its shards."""
+"""The features of a store's images or meshes, kept beside its shards."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
-
-from torch import Tensor
+from typing import Any, NamedTuple
 
 from mmdata.store.format.manifest import FEATURES, SHARD_NAME, ShardEntry
 from mmdata.store.format.shards import Shard, ShardWriter
@@ -12,8 +10,8 @@ from mmdata.store.format.shards import Shard, ShardWriter
 # A part is built in memory, and a kill loses at most one. This is 128 MB in float32, without a deep stack.
 _VALUES_IN_A_PART = 1 << 25
 
-# The features of each image, under "images", or for a pair under "chosen_images" and "rejected_images".
-RowFeatures = dict[str, list[dict[str, Tensor]]]
+# Each image's features under "images", or one tensor under "mesh_features". A pair has them for each side.
+RowFeatures = dict[str, Any]
 
 
 class FeaturePart(NamedTuple):
@@ -41,7 +39,7 @@ def plan_parts(
 ) -> Iterator[FeaturePart]:
     """Split each shard's rows into parts, which lie under the shard's name, a hash of its samples.
 
-    `n_values` bounds the size of each row's features, and is 0 for a row without images.
+    `n_values` bounds the size of each row's features, and is 0 for a row that has none.
     """
     first = 0
     for shard in shards:

@@ -1,8 +1,7 @@
 """A config's training samples, read through its stores and feature cache wherever that changes no loss."""
 
 import logging
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable
 from typing import Any
 
 from transformers import TrainingArguments
@@ -14,13 +13,14 @@ from mmdata.config.dataset_parts import dataset_parts, join_parts
 from mmdata.config.part_stores import say_unused_stores, store_paths
 from mmdata.config.requirements import SampleChecks
 from mmdata.datasets.mixed import MixedDataset
-from mmdata.datasets.wrappers import map_leaves, replaced_leaves
-from mmdata.errors import StoreError
-from mmdata.families.parts import VISION_PARTS, ModelParts
+from mmdata.datasets.wrappers import replaced_leaves
+from mmdata.families.parts import ModelParts
+from mmdata.models.encoders.projector import backbone_of
+from mmdata.models.model import MeshLanguageModel, trains
 from mmdata.ranks import Ranks
 from mmdata.store.reading.dataset import PreparedDataset
 from mmdata.training.data.fixed_samples import has_fixed_samples
-from mmdata.training.data.stored_features import NoFeaturesError, with_image_features
+from mmdata.training.data.store_readers import StoreReaders
 from mmdata.training.data.training_part import TrainingPart
 
 logger = logging.getLogger(__name__)
@@ -88,49 +88,14 @@ class TrainingData:
         number, inner = self.items.locate(index) if self._sections[0].is_listed else (0, index)
         return self._parts[number].describe(inner)
 
-    def fit_to(self, language_model: Any, collator: Collator) -> None:
-        """Switch the samples to the tower's stored features, or else to uint8 pixels, a quarter the size.
-
-        A batch holds its images in one form, so all datasets with images switch, or none does.
-        """
-        if not (parts := ModelParts(language_model)).takes_images:
-            return
-        leaves = replaced_leaves(self.samples)
-        are_stored = all(type(leaf) is PreparedDataset for leaf in leaves)
-        stores = [leaf for leaf in leaves if type(leaf) is PreparedDataset and leaf.sizes["images"].any()]
-        if are_stored and not stores:
-            return
-        obstacles = {
-            "cache_image_features is false": not self._config.cache_image_features,
-            "the vision tower or its connector trains": parts.trains(*VISION_PARTS),
-            "the samples are augmented": self.is_augmented,
-            "the config names no store": not are_stored and self._config.store is None,
-            "some samples are in no store": not are_stored,
-            "the dataset has an image_transform": any(store.image_transform for store in stores),
-        }
-        obstacle = next((reason for reason, applies in obstacles.items() if applies), None)
-        # A store that the config opens itself may give uint8 pixels.
-        readers: Sequence[Any] = [store.with_pixels("float") for store in stores]
-        if obstacle is None:
-            try:
-                readers = [
-                    with_image_features(each, language_model, collator, self._arguments, self._ranks)
-                    for each in readers
-                ]
-                logger.info("Image features are cached in the store")
-            except NoFeaturesError as error:
-                obstacle = str(error)
-        if obstacle is not None:
-            logger.info("Image features are not cached, since %s", obstacle)
-            if are_stored and (compact := _uint8_readers(stores)):
-                readers, self.normalize = compact, compact[0].normalize
-        if stores:
-            self._replace(stores, readers)
-
-    def _replace(self, stores: Sequence[PreparedDataset], readers: Sequence[Any]) -> None:
-        by_id = dict(zip(map(id, stores), readers, strict=True))
-        self.samples = map_leaves(self.samples, lambda leaf: by_id.get(id(leaf), leaf))
-        self.items = map_leaves(self.items, lambda leaf: by_id.get(id(leaf), leaf))
+    def fit_to(self, model: MeshLanguageModel, collator: Collator) -> None:
+        """Switch the samples to the cheapest form that the model reads with the same loss."""
+        readers = StoreReaders(self._config, self._arguments, self._ranks, self.samples, self.is_augmented)
+        if ModelParts(model.language_model).takes_images:
+            self.normalize = readers.fit_images(model.language_model, collator)
+        if model.mesh_encoder is not None and not trains(backbone := backbone_of(model.mesh_encoder)):
+            readers.fit_meshes(backbone)
+        self.samples, self.items = readers.put_into(self.samples), readers.put_into(self.items)
 
 
 def _digest_of_stores(samples: Any) -> str | None:
@@ -139,13 +104,3 @@ def _digest_of_stores(samples: Any) -> str | None:
         return None
     # A shard is named by its checksum.
     return digest([shard.name for shard in leaf.manifest.shards] for leaf in leaves)
-
-
-def _uint8_readers(stores: Sequence[PreparedDataset]) -> list[PreparedDataset] | None:
-    """Open the stores for uint8 pixels, if all have those and one `normalize` suits them all."""
-    processors = [store.manifest.contents.get("image_processors") for store in stores]
-    if all(each == processors[0] for each in processors):
-        # The pixels of a user's own model transform are stored as they are, and cannot be read as uint8.
-        with suppress(StoreError):
-            return [store.with_pixels("uint8") for store in stores]
-    return None

@@ -19,7 +19,12 @@ def arguments_of(step: Any) -> dict[str, Any] | None:
     """The plain arguments that make this step again. None for a user's step, or a subclass of one of ours."""
     if type(step) is not own_class(type(step).__name__):
         return None
-    return {field.name: _plain(getattr(step, field.name)) for field in dataclasses.fields(step)}
+    # A newer argument is left out at its default, so that the step still matches its record in older stores.
+    return {
+        field.name: _plain(getattr(step, field.name))
+        for field in dataclasses.fields(step)
+        if not (field.metadata.get("omit_default") and getattr(step, field.name) == field.default)
+    }
 
 
 def as_config(transform: Any) -> dict[str, Any] | None:

@@ -2,10 +2,8 @@
 
 import json
 import logging
-import os
-import shutil
-from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -13,12 +11,11 @@ import torch
 import transformers
 import xxhash
 from rich.filesize import decimal
-from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from transformers import TrainingArguments
 
 from mmdata.batching.collator import Collator
-from mmdata.datasets.sample import KEY_PREFIXES, Sample, checked_index, is_pair, one_side, with_prefixes
+from mmdata.datasets.sample import KEY_PREFIXES, Sample, is_pair, one_side, with_prefixes
 from mmdata.families.feature_trial import check_features
 from mmdata.families.features import Tower, Unit, UnknownFeaturesError, join_features
 from mmdata.families.joining import FEATURES, PIXEL_KEYS
@@ -28,65 +25,21 @@ from mmdata.models.image_features import FeatureCache
 from mmdata.progress import progress
 from mmdata.ranks import Ranks
 from mmdata.store.format.features import FeaturePart, RowFeatures, plan_parts
-from mmdata.store.format.shards import Shard
 from mmdata.store.reading.dataset import PreparedDataset
+from mmdata.training.data.feature_dataset import (
+    FeatureDataset,
+    NoFeaturesError,
+    complete_parts,
+    lack_of_room,
+    precision_of,
+)
 from mmdata.transforms.messages.chosen_rejected import SIDES
 
 logger = logging.getLogger(__name__)
 
 _ROWS_AT_ONCE = 8
-# The share of the disk's free space that the features may take. Checkpoints may need the rest.
-_SHARE_OF_DISK = 0.9
-# A part takes seven memory maps, and the store's own shards need their share of the 65,530.
-_MAX_OPEN_PARTS = 2048
 _PIXEL_KEYS = with_prefixes(*PIXEL_KEYS)
 _TOKEN_KEYS = with_prefixes("tokens", "input_ids")
-
-
-class NoFeaturesError(Exception):
-    """Says why this run can have no cache of image features."""
-
-
-class FeatureDataset(Dataset[Sample]):
-    """A store's samples with "image_features" in place of their pixels, which are never read."""
-
-    def __init__(self, stored: PreparedDataset, parts: Sequence[FeaturePart]) -> None:
-        self._stored = stored
-        self._parts = parts
-        self._starts = [part.rows.start for part in parts]
-        self._open: dict[int, Shard] = {}
-
-    @property
-    def sizes(self) -> dict[str, Tensor]:
-        """The store's sizes. Without them, packs and length grouping would read every sample."""
-        return self._stored.sizes
-
-    def set_epoch(self, epoch: int) -> None:
-        self._stored.set_epoch(epoch)
-
-    def __len__(self) -> int:
-        return len(self._stored)
-
-    def __getitem__(self, index: int) -> Sample:
-        index = checked_index(index, len(self))
-        sample = self._stored.read(index, lambda key: key not in _PIXEL_KEYS)
-        number = bisect_right(self._starts, index) - 1
-        if number >= 0 and index in (rows := self._parts[number].rows):
-            record = self._shard(number).read(index - rows.start)
-            for prefix in KEY_PREFIXES:
-                if images := record.get(f"{prefix}images"):
-                    sample |= {prefix + key: value for key, value in join_features(images).items()}
-        return sample
-
-    def _shard(self, number: int) -> Shard:
-        if number not in self._open:
-            if len(self._open) == _MAX_OPEN_PARTS:
-                self._open.popitem()
-            self._open[number] = self._parts[number].open()
-        return self._open[number]
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_open": {}}
 
 
 def with_image_features(
@@ -104,18 +57,23 @@ def with_image_features(
     width = language_model.get_input_embeddings().weight.shape[1]
     n_values = (sizes["tokens"] * (sizes["images"] > 0) * width).tolist()
     parts = list(plan_parts(stored.path, stored.manifest.shards, n_values, key))
-    missing = ranks.on_main(lambda: list({part.folder: part for part in parts if not part.saved()}.values()))
-    with torch.autocast(arguments.device.type, builder.precision, enabled=builder.precision is not None):
-        if missing and (obstacle := ranks.on_main(lambda: builder.obstacle(missing, collator))):
-            raise NoFeaturesError(obstacle)
-        ranks.on_each(lambda: builder.build(missing[ranks.index :: ranks.count]))
-    return FeatureDataset(stored, parts)
+    complete_parts(
+        stored, parts, arguments, ranks, partial(builder.obstacle, collator=collator), builder.build
+    )
+    return FeatureDataset(stored, parts, _PIXEL_KEYS, _as_keys)
+
+
+def _as_keys(record: RowFeatures) -> Sample:
+    of_sides = {prefix: images for prefix in KEY_PREFIXES if (images := record.get(f"{prefix}images"))}
+    return {
+        prefix + key: each for prefix in of_sides for key, each in join_features(of_sides[prefix]).items()
+    }
 
 
 class _FeatureBuilder:
     def __init__(self, stored: PreparedDataset, parts: ModelParts, arguments: TrainingArguments) -> None:
         self._stored, self._parts, self._arguments = stored, parts, arguments
-        self.precision = torch.bfloat16 if arguments.bf16 else torch.float16 if arguments.fp16 else None
+        self.precision = precision_of(arguments)
         self.tower = Tower(parts)
         self._cache = FeatureCache(self.tower)
         self._inputs = _ImageInputs(stored, self.tower.keys)
@@ -137,8 +95,6 @@ class _FeatureBuilder:
 
     def obstacle(self, missing: list[FeaturePart], collator: Collator) -> str | None:
         """Try the tower, and say how much room all the features take."""
-        if not os.access(self._stored.path, os.W_OK):
-            return f"the store {self._stored.path} is read-only"
         rows = [row for part in missing for row in part.rows]
         found = (row for row in rows if self._first_unit(row))
         if (first := next(found, None)) is None:
@@ -156,8 +112,8 @@ class _FeatureBuilder:
         image_token = self._parts.model.config.image_token_id
         tokens = (each for row in rows for each in self._stored.read(row, _TOKEN_KEYS.__contains__).values())
         n_bytes = token_bytes * sum(int((torch.as_tensor(each) == image_token).sum()) for each in tokens)
-        if n_bytes > _SHARE_OF_DISK * (free := shutil.disk_usage(self._stored.path).free):
-            return f"they would take up to {decimal(n_bytes)}, and the store's disk has {decimal(free)} free"
+        if reason := lack_of_room(self._stored, n_bytes):
+            return reason
         logger.info("The image features will take up to %s in the store", decimal(n_bytes))
         return None
 

@@ -1,0 +1,112 @@
+"""A store's samples with a frozen encoder's output in place of its input."""
+
+import os
+import shutil
+from bisect import bisect_right
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import torch
+from rich.filesize import decimal
+from torch import Tensor
+from torch.utils.data import Dataset
+from transformers import TrainingArguments
+
+from mmdata.datasets.sample import Sample, checked_index
+from mmdata.ranks import Ranks
+from mmdata.store.format.features import FeaturePart
+from mmdata.store.format.shards import Shard
+from mmdata.store.reading.dataset import PreparedDataset
+
+# The share of the disk's free space that the features may take. Checkpoints may need the rest.
+_SHARE_OF_DISK = 0.9
+# A part takes seven memory maps, and the store's own shards need their share of the 65,530.
+_MAX_OPEN_PARTS = 2048
+
+
+class NoFeaturesError(Exception):
+    """Says why this run can have no cache of features."""
+
+
+class FeatureDataset(Dataset[Sample]):
+    """Gives the samples of `source` with their features, and never reads what those replace.
+
+    Args:
+        source: A store, or one that has features of another kind.
+        replaced: The keys of the encoder's input.
+        as_keys: Turns a row's saved features into keys of its sample.
+    """
+
+    def __init__(
+        self,
+        source: "PreparedDataset | FeatureDataset",
+        parts: Sequence[FeaturePart],
+        replaced: Collection[str],
+        as_keys: Callable[[dict[str, Any]], Sample],
+    ) -> None:
+        self._source, self._parts, self._replaced, self._as_keys = source, parts, replaced, as_keys
+        self._starts = [part.rows.start for part in parts]
+        self._open: dict[int, Shard] = {}
+
+    @property
+    def sizes(self) -> dict[str, Tensor]:
+        """The store's sizes. Without them, packs and length grouping would read every sample."""
+        return self._source.sizes
+
+    def set_epoch(self, epoch: int) -> None:
+        self._source.set_epoch(epoch)
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def __getitem__(self, index: int) -> Sample:
+        return self.read(index, lambda _: True)
+
+    def read(self, index: int, wanted: Callable[[Any], bool]) -> Sample:
+        index = checked_index(index, len(self))
+        sample = self._source.read(index, lambda key: key not in self._replaced and wanted(key))
+        number = bisect_right(self._starts, index) - 1
+        if number >= 0 and index in (rows := self._parts[number].rows):
+            sample |= self._as_keys(self._shard(number).read(index - rows.start))
+        return sample
+
+    def _shard(self, number: int) -> Shard:
+        if number not in self._open:
+            if len(self._open) == _MAX_OPEN_PARTS:
+                self._open.popitem()
+            self._open[number] = self._parts[number].open()
+        return self._open[number]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_open": {}}
+
+
+def precision_of(arguments: TrainingArguments) -> torch.dtype | None:
+    return torch.bfloat16 if arguments.bf16 else torch.float16 if arguments.fp16 else None
+
+
+def complete_parts(
+    stored: PreparedDataset,
+    parts: Sequence[FeaturePart],
+    arguments: TrainingArguments,
+    ranks: Ranks,
+    obstacle: Callable[[list[FeaturePart]], str | None],
+    build: Callable[[list[FeaturePart]], None],
+) -> None:
+    """Build the parts that the store lacks, shared out over the ranks, or raise NoFeaturesError."""
+    missing = ranks.on_main(lambda: list({part.folder: part for part in parts if not part.saved()}.values()))
+    if not missing:
+        return
+    if not ranks.on_main(lambda: os.access(stored.path, os.W_OK)):
+        raise NoFeaturesError(f"the store {stored.path} is read-only")
+    precision = precision_of(arguments)
+    with torch.autocast(arguments.device.type, precision, enabled=precision is not None):
+        if reason := ranks.on_main(lambda: obstacle(missing)):
+            raise NoFeaturesError(reason)
+        ranks.on_each(lambda: build(missing[ranks.index :: ranks.count]))
+
+
+def lack_of_room(stored: PreparedDataset, n_bytes: int) -> str | None:
+    if n_bytes > _SHARE_OF_DISK * (free := shutil.disk_usage(stored.path).free):
+        return f"they would take up to {decimal(n_bytes)}, and the store's disk has {decimal(free)} free"
+    return None

@@ -1,0 +1,116 @@
+"""The cheapest way to read a run's stores: a frozen encoder's cached features, or uint8 pixels."""
+
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from torch import nn
+from transformers import TrainingArguments
+
+from mmdata.batching.collator import Collator
+from mmdata.config.config import Config
+from mmdata.config.requirements import mesh_inputs_of
+from mmdata.datasets.wrappers import map_leaves, replaced_leaves
+from mmdata.errors import StoreError
+from mmdata.families.parts import VISION_PARTS, ModelParts
+from mmdata.ranks import Ranks
+from mmdata.store.reading.dataset import PreparedDataset
+from mmdata.training.data.feature_dataset import FeatureDataset, NoFeaturesError
+from mmdata.training.data.image_features import with_image_features
+from mmdata.training.data.mesh_features import with_mesh_features
+
+logger = logging.getLogger(__name__)
+
+
+class StoreReaders:
+    """Chooses a reader for each store. A batch holds its media in one form, so all switch or none does."""
+
+    def __init__(
+        self, config: Config, arguments: TrainingArguments, ranks: Ranks, samples: Any, is_augmented: bool
+    ) -> None:
+        self._config, self._shared = config, (arguments, ranks)
+        leaves = replaced_leaves(samples)
+        self._stores = [leaf for leaf in leaves if type(leaf) is PreparedDataset]
+        self._are_stored = len(self._stores) == len(leaves)
+        self._obstacles = {
+            "the samples are augmented": is_augmented,
+            "the config names no store": not self._are_stored and config.store is None,
+            "some samples are in no store": not self._are_stored,
+        }
+        self._by_id: dict[int, Any] = {}
+
+    def put_into(self, dataset: Any) -> Any:
+        return map_leaves(dataset, self._reader_of) if self._by_id else dataset
+
+    def fit_images(
+        self, language_model: Any, collator: Collator
+    ) -> Callable[[dict[str, Any]], dict[str, Any]]:
+        """Choose the tower's features, or else uint8 pixels. Return what finishes a batch on its device."""
+        stores = [store for store in self._stores if store.sizes["images"].any()]
+        if self._are_stored and not stores:
+            return dict
+        obstacles = {
+            "cache_image_features is false": not self._config.cache_image_features,
+            "the vision tower or its connector trains": ModelParts(language_model).trains(*VISION_PARTS),
+            **self._obstacles,
+            "the dataset has an image_transform": any(store.image_transform for store in stores),
+        }
+
+        def with_features(store: PreparedDataset) -> FeatureDataset:
+            return with_image_features(self._reader_of(store), language_model, collator, *self._shared)
+
+        # A store that the config opens itself may give uint8 pixels.
+        self._choose(stores, [store.with_pixels("float") for store in stores])
+        is_cached = self._cache("Image", obstacles, stores, with_features)
+        if not is_cached and self._are_stored and (compact := _uint8_readers(stores)):
+            self._choose(stores, compact)
+            return compact[0].normalize
+        return dict
+
+    def fit_meshes(self, backbone: nn.Module) -> None:
+        """Choose the features of this frozen part of the mesh encoder."""
+        obstacles = {
+            "cache_mesh_features is false": not self._config.cache_mesh_features,
+            **self._obstacles,
+            "the samples are drawn anew in each epoch": any(store.random for store in self._stores),
+        }
+
+        def with_features(store: PreparedDataset) -> FeatureDataset:
+            inputs = mesh_inputs_of(self._config)
+            return with_mesh_features(self._reader_of(store), store, backbone, inputs, *self._shared)
+
+        self._cache("Mesh", obstacles, self._stores, with_features)
+
+    def _cache(
+        self,
+        kind: str,
+        obstacles: dict[str, bool],
+        stores: Sequence[PreparedDataset],
+        with_features: Callable[[PreparedDataset], FeatureDataset],
+    ) -> bool:
+        try:
+            for reason in filter(obstacles.get, obstacles):
+                raise NoFeaturesError(reason)
+            self._choose(stores, list(map(with_features, stores)))
+        except NoFeaturesError as error:
+            logger.info("%s features are not cached, since %s", kind, error)
+            return False
+        logger.info("%s features are cached in the store", kind)
+        return True
+
+    def _choose(self, stores: Sequence[PreparedDataset], readers: Sequence[Any]) -> None:
+        self._by_id |= zip(map(id, stores), readers, strict=True)
+
+    def _reader_of(self, leaf: Any) -> Any:
+        return self._by_id.get(id(leaf), leaf)
+
+
+def _uint8_readers(stores: Sequence[PreparedDataset]) -> list[PreparedDataset] | None:
+    """Open the stores for uint8 pixels, if all have those and one `normalize` suits them all."""
+    processors = [store.manifest.contents.get("image_processors") for store in stores]
+    if all(each == processors[0] for each in processors):
+        # The pixels of a user's own model transform are stored as they are, and cannot be read as uint8.
+        with suppress(StoreError):
+            return [store.with_pixels("uint8") for store in stores]
+    return None

@@ -1,0 +1,46 @@
+# Stage 2 of 2: LoRA learns to answer from the frozen encoder of stage 1, and the test split is scored.
+#   mmdata train recipes/shapes_2_lora.yaml dataset.source=FOLDER
+# The model, mesh_tokens and the encoder must be those of stage 1. With the same dataset, its store serves too.
+model: HuggingFaceTB/SmolLM2-135M-Instruct
+init_from: runs/shapes_1_align
+transform: {mesh_tokens: 4}
+
+dataset:
+  _component_: mmdata.multimodal_instruct_dataset
+  source: data/shapes
+  split: train
+  templates: {input: "What is this?", output: "{label}"}
+  new_system_prompt: ""
+  mesh_transform:
+    _component_: mmdata.transforms.Compose
+    transforms:
+      - {_component_: mmdata.transforms.SamplePoints, n: 4096, seed: 0, surface: true, repeat: false}
+      - _component_: mmdata.transforms.Normalize
+      - {_component_: mmdata.transforms.SamplePoints, n: 1024}
+      - {_component_: mmdata.transforms.RandomScale, per_axis: true}
+eval_dataset:
+  _component_: mmdata.multimodal_instruct_dataset
+  source: ${dataset.source}
+  split: test
+  templates: ${dataset.templates}
+  new_system_prompt: ${dataset.new_system_prompt}
+  mesh_transform: ${dataset.mesh_transform}
+max_new_tokens: 16
+
+store: stores/shapes
+mesh_encoder: {_component_: mmdata.PatchEncoder}
+freeze: [mesh_encoder, mesh_projector]
+lora: {r: 16, lora_alpha: 32}
+
+training:
+  output_dir: runs/shapes_2_lora
+  max_steps: 200
+  per_device_train_batch_size: 8
+  per_device_eval_batch_size: 64
+  learning_rate: 1.0e-3
+  lr_scheduler_type: cosine
+  warmup_steps: 0.05
+  eval_on_start: false
+  save_steps: 100
+  save_total_limit: 1
+  resume_from_checkpoint: true
