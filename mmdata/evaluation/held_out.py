@@ -21,9 +21,8 @@ from mmdata.datasets.stages import ImageStage, MeshStage
 from mmdata.datasets.wrappers import held_by, walk
 from mmdata.errors import DataError
 from mmdata.mesh.any_mesh import parts_of
-from mmdata.mesh.domain import DomainMesh
 from mmdata.mesh.fingerprint import full_hash
-from mmdata.mesh.tensors.named_fields import named_leaves
+from mmdata.mesh.tensors.named_fields import matches_any, named_leaves
 from mmdata.messages.message import Message, MessagePart, validate_messages
 from mmdata.store.format.mesh_leaves import leaves_of
 from mmdata.transforms.images.generators import seeded_generators
@@ -50,7 +49,7 @@ class MediaItem:
         """Return hashes, any one of which marks two media as the same."""
         # Two random samples of one mesh differ in their parts alone, so the source is hashed too.
         seen = hash(tuple(_digest(part, mesh_inputs) for part in self.parts))
-        return [seen, _sampled_mesh_hash(self.source["content"])] if self.is_random else [seen]
+        return [seen, _sampled_mesh_hash(self.source["content"], mesh_inputs)] if self.is_random else [seen]
 
 
 class HeldOutRow:
@@ -172,9 +171,10 @@ def _digest(part: MessagePart, mesh_inputs: MeshInputs) -> int:
     return hash((content.size, xxhash.xxh3_64_intdigest(content.convert("RGB").tobytes())))
 
 
-def _sampled_mesh_hash(mesh: Any) -> int:
+def _sampled_mesh_hash(mesh: Any, mesh_inputs: MeshInputs) -> int:
     leaves = [leaf for part in parts_of(mesh) for _, leaf in leaves_of(part)]
-    if isinstance(mesh, DomainMesh):
-        leaves += [field.value for field in named_leaves(mesh.global_data, "global_data")]
+    # A domain's own values are in none of its parts. They tell two domains apart if the encoder reads them.
+    own = named_leaves(mesh.global_data, "global_data")
+    leaves += [field.value for field in own if matches_any(field.name, mesh_inputs.globals)]
     tensors = [torch.atleast_1d(leaf) for leaf in leaves if torch.is_tensor(leaf)]
     return full_hash(tensor[:: len(tensor) // _PROBED_ROWS + 1] for tensor in tensors)
