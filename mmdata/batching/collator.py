@@ -13,7 +13,7 @@ from mmdata.batching.field_lookup import find_on_points, parts_lacking
 from mmdata.batching.mesh_batch import collate_meshes
 from mmdata.batching.mesh_inputs import MeshInputs
 from mmdata.batching.packed import join_samples
-from mmdata.datasets.sample import one_side
+from mmdata.datasets.sample import MESH_FEATURES, one_side
 from mmdata.datasets.sizes import PACKED_SAMPLES
 from mmdata.errors import DataError
 from mmdata.families.joining import FEATURE_KEYS, RANKS_IN_A_ROW, concatenate, zeros
@@ -65,6 +65,7 @@ class Collator:
         self.concatenated_keys: Sequence[str] = (
             *getattr(model_transform, "concatenated_keys", ()),
             *FEATURE_KEYS,
+            MESH_FEATURES,
         )
         self.mesh_fields = list(as_names(mesh_fields, "mesh_fields"))
         self.mesh_globals = list(as_names(mesh_globals, "mesh_globals"))
@@ -166,7 +167,8 @@ class Collator:
         # A run that is longer than mesh_tokens shows as a placeholder right after the marked ones.
         following = tokens[1:][mask[:-1] & ~mask[1:]]
         is_one_run_each = len(marked.unique()) <= 1 and not torch.isin(following, marked).any()
-        if len(marked) != self.mesh_tokens * len(sample.get("meshes", ())) or not is_one_run_each:
+        n_meshes = len(sample.get(MESH_FEATURES, sample.get("meshes", ())))
+        if len(marked) != self.mesh_tokens * n_meshes or not is_one_run_each:
             raise DataError(
                 f"a sample does not have {self.mesh_tokens} placeholder tokens for each of its meshes. "
                 "Was it made with another mesh_tokens?"

@@ -111,10 +111,9 @@ class Config:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the config in the form of its YAML file."""
-        values = dataclasses.asdict(self)
-        if encoder := values["mesh_encoder"]:
-            values["mesh_encoder"] = encoder.pop("component") | encoder
-        return values
+        return dataclasses.asdict(self) | {
+            "mesh_encoder": self.mesh_encoder and self.mesh_encoder.to_section()
+        }
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Config":
@@ -142,7 +141,7 @@ def load_config(
             if config.mesh_encoder is not None:
                 config.mesh_encoder.check()
             _check_plugins(config)
-            if not config.build_objective().trains_language_model:
+            if not config.build_objective().runs_language_model:
                 _train_only_the_encoder(config)
             check_lora(config.lora or {})
             config.training = checked_training(config.training)
@@ -173,6 +172,8 @@ def _train_only_the_encoder(config: Config) -> None:
     for part in dataset_parts(config.dataset):
         if part.section.get("packed"):
             raise DataError(f"the objective runs no language model to pack for: leave out {part.name}.packed")
+        if part.section.get("train_on_input"):
+            raise DataError(f"the objective learns from answers alone: leave out {part.name}.train_on_input")
     config.lora, config.freeze = None, list(dict.fromkeys([*config.freeze, *PRETRAINED_PARTS]))
 
 

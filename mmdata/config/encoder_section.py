@@ -1,6 +1,6 @@
 """A config's `mesh_encoder` section."""
 
-from dataclasses import field
+from dataclasses import asdict, field
 from typing import Any
 
 from pydantic import ConfigDict
@@ -34,6 +34,12 @@ class MeshEncoderConfig:
         own = {key: component.pop(key) for key in _OWN_KEYS if key in component}
         return cls(**own, component=component)
 
+    def to_section(self) -> dict[str, Any]:
+        values = asdict(self)
+        unset = [key for key in ("globals", "projector_learning_rate") if values[key] in ([], None)]
+        section: dict[str, Any] = values.pop("component")
+        return section | {key: value for key, value in values.items() if key not in unset}
+
     @property
     def learning_rates(self) -> dict[str, float]:
         """The rate of each part, by its name in `freeze`."""
@@ -66,6 +72,11 @@ class MeshEncoderConfig:
             )
         check_components(self.component, "mesh_encoder", beside=[*_OWN_KEYS, COMPONENT])
         check_complete(self.component | dict.fromkeys(self.sizes_taken()), "mesh_encoder")
+        if self.globals and not (self.takes("globals") and "global_width" in self.sizes_taken()):
+            raise DataError(
+                "mesh_encoder.globals needs an encoder that is built with global_width, and whose forward "
+                "takes globals, such as mmdata.PatchEncoder"
+            )
         for key in _RATES:
             if not (getattr(self, key) or 0) >= 0:
                 raise DataError(f"mesh_encoder.{key} must be at least 0")

@@ -3,10 +3,10 @@
 import logging
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -33,6 +33,8 @@ from mmdata.ranks import Ranks
 from mmdata.transforms.messages.chosen_rejected import SIDES
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _PLURALS = {"image": "images", "mesh": "meshes"}
 Donors = Mapping[int, Mapping[int, Place]]
@@ -140,6 +142,14 @@ class Evaluator:
         batches = list(self._batches())
         log_probs = torch.cat(map_batches(both_sides, batches, ranks, "Scoring held-out pairs"))
         return log_probs[torch.tensor([row for rows in batches for row in rows]).argsort()]
+
+    def map_batches(self, work: Callable[[dict[str, Any]], T], *, ranks: Ranks | None = None) -> list[T]:
+        """Call `work` with each batch of whole conversations, as a `Collator` gives it."""
+
+        def run(rows: list[int]) -> T:
+            return work(self._collator([self._sample(self._conversation(row, {})) for row in rows]))
+
+        return map_batches(run, list(self._batches()), ranks, "Reading held-out batches")
 
     def _check_rows(self, mesh_inputs: MeshInputs) -> None:
         shuffles = {kind: MediaShuffle() for kind in _PLURALS}

@@ -93,6 +93,12 @@ class HeldOutSets:
             raise DataError("eval_dataset must hold preference pairs, as from mmdata.preference_dataset")
         return self._for_each(lambda each: each.pair_log_probs(model, ranks=ranks))
 
+    def map_batches(
+        self, work: Callable[[dict[str, Any]], T], *, ranks: Ranks | None = None
+    ) -> dict[str, list[T]]:
+        """Return what `work` gives for each batch of each set."""
+        return self._for_each(lambda each: each.map_batches(work, ranks=ranks))
+
     def score_names(self) -> list[str]:
         """List the scores that `evaluate(shuffles=False)` gives. A metric may add more for wrong answers."""
         names = list(dict.fromkeys(name for each in self._evaluators.values() for name in each.score_names))

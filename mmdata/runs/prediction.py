@@ -23,6 +23,7 @@ from mmdata.runs.encoder_inputs import saved_mesh_inputs
 from mmdata.runs.prompt_rows import PromptRows, folder_of, open_prompts
 from mmdata.runs.run_folder import RUN_FILE, SavedRun, read_run
 from mmdata.runs.saved_model import checked_device, load_model, load_transform
+from mmdata.runs.weights import WeightsInfo
 
 
 def predict_rows(
@@ -132,11 +133,7 @@ def _check_rows(
                         "the row has a mesh, but the run has no mesh encoder", code=Code.UNSUPPORTED_MEDIA
                     )
                 checks.check_meshes(prompt, requirements)
-                if (width := sum(checks.field_widths.values())) != trained_width:
-                    reason = (
-                        f"the mesh's fields have {width} columns, and the run's encoder takes {trained_width}"
-                    )
-                    raise DataError(reason, code=Code.BAD_FIELD)
+                _check_widths(checks, run.weights_info)
         n_long += max_seq_len is not None and len(prompt["tokens"]) > max_seq_len
     if has_meshes and not run.weights_info.mesh_encoder_trained:
         warnings.warn("the rows have meshes, but training never changed the run's mesh encoder", stacklevel=1)
@@ -144,3 +141,13 @@ def _check_rows(
         warnings.warn(
             f"{n_long} rows are longer than max_seq_len={max_seq_len}. They are answered uncut", stacklevel=1
         )
+
+
+def _check_widths(checks: SampleChecks, trained: WeightsInfo) -> None:
+    for kind, widths, expected in (
+        ("fields", checks.field_widths, trained.field_width),
+        ("global values", checks.global_widths, trained.global_width),
+    ):
+        if (width := sum(widths.values())) != expected:
+            reason = f"the mesh's {kind} have {width} columns, and the run's encoder takes {expected}"
+            raise DataError(reason, code=Code.BAD_FIELD)

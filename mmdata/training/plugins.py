@@ -63,7 +63,8 @@ def build_held_out(
     )
     if arguments.metric_for_best_model is not None:
         name = arguments.metric_for_best_model.removeprefix("eval_")
-        if name not in (names := [*held_out.score_names(), *objective.score_names(held_out)]):
+        of_answers = held_out.score_names() if objective.runs_language_model else []
+        if name not in (names := [*of_answers, *objective.score_names(held_out)]):
             reason = (
                 f"training.metric_for_best_model={name} is not a score of this run. {suggest(name, names)}"
             )

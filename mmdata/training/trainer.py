@@ -188,7 +188,9 @@ class MeshTrainer(Trainer):
         assert self._held_out is not None
         self._use_averaged_weights()
         ranks = None if self.is_fsdp_enabled else self._ranks
-        evaluation = self._held_out.evaluate(self._mesh_model, shuffles=shuffles, ranks=ranks)
+        evaluation = Evaluation({}, [])
+        if self._objective.runs_language_model:
+            evaluation = self._held_out.evaluate(self._mesh_model, shuffles=shuffles, ranks=ranks)
         evaluation.metrics |= self._objective.scores()
         reshard(self._mesh_model)
         return evaluation

@@ -80,7 +80,10 @@ def test_it_resumes_exactly_and_sft_starts_from_it(small_config, tmp_path):
     stage = (*ALIGN, *PATCHES, "training.save_steps=2")
     whole = run(small_config, *stage)
     checkpoint = f"training.resume_from_checkpoint={tmp_path / 'run' / 'checkpoint-2'}"
-    assert_same_weights(whole.folder, run(small_config, *stage, checkpoint, f"training.output_dir={tmp_path / 'again'}").folder)
+    assert_same_weights(
+        whole.folder,
+        run(small_config, *stage, checkpoint, f"training.output_dir={tmp_path / 'again'}").folder,
+    )
     assert json.loads((whole.folder / "weights.json").read_text())["language_model"] == "frozen"
     frozen = ("freeze=[mesh_encoder, mesh_projector]", f"init_from={whole.folder}", RESUME)
     second = run(small_config, *PATCHES, *frozen, f"training.output_dir={tmp_path / 'second'}")
@@ -89,7 +92,14 @@ def test_it_resumes_exactly_and_sft_starts_from_it(small_config, tmp_path):
 
 
 def test_it_needs_no_word_on_lora_or_freezing(small_config):
-    config = load_config({"model": "m", "dataset": load_config(small_config).dataset, "objective": "align", "training": {"output_dir": "run"}})
+    config = load_config(
+        {
+            "model": "m",
+            "dataset": load_config(small_config).dataset,
+            "objective": "align",
+            "training": {"output_dir": "run"},
+        }
+    )
     assert (config.lora, config.freeze) == (None, ["language_model", "vision_tower", "connector"])
 
 

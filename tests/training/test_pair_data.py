@@ -54,10 +54,10 @@ def test_stored_pairs_give_the_log_probabilities_of_their_pixels(config_file, pa
 def test_an_image_of_both_sides_is_computed_and_stored_once(config_file, pairs):
     data, transform = training_data(config_file, *pairs)
     store, seen = data.samples, []
-    language_model = model_of(config_file, pairs, transform, data.built).language_model
-    connector = language_model.get_base_model().model.connector
+    model = model_of(config_file, pairs, transform, data.built)
+    connector = model.language_model.get_base_model().model.connector
     with connector.register_forward_hook(lambda _, inputs, output: seen.append(len(output))):
-        data.fit_to(language_model, PreferenceCollator(transform))
+        data.fit_to(model, PreferenceCollator(transform))
     ((folder, entry),) = saved_parts(store.path, store.manifest.shards[0])
     # A red and a blue tile, each of 4 tokens with 32 values.
     assert (sum(seen), Shard(folder, entry.samples).tree["columns", "float32", "values"].numel()) == (2, 256)

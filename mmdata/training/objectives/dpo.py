@@ -13,7 +13,7 @@ from mmdata.batching.collator import PreferenceCollator
 from mmdata.errors import Code, DataError
 from mmdata.models.encoders.standardizer import Standardizer
 from mmdata.training.data.batches import INDICES
-from mmdata.training.objectives.objective import Batch, Objective, Setup
+from mmdata.training.objectives.objective import Batch, Objective, Setup, in_set
 from mmdata.training.objectives.reference import FrozenReference, StoredReference, pair_log_probs
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ class DPO(Objective):
 
     def score_names(self, held_out: "HeldOutSets") -> list[str]:
         sets = {"", *held_out.datasets} if held_out.has_pairs else ()
-        return [_named(name, score) for name in sets for score in _SCORES]
+        return [in_set(name, score) for name in sets for score in _SCORES]
 
     def scores(self) -> dict[str, float]:
         sets = {
@@ -88,7 +88,7 @@ class DPO(Objective):
             log_probs, references = zip(*sets.values(), strict=True)
             sets[""] = torch.cat(log_probs), torch.cat(references)
         return {
-            _named(name, score): float(total) / len(log_probs)
+            in_set(name, score): float(total) / len(log_probs)
             for name, (log_probs, reference) in sets.items()
             for score, total in self._sums(log_probs, reference).items()
         }
@@ -98,7 +98,3 @@ class DPO(Objective):
         if held_out is None or not held_out.has_pairs:
             return {}
         return held_out.pair_log_probs(self._setup.model, ranks=self._setup.held_out_ranks)
-
-
-def _named(held_out_set: str, score: str) -> str:
-    return f"{held_out_set}_{score}" if held_out_set else score

@@ -48,8 +48,8 @@ class Objective(ABC):
     """Gives sums over a batch. The trainer divides them by the count of a whole step, over all ranks."""
 
     collator_class: ClassVar[type[Collator]]
-    # If not, a config gets no adapter, and all of its pretrained model is frozen.
-    trains_language_model: ClassVar[bool] = True
+    # If not, the pretrained model is frozen and gets no adapter, and held-out rows get only `scores`.
+    runs_language_model: ClassVar[bool] = True
 
     @abstractmethod
     def count(self, batch: Batch) -> int:
@@ -75,3 +75,8 @@ class Objective(ABC):
     def scores(self) -> Mapping[str, float]:
         """Score the held-out rows, beyond what any evaluation does. All ranks call it."""
         return {}
+
+
+def in_set(held_out_set: str, score: str) -> str:
+    """Name a score of one held-out set. The empty name stands for all sets together."""
+    return f"{held_out_set}_{score}" if held_out_set else score
