@@ -19,6 +19,8 @@ from mmdata.transforms.meshes.compose import keyed_generator
 
 # The keys, beside the names of boundaries, of an argument that has a value for each part of a domain.
 _INTERIOR, _OTHER_PARTS = "interior", "*"
+# Samples one part, given its name.
+_SamplePart = Callable[[str, Mesh, np.random.Generator], Mesh]
 
 
 @dataclass(frozen=True)
@@ -167,12 +169,12 @@ class SampleFarthestPoints(_Sampler):
         return Mesh(points, point_data=fields, global_data=mesh.global_data)
 
 
-def _sample_parts(
-    mesh: SameMesh, rng: np.random.Generator, sample: Callable[[str, Mesh, np.random.Generator], Mesh]
-) -> SameMesh:
+def _sample_parts(mesh: SameMesh, rng: np.random.Generator, sample: _SamplePart) -> SameMesh:
+    return _sample_domain(mesh, rng, sample) if isinstance(mesh, DomainMesh) else sample(_INTERIOR, mesh, rng)
+
+
+def _sample_domain(mesh: DomainMesh, rng: np.random.Generator, sample: _SamplePart) -> DomainMesh:
     """Seed each boundary's sample by its name, so that it does not depend on the other parts."""
-    if not isinstance(mesh, DomainMesh):
-        return sample(_INTERIOR, mesh, rng)
     key = tuple(rng.integers(2**63, size=2))
     boundaries = {
         name: sample(name, part, keyed_generator(key, (0, *map(ord, name))))
