@@ -21,6 +21,7 @@ from mmdata.mesh.tensors.named_fields import (
     require_names,
     without_place,
 )
+from mmdata.mesh.tensors.textures import TEXTURE, is_texture_field
 from mmdata.transforms.meshes.arguments import argument_error
 
 # The collator and the renderer rely on the scale of these.
@@ -32,7 +33,7 @@ class SelectFields:
     """Keep only these point, cell and global fields. The others are never read.
 
     A name is a field ("heat", "flow.speed", "cell_data.part") or a group ("flow", "global_data"). One that
-    the mesh lacks is a DataError, unless `missing_ok`.
+    the mesh lacks is a DataError, unless `missing_ok`. A texture is kept if the point field `colors` is.
     """
 
     fields: Sequence[str]
@@ -43,9 +44,14 @@ class SelectFields:
 
     def __call__(self, mesh: SameMesh) -> SameMesh:
         _require_fields(mesh, self.fields, self.missing_ok)
-        return rewrite_fields(
-            mesh, lambda field: field.value if matches_any(field.name, self.fields) else None
-        )
+        return rewrite_fields(mesh, self._selected)
+
+    def _selected(self, field: Field) -> Any:
+        if is_texture_field(field.name):
+            # It is kept whole or not at all, so naming "cell_data" or "global_data" does not keep half of it.
+            is_named = any(TEXTURE in name.split(".") for name in self.fields)
+            return field.value if is_named or matches_any("point_data.colors", self.fields) else None
+        return field.value if matches_any(field.name, self.fields) else None
 
 
 @dataclass(frozen=True)
@@ -87,6 +93,8 @@ class StandardizeFields:
         return rewrite_fields(mesh, self._standardized)
 
     def _standardized(self, field: Field) -> Any:
+        if is_texture_field(field.name):
+            return field.value
         stats = self.stats.get(field.name) or self.stats.get(without_place(field.name))
         if stats is None:
             if matches_any(field.name, self.stats):
