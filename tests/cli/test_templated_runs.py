@@ -3,7 +3,8 @@ import json
 import pytest
 
 import mmdata
-from tests.runs.support import make_config, save_byte_model, write_run
+from tests.folders import make
+from tests.runs.support import make_config, save_byte_model, section, write_run
 from tests.samples import strip, write_ply
 
 TEMPLATES = {"input": "Cost in ${{}} at {aoa:.1f}?", "output": "{cd:.2f}", "mesh": "{run}.ply"}
@@ -23,7 +24,7 @@ def folder(tmp_path_factory):
     """A run that reads each mesh as its Mach number."""
     (data := tmp_path_factory.mktemp("templated") / "data").mkdir()
     write_ply(data / "01.ply", strip(2))
-    (data / "train.csv").write_text("run,aoa,mach,cd\n01,2,0.5,1\n01,2,8,2\n01,3,8,3\n")
+    (data / "train.csv").write_text("run,aoa,mach,cd\n01,2,0.5,1\n01,2,8,2\n01,987654,8,3\n")
     dataset = {
         "_component_": "mmdata.multimodal_instruct_dataset",
         "source": str(data / "train.csv"),
@@ -43,14 +44,24 @@ def test_eval_predict_and_ask_word_the_rows_alike(command, folder, tmp_path):
     expected = generated(tmp_path / "predictions.jsonl")
     assert len(set(expected)) == 3
 
-    (data / "new.csv").write_text("run,aoa,mach\n01,2,0.5\n01,2,8\n01,3,8\n")
+    (data / "new.csv").write_text("run,aoa,mach\n01,2,0.5\n01,2,8\n01,987654,8\n")
     assert command("predict", *trusted, data / "new.csv", "--output", tmp_path / "new.jsonl") == 0
     assert generated(tmp_path / "new.jsonl") == expected
 
-    (data / "own.csv").write_text("run,q,mach\n01,Cost in ${} at 3.0?,8\n")
+    (data / "own.csv").write_text("run,q,mach\n01,Cost in ${} at 987654.0?,8\n")
     arguments = ("--output", tmp_path / "own.jsonl", "dataset.column_map.input=q")
     assert command("predict", *trusted, data / "own.csv", *arguments) == 0
     assert generated(tmp_path / "own.jsonl") == expected[2:]
 
     mesh = mmdata.read_mesh(data / "01.ply").replace(global_data={"mach": 0.5})
     assert mmdata.load_run(run, trust_code=True).ask("Cost in ${} at 2.0?", mesh=mesh) == expected[0]
+
+
+def test_predict_needs_no_labels_for_a_run_on_a_folder_of_classes(command, folder, tmp_path):
+    classes = make(tmp_path / "set", "a/train/x.off", "b/train/x.off")
+    dataset = section(classes, column_map=None, split="train", templates={"input": "Q", "output": "{label}"})
+    write_run(make_config(folder / "base", classes / "a", dataset=dataset, mesh_encoder={"width": 8}))
+    new = make(tmp_path / "new", "y.off")
+    assert command("predict", tmp_path / "run", new, "--output", tmp_path / "a.jsonl") == 0
+    answer = mmdata.load_run(tmp_path / "run").ask("Q", mesh=new / "y.off")
+    assert json.loads((tmp_path / "a.jsonl").read_text()) == {"mesh": str(new / "y.off"), "generated": answer}

@@ -3,8 +3,8 @@ import torch
 import transformers
 
 from mmdata import Collator, DataError, multimodal_instruct_dataset
-from mmdata.models.language_model import load_language_model
 from mmdata.models.encoders.pointnet import MeshEncoder
+from mmdata.models.language_model import load_language_model
 from mmdata.models.model import MeshLanguageModel
 from tests.samples import COLUMN_MAP, strip
 

@@ -2,7 +2,7 @@ import pytest
 import yaml
 
 import mmdata
-from tests.io.test_class_folders import make
+from tests.folders import make
 from tests.runs.support import save_byte_model
 
 
