@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from mmdata.cli.common import BaseModel, Beams, Device, RunFolder, TrustCode, say
+from mmdata.errors import DataError
 from mmdata.extras import require_extra
 from mmdata.reprs import counted
 
@@ -17,6 +18,12 @@ def ask(
     question: Annotated[str, typer.Argument(help="The text that follows the images and meshes.")],
     image: Annotated[list[str] | None, typer.Option(help="An image file. Repeat it for more.")] = None,
     mesh: Annotated[list[str] | None, typer.Option(help="A mesh file. Repeat it for more.")] = None,
+    global_values: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--global", metavar="NAME=VALUE", help="A global value of the meshes, such as mach=0.8."
+        ),
+    ] = None,
     system: Annotated[str | None, typer.Option(help="A system prompt in place of training's.")] = None,
     max_new_tokens: MaxNewTokens = None,
     num_beams: Beams = 1,
@@ -28,9 +35,14 @@ def ask(
     require_extra("train")
     from mmdata.io.media import images_in_cell, meshes_in_cell
     from mmdata.runs.run import load_run
+    from mmdata.transforms.messages.mesh_globals import MeshGlobals
 
+    cells = {name: value for name, _, value in (each.partition("=") for each in global_values or ())}
+    if cells and not (mesh and all(cells) and all(cells.values())):
+        raise DataError("--global takes NAME=VALUE, as in mach=0.8, and needs a --mesh")
+    values = MeshGlobals(list(cells))(cells)
     # Read first, so that a wrong path does not wait for the model.
-    images, meshes = images_in_cell(image, [Path.cwd()]), meshes_in_cell(mesh, [Path.cwd()])
+    images, meshes = images_in_cell(image, [Path.cwd()]), meshes_in_cell(mesh, [Path.cwd()], lambda: values)
     loaded = load_run(run, base_model=base_model, device=device, trust_code=trust_code)
     if system is not None:
         loaded.system_prompt = system or None

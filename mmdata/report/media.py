@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,8 +17,10 @@ from mmdata.io.lru_cache import LRUCache
 from mmdata.io.urls import url_name
 from mmdata.mesh.any_mesh import fields_of, parts_of
 from mmdata.mesh.domain import AnyMesh
+from mmdata.mesh.mesh import Mesh
 from mmdata.mesh.tensors.fields import real_values
 from mmdata.mesh.tensors.named_fields import Field
+from mmdata.mesh.tensors.textures import is_texture_field
 from mmdata.report.findings import FieldRange
 from mmdata.store.building.row_media import RowMedia
 
@@ -61,6 +63,14 @@ class WatchedMedia(RowMedia):
     def mesh(self, source: object, file_type: str | None) -> AnyMesh:
         return self._noted(super().mesh(source, file_type), source)
 
+    def with_globals(self, mesh: AnyMesh, values: Mapping[str, torch.Tensor]) -> AnyMesh:
+        # From the file's summary, so that a mesh which many rows share is summed up once.
+        own, added = self.facts(mesh), facts_of(Mesh(torch.empty(0, 3), global_data=dict(values)))
+        digest = xxhash.xxh3_64_intdigest(f"{own.digest} {added.digest}".encode())
+        facts = replace(own, digest=digest, fields=own.fields | added.fields)
+        self._loaded.append((changed := super().with_globals(mesh, values), facts))
+        return changed
+
     def _noted(self, medium: T, source: object) -> T:
         if isinstance(source, Path):
             key = (isinstance(medium, Image), source)
@@ -93,7 +103,7 @@ def _mesh_facts(mesh: AnyMesh) -> Facts:
         digest.update(ascii(name).encode())
         for values in _as_doubles(value):
             digest.update(values.data)
-            if name != "cells":
+            if name != "cells" and not is_texture_field(name):
                 _widen(ranges.setdefault(name, FieldRange(meshes=1)), values)
     size = (sum(part.n_points for part in parts), sum(part.n_cells for part in parts))
     return Facts("mesh", digest.intdigest(), size, ranges)

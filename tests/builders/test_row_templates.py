@@ -198,3 +198,5 @@ def test_rows_that_share_a_mesh_keep_their_own_values_in_a_store(tmp_path, name,
     dataset = build(source, mesh_globals=["mach"], mesh_transform=Compose(steps) if steps else None)
     stored = mmdata.prepare(dataset, tmp_path / "store")
     assert [stored[index]["meshes"][0].global_data["mach"].item() for index in range(3)] == [1, 2, 1]
+    if not steps:
+        assert sum(file.stat().st_size for file in (tmp_path / "store").rglob("*")) < 1 << 20

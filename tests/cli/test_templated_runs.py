@@ -37,7 +37,7 @@ def folder(tmp_path_factory):
     return data.parent
 
 
-def test_eval_predict_and_ask_word_the_rows_alike(command, folder, tmp_path):
+def test_eval_predict_and_ask_word_the_rows_alike(command, folder, tmp_path, capsys):
     run, data = folder / "run", folder / "data"
     trusted = (run, "--trust-code")
     assert command("eval", *trusted, f"eval_dataset.source={data / 'train.csv'}", "--output", tmp_path) == 0
@@ -55,6 +55,11 @@ def test_eval_predict_and_ask_word_the_rows_alike(command, folder, tmp_path):
 
     mesh = mmdata.read_mesh(data / "01.ply").replace(global_data={"mach": 0.5})
     assert mmdata.load_run(run, trust_code=True).ask("Cost in ${} at 2.0?", mesh=mesh) == expected[0]
+    capsys.readouterr()
+    assert (
+        command("ask", *trusted, "Cost in ${} at 2.0?", "--mesh", data / "01.ply", "--global", "mach=8") == 0
+    )
+    assert capsys.readouterr().out[:2] == expected[1][:2] != expected[0][:2]
 
 
 def test_predict_needs_no_labels_for_a_run_on_a_folder_of_classes(command, folder, tmp_path):

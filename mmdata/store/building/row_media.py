@@ -1,10 +1,11 @@
 """The media of one row, decoded through a cache that all rows share."""
 
 import io
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from functools import cached_property
 from pathlib import Path
 
+import torch
 import xxhash
 from PIL.Image import Image
 
@@ -70,6 +71,12 @@ class RowMedia(MediaLoader):
             return load(source, file_type)
         key = ("mesh", _key(source), file_type)
         return copy_of(self._decoded.get(key, lambda: load(source, file_type), mesh_bytes))
+
+    def with_globals(self, mesh: AnyMesh, values: Mapping[str, torch.Tensor]) -> AnyMesh:
+        if (reference := self.reference_to(mesh)) is None:
+            return super().with_globals(mesh, values)
+        self._references.append(reference := reference.with_globals(values))
+        return reference.mesh
 
     def file_bytes(self, image: Image, digest: Hashable) -> bytes:
         """Return the bytes of the row's file with these pixels, or a PNG of a rendered or edited image."""

@@ -1,13 +1,17 @@
 """A mesh folder that a store names, in place of a copy."""
 
+import copy
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
+import torch
 import xxhash
 
 from mmdata.desktop_files import is_desktop_file
 from mmdata.errors import DataError, StoreError
 from mmdata.io.meshes.read import read_mesh
+from mmdata.io.rows.row_globals import with_globals
 from mmdata.mesh.any_mesh import count_points
 from mmdata.mesh.domain import AnyMesh
 from mmdata.store.format.deferred import Deferred
@@ -15,16 +19,24 @@ from mmdata.store.format.mesh_leaves import MeshSnapshot
 
 
 class MeshReference(MeshSnapshot):
-    """A mesh as it was opened from a folder."""
+    """A mesh as it was opened from a folder, with any global values that its row added."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = str(folder.resolve())
         self.stamp = _stamp(self.folder)
+        self._globals: dict[str, torch.Tensor] = {}
         super().__init__(read_mesh(folder))
+
+    def with_globals(self, values: Mapping[str, torch.Tensor]) -> "MeshReference":
+        reference = copy.copy(self)
+        reference._globals = {name: value.clone() for name, value in values.items()}
+        MeshSnapshot.__init__(reference, with_globals(self.mesh, values))
+        return reference
 
     def deferred(self) -> Deferred:
         n_points = count_points(self.mesh)
-        return Deferred("mesh_folder", [self.folder, self.stamp], n_points, n_points)
+        added = [self._globals] if self._globals else []
+        return Deferred("mesh_folder", [self.folder, self.stamp, *added], n_points, n_points)
 
 
 def _stamp(folder: str, *, with_desktop_files: bool = False) -> str:

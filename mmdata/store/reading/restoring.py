@@ -9,6 +9,7 @@ import torch
 
 from mmdata.errors import StoreError
 from mmdata.io.images import load_image
+from mmdata.io.rows.row_globals import with_globals
 from mmdata.store.format import mesh_steps
 from mmdata.store.format.pixels import PixelConverter
 from mmdata.store.format.records import Decoder
@@ -60,6 +61,8 @@ class Restorer:
                 return self._augmented.restore(parts, decoder, epoch, made)
             case "mesh_folder", [folder, stamp]:
                 return open_reference(folder, stamp)
+            case "mesh_folder", [folder, stamp, values]:
+                return with_globals(open_reference(folder, stamp), decoder(values))
             case "drawn", [source, is_large, number, first, seed, row, position]:
                 steps = self._read_time_steps(number, first)
                 mesh = (decoder.remapped() if is_large else decoder)(source)
