@@ -74,12 +74,14 @@ class SamplePoints(Seedable):
         weights: How likely a cell is to get a point. "size" is by length, area or volume. "cells" makes all
             cells equally likely, which follows a mesh's refinement. The name of a point or cell field goes
             by that field's magnitude, whatever the cell's size. A dict gives each part its own weights.
+        repeat: Whether a cloud of fewer than `n` points repeats them to give `n`.
     """
 
     n: int | Mapping[str, int]
     seed: int | None = None
     surface: bool = False
     weights: str | Mapping[str, str] = field(default=BY_SIZE, metadata={"omit_default": True})
+    repeat: bool = field(default=True, metadata={"omit_default": True})
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -103,7 +105,7 @@ class SamplePoints(Seedable):
         object.__setattr__(self, argument, dict(sorted(given.items())))
 
     def __hash__(self) -> int:
-        values = (self.n, self.seed, self.surface, self.weights)
+        values = (self.n, self.seed, self.surface, self.weights, self.repeat)
         return hash(tuple(tuple(each.items()) if isinstance(each, Mapping) else each for each in values))
 
     def __call__(self, mesh: SameMesh, rng: np.random.Generator | None = None) -> SameMesh:
@@ -143,6 +145,7 @@ class SamplePoints(Seedable):
         if self.surface and mesh.n_cells:
             mesh = Mesh(*skin(tensors_of(mesh)))
         if not mesh.n_cells:
+            n = n if self.repeat else min(n, mesh.n_points)
             return _untextured(mesh).slice_points(draw_points(tensors_of(mesh), n, weights, rng))
         points, fields = sample_points(tensors_of(mesh), n, rng, weights)
         return Mesh(points, point_data=fields, global_data=_untextured(mesh).global_data)

@@ -199,3 +199,9 @@ def test_the_simulation_recipe_finds_the_pressure_peak_that_a_draw_by_size_misse
     assert max(peaks(by_size)) < 0.9
     assert 0.1 < np.median(peaks(by_size)) < 0.3
     assert 4 < np.mean([int((torch.norm(cloud.points, dim=1) < 2).sum()) for cloud in by_size]) < 8
+
+
+def test_only_a_cloud_can_fall_short_of_n_without_repeats():
+    sampler, cloud = SamplePoints(9, repeat=False), Mesh(rod().points)
+    assert sorted(sampler(cloud).points.flatten().tolist()) == [0, 1, 3, 8]
+    assert [sampler(rod()).n_points, SamplePoints(3, repeat=False)(cloud).n_points] == [9, 3]
