@@ -9,7 +9,7 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from mmdata.errors import DataError
-from mmdata.mesh.rendering.render import angles_around, render_views
+from mmdata.mesh.rendering.render import Style, angles_around, render_views
 from mmdata.mesh.tensors.mesh_tensors import MeshTensors
 from mmdata.mesh.tensors.named_fields import PLACES, Field, named_leaves, without_place
 from mmdata.reprs import counted, listed, quoted
@@ -18,7 +18,6 @@ _CELL_NAMES = {1: ("vertex", "vertices"), 2: ("segment",), 3: ("triangle",), 4: 
 # Drawing reads every point and cell, and a part of a mesh would pass for the whole.
 _MOST_DRAWN = 1_000_000
 _PICTURE_SIZE = 256
-_WHITE = (255, 255, 255)
 
 
 def describe_mesh(mesh: MeshTensors) -> str:
@@ -60,6 +59,6 @@ def _png_base64(parts: Sequence[MeshTensors]) -> str:
     if any(part.points.is_meta for part in parts):
         raise DataError("it is on the meta device")
     is_flat = all(part.points.shape[1] < 3 for part in parts if part.n_points)
-    (picture,) = render_views(parts, [(0, 0)] if is_flat else angles_around(1), "y", _PICTURE_SIZE, _WHITE)
+    (picture,) = render_views(parts, [(0, 0)] if is_flat else angles_around(1), "y", Style(_PICTURE_SIZE))
     picture.save(png := io.BytesIO(), "PNG")
     return base64.b64encode(png.getvalue()).decode()

@@ -55,8 +55,16 @@ def _pixels(lowest: float, highest: float, size: int) -> range:
 
 @kernel
 def draw_triangles(
-    image: Array, depths: Array, screen: Array, cells: Array, paint: Array, per_cell: bool, palette: Array
+    image: Array,
+    depths: Array,
+    screen: Array,
+    cells: Array,
+    paint: Array,
+    per_cell: bool,
+    palette: Array,
+    hits: Array,
 ) -> None:
+    """Unless `hits` is empty, note each pixel's cell, barycentric weights and brightness there."""
     for cell in range(len(cells)):
         a, b, c = cells[cell, 0], cells[cell, 1], cells[cell, 2]
         ax, ay, az = screen[a, 0], screen[a, 1], screen[a, 2]
@@ -75,6 +83,9 @@ def draw_triangles(
                 if min(to_b, to_c, 1 - to_b - to_c) >= -_SLACK and depth < depths[y, x]:
                     depths[y, x] = depth
                     _put(image, y, x, paint, rows, (1 - to_b - to_c, to_b, to_c), palette, light)
+                    if hits.size:
+                        for column, value in enumerate((float(cell), 1 - to_b - to_c, to_b, to_c, light)):
+                            hits[y, x, column] = value
 
 
 @kernel

@@ -12,6 +12,7 @@ from mmdata.errors import Code, DataError, suggest
 from mmdata.mesh.tensors.arrays import Array
 from mmdata.mesh.tensors.mesh_tensors import MeshTensors
 from mmdata.mesh.tensors.named_fields import Field, named_leaves, without_place
+from mmdata.mesh.tensors.textures import is_texture_field, is_textured
 
 PLAIN = (176, 186, 200)
 NAN_COLOR = (255, 0, 255)
@@ -30,10 +31,14 @@ class Paint(NamedTuple):
     paint: Array
     per_cell: bool
     palette: Array
+    # If so, the part's texture gives the colours, pixel by pixel.
+    is_texture: bool = False
 
 
 def own_colors(part: MeshTensors) -> Paint:
-    """Colour a part by its point `colors`, or else its cell `colors`, or else grey."""
+    """Colour a part by its texture, or else its point `colors`, or else its cell `colors`, or else grey."""
+    if is_textured(part):
+        return _plain(part)._replace(is_texture=True)
     if (field := _find(part, "colors")) is None:
         return _plain(part)
     colors = _columns(field)
@@ -49,33 +54,49 @@ def own_colors(part: MeshTensors) -> Paint:
     return Paint(np.ascontiguousarray(colors.clip(0, 255), np.float32), _is_on_cells(field), _NO_PALETTE)
 
 
-def field_colors(parts: Sequence[MeshTensors], name: str, value_range: Sequence[float] | None) -> list[Paint]:
-    """Colour all parts by a field on one scale, by default from its lowest finite value to its highest."""
-    fields = [_find(part, name) for part in parts]
-    if all(field is None for field in fields):
-        known = {without_place(f.name): None for part in parts for f in _row_fields(part)}
+def require_field(parts: Sequence[MeshTensors], name: str) -> None:
+    if all(_find(part, name) is None for part in parts):
+        known = {without_place(field.name): None for part in parts for field in row_fields(part)}
         raise DataError(
             f"the mesh has no point or cell field {name!r}. {suggest(name, known)}", code=Code.MISSING_FIELD
         )
-    values = [np.empty(0) if field is None else _magnitudes(field) for field in fields]
-    lowest, highest = value_range or _finite_range(np.concatenate(values))
-    paints = []
-    for part, field, value in zip(parts, fields, values, strict=True):
-        levels = ((value - lowest) / (highest - lowest)).clip(0, 1)[:, None].astype(np.float32)
-        paints.append(_plain(part) if field is None else Paint(levels, _is_on_cells(field), _PALETTE))
-    return paints
+
+
+def field_values(part: MeshTensors, name: str) -> Array:
+    """Return a value or a vector's length for each point or cell, or nothing if the part lacks the field."""
+    return np.empty(0) if (field := _find(part, name)) is None else _magnitudes(field)
+
+
+def field_range(parts: Sequence[MeshTensors], name: str) -> tuple[float, float]:
+    """Return the default ends of the colour scale: the field's lowest finite value and its highest."""
+    return _finite_range(np.concatenate([np.empty(0), *(field_values(part, name) for part in parts)]))
+
+
+def field_colors(part: MeshTensors, name: str, value_range: Sequence[float]) -> Paint:
+    """Colour a part by a field, or grey if it lacks the field."""
+    if (field := _find(part, name)) is None:
+        return _plain(part)
+    lowest, highest = value_range
+    levels = ((_magnitudes(field) - lowest) / (highest - lowest)).clip(0, 1)[:, None].astype(np.float32)
+    return Paint(levels, _is_on_cells(field), _PALETTE)
+
+
+def ramp_colors(n: int) -> Array:
+    """Return `n` evenly spaced colours of the scale, from its lowest value to its highest."""
+    return np.asarray(_RAMP_COLORS[np.linspace(0, len(_LEVELS) - 1, n).round().astype(int)].round(), np.uint8)
 
 
 def _plain(part: MeshTensors) -> Paint:
     return Paint(np.tile(np.array(PLAIN, np.float32), (part.n_points, 1)), False, _NO_PALETTE)
 
 
-def _row_fields(part: MeshTensors) -> list[Field]:
-    return [*named_leaves(part.point_data, "point_data"), *named_leaves(part.cell_data, "cell_data")]
+def row_fields(part: MeshTensors) -> list[Field]:
+    fields = [*named_leaves(part.point_data, "point_data"), *named_leaves(part.cell_data, "cell_data")]
+    return [field for field in fields if not is_texture_field(field.name)]
 
 
 def _find(part: MeshTensors, name: str) -> Field | None:
-    fields = (field for field in _row_fields(part) if part.n_cells or not _is_on_cells(field))
+    fields = (field for field in row_fields(part) if part.n_cells or not _is_on_cells(field))
     return next((field for field in fields if name in (field.name, without_place(field.name))), None)
 
 

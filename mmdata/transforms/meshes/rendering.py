@@ -10,7 +10,8 @@ from PIL import Image
 from mmdata.mesh.any_mesh import parts_of
 from mmdata.mesh.domain import AnyMesh
 from mmdata.mesh.mesh import tensors_of
-from mmdata.mesh.rendering.render import FRAMES, angles_around, render_views
+from mmdata.mesh.rendering.cuts import cut_through_middle
+from mmdata.mesh.rendering.render import FRAMES, Style, angles_around, render_views
 from mmdata.transforms.meshes.arguments import argument_error, as_numbers, as_range, require_integer
 
 
@@ -23,10 +24,17 @@ class RenderViews:
             The camera is orthographic, and all views share one scale. `[0, 0]` has x to the right.
         size: The width and height in pixels.
         field: A point or cell field to colour by, from blue to red; for a vector, by its length. By default
-            the mesh's `colors`, or grey. NaNs are magenta.
+            the mesh's texture or `colors`, or grey. NaNs are magenta.
         value_range: The field's values for blue and red. By default the lowest and highest on each mesh.
         up: The axis that points up: "x", "y" or "z".
         background: Red, green and blue from 0 to 255.
+        edges: Draw outlines, steps and creases, and darken what is farther away, so that a pocket shows
+            when it is seen head-on.
+        axes: Mark the directions of x, y and z in a corner.
+        colorbar: Draw the scale of `field`, with its lowest and highest value.
+        cut: "x", "y" or "z". Show only the plane across that axis through the median of the points: the
+            section of a volume, the outline of a surface, or a thin slab of a cloud. For any other plane,
+            put `CutPlane` first.
     """
 
     # The pixels depend on what the mesh holds.
@@ -38,6 +46,10 @@ class RenderViews:
     value_range: Sequence[float] | None = None
     up: str = "y"
     background: Sequence[int] = (255, 255, 255)
+    edges: bool = False
+    axes: bool = False
+    colorbar: bool = False
+    cut: str | None = None
 
     def __post_init__(self) -> None:
         require_integer(self, "size")
@@ -60,8 +72,20 @@ class RenderViews:
         if not all(channel in range(256) for channel in channels):
             raise argument_error(self, "background", "three integers from 0 to 255", self.background)
         object.__setattr__(self, "background", tuple(map(int, channels)))
+        for name in ("edges", "axes", "colorbar"):
+            if not isinstance(getattr(self, name), bool):
+                raise argument_error(self, name, "true or false", getattr(self, name))
+        if self.colorbar and self.field is None:
+            raise argument_error(self, "field", "a name when there is a colorbar", None)
+        if self.cut not in [None, *FRAMES]:
+            raise argument_error(self, "cut", "'x', 'y', 'z' or None", self.cut)
 
     def __call__(self, mesh: AnyMesh) -> list[Image.Image]:
         angles = self.views if isinstance(self.views, Sequence) else angles_around(self.views)
         parts = [tensors_of(part) for part in parts_of(mesh)]
-        return render_views(parts, angles, self.up, self.size, self.background, self.field, self.value_range)
+        if self.cut is not None:
+            parts = cut_through_middle(parts, "xyz".index(self.cut))
+        style = Style(
+            self.size, self.background, self.field, self.value_range, self.edges, self.axes, self.colorbar
+        )
+        return render_views(parts, angles, self.up, style)
