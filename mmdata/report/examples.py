@@ -1,36 +1,30 @@
 """A few samples to show: one of each kind, and others from all over the split."""
 
-import base64
-import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-from PIL import Image
 
 from mmdata.datasets.sample import Sample
-from mmdata.errors import DataError
-from mmdata.mesh.any_mesh import shared_dimensions
 from mmdata.mesh.domain import AnyMesh
 from mmdata.report.findings import Example, Picture
 from mmdata.report.media import Facts
+from mmdata.report.pictures import image_picture, mesh_picture, needs_cuts
 from mmdata.report.spans import decoder_of, spans_of_messages, spans_of_tokens
 from mmdata.report.survey import Survey
 from mmdata.report.tally import count_cut, count_trained
 from mmdata.report.watching import Visit
 from mmdata.reprs import counted
-from mmdata.transforms.meshes.rendering import RenderViews
 
-_PICTURE_SIZE = 256
 _MAX_PICTURES = 8
 # Points and cells together, since drawing reads all of them into memory.
 _MAX_DRAWN_ELEMENTS = 3_000_000
 
 
 class Examples:
-    def __init__(self, survey: Survey, n_rows: int | None) -> None:
-        self._survey = survey
+    def __init__(self, survey: Survey, n_rows: int | None, mesh_fields: Sequence[str]) -> None:
+        self._survey, self._mesh_fields = survey, mesh_fields
         self._count = survey.scope.n_examples
         self._step = max((n_rows or 0) // max(self._count, 1), 1)
         self._first_of_kinds: dict[object, tuple[int, Example]] = {}
@@ -58,13 +52,20 @@ class Examples:
             texts = dict(zip(sides, map(spans_of_messages, visit.given), strict=False))
             summary = ""
         shown = list(_captioned_media(visit))
-        pictures = [
-            Picture(name, size, _data_url(medium) if self._survey.scope.with_pictures else None)
-            for name, size, medium in shown[:_MAX_PICTURES]
-        ]
+        pictures = [self._picture(visit, *each) for each in shown[:_MAX_PICTURES]]
         if len(shown) > _MAX_PICTURES:
             pictures.append(Picture(f"and {len(shown) - _MAX_PICTURES} more", "", None))
         return Example(*visit.place, summary, texts, pictures)
+
+    def _picture(self, visit: Visit, name: str, size: str, medium: Any) -> Picture:
+        if not self._survey.scope.with_pictures:
+            return Picture(name, size, None)
+        if not isinstance(medium, AnyMesh):
+            return image_picture(name, size, medium)
+        # A cloud that was sampled from a volume is cut as the volume is.
+        read = (mesh for mesh, _ in visit.media if isinstance(mesh, AnyMesh))
+        with_cuts = any(needs_cuts(mesh, self._mesh_fields) for mesh in read)
+        return mesh_picture(name, size, medium, self._mesh_fields, with_cuts=with_cuts)
 
 
 def _summary(sample: Sample) -> str:
@@ -91,27 +92,3 @@ def _captioned(name: str, medium: Any, facts: Facts) -> tuple[str, str, Any]:
     n_points, n_cells = facts.size
     size = counted(n_points, "point") + f", {counted(n_cells, 'cell')}" * bool(n_cells)
     return name, size, medium if n_points + n_cells <= _MAX_DRAWN_ELEMENTS else None
-
-
-def _data_url(medium: Any) -> str | None:
-    if (image := _as_image(medium)) is None:
-        return None
-    image.thumbnail((_PICTURE_SIZE, _PICTURE_SIZE))
-    image.save(file := io.BytesIO(), "JPEG", quality=88)
-    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
-
-
-def _as_image(medium: Any) -> Image.Image | None:
-    if isinstance(medium, Image.Image):
-        return medium.convert("RGB")
-    if isinstance(medium, torch.Tensor):
-        # The processor's normalising is not known here, so the tile's own range is stretched.
-        values = medium.float().permute(1, 2, 0)
-        pixels = (values - values.min()) / (values.max() - values.min()).clamp(min=1e-6) * 255
-        return Image.fromarray(pixels.to(torch.uint8).contiguous().numpy())
-    if not isinstance(medium, AnyMesh):
-        return None
-    try:
-        return RenderViews([(0, 0)] if shared_dimensions(medium) < 3 else 1, _PICTURE_SIZE)(medium)[0]
-    except DataError:  # A mesh transform may take what the renderer does not.
-        return None

@@ -12,6 +12,8 @@ from mmdata.io.rows.rows import part_suffix
 
 _CAUSES = {str(code): code.cause for code in Code}
 
+_ONLY_FOR_THE_PAGE = ("data_url", "is_sheet", "field_pictures")
+
 
 class Place(NamedTuple):
     """A row, counted from 0 in its data file. Where there is no file, `row` is the sample's index."""
@@ -127,6 +129,9 @@ class Picture:
     name: str
     size: str
     data_url: str | None
+    # A mesh's picture is a sheet of views, and is followed by one for each of the encoder's fields.
+    is_sheet: bool = False
+    field_pictures: list["Picture"] = field(default_factory=list)
 
 
 @dataclass
@@ -198,7 +203,7 @@ class Report:
 
     def to_json(self) -> dict[str, Any]:
         def without_pictures(items: list[tuple[str, Any]]) -> dict[str, Any]:
-            return {key: value for key, value in items if key != "data_url"}
+            return {key: value for key, value in items if key not in _ONLY_FOR_THE_PAGE}
 
         fields = dataclasses.asdict(self, dict_factory=without_pictures)
         return {"ok": self.ok, "partial": self.is_partial, **fields}

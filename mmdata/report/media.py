@@ -19,6 +19,7 @@ from mmdata.mesh.any_mesh import fields_of, parts_of
 from mmdata.mesh.domain import AnyMesh
 from mmdata.mesh.tensors.fields import real_values
 from mmdata.mesh.tensors.named_fields import Field
+from mmdata.mesh.tensors.textures import is_texture_field
 from mmdata.report.findings import FieldRange
 from mmdata.store.building.row_media import RowMedia
 
@@ -93,7 +94,7 @@ def _mesh_facts(mesh: AnyMesh) -> Facts:
         digest.update(ascii(name).encode())
         for values in _as_doubles(value):
             digest.update(values.data)
-            if name != "cells":
+            if name != "cells" and not is_texture_field(name):
                 _widen(ranges.setdefault(name, FieldRange(meshes=1)), values)
     size = (sum(part.n_points for part in parts), sum(part.n_cells for part in parts))
     return Facts("mesh", digest.intdigest(), size, ranges)

@@ -64,7 +64,7 @@ class SplitReader:
             self._report.notes.append(MIX_NOTE.format(split.name))
         counts = list(map(count_rows, parts))
         n_expected = _total([count if limit is None else min(count or limit, limit) for count in counts])
-        examples = Examples(self._survey, n_expected)
+        examples = Examples(self._survey, n_expected, self._requirements.mesh_fields)
         is_augmented = not self._requirements.is_evaluated
         with progress(f"Inspecting {split.name}", n_expected) as advance:
             for number, part in enumerate(parts):

@@ -57,3 +57,7 @@ def packs_of(transform, *, source):
 
 def pair(question, answer="a", **others):
     return {"input": question, "output": answer, **others}
+
+
+def walls_only():
+    return lambda domain: mmdata.transforms.SamplePoints(9)(domain.boundaries["wall"])
