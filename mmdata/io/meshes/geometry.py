@@ -8,6 +8,7 @@ import numpy as np
 from mmdata.errors import DataError
 from mmdata.io.meshes.source import Source
 from mmdata.mesh.interop.scenes import unit_vectors
+from mmdata.mesh.interop.textures import FaceTexture, texture_fields
 from mmdata.mesh.mesh import Mesh
 from mmdata.mesh.splitting.polygons import triangulate
 from mmdata.mesh.splitting.ragged import Array, Fields, Ragged, check_indices
@@ -19,6 +20,7 @@ class Geometry:
 
     `face_data` has a row for each face, and `corner_data` one for each entry of `faces.values`. A reader
     that splits its own cells gives `simplices` in place of `faces`, and `face_data` has a row for each.
+    `texture` has rows for faces and for corners in the same way.
     """
 
     points: Array
@@ -28,6 +30,7 @@ class Geometry:
     corner_data: Fields = field(default_factory=dict)
     global_data: dict[str, Any] = field(default_factory=dict)
     simplices: Array | None = None
+    texture: FaceTexture | None = None
 
 
 def at_first_corner(values: Array, corners: Array, n_points: int) -> Array:
@@ -47,7 +50,7 @@ def to_mesh(geometry: Geometry, source: Source) -> Mesh:
     if faces is None or faces.sizes.max(initial=0) < 2:
         return Mesh(points, None, geometry.point_data, None, geometry.global_data)
     check_indices(faces.values, len(points))
-    point_data, cell_data = dict(geometry.point_data), geometry.face_data
+    point_data, cell_data, texture = dict(geometry.point_data), geometry.face_data, geometry.texture
     seams = _move_corner_data_to_points(geometry.corner_data, faces.values, point_data, len(points))
     if faces.width == 3:
         cells = faces.values.reshape(-1, 3)
@@ -57,7 +60,12 @@ def to_mesh(geometry: Geometry, source: Source) -> Mesh:
         cells = faces.values[corners]
         seams = {name: values[corners] for name, values in seams.items()}
         cell_data = {name: values[parents] for name, values in cell_data.items()}
-    return Mesh(points, cells, point_data, cell_data | seams, geometry.global_data)
+        if texture is not None:
+            texture = FaceTexture(
+                texture.images, texture.image_ids[parents], texture.uv[corners], texture.colors[corners]
+            )
+    on_cells, shared = texture_fields(texture if cells.shape[1] == 3 else None)
+    return Mesh(points, cells, point_data, cell_data | seams | on_cells, geometry.global_data | shared)
 
 
 def _move_corner_data_to_points(

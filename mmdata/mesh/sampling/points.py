@@ -23,6 +23,7 @@ from mmdata.mesh.tensors.simplices import (
     relative_sizes,
     unit_vectors,
 )
+from mmdata.mesh.tensors.textures import is_textured, texture_colors, without_texture
 
 _NOT_FINITE = "cannot sample a mesh that has NaN or infinite coordinates"
 
@@ -39,6 +40,8 @@ def sample_points(mesh: MeshTensors, n: int, rng: np.random.Generator) -> Cloud:
     point_data = map_fields(
         mesh.point_data, lambda name, value: _sample_field(name, value, cells, weights), n
     )
+    if is_textured(mesh):
+        point_data["colors"] = texture_colors(mesh, cell_ids, weights)
     dtype = float_dtype(mesh.points)
     if is_surface(mesh) and ("normals" not in point_data or given_normals(mesh) is not None):
         point_data["normals"] = _sample_normals(mesh, cells, weights, dtype)
@@ -61,7 +64,7 @@ def cloud_of_points(mesh: MeshTensors, ids: Tensor) -> Cloud:
 def _cloud(points: Tensor, point_data: TensorDict, source: MeshTensors, cell_ids: Tensor) -> Cloud:
     """Add each point's cell fields to its own. A name that is taken gets the prefix "cell_"."""
     fields = dict(point_data.items())
-    carried = dict(take_fields(source.cell_data, cell_ids).items())
+    carried = dict(take_fields(without_texture(source).cell_data, cell_ids).items())
     for key, value in carried.items():
         name = key
         while name in fields or (name != key and name in carried):

@@ -15,6 +15,7 @@ from mmdata.mesh.any_mesh import fields_of, parts_of
 from mmdata.mesh.domain import AnyMesh
 from mmdata.mesh.tensors.fields import real_values
 from mmdata.mesh.tensors.named_fields import Field, as_names, matches_any, require_names, without_place
+from mmdata.mesh.tensors.textures import is_texture_field
 
 # The most values that are copied at once, where a field is not contiguous float32 or float64 on the CPU.
 CHUNK_VALUES = 1 << 20
@@ -55,7 +56,8 @@ def field_stats(source: Any, fields: Sequence[str] | None = None) -> StatsByFiel
     Args:
         source: A mesh, or any iterable, dataset or store of meshes or of samples with "meshes". It is read
             once, and one item is held at a time. The parts of a DomainMesh count together.
-        fields: The names to read. By default "points" and every field that is a tensor of numbers.
+        fields: The names to read. By default "points" and every field that is a tensor of numbers. A
+            texture is not a field here.
 
     >>> from mmdata import Mesh
     >>> heat = field_stats([Mesh([[0], [1]], point_data={"heat": [5, 7]})])["heat"]
@@ -126,7 +128,7 @@ def _numeric_fields(item: Any, number: int) -> Iterator[Field]:
     for mesh in meshes:
         yield from (Field("points", part.points) for part in parts_of(mesh))
         for field in fields_of(mesh):
-            if (values := real_values(field.value)) is not None:
+            if not is_texture_field(field.name) and (values := real_values(field.value)) is not None:
                 yield Field(field.name, values)
 
 

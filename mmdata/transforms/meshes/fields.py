@@ -21,6 +21,7 @@ from mmdata.mesh.tensors.named_fields import (
     require_names,
     without_place,
 )
+from mmdata.mesh.tensors.textures import is_texture_field
 from mmdata.transforms.meshes.arguments import argument_error
 
 # The collator and the renderer rely on the scale of these.
@@ -32,7 +33,7 @@ class SelectFields:
     """Keep only these point, cell and global fields. The others are never read.
 
     A name is a field ("heat", "flow.speed", "cell_data.part") or a group ("flow", "global_data"). One that
-    the mesh lacks is a DataError, unless `missing_ok`.
+    the mesh lacks is a DataError, unless `missing_ok`. A texture is kept if the point field `colors` is.
     """
 
     fields: Sequence[str]
@@ -43,9 +44,12 @@ class SelectFields:
 
     def __call__(self, mesh: SameMesh) -> SameMesh:
         _require_fields(mesh, self.fields, self.missing_ok)
-        return rewrite_fields(
-            mesh, lambda field: field.value if matches_any(field.name, self.fields) else None
-        )
+        return rewrite_fields(mesh, self._selected)
+
+    def _selected(self, field: Field) -> Any:
+        # Half a texture is of no use, so its own names do not decide.
+        name = "point_data.colors" if is_texture_field(field.name) else field.name
+        return field.value if matches_any(name, self.fields) else None
 
 
 @dataclass(frozen=True)
@@ -87,6 +91,8 @@ class StandardizeFields:
         return rewrite_fields(mesh, self._standardized)
 
     def _standardized(self, field: Field) -> Any:
+        if is_texture_field(field.name):
+            return field.value
         stats = self.stats.get(field.name) or self.stats.get(without_place(field.name))
         if stats is None:
             if matches_any(field.name, self.stats):
@@ -109,7 +115,8 @@ class StandardizeFields:
 def _require_fields(mesh: AnyMesh, names: Sequence[str], missing_ok: bool) -> None:
     """Raise DataError unless some part has each field. A mesh without points always passes."""
     if not missing_ok and count_points(mesh):
-        require_names(names, [field.name for field in fields_of(mesh)], "the mesh has no field")
+        known = [field.name for field in fields_of(mesh) if not is_texture_field(field.name)]
+        require_names(names, known, "the mesh has no field")
 
 
 def _mean_and_std(name: str, stats: Any) -> dict[str, Any]:

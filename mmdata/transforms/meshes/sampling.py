@@ -9,6 +9,7 @@ from mmdata.mesh.domain import DomainMesh
 from mmdata.mesh.mesh import Mesh, tensors_of
 from mmdata.mesh.sampling.points import cloud_of_points, farthest_point_ids, sample_points
 from mmdata.mesh.spatial.skin import skin
+from mmdata.mesh.tensors.textures import TEXTURE, without_texture
 from mmdata.transforms.meshes.arguments import Seedable, require_integer
 from mmdata.transforms.meshes.compose import keyed_generator
 
@@ -73,9 +74,9 @@ class SamplePoints(_Sampler):
         if self.surface and mesh.n_cells:
             mesh = Mesh(*skin(tensors_of(mesh)))
         if not mesh.n_cells:
-            return mesh.slice_points(_draw_rows(mesh.n_points, int(self.n), rng))
+            return _untextured(mesh).slice_points(_draw_rows(mesh.n_points, int(self.n), rng))
         points, fields = sample_points(tensors_of(mesh), int(self.n), rng)
-        return Mesh(points, point_data=fields, global_data=mesh.global_data)
+        return Mesh(points, point_data=fields, global_data=_untextured(mesh).global_data)
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,8 @@ class SampleFarthestPoints(_Sampler):
     """
 
     def _sample(self, mesh: Mesh, rng: np.random.Generator) -> Mesh:
-        mesh = mesh.compact()
+        # The vertex colours are already the texture's colours at these points.
+        mesh = _untextured(mesh).compact()
         if not mesh.n_points:
             return mesh
         ids = farthest_point_ids(mesh.points, int(self.n), rng)
@@ -96,6 +98,12 @@ class SampleFarthestPoints(_Sampler):
             return mesh.slice_points(ids)
         points, fields = cloud_of_points(tensors_of(mesh), ids)
         return Mesh(points, point_data=fields, global_data=mesh.global_data)
+
+
+def _untextured(mesh: Mesh) -> Mesh:
+    if TEXTURE not in mesh.global_data and TEXTURE not in mesh.cell_data:
+        return mesh
+    return Mesh(*without_texture(tensors_of(mesh)))
 
 
 def _draw_block(n_rows: int, n: int, rng: np.random.Generator) -> slice | np.ndarray:

@@ -1,27 +1,78 @@
-"""Vertex colours from the base colour of a glTF material."""
+"""The base colour of a glTF primitive: its material's factor and texture, times its vertex colours."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
+from mmdata.io.meshes.fields import scale_to_uint8
 from mmdata.io.meshes.gltf.document import Document, Json
-from mmdata.io.meshes.textures import sample_texture
+from mmdata.mesh.interop.textures import FaceTexture, TextureImage, triangle_texture
 from mmdata.mesh.splitting.ragged import Array, Fields
+from mmdata.mesh.tensors.textures import CLAMP, MIRROR, REPEAT
+
+_WRAPS = {33071: CLAMP, 33648: MIRROR}
 
 
-def base_color(document: Document, index: int, attributes: Fields, used: Array) -> Array | None:
-    """Return a material's RGB, from 0 to 1, at the vertices `used`, or None if it has no colour."""
-    material = document.item("materials", index)
+@dataclass
+class _Texture:
+    image: TextureImage
+    uv: Array
+    transform: Json
+
+    def coordinates(self, vertices: Array) -> Array:
+        """Return the transformed coordinates of the vertices, with v counted from the bottom."""
+        cos, sin = np.cos(self.transform.get("rotation", 0)), np.sin(self.transform.get("rotation", 0))
+        scaled = self.uv[vertices] * self.transform.get("scale", 1)
+        uv = scaled @ np.array([[cos, -sin], [sin, cos]]) + self.transform.get("offset", 0)
+        return np.asarray(uv * [1, -1] + [0, 1])
+
+
+@dataclass
+class BaseColor:
+    """`own` holds the RGB of each of the `n_points` vertices. It and `factor` run from 0 to 1."""
+
+    n_points: int
+    own: Array | None
+    factor: Array | None = None
+    texture: _Texture | None = None
+
+    def tint(self, vertices: Array) -> Array | None:
+        """Return the material's RGB at the vertices, from 0 to 1, or None if it has no colour."""
+        if self.texture is None:
+            return self.factor
+        sampled = self.texture.image.sample(self.texture.coordinates(vertices)) / 255
+        return sampled if self.factor is None else sampled * self.factor
+
+    def on_triangles(self, triangles: Array) -> FaceTexture:
+        # Each instance has a copy of the vertices, after those of the one before.
+        vertices = triangles % max(self.n_points, 1)
+        colors = np.ones((*vertices.shape, 3), np.float32) if self.own is None else self.own[vertices]
+        colors = scale_to_uint8(colors if self.factor is None else colors * self.factor, 1)
+        if self.texture is None:
+            return triangle_texture(None, None, colors)
+        return triangle_texture(self.texture.image, self.texture.coordinates(vertices), colors)
+
+
+def base_color(
+    document: Document, primitive: Json, attributes: Fields, own: Array | None, n_points: int
+) -> BaseColor:
+    if "material" not in primitive:
+        return BaseColor(n_points, own)
+    material = document.item("materials", primitive["material"])
     if older := material.get("extensions", {}).get("KHR_materials_pbrSpecularGlossiness"):
         factor, texture = older.get("diffuseFactor"), older.get("diffuseTexture")
     else:
         model = material.get("pbrMetallicRoughness", {})
         factor, texture = model.get("baseColorFactor"), model.get("baseColorTexture")
-    sampled = None if texture is None else _sample(document, texture, attributes, used)
-    if factor is None:
-        return sampled
-    return np.array(factor[:3], np.float64) * (1 if sampled is None else sampled)
+    return BaseColor(
+        n_points,
+        own,
+        None if factor is None else np.array(factor[:3], np.float64),
+        None if texture is None else _read_texture(document, texture, attributes),
+    )
 
 
-def _sample(document: Document, reference: Json, attributes: Fields, used: Array) -> Array | None:
+def _read_texture(document: Document, reference: Json, attributes: Fields) -> _Texture | None:
     texture = document.item("textures", reference["index"])
     transform = reference.get("extensions", {}).get("KHR_texture_transform", {})
     uv = attributes.get(f"TEXCOORD_{transform.get('texCoord', reference.get('texCoord', 0))}")
@@ -33,16 +84,6 @@ def _sample(document: Document, reference: Json, attributes: Fields, used: Array
         return None
     if (pixels := document.image(image)) is None:
         return None
-    cos, sin = np.cos(transform.get("rotation", 0)), np.sin(transform.get("rotation", 0))
-    rotation = np.array([[cos, -sin], [sin, cos]])
-    uv = uv[used] * transform.get("scale", 1) @ rotation + transform.get("offset", 0)
     sampler = document.item("samplers", texture["sampler"]) if "sampler" in texture else {}
-    u, v = _wrap(uv[:, 0], sampler.get("wrapS")), _wrap(uv[:, 1], sampler.get("wrapT"))
-    return sample_texture(pixels, np.column_stack([u, 1 - v])) / 255
-
-
-def _wrap(coordinates: Array, mode: int | None) -> Array:
-    clamp_to_edge, mirrored_repeat = 33071, 33648
-    if mode == clamp_to_edge:
-        return coordinates.clip(0, 1)
-    return 1 - np.abs(coordinates % 2 - 1) if mode == mirrored_repeat else coordinates
+    along_u, along_v = (_WRAPS.get(sampler.get(key, 0), REPEAT) for key in ("wrapS", "wrapT"))
+    return _Texture(TextureImage(pixels, (along_u, along_v)), uv, transform)

@@ -7,7 +7,7 @@ import numpy as np
 from mmdata.errors import DataError
 from mmdata.io.meshes.fields import color_fields, widen_unsigned
 from mmdata.io.meshes.gltf.document import Document, Json
-from mmdata.io.meshes.gltf.materials import base_color
+from mmdata.io.meshes.gltf.materials import BaseColor, base_color
 from mmdata.io.meshes.text import whole_numbers
 from mmdata.mesh.splitting.polygons import polyline_segments, split_strips
 from mmdata.mesh.splitting.ragged import Array, Fields, Ragged, check_indices
@@ -17,11 +17,12 @@ _POINTS, _LINES, _LINE_LOOP, _LINE_STRIP, _TRIANGLES, _TRIANGLE_STRIP, _TRIANGLE
 
 @dataclass
 class MeshPart:
-    """Vertices with their fields, and a table of cells for each primitive that draws them."""
+    """Vertices with their fields, and a table of cells and a colour for each primitive that draws them."""
 
     points: Array
     fields: Fields
     cells: list[Array]
+    base_colors: list[BaseColor]
 
 
 def read_parts(document: Document, mesh: Json, morph_weights: list[float]) -> list[MeshPart]:
@@ -40,14 +41,19 @@ def _read_part(document: Document, primitives: list[Json], morph_weights: list[f
     fields = _read_attributes(document, primitives[0], morph_weights)
     points = fields.pop("POSITION").astype(np.float64)
     cells = [_read_cells(document, primitive, len(points)) for primitive in primitives]
-    colors = _read_colors(document, primitives, cells, fields, len(points))
+    own = fields.pop("COLOR_0", None)
+    if own is not None:
+        own = own / (1.0 if own.dtype.kind == "f" else np.iinfo(own.dtype).max)
+    rgb = None if own is None else own[:, :3]
+    base_colors = [base_color(document, primitive, fields, rgb, len(points)) for primitive in primitives]
+    colors = _vertex_colors(base_colors, cells, own, len(points))
     if "NORMAL" in fields:
         fields["normals"] = fields.pop("NORMAL").astype(np.float32)
     if "TEXCOORD_0" in fields:
         # glTF counts v from the top, and the other formats from the bottom.
         fields["uv"] = (fields.pop("TEXCOORD_0") * [1, -1] + [0, 1]).astype(np.float32)
     named = {name: widen_unsigned(v[:, 0] if v.shape[1] == 1 else v) for name, v in fields.items()}
-    return MeshPart(points, named | colors, cells)
+    return MeshPart(points, named | colors, cells, base_colors)
 
 
 def _read_attributes(document: Document, primitive: Json, morph_weights: list[float]) -> Fields:
@@ -86,19 +92,17 @@ def _read_cells(document: Document, primitive: Json, n_points: int) -> Array:
     raise DataError(f"a primitive has the unknown mode {mode!r}")
 
 
-def _read_colors(
-    document: Document, primitives: list[Json], cells: list[Array], fields: Fields, n_points: int
+def _vertex_colors(
+    base_colors: list[BaseColor], cells: list[Array], own: Array | None, n_points: int
 ) -> Fields:
-    """Pop the vertex colours from `fields`, and multiply each by its first primitive's material colour."""
-    own = fields.pop("COLOR_0", None)
+    """Multiply each vertex's own colour by its first primitive's material colour."""
     tint, is_tinted = np.ones((n_points, 3)), False
-    for primitive, table in reversed(list(zip(primitives, cells, strict=True))):
-        if "material" in primitive:
-            used = np.flatnonzero(np.bincount(table.reshape(-1)))
-            if (color := base_color(document, primitive["material"], fields, used)) is not None:
-                tint[used], is_tinted = color, True
+    for base, table in reversed(list(zip(base_colors, cells, strict=True))):
+        used = np.flatnonzero(np.bincount(table.reshape(-1)))
+        if (color := base.tint(used)) is not None:
+            tint[used], is_tinted = color, True
     if own is None:
         return color_fields(tint, 1) if is_tinted else {}
-    channels = own / (1.0 if own.dtype.kind == "f" else np.iinfo(own.dtype).max)
+    channels = own.copy()
     channels[:, :3] *= tint
     return color_fields(channels, 1)

@@ -14,6 +14,7 @@ from mmdata.io.meshes.gltf.primitives import MeshPart, read_parts
 from mmdata.io.meshes.gltf.scene import Placement, place_meshes
 from mmdata.io.meshes.source import Source
 from mmdata.mesh.interop.scenes import join_fields, normal_matrices, unit_vectors
+from mmdata.mesh.interop.textures import FaceTexture, join_textures
 from mmdata.mesh.splitting.ragged import Array, Fields, Ragged, check_indices
 
 # How JSON that lacks a key, or has a value of the wrong type or shape, fails where it is used.
@@ -58,7 +59,8 @@ def _instantiate(part: MeshPart, placement: Placement) -> MeshPart:
         fields["TANGENT"] = np.column_stack([turned, (signs * tangents[:, 3]).reshape(-1)]).astype(np.float32)
     points = _transform_vectors(linear, part.points) + matrices[..., :3, 3]
     signs = np.broadcast_to(signs, points.shape[:2])
-    return MeshPart(points.reshape(-1, 3), fields, [_repeat_cells(table, signs) for table in part.cells])
+    cells = [_repeat_cells(table, signs) for table in part.cells]
+    return MeshPart(points.reshape(-1, 3), fields, cells, part.base_colors)
 
 
 def _transform_vectors(matrices: Array, vectors: Array) -> Array:
@@ -100,4 +102,11 @@ def _join(parts: list[MeshPart], source: Source) -> Geometry:
     cells = np.concatenate([table for table in tables if table.shape[1] == width])
     points = narrow(np.concatenate([part.points for part in parts]))
     fields = join_fields([part.fields for part in parts], [len(part.points) for part in parts], source.warn)
-    return Geometry(points, Ragged.from_table(cells), fields)
+    return Geometry(points, Ragged.from_table(cells), fields, texture=_texture(parts) if width == 3 else None)
+
+
+def _texture(parts: list[MeshPart]) -> FaceTexture | None:
+    primitives = [pair for part in parts for pair in zip(part.base_colors, part.cells, strict=True)]
+    if all(base.texture is None for base, _ in primitives):
+        return None
+    return join_textures([base.on_triangles(table) for base, table in primitives if table.shape[1] == 3])

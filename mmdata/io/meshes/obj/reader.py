@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from mmdata.errors import DataError
 from mmdata.io.meshes.fields import narrow, trailing_colors
 from mmdata.io.meshes.geometry import Geometry
-from mmdata.io.meshes.obj.materials import apply_materials, argument
+from mmdata.io.meshes.obj.materials import argument, color_vertices, face_texture, read_materials
 from mmdata.io.meshes.source import Source
 from mmdata.io.meshes.text import Keywords, Lines, decode, parse_numbers, whole_numbers
 from mmdata.mesh.splitting.polygons import polyline_segments
@@ -91,19 +91,25 @@ def _read_vectors(lines: Lines, rows: Array, name: str) -> Array:
 def _read_faces(lines: Lines, keywords: Keywords, rows: Array, geometry: Geometry, source: Source) -> None:
     corners = _Corners(lines, rows)
     geometry.faces = Ragged(corners.indices(0, keywords.find("v"), "vertex"), corners.sizes)
+    has_uv = np.zeros(len(rows), bool)
     for slot, (name, keyword) in enumerate((("uv", "vt"), ("normals", "vn")), 1):
         defined = keywords.find(keyword)
         if len(defined) and ((indices := corners.indices(slot, defined, f"{keyword!r} line")) >= 0).any():
             # The added row of zeros serves the corners that name none.
             vectors = np.pad(_read_vectors(lines, defined, name), ((0, 1), (0, 0)))
             geometry.corner_data[name] = vectors[indices]
+            if name == "uv":
+                has_uv = np.logical_and.reduceat(indices >= 0, geometry.faces.starts)
     for keyword, name in _LABELS.items():
         labels, names = _label_faces(lines, keywords.find(keyword), rows)
         if labels.min() != labels.max():
             geometry.face_data[name] = labels
         if keyword == "usemtl":
             libraries = [argument(lines.raw(line)) for line in keywords.find("mtllib")]
-            apply_materials(geometry, geometry.faces, labels, names, libraries, source)
+            materials = read_materials(labels, names, libraries, "uv" in geometry.corner_data, source)
+            # First, while the vertex colours are still the file's own.
+            geometry.texture = face_texture(geometry, geometry.faces, labels, materials, has_uv)
+            color_vertices(geometry, geometry.faces, labels, materials)
 
 
 def _label_faces(lines: Lines, statements: Array, faces: Array) -> tuple[Array, list[str]]:

@@ -9,14 +9,14 @@ import numpy as np
 from mmdata.errors import DataError
 from mmdata.io.meshes.columns import Columns, take_columns, to_fields
 from mmdata.io.meshes.fields import narrow
-from mmdata.io.meshes.geometry import Geometry, at_first_corner
+from mmdata.io.meshes.geometry import Geometry
 from mmdata.io.meshes.ply.body import read_elements
 from mmdata.io.meshes.ply.header import INDEX_LISTS, Header, split_header
+from mmdata.io.meshes.ply.textures import apply_textures
 from mmdata.io.meshes.source import Source
 from mmdata.io.meshes.text import whole_numbers
-from mmdata.io.meshes.textures import has_varied_colors, load_texture, sample_texture
 from mmdata.mesh.splitting.polygons import split_strips
-from mmdata.mesh.splitting.ragged import Array, Ragged, check_indices
+from mmdata.mesh.splitting.ragged import Array, Ragged
 
 
 def read_ply(source: Source) -> Geometry:
@@ -25,10 +25,13 @@ def read_ply(source: Source) -> Geometry:
     if not (vertices := elements.pop("vertex", None)):
         raise DataError("holds no vertices")
     geometry = Geometry(_take_points(vertices, header), point_data=to_fields(vertices, source))
+    # Kept here, since taking the faces fills in the lists that are empty.
+    texcoord = elements.get("face", {}).get("texcoord")
     _take_faces(elements, geometry, source)
     geometry.global_data = {name: to_fields(columns, source) for name, columns in elements.items()}
-    if header.textures and not has_varied_colors(geometry.point_data.get("colors")):
-        _paint(geometry, header.textures, source)
+    if header.textures:
+        has_uv = texcoord.sizes > 0 if isinstance(texcoord, Ragged) and "uv" in geometry.corner_data else None
+        apply_textures(geometry, header.textures, has_uv, source)
     return geometry
 
 
@@ -82,22 +85,3 @@ def _cut_strips(lists: Ragged) -> Ragged:
     """Cut index lists into strips. A strip ends at -1, and at the end of its list."""
     marked = np.insert(lists.values, np.cumsum(lists.sizes), -1)
     return Ragged(marked[marked != -1], np.diff(np.flatnonzero(marked == -1), prepend=-1) - 1)
-
-
-def _paint(geometry: Geometry, textures: list[str], source: Source) -> None:
-    uv, n_points = geometry.point_data.get("uv"), len(geometry.points)
-    chosen = np.zeros(n_points, np.int64)
-    if geometry.faces is not None and "uv" in geometry.corner_data:
-        corners, sizes = geometry.faces.values, geometry.faces.sizes
-        check_indices(corners, n_points)
-        uv = at_first_corner(geometry.corner_data["uv"], corners, n_points)
-        if (numbers := geometry.face_data.get("texnumber")) is not None and numbers.ndim == 1:
-            chosen = at_first_corner(np.repeat(numbers, sizes), corners, n_points)
-    if uv is None or uv.shape[1:] != (2,):
-        source.warn(f"left out the texture {textures[0]!r}: there are no texture coordinates")
-        return
-    colors = np.full((n_points, 3), 255, np.uint8)
-    for number, name in enumerate(textures):
-        if (pixels := load_texture(source.read_beside(name), name, source)) is not None:
-            colors[chosen == number] = sample_texture(pixels, uv[chosen == number])
-            geometry.point_data["colors"] = colors
