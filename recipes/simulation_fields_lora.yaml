@@ -15,8 +15,10 @@ dataset:
     transforms:
       # First, so that the other fields are never read.
       - {_component_: mmdata.transforms.SelectFields, fields: "${mesh_encoder.fields}"}
-      # Points from all over the mesh. With a seed they are sampled once, so training reads only the store.
-      - {_component_: mmdata.transforms.SamplePoints, n: 8192, seed: 0}
+      # Each cell is equally likely, so the points gather where the mesh is refined. For a domain, n can give
+      # each part its own count: {interior: 4096, wall: 4096, "*": 256}.
+      # With a seed the points are sampled once, so training reads only the store.
+      - {_component_: mmdata.transforms.SamplePoints, n: 8192, weights: cells, seed: 0}
       - _component_: mmdata.transforms.Normalize
       # Put your own numbers here: mmdata.field_stats gives those of the training meshes.
       - _component_: mmdata.transforms.StandardizeFields

@@ -11,6 +11,7 @@ from tensordict import NonTensorDataBase, TensorDict
 from mmdata.errors import DataError
 from mmdata.mesh.splitting.ragged import Array, check_indices
 from mmdata.mesh.tensors.mesh_tensors import MeshTensors
+from mmdata.mesh.tensors.textures import is_textured, without_texture
 
 
 class MeshArrays(NamedTuple):
@@ -30,6 +31,9 @@ def warn_of_losses(losses: list[str]) -> None:
 
 def as_arrays(mesh: MeshTensors) -> MeshArrays:
     """Copy a mesh, with 3D points and flat fields. Its cells are checked, as the libraries do not."""
+    if is_textured(mesh):
+        warnings.warn("left out the mesh's texture, and kept its vertex colours", stacklevel=4)
+    mesh = without_texture(mesh)
     points, cells = _to_numpy(mesh.points), _to_numpy(mesh.cells).astype(np.int64)
     if points.shape[1] > 3:
         raise DataError(f"points may have at most 3 dimensions here, not {points.shape[1]}")

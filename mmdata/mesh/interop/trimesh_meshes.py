@@ -8,6 +8,8 @@ import numpy as np
 from mmdata.errors import DataError
 from mmdata.mesh.interop.arrays import MeshArrays, as_arrays, copy_fields, warn_of_losses
 from mmdata.mesh.interop.scenes import join_fields, normal_matrices, unit_vectors
+from mmdata.mesh.interop.textures import texture_fields
+from mmdata.mesh.interop.trimesh_textures import trimesh_texture
 from mmdata.mesh.splitting.ragged import Array, Fields
 from mmdata.mesh.tensors.mesh_tensors import MeshTensors
 
@@ -44,13 +46,19 @@ def from_trimesh(obj: Any) -> MeshArrays:
     import trimesh
 
     losses: list[str] = []
-    part = _read_scene(obj, losses) if isinstance(obj, trimesh.Scene) else _read_geometry(obj, losses)
+    if isinstance(obj, trimesh.Scene):
+        nodes = (obj.graph[node] for node in obj.graph.nodes_geometry)
+        placed = [(obj.geometry[name], matrix) for matrix, name in nodes]
+        part = _join([_transformed(_read_geometry(each, losses), matrix) for each, matrix in placed], losses)
+    else:
+        placed, part = [(obj, np.eye(4))], _read_geometry(obj, losses)
+    on_cells, shared = texture_fields(trimesh_texture(placed))
     warn_of_losses(losses)
     # The keys with an underscore hold what trimesh's loaders keep of the file.
     metadata = {str(key): value for key, value in obj.metadata.items() if not str(key).startswith("_")}
     if isinstance(obj, trimesh.PointCloud):
         metadata.pop("vertex_attributes", None)
-    return part._replace(global_data=copy_fields(metadata))
+    return part._replace(cell_data=part.cell_data | on_cells, global_data=copy_fields(metadata) | shared)
 
 
 def _attributes(attributes: Mapping[str, Any], n_rows: int, losses: list[str]) -> Fields:
@@ -109,10 +117,8 @@ def _read_geometry(obj: Any, losses: list[str]) -> MeshArrays:
     return MeshArrays(points, np.array(obj.faces).reshape(-1, 3), point_data, cell_data)
 
 
-def _read_scene(scene: Any, losses: list[str]) -> MeshArrays:
+def _join(parts: list[MeshArrays], losses: list[str]) -> MeshArrays:
     """Join a scene's geometries. trimesh's own joining drops attributes, and loses or blackens colours."""
-    placed = (scene.graph[node] for node in scene.graph.nodes_geometry)
-    parts = [_transformed(_read_geometry(scene.geometry[name], losses), matrix) for matrix, name in placed]
     if not parts:
         return MeshArrays(np.empty((0, 3)), np.empty((0, 3), np.int64), {}, {})
     n_points, n_faces = [len(part.points) for part in parts], [len(part.cells) for part in parts]

@@ -1,6 +1,5 @@
 """Sample a point cloud from a mesh."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -9,31 +8,28 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from mmdata.errors import DataError
+from mmdata.mesh.sampling.weights import BY_SIZE, NOT_FINITE, draw_cells
 from mmdata.mesh.tensors.fields import map_fields, share_fields, take_field, take_fields, take_rows
 from mmdata.mesh.tensors.inputs import float_dtype
 from mmdata.mesh.tensors.mesh_tensors import MeshTensors
 from mmdata.mesh.tensors.simplices import (
     area_vectors,
-    checked_chunks,
     corner_values,
     given_normals,
     is_surface,
     missing_normals,
     point_normals,
-    relative_sizes,
     unit_vectors,
 )
 from mmdata.mesh.tensors.textures import is_textured, texture_colors, without_texture
-
-_NOT_FINITE = "cannot sample a mesh that has NaN or infinite coordinates"
 
 # Points, and their fields.
 Cloud = tuple[Tensor, dict[Any, Any]]
 
 
-def sample_points(mesh: MeshTensors, n: int, rng: np.random.Generator) -> Cloud:
-    """Draw a cloud of `n` points, spread evenly over the cells. There must be at least one cell."""
-    cell_ids = _draw_cells(mesh, n, rng)
+def sample_points(mesh: MeshTensors, n: int, rng: np.random.Generator, by: str = BY_SIZE) -> Cloud:
+    """Draw a cloud of `n` points `by` size, cells or a field. There must be at least one cell."""
+    cell_ids = draw_cells(mesh, n, by, rng)
     cells = take_rows(mesh.cells, cell_ids).long()
     # A flat Dirichlet draw is uniform over a simplex of any dimension.
     weights = torch.from_numpy(rng.dirichlet(np.ones(cells.shape[1]), n)).to(mesh.device)
@@ -46,6 +42,8 @@ def sample_points(mesh: MeshTensors, n: int, rng: np.random.Generator) -> Cloud:
     if is_surface(mesh) and ("normals" not in point_data or given_normals(mesh) is not None):
         point_data["normals"] = _sample_normals(mesh, cells, weights, dtype)
     points = _interpolate(mesh.points, cells, weights).to(dtype)
+    if not points.isfinite().all():
+        raise DataError(NOT_FINITE)
     return _cloud(points, point_data, mesh, cell_ids)
 
 
@@ -79,7 +77,7 @@ def farthest_point_ids(points: Tensor, n: int, rng: np.random.Generator) -> Tens
 
     coordinates = np.ascontiguousarray(points.double().numpy(force=True).T)
     if not np.isfinite(coordinates).all():
-        raise DataError(_NOT_FINITE)
+        raise DataError(NOT_FINITE)
     order = farthest_order(coordinates, int(rng.integers(len(points))), min(n, len(points)))
     return torch.from_numpy(np.resize(order, n)).to(points.device)
 
@@ -89,27 +87,6 @@ def _first_cells(mesh: MeshTensors) -> Tensor:
     owners = torch.arange(mesh.n_cells, device=mesh.device).repeat_interleave(mesh.cells.shape[1])
     first = torch.full((mesh.n_points,), mesh.n_cells, device=mesh.device)
     return first.scatter_reduce_(0, mesh.cells.flatten().long(), owners, "amin")
-
-
-def _draw_cells(mesh: MeshTensors, n: int, rng: np.random.Generator) -> Tensor:
-    """Draw `n` cell ids with probability proportional to size, in one pass over chunks of cells.
-
-    Each chunk takes over each draw with its share of the size seen so far. The draws start out uniform, which
-    is what remains when no cell has any size.
-    """
-    drawn = rng.integers(mesh.n_cells, size=n)
-    total = 0.0
-    for start, cells in checked_chunks(mesh):
-        cumulative = relative_sizes(mesh.points.detach(), cells).cpu().numpy().cumsum()
-        size = float(cumulative[-1])
-        total += size
-        if not math.isfinite(total):
-            raise DataError(_NOT_FINITE)
-        if size > 0:
-            taken = rng.choice(n, rng.binomial(n, size / total), replace=False, shuffle=False)
-            # The targets lie in (0, size], where a search from the left never ends on a cell without size.
-            drawn[taken] = start + cumulative.searchsorted((1 - rng.random(taken.size)) * size)
-    return torch.from_numpy(drawn).to(mesh.device)
 
 
 def _interpolate(values: Tensor, cells: Tensor, weights: Tensor) -> Tensor:

@@ -93,12 +93,14 @@ def _shown(described: Any) -> str:
 def most_points(mesh: AnyMesh, transform: MeshTransform) -> int:
     """Return the most points that the transform can give, if no step of a user's adds any."""
     total = 0
-    for part in parts_of(mesh):
+    for number, part in enumerate(parts_of(mesh)):
         points, corners = part.n_points, part.cells.shape[1] if part.n_cells else 1
         for step in steps_of(transform):
             if isinstance(step, SampleCells):
                 points = min(points, int(step.n) * corners)
-            elif isinstance(step, SamplePoints | SampleFarthestPoints):
+            elif isinstance(step, SamplePoints):
+                points, corners = step.counts(mesh)[number] if points else 0, 1
+            elif isinstance(step, SampleFarthestPoints):
                 points, corners = int(step.n) if points else 0, 1
         total += points
     return total

@@ -21,7 +21,7 @@ from mmdata.mesh.tensors.named_fields import (
     require_names,
     without_place,
 )
-from mmdata.mesh.tensors.textures import is_texture_field
+from mmdata.mesh.tensors.textures import TEXTURE, is_texture_field
 from mmdata.transforms.meshes.arguments import argument_error
 
 # The collator and the renderer rely on the scale of these.
@@ -47,9 +47,11 @@ class SelectFields:
         return rewrite_fields(mesh, self._selected)
 
     def _selected(self, field: Field) -> Any:
-        # Half a texture is of no use, so its own names do not decide.
-        name = "point_data.colors" if is_texture_field(field.name) else field.name
-        return field.value if matches_any(name, self.fields) else None
+        if is_texture_field(field.name):
+            # It is kept whole or not at all, so naming "cell_data" or "global_data" does not keep half of it.
+            is_named = any(TEXTURE in name.split(".") for name in self.fields)
+            return field.value if is_named or matches_any("point_data.colors", self.fields) else None
+        return field.value if matches_any(field.name, self.fields) else None
 
 
 @dataclass(frozen=True)
@@ -115,8 +117,7 @@ class StandardizeFields:
 def _require_fields(mesh: AnyMesh, names: Sequence[str], missing_ok: bool) -> None:
     """Raise DataError unless some part has each field. A mesh without points always passes."""
     if not missing_ok and count_points(mesh):
-        known = [field.name for field in fields_of(mesh) if not is_texture_field(field.name)]
-        require_names(names, known, "the mesh has no field")
+        require_names(names, [field.name for field in fields_of(mesh)], "the mesh has no field")
 
 
 def _mean_and_std(name: str, stats: Any) -> dict[str, Any]:

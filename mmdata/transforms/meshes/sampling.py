@@ -1,17 +1,24 @@
 """Mesh transforms that keep a random part of a mesh."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from mmdata.mesh.any_mesh import SameMesh
-from mmdata.mesh.domain import DomainMesh
+from mmdata.errors import DataError, suggest
+from mmdata.mesh.any_mesh import SameMesh, parts_of
+from mmdata.mesh.domain import AnyMesh, DomainMesh
 from mmdata.mesh.mesh import Mesh, tensors_of
 from mmdata.mesh.sampling.points import cloud_of_points, farthest_point_ids, sample_points
+from mmdata.mesh.sampling.weights import BY_CELLS, BY_SIZE, draw_points
 from mmdata.mesh.spatial.skin import skin
 from mmdata.mesh.tensors.textures import TEXTURE, without_texture
-from mmdata.transforms.meshes.arguments import Seedable, require_integer
+from mmdata.transforms.meshes.arguments import Seedable, argument_error, is_integer, require_integer
 from mmdata.transforms.meshes.compose import keyed_generator
+
+# The keys, beside the names of boundaries, of an argument that has a value for each part of a domain.
+_INTERIOR, _OTHER_PARTS = "interior", "*"
 
 
 @dataclass(frozen=True)
@@ -24,17 +31,7 @@ class _Sampler(Seedable):
         super().__post_init__()
 
     def __call__(self, mesh: SameMesh, rng: np.random.Generator | None = None) -> SameMesh:
-        rng = self._generator(rng)
-        return self._sample_domain(mesh, rng) if isinstance(mesh, DomainMesh) else self._sample(mesh, rng)
-
-    def _sample_domain(self, mesh: DomainMesh, rng: np.random.Generator) -> DomainMesh:
-        """Seed each boundary's sample by its name, so that it does not depend on the other parts."""
-        key = tuple(rng.integers(2**63, size=2))
-        boundaries = {
-            name: self._sample(part, keyed_generator(key, (0, *map(ord, name))))
-            for name, part in mesh.boundaries.items()
-        }
-        return mesh.replace(interior=self._sample(mesh.interior, keyed_generator(key)), boundaries=boundaries)
+        return _sample_parts(mesh, self._generator(rng), lambda _, part, rng: self._sample(part, rng))
 
     def _sample(self, mesh: Mesh, rng: np.random.Generator) -> Mesh:
         raise NotImplementedError
@@ -58,24 +55,94 @@ class SampleCells(_Sampler):
 
 
 @dataclass(frozen=True)
-class SamplePoints(_Sampler):
-    """Replace the cells with a cloud of `n` points drawn by length, area or volume.
+class SamplePoints(Seedable):
+    """Replace the cells with a cloud of `n` random points.
 
     Float point fields and uint8 `colors` are interpolated, other point fields come from the nearest corner,
-    and each point takes the fields of its cell. A surface also gives `point_data["normals"]`. With `surface`,
-    tetrahedra are sampled on their outside, by area. A cloud gives a draw of its own points. `seed` and a
-    DomainMesh are treated as by `SampleCells`. A cell field whose name a point field has gets the prefix
-    `cell_`.
+    and each point takes the fields of its cell. A cell field whose name a point field has gets the prefix
+    `cell_`. A textured mesh gives the texture's colour at each point, and a surface also gives
+    `point_data["normals"]`. A cloud gives a draw of its own points.
+
+    Args:
+        n: The number of points, for each part of a DomainMesh. A dict gives each part its own number, as in
+            `{"interior": 4096, "wall": 4096}`. It must name every part, or have the key "*" for the rest.
+            A number of 0 empties a part.
+        seed: Fixes the draw. Without it, the dataset draws anew for each row and epoch.
+        surface: Sample tetrahedra on their outside.
+        weights: How likely a cell is to get a point. "size" is by length, area or volume. "cells" makes all
+            cells equally likely, which follows a mesh's refinement. The name of a point or cell field goes
+            by that field's magnitude, whatever the cell's size. A dict gives each part its own weights.
     """
 
+    n: int | Mapping[str, int]
+    seed: int | None = None
     surface: bool = False
+    weights: str | Mapping[str, str] = BY_SIZE
 
-    def _sample(self, mesh: Mesh, rng: np.random.Generator) -> Mesh:
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.n, Mapping):
+            self._check_parts("n", "a count of 0 or more", lambda n: is_integer(n) and n >= 0)
+            if not any(self.n.values()):
+                raise argument_error(self, "n", "above 0 for some part", self.n)
+        else:
+            require_integer(self, "n")
+        wanted = "'size', 'cells' or the name of a field"
+        if isinstance(self.weights, Mapping):
+            self._check_parts("weights", wanted, _is_name)
+        elif not _is_name(self.weights):
+            raise argument_error(self, "weights", wanted, self.weights)
+
+    def _check_parts(self, argument: str, wanted: str, is_valid: Callable[[Any], bool]) -> None:
+        given = getattr(self, argument)
+        if not given or not all(isinstance(name, str) and is_valid(value) for name, value in given.items()):
+            raise argument_error(self, argument, f"a dict from each part's name to {wanted}", given)
+        # A sorted copy, so that equal transforms are written down alike.
+        object.__setattr__(self, argument, dict(sorted(given.items())))
+
+    def __hash__(self) -> int:
+        values = (self.n, self.seed, self.surface, self.weights)
+        return hash(tuple(tuple(each.items()) if isinstance(each, Mapping) else each for each in values))
+
+    def __call__(self, mesh: SameMesh, rng: np.random.Generator | None = None) -> SameMesh:
+        counts = self.counts(mesh)
+        if isinstance(self.n, Mapping):
+            _require_parts("n", self.n, mesh, [part.n_points > 0 for part in parts_of(mesh)])
+        if isinstance(self.weights, Mapping):
+            sampled = [part.n_points > 0 and n > 0 for part, n in zip(parts_of(mesh), counts, strict=True)]
+            _require_parts("weights", self.weights, mesh, sampled)
+
+        def sample(name: str, part: Mesh, rng: np.random.Generator) -> Mesh:
+            try:
+                return self._sample(
+                    part, int(_for_part(self.n, name, 0)), _for_part(self.weights, name, BY_SIZE), rng
+                )
+            except DataError as error:
+                if isinstance(mesh, Mesh):
+                    raise
+                raise DataError(
+                    f"in the part {name!r}, {error.reason}{self._advice(name)}", code=error.code
+                ) from None
+
+        return _sample_parts(mesh, self._generator(rng), sample)
+
+    def counts(self, mesh: AnyMesh) -> list[int]:
+        """Return the number of points asked of each part of the mesh, with the interior first."""
+        return [int(_for_part(self.n, name, 0)) for name in _part_names(mesh)]
+
+    def _advice(self, name: str) -> str:
+        if self.weights in (BY_SIZE, BY_CELLS) or isinstance(self.weights, Mapping):
+            return ""
+        return f". A part can have its own weights: weights={ {name: BY_SIZE, _OTHER_PARTS: self.weights} }"
+
+    def _sample(self, mesh: Mesh, n: int, weights: str, rng: np.random.Generator) -> Mesh:
+        if not n:
+            return _untextured(mesh).slice_points([])
         if self.surface and mesh.n_cells:
             mesh = Mesh(*skin(tensors_of(mesh)))
         if not mesh.n_cells:
-            return _untextured(mesh).slice_points(_draw_rows(mesh.n_points, int(self.n), rng))
-        points, fields = sample_points(tensors_of(mesh), int(self.n), rng)
+            return _untextured(mesh).slice_points(draw_points(tensors_of(mesh), n, weights, rng))
+        points, fields = sample_points(tensors_of(mesh), n, rng, weights)
         return Mesh(points, point_data=fields, global_data=_untextured(mesh).global_data)
 
 
@@ -100,6 +167,51 @@ class SampleFarthestPoints(_Sampler):
         return Mesh(points, point_data=fields, global_data=mesh.global_data)
 
 
+def _sample_parts(
+    mesh: SameMesh, rng: np.random.Generator, sample: Callable[[str, Mesh, np.random.Generator], Mesh]
+) -> SameMesh:
+    """Seed each boundary's sample by its name, so that it does not depend on the other parts."""
+    if not isinstance(mesh, DomainMesh):
+        return sample(_INTERIOR, mesh, rng)
+    key = tuple(rng.integers(2**63, size=2))
+    boundaries = {
+        name: sample(name, part, keyed_generator(key, (0, *map(ord, name))))
+        for name, part in mesh.boundaries.items()
+    }
+    return mesh.replace(
+        interior=sample(_INTERIOR, mesh.interior, keyed_generator(key)), boundaries=boundaries
+    )
+
+
+def _part_names(mesh: AnyMesh) -> list[str]:
+    return [_INTERIOR, *mesh.boundaries] if isinstance(mesh, DomainMesh) else [_INTERIOR]
+
+
+def _for_part(given: Any, name: str, default: Any) -> Any:
+    return given.get(name, given.get(_OTHER_PARTS, default)) if isinstance(given, Mapping) else given
+
+
+def _require_parts(argument: str, given: Mapping[str, Any], mesh: AnyMesh, is_needed: list[bool]) -> None:
+    """Refuse a name that is no part of the mesh, and a needed part that has no value."""
+    names = _part_names(mesh)
+    for name in given:
+        if name != _OTHER_PARTS and name not in names:
+            raise DataError(
+                f"SamplePoints has {argument} for {name!r}, but the mesh has no such part. "
+                f"{suggest(name, names)}"
+            )
+    missing = [name for name, needed in zip(names, is_needed, strict=True) if needed and name not in given]
+    if missing and _OTHER_PARTS not in given:
+        raise DataError(
+            f"SamplePoints has no {argument} for the parts {missing}. Name each of them, or add the key "
+            f"{_OTHER_PARTS!r} for all other parts"
+        )
+
+
+def _is_name(value: object) -> bool:
+    return isinstance(value, str) and bool(value)
+
+
 def _untextured(mesh: Mesh) -> Mesh:
     if TEXTURE not in mesh.global_data and TEXTURE not in mesh.cell_data:
         return mesh
@@ -110,10 +222,3 @@ def _draw_block(n_rows: int, n: int, rng: np.random.Generator) -> slice | np.nda
     """Draw `n` consecutive rows. They wrap around, so that every row is equally likely."""
     start = int(rng.integers(n_rows))
     return slice(start, start + n) if start + n <= n_rows else np.arange(start, start + n) % n_rows
-
-
-def _draw_rows(n_rows: int, n: int, rng: np.random.Generator) -> np.ndarray:
-    """Draw `n` rows in random order. None repeats until all are used."""
-    if n <= n_rows:
-        return rng.choice(n_rows, n, replace=False)
-    return np.resize(rng.permutation(n_rows), n if n_rows else 0)

@@ -123,8 +123,10 @@ def _read_libraries(libraries: list[str], source: Source) -> dict[str, Material]
         for name in [library] if is_one_name else re.split(r"(?<=\.mtl)\s+", library):
             if (data := source.read_beside(name)) is None:
                 source.warn(f"left out the materials of {name!r}, which is not beside the file")
+            elif found := _parse_library(decode(data), PureWindowsPath(name.strip('"')).parent, source):
+                materials |= found
             else:
-                materials |= _parse_library(decode(data), PureWindowsPath(name.strip('"')).parent, source)
+                source.warn(f"left out the materials of {name!r}, which defines none")
     return materials
 
 

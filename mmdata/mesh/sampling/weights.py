@@ -1,0 +1,126 @@
+"""Draw the cells of a mesh, or the points of a cloud, by size, evenly or by a field."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mmdata.errors import Code, DataError, suggest
+from mmdata.mesh.tensors.arrays import Array, cells_out_of_range
+from mmdata.mesh.tensors.fields import real_values, take_rows
+from mmdata.mesh.tensors.mesh_tensors import MeshTensors
+from mmdata.mesh.tensors.named_fields import Field, named_leaves, without_place
+from mmdata.mesh.tensors.simplices import checked_chunks, relative_sizes
+from mmdata.mesh.tensors.textures import is_texture_field
+
+# Any other `weights` is the name of a field.
+BY_SIZE, BY_CELLS = "size", "cells"
+NOT_FINITE = "cannot sample a mesh that has NaN or infinite coordinates"
+
+
+def draw_cells(mesh: MeshTensors, n: int, weights: str, rng: np.random.Generator) -> Tensor:
+    """Draw `n` cell ids, which may repeat. The cells drawn are checked for range."""
+    if weights == BY_CELLS:
+        ids = torch.from_numpy(rng.integers(mesh.n_cells, size=n)).to(mesh.device)
+        # Only these cells are read, so that the draw costs the same on a mesh of any size.
+        cells = take_rows(mesh.cells, ids).long()
+        if cells.min() < 0 or cells.max() >= mesh.n_points:
+            raise cells_out_of_range(cells, mesh.n_points)
+        return ids
+    if weights == BY_SIZE:
+        ids, total = _draw_in_chunks(
+            mesh, n, lambda _, cells: relative_sizes(mesh.points.detach(), cells), rng
+        )
+        if not math.isfinite(total):
+            raise DataError(NOT_FINITE)
+        return ids
+    field = _find_field(mesh, weights)
+    ids, total = _draw_in_chunks(mesh, n, lambda start, cells: _cell_weights(field, start, cells), rng)
+    _check_total(field, total)
+    return ids
+
+
+def draw_points(cloud: MeshTensors, n: int, weights: str, rng: np.random.Generator) -> Array:
+    """Draw `n` point ids in random order. None repeats until all that have any weight are used."""
+    if not cloud.n_points:
+        return np.arange(0)
+    if weights in (BY_SIZE, BY_CELLS):
+        if n <= cloud.n_points:
+            return rng.choice(cloud.n_points, n, replace=False)
+        return np.resize(rng.permutation(cloud.n_points), n)
+    field = _find_field(cloud, weights)
+    magnitudes = _magnitudes(field.value).cpu().numpy()
+    _check_total(field, float(magnitudes.sum()))
+    ids = np.flatnonzero(magnitudes)
+    # The largest keys are a weighted draw without replacement (the Gumbel top-k trick).
+    keys = np.log(magnitudes[ids]) + rng.gumbel(size=len(ids))
+    if n < len(ids):
+        ids = ids[np.sort(np.argpartition(-keys, n)[:n])]
+    return np.resize(rng.permutation(ids), n)
+
+
+def _draw_in_chunks(
+    mesh: MeshTensors, n: int, weigh: Callable[[int, Tensor], Tensor], rng: np.random.Generator
+) -> tuple[Tensor, float]:
+    """Draw `n` cell ids in proportion to their weights, in one pass. Return the total weight too.
+
+    Each chunk takes over each draw with its share of the weight seen so far. The draws start out uniform,
+    which is what remains when no cell has any weight.
+    """
+    drawn = rng.integers(mesh.n_cells, size=n)
+    total = 0.0
+    for start, cells in checked_chunks(mesh):
+        cumulative = weigh(start, cells).cpu().numpy().cumsum()
+        weight = float(cumulative[-1])
+        total += weight
+        if not math.isfinite(total):
+            break
+        if weight > 0:
+            taken = rng.choice(n, rng.binomial(n, weight / total), replace=False, shuffle=False)
+            # The targets lie in (0, weight], where a search from the left never ends on a cell without any.
+            drawn[taken] = start + cumulative.searchsorted((1 - rng.random(taken.size)) * weight)
+    return torch.from_numpy(drawn).to(mesh.device), total
+
+
+def _find_field(mesh: MeshTensors, name: str) -> Field:
+    """Return the field with real values. A short name means the point field, if the cells have one too."""
+    on_cells = named_leaves(mesh.cell_data, "cell_data") if mesh.n_cells else ()
+    fields = [
+        each
+        for each in (*named_leaves(mesh.point_data, "point_data"), *on_cells)
+        if not is_texture_field(each.name)
+    ]
+    field = next((each for each in fields if name in (each.name, without_place(each.name))), None)
+    if field is None:
+        choices = dict.fromkeys([BY_SIZE, BY_CELLS, *(without_place(each.name) for each in fields)])
+        raise DataError(
+            f"the mesh has no point or cell field {name!r} to use as weights. {suggest(name, choices)}",
+            code=Code.MISSING_FIELD,
+        )
+    if (values := real_values(field.value)) is None:
+        raise DataError(f"the weights {field.name!r} are not numbers", code=Code.BAD_FIELD)
+    return Field(field.name, values.detach())
+
+
+def _cell_weights(field: Field, start: int, cells: Tensor) -> Tensor:
+    if field.name.startswith("cell_data."):
+        return _magnitudes(field.value[start : start + len(cells)])
+    return torch.stack([_magnitudes(take_rows(field.value, corner)) for corner in cells.T]).mean(0)
+
+
+def _magnitudes(rows: Tensor) -> Tensor:
+    columns = rows.double().reshape(len(rows), math.prod(rows.shape[1:]))
+    lengths: Tensor = torch.linalg.vector_norm(columns, dim=1)
+    return lengths
+
+
+def _check_total(field: Field, total: float) -> None:
+    if not math.isfinite(total):
+        raise DataError(
+            f"the weights {field.name!r} have NaN or infinite values. Set those to 0 to skip their places",
+            code=Code.NON_FINITE_FIELD,
+        )
+    if total == 0:
+        raise DataError(f"the weights {field.name!r} are zero everywhere", code=Code.BAD_FIELD)
