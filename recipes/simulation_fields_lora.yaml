@@ -19,7 +19,8 @@ dataset:
       # each part its own count: {interior: 4096, wall: 4096, "*": 256}.
       # With a seed the points are sampled once, so training reads only the store.
       - {_component_: mmdata.transforms.SamplePoints, n: 8192, weights: cells, seed: 0}
-      - _component_: mmdata.transforms.Normalize
+      # The size that this removes is kept as the global value `scale`, which the encoder gets.
+      - {_component_: mmdata.transforms.Normalize, record: true}
       # Put your own numbers here: mmdata.field_stats gives those of the training meshes.
       - _component_: mmdata.transforms.StandardizeFields
         stats:
@@ -32,8 +33,12 @@ eval_dataset:
   mesh_transform: ${dataset.mesh_transform}
 
 store: stores/simulation_fields
-# Fields of the points or of the cells.
-mesh_encoder: {fields: [pressure, velocity], learning_rate: 1.0e-3}
+mesh_encoder:
+  _component_: mmdata.PatchEncoder
+  # Fields of the points or of the cells.
+  fields: [pressure, velocity]
+  globals: [scale]
+  learning_rate: 1.0e-3
 lora: {r: 16, lora_alpha: 32}
 
 training:

@@ -85,20 +85,22 @@ def _draw_in_chunks(
 
 
 def _find_field(mesh: MeshTensors, name: str) -> Field:
-    """Return the field with real values. A short name means the point field, if the cells have one too."""
+    """Return the one point or cell field of this name, with real values."""
     on_cells = named_leaves(mesh.cell_data, "cell_data") if mesh.n_cells else ()
     fields = [
-        each
-        for each in (*named_leaves(mesh.point_data, "point_data"), *on_cells)
-        if not is_texture_field(each.name)
+        f for f in (*named_leaves(mesh.point_data, "point_data"), *on_cells) if not is_texture_field(f.name)
     ]
-    field = next((each for each in fields if name in (each.name, without_place(each.name))), None)
-    if field is None:
+    found = [each for each in fields if name in (each.name, without_place(each.name))]
+    if len(found) > 1:
+        reason = f"the weights {name!r} could be {found[0].name!r} or {found[1].name!r}: give the full name"
+        raise DataError(reason, code=Code.BAD_FIELD)
+    if not found:
         choices = dict.fromkeys([BY_SIZE, BY_CELLS, *(without_place(each.name) for each in fields)])
         raise DataError(
             f"the mesh has no point or cell field {name!r} to use as weights. {suggest(name, choices)}",
             code=Code.MISSING_FIELD,
         )
+    (field,) = found
     if (values := real_values(field.value)) is None:
         raise DataError(f"the weights {field.name!r} are not numbers", code=Code.BAD_FIELD)
     return Field(field.name, values.detach())

@@ -1,7 +1,7 @@
 """Mesh transforms that keep a random part of a mesh."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -77,7 +77,7 @@ class SamplePoints(Seedable):
     n: int | Mapping[str, int]
     seed: int | None = None
     surface: bool = False
-    weights: str | Mapping[str, str] = BY_SIZE
+    weights: str | Mapping[str, str] = field(default=BY_SIZE, metadata={"omit_default": True})
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -131,7 +131,7 @@ class SamplePoints(Seedable):
         return [int(_for_part(self.n, name, 0)) for name in _part_names(mesh)]
 
     def _advice(self, name: str) -> str:
-        if self.weights in (BY_SIZE, BY_CELLS) or isinstance(self.weights, Mapping):
+        if isinstance(self.weights, Mapping) or self.weights in (BY_SIZE, BY_CELLS):
             return ""
         return f". A part can have its own weights: weights={ {name: BY_SIZE, _OTHER_PARTS: self.weights} }"
 

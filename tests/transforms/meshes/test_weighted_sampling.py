@@ -39,7 +39,7 @@ def sizes(mesh):
     [
         ("size", [1, 2, 5]),
         ("cells", [1, 1, 1]),
-        ("heat", [0, 1, 3]),
+        ("point_data.heat", [0, 1, 3]),
         ("cell_data.heat", [3, 0, 1]),
         ("cell_data.size", [0, 0, 1]),
         ("flow.velocity", [5, 1, 0]),
@@ -86,6 +86,11 @@ def test_unusable_weights_are_refused(cells, fields, code):
     with pytest.raises(DataError, match=r"\bw'") as caught:
         SamplePoints(4, weights="w")(Mesh([[0.0], [1]], cells, fields, global_data={"w": 1}))
     assert caught.value.code == code
+
+
+def test_a_name_of_both_a_point_field_and_a_cell_field_is_refused():
+    with pytest.raises(DataError, match=r"point_data\.heat.*cell_data\.heat"):
+        SamplePoints(4, weights="heat")(rod(heat=[1, 1, 1]))
 
 
 @pytest.mark.parametrize("mesh", [Mesh([[0.0], [1]], [[0, -1]]), Mesh([[0.0], [np.nan]], [[0, 1]])])
