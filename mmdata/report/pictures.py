@@ -19,7 +19,7 @@ from mmdata.mesh.rendering.overview import View, choose_views, draw_sheet
 from mmdata.mesh.rendering.paint import field_range, field_values, row_fields
 from mmdata.mesh.rendering.render import Style
 from mmdata.mesh.tensors.mesh_tensors import MeshTensors
-from mmdata.mesh.tensors.named_fields import PLACES, matches_any, without_place
+from mmdata.mesh.tensors.named_fields import APPEARANCE, PLACES, last_word, matches_any, without_place
 from mmdata.report.findings import Picture
 from mmdata.reprs import counted
 
@@ -46,7 +46,7 @@ def image_picture(name: str, size: str, medium: Any) -> Picture:
 def needs_cuts(mesh: AnyMesh, fields: Sequence[str]) -> bool:
     """Whether the mesh may have an inside. A cloud with fields is often a simulation's cell centres."""
     parts = [part for part in parts_of(mesh) if part.n_points]
-    has_fields = bool(set(fields) - {"colors", "normals"})
+    has_fields = any(last_word(name) not in (*APPEARANCE, "normal") for name in fields)
     return len(parts) > 1 or any(part.cells.shape[1] == 4 if part.n_cells else has_fields for part in parts)
 
 

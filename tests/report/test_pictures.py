@@ -84,7 +84,7 @@ def test_a_field_inside_a_volume_is_shown_before_and_after_the_transform_and_its
     for _, pixels in sheets[1::2]:
         assert pixels.shape == (2 * TILE, 3 * TILE, 3)
         for row, color in {TILE // 2: RAMP[0], TILE + TILE // 2: RAMP[-1]}.items():
-            assert pixels[row, 2 * TILE + TILE // 2] == pytest.approx(0.89 * np.array(color), abs=8)
+            assert pixels[row, 2 * TILE + TILE // 2] == pytest.approx(0.95 * np.array(color), abs=8)
 
 
 def test_the_page_names_the_fields_that_it_does_not_draw(page):

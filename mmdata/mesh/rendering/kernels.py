@@ -13,19 +13,18 @@ from mmdata.mesh.tensors.arrays import Array
 
 # From the upper left, so that the faces of a box differ. Rows run down and depth runs away from the camera.
 _LIGHT = (-0.36, -0.48, -0.8)
-_AMBIENT = 0.45
 # Keeps rounding from opening cracks along the edge between two triangles.
 _SLACK = 1e-9
 
 
 @inlined
-def _brightness(x: float, y: float, z: float) -> float:
+def _brightness(x: float, y: float, z: float, ambient: float) -> float:
     """Return the diffuse brightness of a two-sided surface with this normal."""
     length = math.sqrt(x * x + y * y + z * z)
     if not 0 < length < math.inf:
         return 1.0
     facing = (x * _LIGHT[0] + y * _LIGHT[1] + z * _LIGHT[2]) / length
-    return _AMBIENT + (1 - _AMBIENT) * max(0.0, -facing if z > 0 else facing)
+    return ambient + (1 - ambient) * max(0.0, -facing if z > 0 else facing)
 
 
 @inlined
@@ -62,6 +61,7 @@ def draw_triangles(
     paint: Array,
     per_cell: bool,
     palette: Array,
+    ambient: float,
     hits: Array,
 ) -> None:
     """Unless `hits` is empty, note each pixel's cell, barycentric weights and brightness there."""
@@ -73,7 +73,7 @@ def draw_triangles(
         area = bx * cy - by * cx
         if abs(area) < _SLACK:
             continue
-        light = _brightness(by * cz - bz * cy, bz * cx - bx * cz, area)
+        light = _brightness(by * cz - bz * cy, bz * cx - bx * cz, area, ambient)
         rows = (cell, cell, cell) if per_cell else (a, b, c)
         for y in _pixels(ay + min(0.0, by, cy), ay + max(0.0, by, cy), image.shape[0]):
             for x in _pixels(ax + min(0.0, bx, cx), ax + max(0.0, bx, cx), image.shape[1]):
@@ -97,6 +97,7 @@ def draw_beads(
     paint: Array,
     per_cell: bool,
     palette: Array,
+    ambient: float,
     normals: Array,
     radius: float,
 ) -> None:
@@ -110,7 +111,7 @@ def draw_beads(
             along = step / max(1, n_steps)
             bx, by, bz = screen[a, 0] + along * dx, screen[a, 1] + along * dy, screen[a, 2] + along * dz
             if normals.size:
-                light = _brightness(normals[a, 0], normals[a, 1], normals[a, 2])
+                light = _brightness(normals[a, 0], normals[a, 1], normals[a, 2], ambient)
             else:
                 light = min(1.0, 0.7 - 0.7 * bz / image.shape[0])
             for y in _pixels(by - radius, by + radius, image.shape[0]):

@@ -42,10 +42,14 @@ def mark_colorbar(image: Image.Image, value_range: Sequence[float], background: 
     image.paste(tuple(background), (left - rim, top - rim, right + rim, bottom + rim))
     image.paste(Image.fromarray(np.repeat(ramp_colors(width)[None], height, axis=0)), (left, top))
     lowest, highest = distinct_labels(*value_range)
+    draw = ImageDraw.Draw(image)
     # Long labels spread to the left rather than run into each other.
     start = min(left, right - _font(image).getlength(f"{lowest}   {highest}"))
-    _write(image, (start, top - 2 * rim), lowest, "ls", background)
-    _write(image, (right, top - 2 * rim), highest, "rs", background)
+    for x, text, anchor in ((start, lowest, "ls"), (right, highest, "rs")):
+        # A rim alone would let a minus sign pass for a part of the mesh.
+        box = draw.textbbox((x, top - 2 * rim), text, _font(image), anchor, stroke_width=2 * rim)
+        draw.rectangle(box, tuple(background))
+        _write(image, (x, top - 2 * rim), text, anchor, background)
 
 
 def mark_label(image: Image.Image, text: str, background: Sequence[int]) -> None:

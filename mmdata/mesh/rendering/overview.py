@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw
 from torch import Tensor
 
 from mmdata.mesh.rendering.cuts import all_points, cut_parts, middle_of
@@ -111,5 +111,7 @@ def draw_sheet(views: Sequence[View], style: Style) -> Image.Image:
         own_style = replace(style, colorbar=style.colorbar and column == n_columns - 1)
         (image,) = draw_views(view.surfaces, [view.camera], own_style)
         mark_label(image, view.label, style.background)
+        # Close-ups fill their pictures, and would run into each other.
+        ImageDraw.Draw(image).rectangle((0, 0, size - 1, size - 1), outline=tuple(style.background))
         sheet.paste(image, (column * size, row * size))
     return sheet

@@ -35,6 +35,9 @@ _FIRST_AZIMUTH = 35
 _ELEVATIONS = (25, -20)
 # Each pixel is the mean of this many samples each way, which smooths edges.
 _SAMPLES = 2
+# The brightness of a face in shadow. Where edges show the shape, a field's colours stay close to its scale's.
+_AMBIENT = 0.45
+_FIELD_AMBIENT = 0.75
 
 
 def angles_around(n_views: int) -> list[tuple[float, float]]:
@@ -93,9 +96,10 @@ def _rasterize(
     depths = np.full((style.size * _SAMPLES, style.size * _SAMPLES), np.inf)
     image = np.tile(np.array(style.background, np.uint8), (*depths.shape, 1))
     is_bead = np.zeros(depths.shape, dtype=bool)
+    ambient = _FIELD_AMBIENT if style.field and style.edges else _AMBIENT
     for number, (part, paint) in enumerate(zip(surfaces, paints, strict=True)):
         before = depths.copy() if style.edges else None
-        _draw(image, depths, part, paint, view, _BOUNDARY_LIFT if number else 0)
+        _draw(image, depths, part, paint, view, _BOUNDARY_LIFT if number else 0, ambient)
         if before is not None:
             is_bead[depths < before] = not is_surface(part)
     return Image.fromarray(with_depth_cues(image, depths, is_bead) if style.edges else image)
@@ -123,7 +127,9 @@ def in_3d(part: MeshTensors) -> MeshTensors:
     return part._replace(points=torch.nn.functional.pad(part.points, (0, missing))) if missing else part
 
 
-def _draw(image: Array, depths: Array, part: MeshTensors, paint: Paint, view: Array, lift: float) -> None:
+def _draw(
+    image: Array, depths: Array, part: MeshTensors, paint: Paint, view: Array, lift: float, ambient: float
+) -> None:
     from mmdata.mesh.rendering.kernels import draw_beads, draw_triangles
 
     size = len(image)
@@ -131,7 +137,7 @@ def _draw(image: Array, depths: Array, part: MeshTensors, paint: Paint, view: Ar
     screen = _doubles(part.points) @ (view.T * _FILL * size / 2) + (middle, middle, -lift)
     cells = part.cells.long() if part.n_cells else torch.arange(part.n_points)[:, None]
     corners = cells.contiguous().numpy(force=True)
-    colors = (paint.paint, paint.per_cell, paint.palette)
+    colors = (paint.paint, paint.per_cell, paint.palette, ambient)
     if corners.shape[1] == 3:
         hits = np.full((size, size, 5) if paint.is_texture else (0, 0, 5), -1.0)
         draw_triangles(image, depths, screen, corners, *colors, hits)

@@ -1,5 +1,6 @@
 """The mesh transform that replaces a mesh with pictures of it."""
 
+import dataclasses
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -46,10 +47,10 @@ class RenderViews:
     value_range: Sequence[float] | None = None
     up: str = "y"
     background: Sequence[int] = (255, 255, 255)
-    edges: bool = False
-    axes: bool = False
-    colorbar: bool = False
-    cut: str | None = None
+    edges: bool = dataclasses.field(default=False, metadata={"omit_default": True})
+    axes: bool = dataclasses.field(default=False, metadata={"omit_default": True})
+    colorbar: bool = dataclasses.field(default=False, metadata={"omit_default": True})
+    cut: str | None = dataclasses.field(default=None, metadata={"omit_default": True})
 
     def __post_init__(self) -> None:
         require_integer(self, "size")

@@ -7,6 +7,7 @@ from mmdata import DataError, DomainMesh, Mesh
 from mmdata.mesh.rendering.marks import distinct_labels
 from mmdata.mesh.rendering.paint import PLAIN, RAMP
 from mmdata.transforms import RenderViews
+from mmdata.transforms.meshes.as_config import arguments_of
 from tests.shapes import grid, textured_sign
 
 # The brightness of a face that looks at the camera.
@@ -86,6 +87,12 @@ def test_a_cut_that_shows_nothing_is_refused():
 def test_bad_options_are_refused(options):
     with pytest.raises(DataError):
         RenderViews(**options)
+
+
+def test_the_default_options_are_recorded_as_earlier_runs_recorded_them():
+    assert list(arguments_of(RenderViews())) == ["views", "size", "field", "value_range", "up", "background"]
+    step = RenderViews(field="p", edges=True, axes=True, colorbar=True, cut="x")
+    assert RenderViews(**arguments_of(step)) == step
 
 
 def test_each_pixel_has_the_textures_colour(tmp_path):
