@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,6 +17,7 @@ from mmdata.io.lru_cache import LRUCache
 from mmdata.io.urls import url_name
 from mmdata.mesh.any_mesh import fields_of, parts_of
 from mmdata.mesh.domain import AnyMesh
+from mmdata.mesh.mesh import Mesh
 from mmdata.mesh.tensors.fields import real_values
 from mmdata.mesh.tensors.named_fields import Field
 from mmdata.mesh.tensors.textures import is_texture_field
@@ -61,6 +62,14 @@ class WatchedMedia(RowMedia):
 
     def mesh(self, source: object, file_type: str | None) -> AnyMesh:
         return self._noted(super().mesh(source, file_type), source)
+
+    def with_globals(self, mesh: AnyMesh, values: Mapping[str, torch.Tensor]) -> AnyMesh:
+        # From the file's summary, so that a mesh which many rows share is summed up once.
+        own, added = self.facts(mesh), facts_of(Mesh(torch.empty(0, 3), global_data=dict(values)))
+        digest = xxhash.xxh3_64_intdigest(f"{own.digest} {added.digest}".encode())
+        facts = replace(own, digest=digest, fields=own.fields | added.fields)
+        self._loaded.append((changed := super().with_globals(mesh, values), facts))
+        return changed
 
     def _noted(self, medium: T, source: object) -> T:
         if isinstance(source, Path):
