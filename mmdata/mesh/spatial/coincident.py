@@ -30,6 +30,7 @@ def uncovered_triangles(corners: Tensor, n_covering: int, normal: Tensor) -> Ten
         centres = flat[n_covering:].mean(1)
         order = centres[:, 0].argsort()
         covered = np.zeros(len(order), dtype=bool)
-        mark_covered(covered, *np.ascontiguousarray(centres[order].T), flat[:n_covering])
+        xs, ys = np.ascontiguousarray(centres[order].T)
+        mark_covered(covered, xs, ys, flat[:n_covering])
         kept[n_covering + order] = ~covered
     return torch.from_numpy(kept).to(corners.device)
