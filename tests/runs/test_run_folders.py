@@ -221,6 +221,7 @@ def test_each_mesh_transform_of_ours_is_recorded_from_the_dataset(small):
             transforms.SampleFarthestPoints(4, 1),
             transforms.SamplePoints(5, 2, True),
         ),
+        transforms.CutPlane([0, 1, 2], [1, 0, 0]),
         *(transforms.MeshToText(9, [0, 1]), transforms.RenderViews([[1, 2]], field="a", value_range=[0, 1])),
     ]
     original = transforms.Compose(steps)

@@ -12,6 +12,7 @@ from mmdata.transforms.meshes.as_config import arguments_of, own_class
 from mmdata.transforms.meshes.compose import Compose, MeshTransform, is_random, steps_of
 from mmdata.transforms.meshes.fields import SelectFields
 from mmdata.transforms.meshes.sampling import SampleCells, SampleFarthestPoints, SamplePoints
+from mmdata.transforms.meshes.section import CutPlane
 
 
 def only_steps(transform: MeshTransform, start: int, stop: int | None = None) -> MeshTransform:
@@ -95,9 +96,13 @@ def most_points(mesh: AnyMesh, transform: MeshTransform) -> int:
     total = 0
     for number, part in enumerate(parts_of(mesh)):
         points, corners = part.n_points, part.cells.shape[1] if part.n_cells else 1
+        cells = part.n_cells
         for step in steps_of(transform):
             if isinstance(step, SampleCells):
-                points = min(points, int(step.n) * corners)
+                points, cells = min(points, int(step.n) * corners), min(cells, int(step.n))
+            elif isinstance(step, CutPlane):
+                # A tetrahedron gives at most four points and two triangles, and a triangle its three sides.
+                points, cells, corners = cells * corners, 3 * cells, max(1, corners - 1)
             elif isinstance(step, SamplePoints):
                 points, corners = step.counts(mesh)[number] if points else 0, 1
             elif isinstance(step, SampleFarthestPoints):

@@ -38,6 +38,7 @@ from mmdata.transforms import (
     Compact,
     Compose,
     Crop,
+    CutPlane,
     MeshToText,
     Normalize,
     RandomRotate,
@@ -268,6 +269,7 @@ def test_random_steps_run_at_read_time_with_the_datasets_draws(tmp_path, rows_fi
 
 def test_every_step_that_keeps_a_mesh_can_be_named_by_a_store():
     steps = [step for transform in RANDOM for step in steps_of(transform)]
+    steps.append(CutPlane(normal=[1, 0, 0]))
     exported = set(mmdata.transforms.__all__) - {"Compose", "MeshToText", "RenderViews"}
     assert {type(step).__name__ for step in steps} == exported
     whole = Compose([SampleCells(1), *steps])

@@ -312,6 +312,7 @@ CONFIGS = {
     "Compose": {"transforms": [{"_component_": "mmdata.transforms.Normalize"}]},
     "Crop": {"lower": [0, 0, 0], "upper": [2, 1, 1]},
     "Jitter": {"std": 0.1, "clip": 0.2},
+    "CutPlane": {"origin": [0.25, 0, 0], "normal": [1, 0, 0]},
     "MeshToText": {"bins": 32, "bounds": [0, 9]},
     "Normalize": {},
     "RandomRotate": {"axis": [0, 1, 1], "vectors": ["U"], "tensors": ["stress"], "fixed": ["mix"]},

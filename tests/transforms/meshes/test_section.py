@@ -176,10 +176,12 @@ def test_the_section_of_a_textured_surface_has_the_textures_colours(tmp_path):
 
 def test_a_configured_cut_runs_when_a_store_is_read(tmp_path):
     cut = instantiate({"_component_": "mmdata.transforms.CutPlane", "normal": [0, 1, 0]})
-    rows = [{"input": "q", "output": "a", "mesh": grid()}]
+    rows = [{"input": "q", "output": "a", "mesh": grid([0, 1], [0, 1], [0, 1])}]
     dataset = mmdata.multimodal_instruct_dataset(
         bytes_transform, source=rows, mesh_transform=Compose([RandomRotate(), cut])
     )
     mmdata.prepare(dataset, tmp_path / "store")
-    (mesh,) = mmdata.PreparedDataset(tmp_path / "store")[0]["meshes"]
+    stored = mmdata.PreparedDataset(tmp_path / "store")
+    (mesh,) = stored[0]["meshes"]
+    assert 8 < mesh.n_points <= stored.sizes["mesh_points"][0]
     assert (mesh, mesh.cells.shape[1]) == (dataset[0]["meshes"][0], 3)
