@@ -18,7 +18,7 @@ dataset:
       - {_component_: mmdata.transforms.SamplePoints, n: 4096, seed: 0, surface: true, repeat: false}
       - _component_: mmdata.transforms.Normalize
       - {_component_: mmdata.transforms.SamplePoints, n: 1024}
-      - {_component_: mmdata.transforms.RandomScale, per_axis: true}
+      - {_component_: mmdata.transforms.RandomScale, low: 0.9, high: 1.11, per_axis: true}
 
 store: stores/shapes
 mesh_encoder: {_component_: mmdata.PatchEncoder, learning_rate: 3.0e-3}

@@ -4,14 +4,27 @@ import torch
 from torch import Tensor, nn
 
 from mmdata.errors import DataError
-from mmdata.models.encoders.patch_layout import Layout, LayoutCache
+from mmdata.models.encoders.patch_layout import LayoutCache
+from mmdata.models.encoders.patch_statistics import (
+    NORMAL_WIDTH,
+    PEAK_WIDTH,
+    SHAPE_WIDTH,
+    WIDTH_A_FIELD,
+    box_sizes,
+    patch_statistics,
+    peak_places,
+)
 from mmdata.models.encoders.projector import MeshProjector, ProjectedEncoder
 from mmdata.models.encoders.standardizer import Standardizer
 
 _N_HEADS = 4
 _MIN_PATCHES = 16
-# About the radius of the unit ball over that of a patch, and of a region.
-_PATCH_ZOOM, _REGION_ZOOM = 8, 3
+# About the radius of the unit ball over that of a region.
+_REGION_ZOOM = 3
+# Of the waves that a global value or a peak's place is also given as.
+# From the number alone, its later digits take long to learn.
+_FREQUENCIES = (2, 4, 8, 16)
+_MESHES_TO_NORMALIZE = 16
 
 
 class PatchEncoder(ProjectedEncoder):
@@ -64,28 +77,22 @@ class PatchBackbone(nn.Module):
         super().__init__()
         self._layouts = LayoutCache(n_patches, with_nearest=field_width > 0)
         self.standard_fields, self.standard_globals = Standardizer(field_width), Standardizer(global_width)
-        small, medium = width // 8, width // 2
-        # A point has its offset from the centre, its normal, and its fields with their marks.
-        self.per_point = nn.Sequential(
-            nn.Linear(6 + 2 * field_width, small),
-            nn.ReLU(inplace=True),
-            nn.Linear(small, 2 * small, bias=False),
+        small, medium = width // 4, width // 2
+        n_statistics = SHAPE_WIDTH + WIDTH_A_FIELD * field_width
+        self.of_shape = nn.Sequential(
+            nn.BatchNorm1d(n_statistics), nn.Linear(n_statistics, small, bias=False)
         )
-        # A patch adds its position, its radius, and its fields' minimum, maximum and mean.
-        self.patch_norm = nn.BatchNorm1d(2 * small + 4)
-        self.per_patch = nn.Sequential(
-            _layer(2 * small + 4 + 3 * field_width, medium), _layer(medium, medium)
-        )
-        self.patch_in_region, self.offset_in_region = (
-            nn.Linear(medium, medium),
-            nn.Linear(3, medium, bias=False),
-        )
+        self.of_normals = nn.Linear(NORMAL_WIDTH, small, bias=False)
+        # An encoder that was trained on clouds without normals then ignores those of a mesh.
+        nn.init.zeros_(self.of_normals.weight)
+        self.per_patch = nn.Sequential(nn.BatchNorm1d(small), nn.ReLU(inplace=True), _layer(small, medium))
+        self.patch_in_region = nn.Linear(medium, medium, bias=False)
+        self.place_in_region = nn.Linear(3, medium, bias=False)
         self.region_norm = nn.BatchNorm1d(medium)
         self.per_region = nn.Sequential(_layer(2 * medium + 3, width), _layer(width, 2 * width))
-        self.summary = nn.Sequential(nn.LayerNorm(4 * width), nn.Linear(4 * width, width))
-        self.per_globals = nn.Sequential(
-            nn.Linear(global_width + 1, width), nn.GELU(), nn.Linear(width, width)
-        )
+        self.summary = nn.Sequential(_MeshNorm(4 * width), nn.Linear(4 * width, width), _MeshNorm(width))
+        n_numbers = (global_width + PEAK_WIDTH * field_width) * (1 + 2 * len(_FREQUENCIES)) + 4
+        self.of_numbers = nn.Sequential(nn.Linear(n_numbers, width), nn.GELU(), nn.Linear(width, width))
         self.attention = nn.Linear(medium, n_tokens * _N_HEADS)
         self.per_reading = nn.Linear(medium + 3 * _N_HEADS, width)
         self.per_token = nn.Sequential(
@@ -104,50 +111,32 @@ class PatchBackbone(nn.Module):
     ) -> Tensor:
         # In 16 bits, the offsets within a patch would keep only two digits.
         with torch.autocast(points.device.type, enabled=False):
-            counts = offsets.diff()
-            summary, readings = self._encode(points, normals, fields, missing, counts)
-            values = self.standard_globals(points.new_zeros(len(counts), 0) if globals is None else globals)
-            known = torch.cat([values, (counts == 0)[:, None]], dim=1).to(summary.dtype)
-            tokens: Tensor = self.per_token(summary + self.per_globals(known))
-            return tokens + readings
+            counts, dtype = offsets.diff(), self.attention.weight.dtype
+            marks = torch.zeros_like(fields) if missing is None else missing
+            columns = [
+                each.float() for each in (points, normals, self.standard_fields(fields, missing), marks)
+            ]
+            (points, normals, fields, marks), sizes = _never_empty(columns, counts)
+            layout = self._layouts(points, sizes)
+            statistics = patch_statistics(points, normals, fields, marks, layout)
+            centres, shapes, directions = (each.to(dtype) for each in statistics)
+            patches = self.per_patch(self.of_shape(shapes) + self.of_normals(directions))
+            regions = self._encode_regions(patches, centres, layout.regions)
+            summary = self.summary(torch.cat([regions.max(1).values, regions.mean(1)], dim=1))
 
-    def _encode(
-        self, points: Tensor, normals: Tensor, fields: Tensor, missing: Tensor | None, counts: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Return each mesh's summary, and what each token reads from its patches."""
-        marks = torch.zeros_like(fields) if missing is None else missing
-        values = torch.cat([points, normals, self.standard_fields(fields, missing), marks], dim=1)
-        if (sizes := counts.clamp(min=1).tolist()) != counts.tolist():
-            # An empty mesh is one point of zeros, so that every weight takes part in every step.
-            starts = torch.repeat_interleave((counts == 0).cumsum(0), counts, output_size=len(points))
-            places = starts + torch.arange(len(points), device=points.device)
-            values = values.new_zeros(sum(sizes), values.shape[1]).index_copy(0, places, values)
-        layout = self._layouts(values[:, :3], sizes)
-        values = values.to(self.attention.weight.dtype)
-        patches, centres = self._encode_patches(values, layout, fields.shape[1])
-        regions = self._encode_regions(patches, centres, layout.regions)
-        summary = self.summary(torch.cat([regions.max(1).values, regions.mean(1)], dim=1))
-        return summary, self._read(*(each.unflatten(0, (len(sizes), -1)) for each in (patches, centres)))
-
-    def _encode_patches(self, values: Tensor, layout: Layout, field_width: int) -> tuple[Tensor, Tensor]:
-        members = values[layout.patches.flatten(0, 1)]
-        centres = members[:, 0, :3]
-        offsets = (members[..., :3] - centres[:, None]) * _PATCH_ZOOM
-        shapes = self.per_point(torch.cat([offsets, members[..., 3:]], dim=2)).max(1).values
-        features = [self.patch_norm(torch.cat([shapes, centres, offsets[:, -1:].norm(dim=2)], dim=1))]
-        if field_width:
-            # Over all points, so that a narrow peak between the patches is seen too.
-            fields, at_centres = values[:, 6 : 6 + field_width], members[:, 0, 6 : 6 + field_width]
-            index = layout.nearest[:, None].expand_as(fields)
-            features += [at_centres.scatter_reduce(0, index, fields, op) for op in ("amin", "amax", "mean")]
-        return self.per_patch(torch.cat(features, dim=1)), centres
+            given = self.standard_globals(points.new_zeros(len(sizes), 0) if globals is None else globals)
+            numbers = _with_waves(torch.cat([given, peak_places(points, fields, marks, sizes)], dim=1))
+            numbers = torch.cat([numbers, box_sizes(points, sizes), (counts == 0)[:, None]], dim=1)
+            summary = summary + self.of_numbers(numbers.to(dtype))
+            tokens: Tensor = self.per_token(summary)
+            return tokens + self._read(*(each.unflatten(0, (len(sizes), -1)) for each in (patches, centres)))
 
     def _encode_regions(self, patches: Tensor, centres: Tensor, regions: Tensor) -> Tensor:
         members, middles = regions.flatten(0, 1), regions[..., 0].flatten()
-        # The layer is linear, so it is applied once to each patch, and not to each of its uses.
-        places = self.offset_in_region(centres * _REGION_ZOOM)
-        gathered = (self.patch_in_region(patches) + places).index_select(0, members.flatten())
-        pooled = gathered.unflatten(0, members.shape).max(1).values - places.index_select(0, middles)
+        # The layers are linear, so they run once on each patch, and the region's middle comes off after.
+        places = self.place_in_region(centres * _REGION_ZOOM)
+        pooled = nn.functional.embedding_bag(members, self.patch_in_region(patches) + places, mode="max")
+        pooled = pooled - places.index_select(0, middles)
         inputs = [self.region_norm(pooled).relu(), patches.index_select(0, middles), centres[middles]]
         features: Tensor = self.per_region(torch.cat(inputs, dim=1))
         return features.unflatten(0, regions.shape[:2])
@@ -160,6 +149,30 @@ class PatchBackbone(nn.Module):
         )
         readings: Tensor = self.per_reading(torch.einsum("mpht,mphv->mthv", weights, values).flatten(2))
         return readings
+
+
+def _never_empty(columns: list[Tensor], counts: Tensor) -> tuple[list[Tensor], list[int]]:
+    """Give an empty mesh one point of zeros, so that every weight takes part in every step."""
+    if (sizes := counts.clamp(min=1).tolist()) == counts.tolist():
+        return columns, sizes
+    n_before = torch.repeat_interleave((counts == 0).cumsum(0), counts)
+    places = n_before + torch.arange(len(n_before), device=counts.device)
+    return [each.new_zeros(sum(sizes), each.shape[1]).index_copy(0, places, each) for each in columns], sizes
+
+
+def _with_waves(numbers: Tensor) -> Tensor:
+    # Fainter than the numbers, so that what is smooth in them is learned as smooth.
+    angles = (numbers[..., None] * numbers.new_tensor(_FREQUENCIES)).flatten(1)
+    return torch.cat([numbers, angles.sin() / 4, angles.cos() / 4], dim=1)
+
+
+class _MeshNorm(nn.BatchNorm1d):
+    """Batch normalization of a row for each mesh. A batch of only a few uses the running statistics."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if len(input) >= _MESHES_TO_NORMALIZE:
+            return super().forward(input)
+        return nn.functional.batch_norm(input, self.running_mean, self.running_var, self.weight, self.bias)
 
 
 def _layer(n_in: int, n_out: int) -> nn.Module:
