@@ -75,6 +75,14 @@ def write_simulations():
     _write_splits(Path("data/simulations"), rows)
 
 
+def write_shapes():
+    for name, shape in {"ball": trimesh.creation.icosphere(1), "cone": trimesh.creation.cone(1, 2)}.items():
+        for split in ("train", "test"):
+            folder = _folder(f"data/shapes/{name}/{split}")
+            shape.copy().apply_scale(1000).export(folder / "surface.off")
+            np.save(folder / "cloud.npy", shape.vertices / 1000 + 5)
+
+
 def write_cauldron():
     folder = _folder("HuggingFaceM4/the_cauldron")
     card = "configs:\n- config_name: chartqa\n  data_files: chartqa.parquet\n"
@@ -94,6 +102,7 @@ def write_all():
         write_point_clouds,
         write_inspections,
         write_simulations,
+        write_shapes,
         write_cauldron,
     ):
         write()

@@ -22,6 +22,8 @@ FSDP = "training.fsdp=true"
 # The highest loss counts as the best, so that it is not the last step's.
 BEST = ("eval_dataset=${dataset}", "training.eval_steps=1", "training.load_best_model_at_end=true")
 BEST += ("training.greater_is_better=true", "training.max_steps=2", "training.eval_on_start=false")
+ALIGN = ("objective=align", "lora=null", "training.max_steps=3")
+PATCHES = ("mesh_encoder={_component_: mmdata.PatchEncoder, width: 16, n_patches: 16}", "training.max_steps=2")
 SAMPLED = "dataset.mesh_transform={_component_: mmdata.transforms.SampleCells, n: 2}"
 
 
@@ -61,6 +63,7 @@ def test_ranks_with_different_media_repeat_one_rank(offline_config, tmp_path, on
         "best": BEST,
         "dpo": (*pairs, *SCORED),
         "drawn": (*pairs, SAMPLED),
+        "align": (*ALIGN, *SCORED),
     }
     plan = {
         "ddp": SCORED,
@@ -68,6 +71,11 @@ def test_ranks_with_different_media_repeat_one_rank(offline_config, tmp_path, on
         "fsdp-dpo": (*kinds["dpo"], FSDP),
         "fsdp-drawn": (*kinds["drawn"], FSDP),
         "fsdp-drawn-resumed": (*kinds["drawn"], FSDP, resuming("fsdp-drawn")),
+        "ddp-align": kinds["align"],
+        "fsdp-align": (*kinds["align"], FSDP),
+        "patches": PATCHES,
+        "patches-fsdp": (*PATCHES, FSDP),
+        "patches-bf16": (*PATCHES, FSDP, "training.bf16=true"),
         "fsdp-best": (*BEST, FSDP),
         "ddp-resumed": (*SCORED, resuming("ddp")),
         "ddp-whole": (*WHOLE, "training.activation_checkpointing=true"),
@@ -101,6 +109,10 @@ def test_ranks_with_different_media_repeat_one_rank(offline_config, tmp_path, on
     halved = first.pop("bf16-fsdp")
     assert halved["loss_dtype"] == "torch.float32"
     assert logged(halved["log"]) == pytest.approx(logged(first["ddp"]["log"])[:1], rel=0.02)
+    # Batch normalization sees only its rank's meshes, so these cannot repeat one rank.
+    whole, sharded, rounded = (logged(first.pop(f"patches{end}")["log"]) for end in ("", "-fsdp", "-bf16"))
+    assert (sharded[0], rounded[0]) == (pytest.approx(whole[0], rel=1e-4), pytest.approx(whole[0], rel=0.02))
+    assert sharded == pytest.approx(whole, rel=0.02)
     alone = {}
     for name, settings in (kinds | {"rejoined": (*SCORED, resuming("ddp"))}).items():
         one_rank = ["training.per_device_train_batch_size=2", f"training.use_cpu={not on_gpus}"]

@@ -2,9 +2,11 @@
 
 import contextlib
 import functools
+import json
 import math
 import re
 from dataclasses import dataclass
+from itertools import combinations
 from pathlib import Path
 from unittest import mock
 
@@ -33,6 +35,8 @@ TRAINS = {
     "qwen3_vl_qlora": {"language_model lora", "mesh_encoder"},
     "rendered_views_lora": {"language_model lora"},
     "scienceqa_lora": {"language_model lora"},
+    "shapes_1_align": {"mesh_encoder"},
+    "shapes_2_lora": {"language_model lora"},
     "simulation_fields_lora": {"language_model lora", "mesh_encoder"},
 }
 
@@ -105,14 +109,16 @@ def test_recipe_trains_what_it_says_and_scores_it(trained, name):
     assert {kind_of(key) for key, each in run.after.items() if not each.equal(run.before[key])} == TRAINS[
         name
     ]
-    assert math.isfinite(run.result.metrics["train_loss"] + run.result.metrics["loss"])
+    # The second stage scores the shapes, since the first must not look at the test split.
+    scores = ["train_loss"] if name == "shapes_1_align" else ["train_loss", "loss"]
+    assert all(math.isfinite(run.result.metrics[score]) for score in scores)
     assert (run.config.output_dir / "checkpoint-2").is_dir()
 
 
 def test_recipes_keep_apart_and_are_all_in_the_manual():
     configs = [load_config(file) for file in RECIPES.values()]
     assert [config.output_dir.name for config in configs] == list(RECIPES)
-    assert len({config.store for config in configs}) == len(configs)
+    assert all(a.dataset == b.dataset for a, b in combinations(configs, 2) if a.store == b.store)
     assert set(re.findall(r"recipes/(\w+)\.yaml", (ROOT / "docs" / "recipes.md").read_text())) == set(RECIPES)
 
 
@@ -157,6 +163,16 @@ def test_second_stage_starts_from_the_aligned_encoder(trained):
     aligned = {key: each for key, each in first.after.items() if kind_of(key) == "mesh_encoder"}
     torch.testing.assert_close({key: second.before[key] for key in aligned}, aligned, rtol=0, atol=0)
     assert second.store[0]["meshes"][0].point_data["colors"].shape == (1024, 3)
+
+
+def test_shapes_of_any_form_and_unit_reach_the_encoder_alike(trained):
+    run = trained("shapes_2_lora")
+    clouds = [sample["meshes"][0].points for sample in run.store]
+    assert [len(points) for points in clouds] == [1024] * 4
+    assert all(0.8 < points.norm(dim=1).max() < 1.12 for points in clouds)
+    assert [each.expected for each in run.result.predictions] == ["ball", "ball", "cone", "cone"]
+    metrics = json.loads(Path("runs/shapes_2_lora/metrics.json").read_text())
+    assert {"exact_match", "exact_match_meshes_shuffled"} <= metrics.keys()
 
 
 def test_views_take_the_place_of_the_mesh_in_a_plain_adapter(trained):
