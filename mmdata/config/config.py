@@ -169,11 +169,14 @@ def _train_only_the_encoder(config: Config) -> None:
         raise DataError("the objective trains only the mesh encoder, and the config turns mesh_encoder off")
     if config.lora:
         raise DataError("the objective trains only the mesh encoder: leave out the lora section")
+    if config.training.get("neftune_noise_alpha"):
+        raise DataError("the objective runs no language model to add noise to: leave out neftune_noise_alpha")
     for part in dataset_parts(config.dataset):
         if part.section.get("packed"):
             raise DataError(f"the objective runs no language model to pack for: leave out {part.name}.packed")
         if part.section.get("train_on_input"):
             raise DataError(f"the objective learns from answers alone: leave out {part.name}.train_on_input")
+    config.cache_image_features = False
     config.lora, config.freeze = None, list(dict.fromkeys([*config.freeze, *PRETRAINED_PARTS]))
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import ConfigDict
 from pydantic.dataclasses import dataclass
+from torch import nn
 
 from mmdata.config.component_names import resolve
 from mmdata.config.components import COMPONENT, check_complete, check_components
@@ -52,6 +53,9 @@ class MeshEncoderConfig:
     def sizes_taken(self) -> list[str]:
         """List the sizes that the component is built with. This imports it."""
         encoder = resolve(self.component[COMPONENT])
+        # torch's own constructor has a `**`, and refuses every keyword.
+        if isinstance(encoder, type) and encoder.__init__ is nn.Module.__init__:  # type: ignore[misc]
+            return []
         return [name for name in self._sizes() if takes_keyword(encoder, name)]
 
     def _sizes(self) -> tuple[str, ...]:
@@ -60,7 +64,7 @@ class MeshEncoderConfig:
     def takes(self, argument: str) -> bool:
         """Whether the encoder's `forward` takes this optional input: "globals" or "missing"."""
         encoder = resolve(self.component[COMPONENT])
-        # A function that builds an encoder does not show it. The model checks the built one.
+        # A function that builds an encoder, or a `**` in `forward`, hides it. The model checks those.
         if not isinstance(encoder, type):
             return True
         return takes_keyword(encoder.forward, argument)  # type: ignore[attr-defined]

@@ -22,6 +22,7 @@ from mmdata.families.parts import ModelParts
 from mmdata.local_paths import refuse_url
 from mmdata.memmap.atomic import replace_folder
 from mmdata.models.encoders.building import sized_component
+from mmdata.models.encoders.projector import MeshProjector, projector_of
 from mmdata.models.loading import load_pretrained
 from mmdata.models.merging import is_quantized, merged
 from mmdata.models.model import MeshLanguageModel
@@ -175,6 +176,8 @@ def _save_encoder(run: SavedRun, model: MeshLanguageModel, transform: Any, folde
         "mesh_token_id": getattr(transform, "mesh_token_id", None),
         "mesh_transform": run.preprocessing.mesh_transform,
     }
+    if isinstance(projector := projector_of(model.mesh_encoder), MeshProjector):
+        description["projector"] = projector.sizes
     write_json(folder / "config.json", description)
     return [
         f"The mesh encoder is beside it, in {folder.name}/. Stock transformers and servers cannot read "

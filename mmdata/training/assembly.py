@@ -12,7 +12,7 @@ from mmdata.errors import DataError, located
 from mmdata.families.architectures import read_model_config
 from mmdata.families.parts import ModelParts
 from mmdata.models.encoders.building import EncoderSizes, build_encoder, encoder_digest
-from mmdata.models.encoders.patch_encoder import PatchBackbone
+from mmdata.models.encoders.patch_encoder import PatchBackbone, PatchEncoder
 from mmdata.models.encoders.pointnet import MeshEncoder
 from mmdata.models.encoders.projector import MeshProjector, parts_of_encoder
 from mmdata.models.language_model import load_language_model
@@ -137,6 +137,17 @@ def _check_what_trains(
         raise DataError(f"nothing would train, with freeze={config.freeze}")
     if config.lora is not None and not trains(language_model) and "adapter" not in inherited:
         raise DataError("freeze covers all of a new LoRA adapter: to train without one, set lora: null")
+    has_inputs = config.mesh_fields or config.mesh_globals
+    if (
+        config.trains_on_pairs
+        and isinstance(encoder, PatchEncoder)
+        and has_inputs
+        and "mesh_encoder" not in inherited
+    ):
+        raise DataError(
+            "a new PatchEncoder measures its fields and globals as it trains, which would move DPO's "
+            "reference: train it with sft or align first, and name that run in init_from"
+        )
     for name, part in parts_of_encoder(encoder).items():
         # A user's own module may have loaded pretrained weights.
         is_random = isinstance(part, MeshEncoder | PatchBackbone | MeshProjector)

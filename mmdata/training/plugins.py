@@ -61,6 +61,8 @@ def build_held_out(
         config.max_new_tokens,
         metrics=config.metrics,
     )
+    if not objective.runs_language_model and not held_out.has_meshes:
+        raise DataError("the objective scores only meshes, and eval_dataset has none", code=Code.BAD_CONFIG)
     if arguments.metric_for_best_model is not None:
         name = arguments.metric_for_best_model.removeprefix("eval_")
         of_answers = held_out.score_names() if objective.runs_language_model else []

@@ -7,6 +7,7 @@ import torch
 
 from mmdata import DataError, MeshEncoder, PatchEncoder
 from mmdata.models.encoders import patch_layout
+from mmdata.models.encoders.patch_statistics import peak_places
 from mmdata.models.encoders.standardizer import Standardizer
 
 SIZES = {"n_tokens": 3, "hidden_size": 8, "width": 16}
@@ -47,6 +48,27 @@ def test_a_batch_of_one_mesh_gives_every_weight_a_finite_gradient(n_points):
     encoder = encoder_of(1, 1)
     encoder(*batch_of([cloud(n_points, 1)]), globals=torch.ones(1, 1)).square().sum().backward()
     assert all(each.grad.isfinite().all() for each in encoder.parameters())
+
+
+def test_a_batch_of_one_mesh_trains_on_what_evaluation_computes():
+    encoder, inputs = encoder_of(1), batch_of([cloud(200, 1)])
+    torch.testing.assert_close(encoder(*inputs), encoder.eval()(*inputs))
+
+
+def test_an_encoder_trained_without_normals_ignores_them():
+    encoder, (points, normals, fields) = encoder_of(), cloud(200)
+    optimizer = torch.optim.AdamW(encoder.parameters())
+    encoder(*batch_of([(points, 0 * normals, fields)])).square().sum().backward()
+    optimizer.step()
+    without, given = encoder.eval()(*batch_of([(points, 0 * normals, fields), (points, normals, fields)]))
+    torch.testing.assert_close(without, given)
+
+
+def test_peaks_are_placed_within_each_meshs_box():
+    points = torch.tensor([[0.0, 0, 0], [1, 4, 0], [4, 2, 0], [7, 7, 7]])
+    fields = torch.tensor([[0.0], [9], [0], [1]])
+    places = peak_places(points, fields, torch.zeros(4, 1), [3, 1])
+    assert places.tolist() == [[-1, 2, 0, 0, -1, 0], [0] * 6]
 
 
 def test_a_peak_at_any_one_point_of_a_dense_cloud_is_seen():

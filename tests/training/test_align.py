@@ -91,6 +91,12 @@ def test_it_resumes_exactly_and_sft_starts_from_it(small_config, tmp_path):
     torch.testing.assert_close(loaded.state_dict(), whole.model.mesh_encoder.state_dict(), rtol=0, atol=0)
 
 
+def test_held_out_rows_without_meshes_are_refused(small_config):
+    held_out = {"_component_": "mmdata.instruct_dataset", "source": [{"input": "A?", "output": "B"}]}
+    with pytest.raises(DataError, match="eval_dataset has none"):
+        run(small_config, *ALIGN, eval_dataset=held_out)
+
+
 def test_it_needs_no_word_on_lora_or_freezing(small_config):
     config = load_config(
         {
@@ -109,6 +115,7 @@ def test_it_needs_no_word_on_lora_or_freezing(small_config):
         ("lora={r: 2}", "lora"),
         ("mesh_encoder=null", "mesh_encoder"),
         ("dataset.packed=true", "packed"),
+        ("training.neftune_noise_alpha=5", "neftune"),
         ("dataset.train_on_input=true", "train_on_input"),
         ("objective={_component_: mmdata.Align, temperature: 0}", "temperature"),
     ],

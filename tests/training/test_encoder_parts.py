@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import mmdata
-from mmdata import DataError, DomainMesh, Mesh
+from mmdata import DataError, DomainMesh, Mesh, StoreError
 from mmdata.runs.export import export_run
 from tests.samples import strip
 from tests.training.support import logged, pairs_section, run, weights_of
@@ -114,6 +114,23 @@ def test_meshes_that_are_drawn_anew_are_not_cached(small_config, tmp_path, caplo
         run(small_config, PRETRAINED, f"store={tmp_path / 'store'}", "freeze=[mesh_encoder]", drawn)
     assert "Mesh features are not cached, since the samples are drawn anew" in caplog.text
     assert not (tmp_path / "store" / "features").exists()
+
+
+def test_weights_of_another_number_of_patches_are_refused(small_config, tmp_path):
+    later = (f"init_from={run(small_config, PATCHES).folder}", f"training.output_dir={tmp_path / 'later'}")
+    with pytest.raises(StoreError, match=r"n_patches' is \[16\] here, and \[32\]"):
+        run(small_config, PATCHES, "mesh_encoder.n_patches=32", *later)
+
+
+def test_a_forward_that_cached_features_would_pass_by_is_refused():
+    with pytest.raises(TypeError, match="must not override forward"):
+        type("Own", (mmdata.ProjectedEncoder,), {"forward": print})
+
+
+def test_dpo_refuses_a_new_encoder_that_has_not_measured_its_fields(small_config):
+    pairs = ("objective=dpo", "dataset=null", f"dataset={pairs_section(small_config.parent)}")
+    with pytest.raises(DataError, match="init_from"):
+        run(small_config, PATCHES, *pairs, "mesh_encoder.fields=[heat]")
 
 
 def test_dpo_starts_from_a_margin_of_zero_despite_batch_normalization(small_config):

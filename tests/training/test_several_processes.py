@@ -23,7 +23,10 @@ FSDP = "training.fsdp=true"
 BEST = ("eval_dataset=${dataset}", "training.eval_steps=1", "training.load_best_model_at_end=true")
 BEST += ("training.greater_is_better=true", "training.max_steps=2", "training.eval_on_start=false")
 ALIGN = ("objective=align", "lora=null", "training.max_steps=3")
-PATCHES = ("mesh_encoder={_component_: mmdata.PatchEncoder, width: 16, n_patches: 16}", "training.max_steps=2")
+PATCHES = (
+    "mesh_encoder={_component_: mmdata.PatchEncoder, width: 16, n_patches: 16}",
+    "training.max_steps=2",
+)
 SAMPLED = "dataset.mesh_transform={_component_: mmdata.transforms.SampleCells, n: 2}"
 
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from mmdata.errors import DataError
 from mmdata.models.encoders.projector import backbone_of
-from mmdata.options import takes_keyword
+from mmdata.options import signature_of
 
 _OPTIONAL = {"globals": "mesh_globals", "missing": "mesh_fields_missing"}
 
@@ -17,7 +17,8 @@ def encode(encoder: nn.Module, batch: Mapping[str, Any]) -> Tensor:
     inputs = (batch[f"mesh_{name}"] for name in ("points", "normals", "fields", "point_offsets"))
     optional = {name: batch[key] for name, key in _OPTIONAL.items() if key in batch}
     for name in optional:
-        if not takes_keyword(backbone_of(encoder).forward, name):
+        # By name, since `**options` would swallow it.
+        if name not in signature_of(backbone_of(encoder).forward).parameters:
             reason = f"the batch has {_OPTIONAL[name]!r}, and the encoder's forward does not take `{name}`"
             raise DataError(f"{reason}, as that of mmdata.PatchEncoder does")
     output: Tensor = encoder(*inputs, **optional)

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from mmdata.errors import DataError
-from mmdata.models.encoders.patch_layout import LayoutCache
+from mmdata.models.encoders.batch_norm import BatchNorm
+from mmdata.models.encoders.patch_layout import PATCHES_A_REGION, LayoutCache
 from mmdata.models.encoders.patch_statistics import (
     NORMAL_WIDTH,
     PEAK_WIDTH,
@@ -24,7 +25,8 @@ _REGION_ZOOM = 3
 # Of the waves that a global value or a peak's place is also given as.
 # From the number alone, its later digits take long to learn.
 _FREQUENCIES = (2, 4, 8, 16)
-_MESHES_TO_NORMALIZE = 16
+# So many meshes make a batch whose own statistics serve, for its patches and for its summaries.
+_MESHES_FOR_PATCHES, _MESHES_FOR_SUMMARIES = 4, 16
 
 
 class PatchEncoder(ProjectedEncoder):
@@ -77,20 +79,32 @@ class PatchBackbone(nn.Module):
         super().__init__()
         self._layouts = LayoutCache(n_patches, with_nearest=field_width > 0)
         self.standard_fields, self.standard_globals = Standardizer(field_width), Standardizer(global_width)
+        # No weight has this size, and weights that were trained with another must not load.
+        self.register_buffer("n_patches", torch.zeros(n_patches, dtype=torch.uint8))
         small, medium = width // 4, width // 2
+        patch_rows = _MESHES_FOR_PATCHES * n_patches
+        region_rows = _MESHES_FOR_PATCHES * (n_patches // PATCHES_A_REGION)
         n_statistics = SHAPE_WIDTH + WIDTH_A_FIELD * field_width
         self.of_shape = nn.Sequential(
-            nn.BatchNorm1d(n_statistics), nn.Linear(n_statistics, small, bias=False)
+            BatchNorm(n_statistics, patch_rows), nn.Linear(n_statistics, small, bias=False)
         )
         self.of_normals = nn.Linear(NORMAL_WIDTH, small, bias=False)
         # An encoder that was trained on clouds without normals then ignores those of a mesh.
         nn.init.zeros_(self.of_normals.weight)
-        self.per_patch = nn.Sequential(nn.BatchNorm1d(small), nn.ReLU(inplace=True), _layer(small, medium))
+        self.per_patch = nn.Sequential(
+            BatchNorm(small, patch_rows), nn.ReLU(inplace=True), _layer(small, medium, patch_rows)
+        )
         self.patch_in_region = nn.Linear(medium, medium, bias=False)
         self.place_in_region = nn.Linear(3, medium, bias=False)
-        self.region_norm = nn.BatchNorm1d(medium)
-        self.per_region = nn.Sequential(_layer(2 * medium + 3, width), _layer(width, 2 * width))
-        self.summary = nn.Sequential(_MeshNorm(4 * width), nn.Linear(4 * width, width), _MeshNorm(width))
+        self.region_norm = BatchNorm(medium, region_rows)
+        self.per_region = nn.Sequential(
+            _layer(2 * medium + 3, width, region_rows), _layer(width, 2 * width, region_rows)
+        )
+        self.summary = nn.Sequential(
+            BatchNorm(4 * width, _MESHES_FOR_SUMMARIES),
+            nn.Linear(4 * width, width),
+            BatchNorm(width, _MESHES_FOR_SUMMARIES),
+        )
         n_numbers = (global_width + PEAK_WIDTH * field_width) * (1 + 2 * len(_FREQUENCIES)) + 4
         self.of_numbers = nn.Sequential(nn.Linear(n_numbers, width), nn.GELU(), nn.Linear(width, width))
         self.attention = nn.Linear(medium, n_tokens * _N_HEADS)
@@ -135,7 +149,7 @@ class PatchBackbone(nn.Module):
         members, middles = regions.flatten(0, 1), regions[..., 0].flatten()
         # The layers are linear, so they run once on each patch, and the region's middle comes off after.
         places = self.place_in_region(centres * _REGION_ZOOM)
-        pooled = nn.functional.embedding_bag(members, self.patch_in_region(patches) + places, mode="max")
+        pooled = _max_of_rows(self.patch_in_region(patches) + places, members)
         pooled = pooled - places.index_select(0, middles)
         inputs = [self.region_norm(pooled).relu(), patches.index_select(0, middles), centres[middles]]
         features: Tensor = self.per_region(torch.cat(inputs, dim=1))
@@ -166,14 +180,12 @@ def _with_waves(numbers: Tensor) -> Tensor:
     return torch.cat([numbers, angles.sin() / 4, angles.cos() / 4], dim=1)
 
 
-class _MeshNorm(nn.BatchNorm1d):
-    """Batch normalization of a row for each mesh. A batch of only a few uses the running statistics."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        if len(input) >= _MESHES_TO_NORMALIZE:
-            return super().forward(input)
-        return nn.functional.batch_norm(input, self.running_mean, self.running_var, self.weight, self.bias)
+def _max_of_rows(table: Tensor, ids: Tensor) -> Tensor:
+    # On a CPU this saves a large copy. On a GPU its backward pass is not deterministic.
+    return nn.functional.embedding_bag(ids, table, mode="max") if table.is_cpu else table[ids].amax(1)
 
 
-def _layer(n_in: int, n_out: int) -> nn.Module:
-    return nn.Sequential(nn.Linear(n_in, n_out, bias=False), nn.BatchNorm1d(n_out), nn.ReLU(inplace=True))
+def _layer(n_in: int, n_out: int, min_rows: int) -> nn.Module:
+    return nn.Sequential(
+        nn.Linear(n_in, n_out, bias=False), BatchNorm(n_out, min_rows), nn.ReLU(inplace=True)
+    )

@@ -10,11 +10,11 @@ from mmdata.io.lru_cache import LRUCache
 from mmdata.memmap.dense import bytes_of
 from mmdata.mesh.spatial.patches import find_patches
 
-PATCH_SIZE = 16
+_PATCH_SIZE = 16
 _REGION_SIZE = 12
-_PATCHES_A_REGION = 4
+PATCHES_A_REGION = 4
 # Each point then lies in two patches on average, so a patch covers the same share of any mesh.
-_POINTS_A_PATCH = PATCH_SIZE // 2
+_POINTS_A_PATCH = _PATCH_SIZE // 2
 _POINTS_AT_ONCE = 1 << 16
 _CACHE_BYTES = 1 << 28
 
@@ -64,9 +64,9 @@ class LayoutCache:
         ids = torch.stack([_spread_ids(len(mesh), self._n_patches * _POINTS_A_PATCH) for mesh in meshes])
         ids = ids.to(meshes[0].device)
         clouds = torch.stack([mesh[own] for mesh, own in zip(meshes, ids, strict=True)])
-        patches = find_patches(clouds, self._n_patches, PATCH_SIZE)
+        patches = find_patches(clouds, self._n_patches, _PATCH_SIZE)
         centres = clouds.take_along_dim(patches[..., :1], dim=1)
-        regions = find_patches(centres, self._n_patches // _PATCHES_A_REGION, _REGION_SIZE)
+        regions = find_patches(centres, self._n_patches // PATCHES_A_REGION, _REGION_SIZE)
         patches = ids.gather(1, patches.flatten(1)).view_as(patches)
         return [
             Layout(own_patches.int(), own_regions.int(), self._nearest(mesh, own_centres).int().cpu())

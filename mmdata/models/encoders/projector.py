@@ -16,6 +16,13 @@ class ProjectedEncoder(nn.Module):
         super().__init__()
         self.backbone, self.projector = backbone, projector
 
+    def __init_subclass__(cls) -> None:
+        if "forward" in vars(cls):
+            raise TypeError(
+                f"{cls.__name__} must not override forward, since cached features go straight to the "
+                "projector: put that work into the backbone or the projector"
+            )
+
     def forward(
         self, points: Tensor, normals: Tensor, fields: Tensor, offsets: Tensor, **optional: Tensor
     ) -> Tensor:
@@ -47,6 +54,12 @@ class MeshProjector(nn.Module):
 
     def __init__(self, *, n_features: int, feature_width: int, n_tokens: int, hidden_size: int) -> None:
         super().__init__()
+        self.sizes = {
+            "n_features": n_features,
+            "feature_width": feature_width,
+            "n_tokens": n_tokens,
+            "hidden_size": hidden_size,
+        }
         width = 2 * min(feature_width, hidden_size)
         self.mix = nn.Identity() if n_features == n_tokens else nn.Linear(n_features, n_tokens, bias=False)
         self.norm = nn.LayerNorm(feature_width)
