@@ -9,12 +9,12 @@ from torch import Tensor
 
 from mmdata.errors import DataError
 from mmdata.mesh.sampling.weights import BY_SIZE, NOT_FINITE, draw_cells
-from mmdata.mesh.tensors.fields import map_fields, share_fields, take_field, take_fields, take_rows
+from mmdata.mesh.tensors.fields import share_fields, take_fields, take_rows
 from mmdata.mesh.tensors.inputs import float_dtype
+from mmdata.mesh.tensors.interpolation import interpolate, interpolate_fields
 from mmdata.mesh.tensors.mesh_tensors import MeshTensors
 from mmdata.mesh.tensors.simplices import (
     area_vectors,
-    corner_values,
     given_normals,
     is_surface,
     missing_normals,
@@ -33,15 +33,13 @@ def sample_points(mesh: MeshTensors, n: int, rng: np.random.Generator, by: str =
     cells = take_rows(mesh.cells, cell_ids).long()
     # A flat Dirichlet draw is uniform over a simplex of any dimension.
     weights = torch.from_numpy(rng.dirichlet(np.ones(cells.shape[1]), n)).to(mesh.device)
-    point_data = map_fields(
-        mesh.point_data, lambda name, value: _sample_field(name, value, cells, weights), n
-    )
+    point_data = interpolate_fields(mesh.point_data, cells, weights)
     if is_textured(mesh):
         point_data["colors"] = texture_colors(mesh, cell_ids, weights)
     dtype = float_dtype(mesh.points)
     if is_surface(mesh) and ("normals" not in point_data or given_normals(mesh) is not None):
         point_data["normals"] = _sample_normals(mesh, cells, weights, dtype)
-    points = _interpolate(mesh.points, cells, weights).to(dtype)
+    points = interpolate(mesh.points, cells, weights).to(dtype)
     if not points.isfinite().all():
         raise DataError(NOT_FINITE)
     return _cloud(points, point_data, mesh, cell_ids)
@@ -89,27 +87,11 @@ def _first_cells(mesh: MeshTensors) -> Tensor:
     return first.scatter_reduce_(0, mesh.cells.flatten().long(), owners, "amin")
 
 
-def _interpolate(values: Tensor, cells: Tensor, weights: Tensor) -> Tensor:
-    corners = corner_values(values, cells)
-    return (corners * weights.T.reshape(corners.shape[:2] + (1,) * (values.ndim - 1))).sum(0)
-
-
-def _sample_field(name: str, value: Any, cells: Tensor, weights: Tensor) -> Any:
-    if isinstance(value, Tensor):
-        if value.is_floating_point() or value.is_complex():
-            return _interpolate(value, cells, weights).to(value.dtype)
-        if name == "colors" and value.dtype == torch.uint8:
-            return _interpolate(value, cells, weights).round().to(torch.uint8)
-    # A blend of two labels is not a label.
-    nearest = cells.gather(1, weights.argmax(1, keepdim=True))[:, 0]
-    return take_field(value, nearest)
-
-
 def _sample_normals(mesh: MeshTensors, triangles: Tensor, weights: Tensor, dtype: torch.dtype) -> Tensor:
     """Interpolate the mesh's normals. Where one is missing or they cancel, use the triangle's."""
     normals = area_vectors(mesh.points, triangles)
     if (given := given_normals(mesh)) is not None:
-        blended = _interpolate(given, triangles, weights)
+        blended = interpolate(given, triangles, weights)
         if (missing := missing_normals(blended)) is not None:
             blended = blended.masked_fill(missing, 0)
         normals = torch.where(blended.any(1, keepdim=True), blended, normals)

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from mmdata.errors import DataError
 from mmdata.mesh.spatial.coincident import distinct_cells, uncovered_triangles
-from mmdata.mesh.tensors.fields import map_fields, share_fields, take_field, take_fields, take_rows
+from mmdata.mesh.tensors.fields import share_fields, take_fields, take_rows
 from mmdata.mesh.tensors.inputs import float_dtype
+from mmdata.mesh.tensors.interpolation import interpolate, interpolate_fields
 from mmdata.mesh.tensors.mesh_tensors import MeshTensors
 from mmdata.mesh.tensors.simplices import area_vectors, checked_chunks, corner_values
 from mmdata.mesh.tensors.textures import is_textured, texture_colors, without_texture
@@ -52,7 +53,7 @@ def section(mesh: MeshTensors, plane: Plane) -> MeshTensors:
     rows, ends = (torch.cat(each) for each in zip(*pieces, strict=True))
 
     edges, corners = _shared_points(ends, mesh.n_points)
-    exact = _blend(points, edges, _weights(distances[edges]))
+    exact = interpolate(points, edges, _weights(distances[edges]))
     facing = _facing(exact, corners, points, cells[rows], plane.normal)
     ends = torch.where((facing < 0)[:, None, None], ends.flip(1), ends)
     # Flat cells, which Delaunay meshes of grids have, give pieces without size.
@@ -60,14 +61,12 @@ def section(mesh: MeshTensors, plane: Plane) -> MeshTensors:
 
     edges, corners = _shared_points(ends, mesh.n_points)
     weights = _weights(distances[edges])
-    point_data = map_fields(
-        mesh.point_data, lambda name, value: _field_at(name, value, edges, weights), len(edges)
-    )
+    point_data = interpolate_fields(mesh.point_data, edges, weights)
     if is_textured(mesh):
         # A texture belongs to triangles, so the section's points take its colours.
         point_data["colors"] = _texture_at(mesh, cell_ids[rows], corners, edges, weights)
         mesh = without_texture(mesh)
-    cut_points = _blend(mesh.points, edges, weights).to(float_dtype(mesh.points))
+    cut_points = interpolate(mesh.points, edges, weights).to(float_dtype(mesh.points))
     cell_data = take_fields(mesh.cell_data, cell_ids[rows])
     return MeshTensors(cut_points, corners, point_data, cell_data, share_fields(mesh.global_data))
 
@@ -154,22 +153,6 @@ def _weights(distances: Tensor) -> Tensor:
     """Weigh the two ends of each edge. A point on the plane gets two halves, which keep its values exact."""
     spans = distances.abs().sum(1, keepdim=True)
     return torch.where(spans > 0, distances.abs().flip(1) / spans, 0.5)
-
-
-def _blend(values: Tensor, edges: Tensor, weights: Tensor) -> Tensor:
-    ends = corner_values(values, edges)
-    ends = ends if ends.is_complex() else ends.double()
-    return (ends * weights.T.reshape(ends.shape[:2] + (1,) * (values.ndim - 1))).sum(0)
-
-
-def _field_at(name: str, value: Any, edges: Tensor, weights: Tensor) -> Any:
-    if isinstance(value, Tensor):
-        if value.is_floating_point() or value.is_complex():
-            return _blend(value, edges, weights).to(value.dtype)
-        if name == "colors" and value.dtype == torch.uint8:
-            return _blend(value, edges, weights).round().to(torch.uint8)
-    # A blend of two labels is not a label.
-    return take_field(value, edges.gather(1, weights.argmax(1, keepdim=True))[:, 0])
 
 
 def _texture_at(
