@@ -9,7 +9,6 @@ from mmdata.mesh.domain import AnyMesh, DomainMesh
 from mmdata.mesh.mesh import Mesh
 from mmdata.mesh.tensors.equality import identical
 from mmdata.mesh.tensors.named_fields import PLACES, Field, find_field, matches_any, without_place
-from mmdata.mesh.tensors.simplices import NORMALS, VTK_NORMALS
 
 _KINDS = {"point_data": "point field", "cell_data": "cell field", "global_data": "global value"}
 _CELL_DATA = "cell_data."
@@ -36,15 +35,8 @@ def find_in_parts(mesh: AnyMesh, name: str, place: str) -> dict[str, Field]:
     """Return the point or cell field of each part that has it. Empty parts count only if all are empty."""
     parts = named_parts(mesh)
     filled = {owner: part for owner, part in parts.items() if n_rows(part, place)} or parts
-    found = {owner: _find_in_part(part, name, place) for owner, part in filled.items()}
+    found = {owner: find_field(getattr(part, place), place, name) for owner, part in filled.items()}
     return {owner: field for owner, field in found.items() if field is not None}
-
-
-def _find_in_part(part: Mesh, name: str, place: str) -> Field | None:
-    field = find_field(getattr(part, place), place, name)
-    if field is None and name in (NORMALS, f"{place}.{NORMALS}"):
-        return find_field(getattr(part, place), place, VTK_NORMALS)
-    return field
 
 
 def find_on_points(mesh: AnyMesh, name: str) -> dict[str, Field]:

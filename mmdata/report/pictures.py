@@ -16,10 +16,11 @@ from mmdata.mesh.domain import AnyMesh
 from mmdata.mesh.mesh import tensors_of
 from mmdata.mesh.rendering.marks import distinct_labels
 from mmdata.mesh.rendering.overview import View, choose_views, draw_sheet
-from mmdata.mesh.rendering.paint import field_range, field_values, row_fields
+from mmdata.mesh.rendering.paint import field_range, field_values
 from mmdata.mesh.rendering.render import Style
 from mmdata.mesh.tensors.mesh_tensors import MeshTensors
 from mmdata.mesh.tensors.named_fields import APPEARANCE, PLACES, last_word, matches_any, without_place
+from mmdata.mesh.tensors.row_fields import find_row_fields, row_fields
 from mmdata.report.findings import Picture
 from mmdata.reprs import counted
 
@@ -88,7 +89,7 @@ def _field_picture(parts: Sequence[MeshTensors], views: Sequence[View], name: st
         return Picture(name, "is not on this mesh's points or cells", None)
     finite = values[np.isfinite(values)]
     notes = ["{} to {}".format(*distinct_labels(finite.min(), finite.max()))] if finite.size else []
-    fields = (field for part in parts for field in row_fields(part) if matches_any(field.name, [name]))
+    fields = (field for part in parts for field in find_row_fields(part, name))
     if any(isinstance(field.value, torch.Tensor) and np.prod(field.components) > 1 for field in fields):
         notes.append("by magnitude")
     if np.isnan(values).any():

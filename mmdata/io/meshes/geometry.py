@@ -64,7 +64,9 @@ def to_mesh(geometry: Geometry, source: Source) -> Mesh:
             texture = FaceTexture(
                 texture.images, texture.image_ids[parents], texture.uv[corners], texture.colors[corners]
             )
-    on_cells, shared = texture_fields(texture if cells.shape[1] == 3 else None)
+    on_cells, shared = texture_fields(
+        texture if cells.shape[1] == 3 else None, cells, point_data.get("colors")
+    )
     return Mesh(points, cells, point_data, cell_data | seams | on_cells, geometry.global_data | shared)
 
 

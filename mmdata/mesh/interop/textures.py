@@ -61,7 +61,9 @@ def join_textures(parts: Sequence[FaceTexture]) -> FaceTexture:
     return FaceTexture(images, np.concatenate(image_ids), uv, colors)
 
 
-def texture_fields(texture: FaceTexture | None) -> tuple[dict[str, Any], dict[str, Any]]:
+def texture_fields(
+    texture: FaceTexture | None, cells: Array, vertex_colors: Array | None
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the cell data and the global data of textured triangles. Both are empty if none has an image."""
     if texture is None or not (texture.image_ids >= 0).any():
         return {}, {}
@@ -75,5 +77,7 @@ def texture_fields(texture: FaceTexture | None) -> tuple[dict[str, Any], dict[st
         "uv": texture.uv.reshape(-1, 3, 2).astype(np.float32, copy=False),
         "color": texture.colors.reshape(-1, 3, 3),
     }
+    if vertex_colors is not None:
+        on_cells["vertex_color"] = vertex_colors[cells]
     pixels = np.concatenate([each.reshape(-1, 3) for each in distinct.values()])
     return {TEXTURE: on_cells}, {TEXTURE: {"pixels": pixels, "images": np.array(images, np.int64)}}

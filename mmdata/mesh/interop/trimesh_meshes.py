@@ -52,7 +52,7 @@ def from_trimesh(obj: Any) -> MeshArrays:
         part = _join([_transformed(_read_geometry(each, losses), matrix) for each, matrix in placed], losses)
     else:
         placed, part = [(obj, np.eye(4))], _read_geometry(obj, losses)
-    on_cells, shared = texture_fields(trimesh_texture(placed))
+    on_cells, shared = texture_fields(trimesh_texture(placed), part.cells, part.point_data.get("colors"))
     warn_of_losses(losses)
     # The keys with an underscore hold what trimesh's loaders keep of the file.
     metadata = {str(key): value for key, value in obj.metadata.items() if not str(key).startswith("_")}

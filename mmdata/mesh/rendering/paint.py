@@ -11,8 +11,9 @@ from torch import Tensor
 from mmdata.errors import Code, DataError, suggest
 from mmdata.mesh.tensors.arrays import Array
 from mmdata.mesh.tensors.mesh_tensors import MeshTensors
-from mmdata.mesh.tensors.named_fields import Field, named_leaves, without_place
-from mmdata.mesh.tensors.textures import is_texture_field, is_textured
+from mmdata.mesh.tensors.named_fields import Field, without_place
+from mmdata.mesh.tensors.row_fields import as_scalars, find_row_fields, row_fields
+from mmdata.mesh.tensors.textures import is_textured
 
 PLAIN = (176, 186, 200)
 NAN_COLOR = (255, 0, 255)
@@ -51,7 +52,7 @@ def own_colors(part: MeshTensors) -> Paint:
     # Scanners write 16-bit colours, and some put 8-bit ones in that type.
     elif field.value.dtype == torch.uint16 and colors.max(initial=0) > 255:
         colors /= 257
-    return Paint(np.ascontiguousarray(colors.clip(0, 255), np.float32), _is_on_cells(field), _NO_PALETTE)
+    return Paint(np.ascontiguousarray(colors.clip(0, 255), np.float32), field.is_on_cells, _NO_PALETTE)
 
 
 def require_field(parts: Sequence[MeshTensors], name: str) -> None:
@@ -64,7 +65,7 @@ def require_field(parts: Sequence[MeshTensors], name: str) -> None:
 
 def field_values(part: MeshTensors, name: str) -> Array:
     """Return a value or a vector's length for each point or cell, or nothing if the part lacks the field."""
-    return np.empty(0) if (field := _find(part, name)) is None else _magnitudes(field)
+    return np.empty(0) if (field := _find(part, name)) is None else _scalars(field)
 
 
 def field_range(parts: Sequence[MeshTensors], name: str) -> tuple[float, float]:
@@ -77,8 +78,8 @@ def field_colors(part: MeshTensors, name: str, value_range: Sequence[float]) -> 
     if (field := _find(part, name)) is None:
         return _plain(part)
     lowest, highest = value_range
-    levels = ((_magnitudes(field) - lowest) / (highest - lowest)).clip(0, 1)[:, None].astype(np.float32)
-    return Paint(levels, _is_on_cells(field), _PALETTE)
+    levels = ((_scalars(field) - lowest) / (highest - lowest)).clip(0, 1)[:, None].astype(np.float32)
+    return Paint(levels, field.is_on_cells, _PALETTE)
 
 
 def ramp_colors(n: int) -> Array:
@@ -90,30 +91,23 @@ def _plain(part: MeshTensors) -> Paint:
     return Paint(np.tile(np.array(PLAIN, np.float32), (part.n_points, 1)), False, _NO_PALETTE)
 
 
-def row_fields(part: MeshTensors) -> list[Field]:
-    fields = [*named_leaves(part.point_data, "point_data"), *named_leaves(part.cell_data, "cell_data")]
-    return [field for field in fields if not is_texture_field(field.name)]
-
-
 def _find(part: MeshTensors, name: str) -> Field | None:
-    fields = (field for field in row_fields(part) if part.n_cells or not _is_on_cells(field))
-    return next((field for field in fields if name in (field.name, without_place(field.name))), None)
+    return next(iter(find_row_fields(part, name)), None)
 
 
-def _is_on_cells(field: Field) -> bool:
-    return field.name.startswith("cell_data.")
+def _real_values(field: Field) -> Tensor:
+    if not isinstance(field.value, Tensor) or field.value.is_complex():
+        raise DataError(f"the field {field.name!r} cannot be drawn: it does not hold real numbers")
+    return field.value
 
 
 def _columns(field: Field) -> Array:
-    value = field.value
-    if not isinstance(value, Tensor) or value.is_complex():
-        raise DataError(f"the field {field.name!r} cannot be drawn: it does not hold real numbers")
-    return value.to(torch.float64).numpy(force=True).reshape(len(value), math.prod(field.components))
+    values = _real_values(field).double().numpy(force=True)
+    return values.reshape(len(values), math.prod(field.components))
 
 
-def _magnitudes(field: Field) -> Array:
-    columns = _columns(field)
-    return columns[:, 0] if columns.shape[1] == 1 else np.asarray(np.linalg.norm(columns, axis=1))
+def _scalars(field: Field) -> Array:
+    return as_scalars(_real_values(field)).numpy(force=True)
 
 
 def _finite_range(values: Array) -> tuple[float, float]:

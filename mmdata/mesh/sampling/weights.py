@@ -11,9 +11,9 @@ from mmdata.errors import Code, DataError, suggest
 from mmdata.mesh.tensors.arrays import Array, cells_out_of_range
 from mmdata.mesh.tensors.fields import real_values, take_rows
 from mmdata.mesh.tensors.mesh_tensors import MeshTensors
-from mmdata.mesh.tensors.named_fields import Field, named_leaves, without_place
+from mmdata.mesh.tensors.named_fields import Field, without_place
+from mmdata.mesh.tensors.row_fields import as_scalars, find_row_fields, row_fields
 from mmdata.mesh.tensors.simplices import checked_chunks, relative_sizes
-from mmdata.mesh.tensors.textures import is_texture_field
 
 # Any other `weights` is the name of a field.
 BY_SIZE, BY_CELLS = "size", "cells"
@@ -51,7 +51,7 @@ def draw_points(cloud: MeshTensors, n: int, weights: str, rng: np.random.Generat
             return rng.choice(cloud.n_points, n, replace=False)
         return np.resize(rng.permutation(cloud.n_points), n)
     field = _find_field(cloud, weights)
-    magnitudes = _magnitudes(field.value).cpu().numpy()
+    magnitudes = as_scalars(field.value).abs().cpu().numpy()
     _check_total(field, float(magnitudes.sum()))
     ids = np.flatnonzero(magnitudes)
     # The largest keys are a weighted draw without replacement (the Gumbel top-k trick).
@@ -86,16 +86,12 @@ def _draw_in_chunks(
 
 def _find_field(mesh: MeshTensors, name: str) -> Field:
     """Return the one point or cell field of this name, with real values."""
-    on_cells = named_leaves(mesh.cell_data, "cell_data") if mesh.n_cells else ()
-    fields = [
-        f for f in (*named_leaves(mesh.point_data, "point_data"), *on_cells) if not is_texture_field(f.name)
-    ]
-    found = [each for each in fields if name in (each.name, without_place(each.name))]
+    found = find_row_fields(mesh, name)
     if len(found) > 1:
         reason = f"the weights {name!r} could be {found[0].name!r} or {found[1].name!r}: give the full name"
         raise DataError(reason, code=Code.BAD_FIELD)
     if not found:
-        choices = dict.fromkeys([BY_SIZE, BY_CELLS, *(without_place(each.name) for each in fields)])
+        choices = dict.fromkeys([BY_SIZE, BY_CELLS, *(without_place(each.name) for each in row_fields(mesh))])
         raise DataError(
             f"the mesh has no point or cell field {name!r} to use as weights. {suggest(name, choices)}",
             code=Code.MISSING_FIELD,
@@ -107,15 +103,9 @@ def _find_field(mesh: MeshTensors, name: str) -> Field:
 
 
 def _cell_weights(field: Field, start: int, cells: Tensor) -> Tensor:
-    if field.name.startswith("cell_data."):
-        return _magnitudes(field.value[start : start + len(cells)])
-    return torch.stack([_magnitudes(take_rows(field.value, corner)) for corner in cells.T]).mean(0)
-
-
-def _magnitudes(rows: Tensor) -> Tensor:
-    columns = rows.double().reshape(len(rows), math.prod(rows.shape[1:]))
-    lengths: Tensor = torch.linalg.vector_norm(columns, dim=1)
-    return lengths
+    if field.is_on_cells:
+        return as_scalars(field.value[start : start + len(cells)]).abs()
+    return torch.stack([as_scalars(take_rows(field.value, corner)).abs() for corner in cells.T]).mean(0)
 
 
 def _check_total(field: Field, total: float) -> None:

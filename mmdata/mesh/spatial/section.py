@@ -65,7 +65,7 @@ def section(mesh: MeshTensors, plane: Plane) -> MeshTensors:
     if is_textured(mesh):
         # A texture belongs to triangles, so the section's points take its colours.
         point_data["colors"] = _texture_at(mesh, cell_ids[rows], corners, edges, weights)
-        mesh = without_texture(mesh)
+    mesh = without_texture(mesh)
     cut_points = interpolate(mesh.points, edges, weights).to(float_dtype(mesh.points))
     cell_data = take_fields(mesh.cell_data, cell_ids[rows])
     return MeshTensors(cut_points, corners, point_data, cell_data, share_fields(mesh.global_data))

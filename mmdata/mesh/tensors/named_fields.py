@@ -12,6 +12,7 @@ from tensordict import TensorDict
 
 from mmdata.errors import Code, DataError, suggest
 from mmdata.mesh.tensors.fields import unchecked_fields
+from mmdata.mesh.tensors.simplices import NORMALS, VTK_NORMALS
 
 PLACES = ("point_data", "cell_data", "global_data")
 # The last words of the names of fields that say how a surface looks.
@@ -25,6 +26,10 @@ class Field(NamedTuple):
     @property
     def is_global(self) -> bool:
         return self.name.startswith("global_data.")
+
+    @property
+    def is_on_cells(self) -> bool:
+        return self.name.startswith("cell_data.")
 
     @property
     def components(self) -> tuple[int, ...]:
@@ -72,9 +77,27 @@ def named_leaves(group: TensorDict, prefix: str) -> Iterator[Field]:
             yield Field(f"{prefix}.{key}", value)
 
 
+def vtk_normals_meant(names: Collection[str], full_names: Collection[str]) -> list[str]:
+    """List the fields "Normals" that "normals" among `names` stands for, where a place has only those."""
+    return [
+        f"{place}.{VTK_NORMALS}"
+        for place in ("point_data", "cell_data")
+        if NORMALS in names or f"{place}.{NORMALS}" in names
+        if f"{place}.{VTK_NORMALS}" in full_names and f"{place}.{NORMALS}" not in full_names
+    ]
+
+
+def fields_named(fields: Collection[Field], name: str) -> list[Field]:
+    """Return the fields that have this name, full or short, or else VTK's normals if it stands for those."""
+    if found := [each for each in fields if name in (each.name, without_place(each.name))]:
+        return found
+    meant = vtk_normals_meant([name], [each.name for each in fields])
+    return [each for each in fields if each.name in meant]
+
+
 def find_field(group: TensorDict, place: str, name: str) -> Field | None:
     """Return the one field of a place that has this name, full or short. A group's name finds nothing."""
-    found = [each for each in named_leaves(group, place) if name in (each.name, without_place(each.name))]
+    found = fields_named(list(named_leaves(group, place)), name)
     if len(found) > 1:
         raise DataError(f"{name!r} is the name of {len(found)} fields in {place}", code=Code.BAD_FIELD)
     return found[0] if found else None

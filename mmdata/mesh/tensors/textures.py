@@ -6,6 +6,7 @@ A texture is two groups of ordinary fields, so it follows its cells through slic
     image: int32, a row of `images`, or -1 for a triangle without one.
     uv: float32 (3, 2), each corner's place in the image, from its bottom left.
     color: uint8 (3, 3), each corner's RGB. It multiplies the image, or is the colour where there is none.
+    vertex_color: uint8 (3, 3), the point field `colors` at each corner, as it was read. Absent if none was.
 
 `global_data["color_texture"]` has:
     pixels: uint8 (n_pixels, 3), the rows of all images, each image from its top.
@@ -20,6 +21,7 @@ from torch import Tensor
 
 from mmdata.mesh.tensors.fields import take_rows, unchecked_fields
 from mmdata.mesh.tensors.mesh_tensors import MeshTensors
+from mmdata.mesh.tensors.simplices import checked_chunks
 
 TEXTURE = "color_texture"
 REPEAT, CLAMP, MIRROR = range(3)
@@ -30,14 +32,27 @@ def is_textured(mesh: MeshTensors) -> bool:
     if TEXTURE not in mesh.cell_data or not mesh.n_cells or mesh.cells.shape[1] != 3:
         return False
     colors = mesh.point_data.get("colors")
-    if TEXTURE not in mesh.global_data:
-        cause = f"its images, global_data[{TEXTURE!r}], were dropped. Keep the mesh's global_data"
-    elif isinstance(colors, Tensor) and (colors.dtype != torch.uint8 or colors.shape[1:] != (3,)):
+    if isinstance(colors, Tensor) and (colors.dtype != torch.uint8 or colors.shape[1:] != (3,)):
         cause = "its `colors` are no longer uint8 RGB. Convert or standardize them after sampling"
+    elif not _has_colors_as_read(mesh):
+        return False
+    elif TEXTURE not in mesh.global_data:
+        cause = f"its images, global_data[{TEXTURE!r}], were dropped. Keep the mesh's global_data"
     else:
         return True
     warnings.warn(f"a mesh's texture is left out, and its vertex colours are used: {cause}", stacklevel=1)
     return False
+
+
+def _has_colors_as_read(mesh: MeshTensors) -> bool:
+    """Whether `colors` is untouched. A user who replaces or removes it does not want the texture."""
+    colors, as_read = mesh.point_data.get("colors"), mesh.cell_data[TEXTURE].get("vertex_color")
+    if as_read is None or not isinstance(colors, Tensor):
+        return as_read is None and colors is None
+    return all(
+        torch.equal(colors[cells.long()], as_read[start : start + len(cells)])
+        for start, cells in checked_chunks(mesh)
+    )
 
 
 def texture_colors(mesh: MeshTensors, cell_ids: Tensor, weights: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Mesh transforms that change only fields."""
 
-from collections.abc import Mapping, Sequence
+import dataclasses
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +10,9 @@ import torch
 from torch import Tensor
 
 from mmdata.errors import DataError
-from mmdata.mesh.any_mesh import SameMesh, count_points, fields_of, rewrite_fields
-from mmdata.mesh.domain import AnyMesh
+from mmdata.mesh.any_mesh import SameMesh, count_points, fields_of, map_parts, rewrite_fields
+from mmdata.mesh.domain import AnyMesh, DomainMesh
+from mmdata.mesh.mesh import Mesh
 from mmdata.mesh.tensors.inputs import float_dtype
 from mmdata.mesh.tensors.named_fields import (
     APPEARANCE,
@@ -19,6 +21,8 @@ from mmdata.mesh.tensors.named_fields import (
     last_word,
     matches_any,
     require_names,
+    rewrite_group,
+    vtk_normals_meant,
     without_place,
 )
 from mmdata.mesh.tensors.textures import TEXTURE, is_texture_field
@@ -33,25 +37,29 @@ class SelectFields:
     """Keep only these point, cell and global fields. The others are never read.
 
     A name is a field ("heat", "flow.speed", "cell_data.part") or a group ("flow", "global_data"). One that
-    the mesh lacks is a DataError, unless `missing_ok`. A texture is kept if the point field `colors` is.
+    the mesh lacks is a DataError, unless `missing_ok`. A texture and the point field `colors` are kept
+    together. `keep_globals` keeps all global values too, such as those of a dataset's `mesh_globals`.
     """
 
     fields: Sequence[str]
     missing_ok: bool = False
+    keep_globals: bool = dataclasses.field(default=False, metadata={"omit_default": True})
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "fields", as_names(self.fields, "fields"))
 
     def __call__(self, mesh: SameMesh) -> SameMesh:
         _require_fields(mesh, self.fields, self.missing_ok)
-        return rewrite_fields(mesh, self._selected)
+        names = [*self.fields, "global_data"] if self.keep_globals else list(self.fields)
+        if any(TEXTURE in name.split(".") for name in names):
+            names.append("point_data.colors")
 
-    def _selected(self, field: Field) -> Any:
-        if is_texture_field(field.name):
-            # It is kept whole or not at all, so naming "cell_data" or "global_data" does not keep half of it.
-            is_named = any(TEXTURE in name.split(".") for name in self.fields)
-            return field.value if is_named or matches_any("point_data.colors", self.fields) else None
-        return field.value if matches_any(field.name, self.fields) else None
+        def selected(field: Field, name: str) -> Any:
+            # A texture is kept whole or not at all, so "cell_data" or "global_data" does not keep half of it.
+            name = "point_data.colors" if is_texture_field(name) else name
+            return field.value if matches_any(name, names) else None
+
+        return _rewrite_named(mesh, names, selected)
 
 
 @dataclass(frozen=True)
@@ -90,12 +98,12 @@ class StandardizeFields:
 
     def __call__(self, mesh: SameMesh) -> SameMesh:
         _require_fields(mesh, list(self.stats), self.missing_ok)
-        return rewrite_fields(mesh, self._standardized)
+        return _rewrite_named(mesh, self.stats, self._standardized)
 
-    def _standardized(self, field: Field) -> Any:
+    def _standardized(self, field: Field, name: str) -> Any:
         if is_texture_field(field.name):
             return field.value
-        stats = self.stats.get(field.name) or self.stats.get(without_place(field.name))
+        stats = self.stats.get(name) or self.stats.get(without_place(name))
         if stats is None:
             if matches_any(field.name, self.stats):
                 raise DataError(f"stats names the group that holds {field.name!r}. Name each field by itself")
@@ -117,7 +125,25 @@ class StandardizeFields:
 def _require_fields(mesh: AnyMesh, names: Sequence[str], missing_ok: bool) -> None:
     """Raise DataError unless some part has each field. A mesh without points always passes."""
     if not missing_ok and count_points(mesh):
-        require_names(names, [field.name for field in fields_of(mesh)], "the mesh has no field")
+        full_names = [field.name for field in fields_of(mesh)]
+        others = [name for name in names if not vtk_normals_meant([name], full_names)]
+        require_names(others, full_names, "the mesh has no field")
+
+
+def _rewrite_named(mesh: SameMesh, names: Collection[str], function: Callable[[Field, str], Any]) -> SameMesh:
+    """Rewrite each field, given with the full name by which `names` know it: "normals" for VTK's."""
+
+    def rewrite(part: Mesh) -> Mesh:
+        meant = vtk_normals_meant(names, [field.name for field in fields_of(part)])
+        return rewrite_fields(
+            part, lambda field: function(field, field.name.lower() if field.name in meant else field.name)
+        )
+
+    mesh = map_parts(mesh, rewrite)
+    if isinstance(mesh, DomainMesh):
+        own = rewrite_group(mesh.global_data, "global_data", lambda field: function(field, field.name))
+        return mesh.replace(global_data=own)
+    return mesh
 
 
 def _mean_and_std(name: str, stats: Any) -> dict[str, Any]:

@@ -12,10 +12,12 @@ from mmdata.transforms import (
     Compact,
     Compose,
     Crop,
+    CutPlane,
     MeshToText,
     Normalize,
     RandomRotate,
     RandomScale,
+    RenderViews,
     Reorder,
     SampleFarthestPoints,
     SamplePoints,
@@ -187,6 +189,7 @@ def test_a_trimesh_scene_keeps_mirrored_textures_and_plain_parts():
         RandomRotate(seed=0),
         SelectFields(["colors", "uv"]),
         SelectFields(["point_data"]),
+        SelectFields(["color_texture", "uv"]),
     ],
 )
 def test_the_texture_survives_other_steps(square, step):
@@ -234,3 +237,16 @@ def test_a_texture_that_cannot_be_kept_is_reported(square):
     scaled = StandardizeFields({"colors": {"mean": 0, "std": 255}}, fields=["colors"])(square)
     with pytest.warns(UserWarning, match="no longer uint8"):
         assert SamplePoints(8)(scaled).point_data["colors"].dtype == torch.float32
+
+
+@pytest.mark.parametrize("edit", ["replace", "remove", "in place"])
+def test_the_users_colors_win_over_the_texture(square, edit):
+    if edit == "in place":
+        square.point_data["colors"][0] = 7
+    else:
+        own = {"colors": torch.full((4, 3), 7, dtype=torch.uint8)}
+        square = square.replace(point_data=own if edit == "replace" else {})
+    plain = Mesh(square.points, square.cells, square.point_data)
+    for step in (SamplePoints(50, seed=0), CutPlane(normal=(1, 0, 0))):
+        assert step(square) == step(plain)
+    np.testing.assert_array_equal(RenderViews(size=16)(square), RenderViews(size=16)(plain))
