@@ -13,14 +13,15 @@ dataset:
   mesh_transform:
     _component_: mmdata.transforms.Compose
     transforms:
-      # First, so that the other fields are never read.
-      - {_component_: mmdata.transforms.SelectFields, fields: "${mesh_encoder.fields}"}
+      # First, so that the other fields are never read. Global values stay, for `mesh_globals`.
+      - {_component_: mmdata.transforms.SelectFields, fields: "${mesh_encoder.fields}", keep_globals: true}
+      # The size that this removes is kept as the global value `scale`, which the encoder gets.
+      # It comes before the sampling, whose points seldom reach the far corners of a graded mesh.
+      - {_component_: mmdata.transforms.Normalize, record: true}
       # Each cell is equally likely, so the points gather where the mesh is refined. For a domain, n can give
       # each part its own count: {interior: 4096, wall: 4096, "*": 256}.
       # With a seed the points are sampled once, so training reads only the store.
       - {_component_: mmdata.transforms.SamplePoints, n: 8192, weights: cells, seed: 0}
-      # The size that this removes is kept as the global value `scale`, which the encoder gets.
-      - {_component_: mmdata.transforms.Normalize, record: true}
       # Put your own numbers here: mmdata.field_stats gives those of the training meshes.
       - _component_: mmdata.transforms.StandardizeFields
         stats:

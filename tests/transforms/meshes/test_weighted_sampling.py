@@ -12,7 +12,7 @@ from mmdata.config.components import check_components, instantiate
 from mmdata.config.config import load_config
 from mmdata.errors import Code
 from mmdata.mesh.tensors import simplices
-from mmdata.transforms import Compose, SamplePoints
+from mmdata.transforms import Compose, Normalize, SamplePoints
 from mmdata.transforms.meshes.as_config import as_config
 from tests.samples import bytes_transform
 
@@ -205,3 +205,15 @@ def test_only_a_cloud_can_fall_short_of_n_without_repeats():
     sampler, cloud = SamplePoints(9, repeat=False), Mesh(rod().points)
     assert sorted(sampler(cloud).points.flatten().tolist()) == [0, 1, 3, 8]
     assert [sampler(rod()).n_points, SamplePoints(3, repeat=False)(cloud).n_points] == [9, 3]
+
+
+def test_the_simulation_recipe_keeps_the_meshs_own_size_and_the_rows_globals():
+    mesh = flow_past_a_sphere()
+    mesh = mesh.replace(point_data={"pressure": mesh.point_data["pressure"], "velocity": mesh.points})
+    steps = instantiate(load_config(RECIPE).dataset["mesh_transform"])
+    rows = [{"input": "Drag?", "output": "Low.", "mesh": mesh, "mach": 0.5}]
+    dataset = multimodal_instruct_dataset(
+        bytes_transform, source=rows, mesh_transform=steps, mesh_globals=["mach"]
+    )
+    expected = {"mach": torch.tensor(0.5), **Normalize(record=True)(mesh).global_data.to_dict()}
+    torch.testing.assert_close(dataset[0]["meshes"][0].global_data.to_dict(), expected, rtol=0, atol=0)
