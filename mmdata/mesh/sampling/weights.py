@@ -42,13 +42,16 @@ def draw_cells(mesh: MeshTensors, n: int, weights: str, rng: np.random.Generator
     return ids
 
 
-def draw_points(cloud: MeshTensors, n: int, weights: str, rng: np.random.Generator) -> Array:
-    """Draw `n` point ids in random order. None repeats until all that have any weight are used."""
+def draw_points(cloud: MeshTensors, n: int, weights: str, rng: np.random.Generator, repeat: bool) -> Array:
+    """Draw `n` point ids in random order. None repeats until all that have any weight are used.
+
+    A field also weighs the repeats. Without `repeat` there are none, so there may be fewer than `n` ids.
+    """
     if not cloud.n_points:
         return np.arange(0)
     if weights in (BY_SIZE, BY_CELLS):
-        if n <= cloud.n_points:
-            return rng.choice(cloud.n_points, n, replace=False)
+        if n <= cloud.n_points or not repeat:
+            return rng.choice(cloud.n_points, min(n, cloud.n_points), replace=False)
         return np.resize(rng.permutation(cloud.n_points), n)
     field = _find_field(cloud, weights)
     magnitudes = as_scalars(field.value).abs().cpu().numpy()
@@ -58,7 +61,11 @@ def draw_points(cloud: MeshTensors, n: int, weights: str, rng: np.random.Generat
     keys = np.log(magnitudes[ids]) + rng.gumbel(size=len(ids))
     if n < len(ids):
         ids = ids[np.sort(np.argpartition(-keys, n)[:n])]
-    return np.resize(rng.permutation(ids), n)
+    elif repeat:
+        ids = np.concatenate(
+            [ids, rng.choice(len(magnitudes), n - len(ids), p=magnitudes / magnitudes.sum())]
+        )
+    return rng.permutation(ids)
 
 
 def _draw_in_chunks(

@@ -145,8 +145,7 @@ class SamplePoints(Seedable):
         if self.surface and mesh.n_cells:
             mesh = Mesh(*skin(tensors_of(mesh)))
         if not mesh.n_cells:
-            n = n if self.repeat else min(n, mesh.n_points)
-            return _untextured(mesh).slice_points(draw_points(tensors_of(mesh), n, weights, rng))
+            return _untextured(mesh).slice_points(draw_points(tensors_of(mesh), n, weights, rng, self.repeat))
         points, fields = sample_points(tensors_of(mesh), n, rng, weights)
         return Mesh(points, point_data=fields, global_data=_untextured(mesh).global_data)
 

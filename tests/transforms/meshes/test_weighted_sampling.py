@@ -64,7 +64,8 @@ def test_the_default_draw_of_a_seed_never_changes():
 
 def test_a_cloud_gives_each_weighted_point_once_before_any_repeats():
     cloud = Mesh([[0.0], [1], [2], [3]], point_data={"mass": [1, 0, -3, 4]})
-    assert SamplePoints(6, 0, weights="mass")(cloud).points[:, 0].long().bincount().tolist() == [2, 0, 2, 2]
+    for step in (SamplePoints(3, 0, weights="mass"), SamplePoints(6, 0, weights="mass", repeat=False)):
+        assert sorted(step(cloud).points[:, 0].tolist()) == [0, 2, 3]
     assert SamplePoints(3, 0, weights="cells")(cloud) == SamplePoints(3, 0)(cloud)
     firsts = [int(SamplePoints(1, seed, weights="mass")(cloud).points) for seed in range(1000)]
     np.testing.assert_allclose(np.bincount(firsts) / 1000, [1 / 8, 0, 3 / 8, 4 / 8], atol=0.04)
@@ -86,6 +87,13 @@ def test_unusable_weights_are_refused(cells, fields, code):
     with pytest.raises(DataError, match=r"\bw'") as caught:
         SamplePoints(4, weights="w")(Mesh([[0.0], [1]], cells, fields, global_data={"w": 1}))
     assert caught.value.code == code
+
+
+def test_a_small_cloud_repeats_its_points_by_weight():
+    cloud = Mesh([[0.0], [1], [2], [3]], point_data={"mass": [1e-12, 0, -1, 3]})
+    counts = SamplePoints(20_000, 0, weights="mass")(cloud).points[:, 0].long().bincount()
+    assert counts[:2].tolist() == [1, 0]
+    np.testing.assert_allclose(counts[2:], [5000, 15_000], rtol=0.03)
 
 
 def test_a_name_of_both_a_point_field_and_a_cell_field_is_refused():
