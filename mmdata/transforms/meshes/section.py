@@ -21,7 +21,8 @@ class CutPlane:
     Float point fields and colours are interpolated, other point fields come from the nearer end of the cut
     edge, and cell fields from the cut cell. A face in the plane appears once, with the fields of the cell
     that the normal points into if it has two. One plane cuts all parts of a DomainMesh, and a part that it
-    misses becomes empty. A cloud, or a plane that misses the whole mesh, raises DataError.
+    misses or that is a cloud becomes empty. A mesh with no cells to cut, or a plane that misses the whole
+    mesh, raises DataError.
 
     Args:
         origin: A point of the plane. By default the centre of each mesh's bounding box.
@@ -48,11 +49,12 @@ class CutPlane:
         lowest, highest = bounding_box(parts)
         origin = lowest / 2 + highest / 2 if self.origin is None else lowest.new_tensor(self.origin)
         plane = Plane(origin, lowest.new_tensor(self.normal) / math.hypot(*self.normal))
-        if all(plane.distances(part.points).abs().max() <= rounding_error(part.points) for part in parts):
+        to_cut = [part.points for part in parts if _can_be_cut(part)]
+        if all(plane.distances(points).abs().max() <= rounding_error(points) for points in to_cut):
             raise DataError(
                 f"the whole mesh lies in CutPlane's plane: give a normal other than {self.normal}"
             )
-        cut = map_parts(mesh, lambda part: Mesh(*section(tensors_of(part), plane)) if part.n_points else part)
+        cut = map_parts(mesh, lambda part: _cut(part, plane))
         if not count_points(cut):
             raise DataError(
                 f"CutPlane's plane through {_shown(origin)} with the normal {self.normal} cuts no cell of "
@@ -63,18 +65,28 @@ class CutPlane:
     def _check(self, parts: Sequence[MeshTensors]) -> None:
         if not parts:
             raise DataError("CutPlane cannot cut a mesh that has no points")
+        if not any(map(_can_be_cut, parts)):
+            raise DataError(
+                "CutPlane needs cells to cut, and the mesh is a cloud. Cut before sampling points, or keep a "
+                "slab of the cloud with Crop"
+            )
         for part in parts:
-            if not part.n_cells or part.cells.shape[1] < 2:
-                raise DataError(
-                    "CutPlane needs cells to cut, and the mesh or one of its parts is a cloud. Cut before "
-                    "sampling points, or keep a slab of the cloud with Crop"
-                )
             if (dimensions := part.points.shape[1]) != len(self.normal):
                 raise DataError(
                     f"CutPlane's normal has {len(self.normal)} numbers, and the points have {dimensions}"
                 )
-            if part.cells.shape[1] > dimensions + 1:
+            if part.n_cells and part.cells.shape[1] > dimensions + 1:
                 raise DataError("CutPlane cannot cut tetrahedra whose points are in 2D")
+
+
+def _can_be_cut(part: MeshTensors) -> bool:
+    return part.n_cells > 0 and part.cells.shape[1] > 1
+
+
+def _cut(part: Mesh, plane: Plane) -> Mesh:
+    if _can_be_cut(tensors := tensors_of(part)):
+        return Mesh(*section(tensors, plane))
+    return part.slice_points([]) if part.n_points else part
 
 
 def _shown(point: torch.Tensor) -> str:

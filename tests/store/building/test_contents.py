@@ -250,6 +250,7 @@ RANDOM = [
     Compose([Normalize(), Compose([Reorder(), SampleCells(9)]), RandomRotate("z"), SamplePoints(7)]),
     Compose([SelectFields(["heat"]), SampleFarthestPoints(6), Crop([-np.inf] * 3, [9, 9, 9]), Compact()]),
     Compose([RandomRotate([1, 2, 3]), StandardizeFields({"heat": {"mean": 1, "std": 0.3}}), Reorder(True)]),
+    Compose([mmdata.transforms.RandomScale(0.5, 2, per_axis=True), mmdata.transforms.Jitter(0.1, 0.2)]),
 ]
 
 

@@ -128,6 +128,13 @@ def test_one_plane_cuts_a_domain_and_a_missed_part_is_empty():
     assert cut.global_data["re"] == 7
 
 
+@pytest.mark.parametrize("cells", [None, [[0]]])
+def test_a_part_that_is_a_cloud_becomes_empty(cells):
+    probes = Mesh([[0.5, 0.5, 0.5]], cells, {"p": [1.0]})
+    cut = CutPlane()(DomainMesh(grid(), {"probes": probes}))
+    assert cut == DomainMesh(CutPlane()(grid()), {"probes": probes.slice_points([])})
+
+
 def test_a_line_cuts_a_domain_in_2d():
     square = Mesh([[0, 0], [2, 0], [2, 2], [0, 2]], [[0, 1, 2], [0, 2, 3]])
     wall = Mesh([[0, 0], [2, 0]], [[0, 1]], {"p": [0.0, 8]}, {"zone": [3]})
@@ -142,7 +149,7 @@ def test_a_line_cuts_a_domain_in_2d():
         ({"origin": [0, 0, 1.001]}, grid()),
         ({"origin": [0, 0, 0], "normal": [1, 1, 0]}, grid()),
         ({}, Mesh(grid().points)),
-        ({}, DomainMesh(grid(), {"probes": Mesh([[0, 0, 0]])})),
+        ({}, DomainMesh(Mesh(grid().points), {"probes": Mesh([[0, 0, 0]])})),
         ({}, Mesh([])),
         ({}, box().slice_cells([8, 9]).compact()),
         ({}, Mesh([[0, 0], [1, 0], [0, 1]], [[0, 1, 2]])),
