@@ -64,6 +64,7 @@ class Layout:
     may_have_meshes: bool = False
     is_guess: bool = False
     is_class_folder: bool = False
+    asks_for_numbers: bool = False
     templates: dict[str, str] = field(default_factory=dict)
     # What the user must hear if a column stays unread.
     cautions: dict[str, str] = field(default_factory=dict)
@@ -215,7 +216,12 @@ def _layout_without_question(rows: Rows, columns: _FreeColumns, has_media: bool)
     templates = {"input": question, "output": f"{{{answer}}}", **templates}
     is_guess = paths is not None or name == "numbers" or not named
     return Layout(
-        f"media with {name}", "multimodal_instruct_dataset", {}, {}, is_guess=is_guess, templates=templates
+        f"media with {name}",
+        "multimodal_instruct_dataset",
+        {},
+        is_guess=is_guess,
+        asks_for_numbers=name == "numbers",
+        templates=templates,
     )
 
 

@@ -15,6 +15,7 @@ from mmdata.transforms.messages.templates import Template, as_literal, can_be_na
 
 _MAX_LISTED_FILES = 20_000
 _CHECKED_ROWS = 20
+_COUNTED_ROWS = 200
 
 
 class MediaPaths(NamedTuple):
@@ -26,15 +27,22 @@ class MediaPaths(NamedTuple):
 def find_media_paths(rows: Rows) -> MediaPaths | None:
     """Find a template such as "cases/{run}/wall.vtp" that gives a file for each of the first rows."""
     first_rows = []
-    for number in rows.numbers[:_CHECKED_ROWS].tolist():
+    for number in rows.numbers[:_COUNTED_ROWS].tolist():
         with suppress(DataError), rows.reading(number) as row:
             first_rows.append(row)
     if rows.first_file is None or not first_rows:
         return None
     folder = rows.first_file.parent
-    # Meshes first, since a case's folder often holds a picture too.
-    candidates = sorted(_candidates(folder, first_rows[0]), key=lambda each: each.kind != "mesh")
-    return next((each for each in candidates if _fits(each.template, folder, first_rows)), None)
+    candidates = list(_candidates(folder, first_rows[0]))
+    # A template names one column, so it gives as many paths as that has values.
+    columns = {each.column for each in candidates}
+    n_paths = {column: len({str(row.get(column)) for row in first_rows}) for column in columns}
+    # Meshes first, since a case's folder often holds a picture too. Then the most paths, since a column of
+    # small numbers can name some of the cases by chance.
+    candidates.sort(key=lambda each: (each.kind != "mesh", -n_paths[each.column]))
+    return next(
+        (each for each in candidates if _fits(each.template, folder, first_rows[:_CHECKED_ROWS])), None
+    )
 
 
 def _candidates(folder: Path, row: Mapping[str, Any]) -> Iterator[MediaPaths]:

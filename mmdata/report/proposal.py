@@ -28,6 +28,13 @@ _TEXT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _READER_OVERRIDE = re.compile(r"\s*dataset\.(encoding|field|delimiter|sep|column_names|names|extensions)\s*=")
 _BUILDER_OVERRIDE = re.compile(r"\s*dataset\._component_")
 _HELD_OUT_OVERRIDE = re.compile(r"\s*eval_dataset\.source\s*=")
+# With either of these, the size might not be recorded, or the encoder might not take it.
+_MESH_OVERRIDE = re.compile(r"\s*(dataset\.mesh_transform|mesh_encoder\._component_)")
+_SIMULATION_NOTE = (
+    "the encoder gets no field or column unless you name it: add point or cell fields as in "
+    "mesh_encoder.fields=[pressure], and columns as in dataset.mesh_globals=[mach] with "
+    "mesh_encoder.globals=[scale,mach]"
+)
 _PLAIN_SCALAR = re.compile(r"[A-Za-z_/][A-Za-z0-9_./-]*")
 
 
@@ -55,7 +62,9 @@ def propose(file: Path, overrides: Sequence[str], model: str | None) -> tuple[Pr
     if any(map(_HELD_OUT_OVERRIDE.match, overrides)):
         held_out_split = None
     _note_typed_media(layout, overrides)
-    values = _config_values(layout, {"source": str(file), **options}, model, held_out_split)
+    is_simulation = layout.asks_for_numbers and layout.may_have_meshes
+    records_size = is_simulation and not any(map(_MESH_OVERRIDE.match, overrides))
+    values = _config_values(layout, {"source": str(file), **options}, model, held_out_split, records_size)
     values["dataset"] = without_replaced(values["dataset"], overrides)
     values = parse_values(_as_yaml(values), overrides, Path.cwd())
     if not isinstance(section := values.get("dataset"), dict):
@@ -72,6 +81,8 @@ def propose(file: Path, overrides: Sequence[str], model: str | None) -> tuple[Pr
     if layout.is_guess and not (names_columns or names_builder):
         key = "templates" if layout.templates else "column_map"
         notes.append(f"which column is the input and which the output is a guess: check {key}")
+    if is_simulation and config.mesh_encoder is not None and not config.mesh_encoder.fields:
+        notes.append(_SIMULATION_NOTE)
     used = _named_columns(section, columns) | ({folder.kind} if folder else set())
     if unread := [column for column in columns if column.strip().casefold() not in used]:
         notes.append(f"the config does not name the columns {', '.join(map(repr, unread))}")
@@ -126,7 +137,7 @@ def _refuse_layout(columns: list[str], source: Path) -> NoReturn:
 
 
 def _config_values(
-    layout: Layout, source: dict[str, Any], model: str | None, held_out_split: str | None
+    layout: Layout, source: dict[str, Any], model: str | None, held_out_split: str | None, records_size: bool
 ) -> dict[str, Any]:
     model = model or (_VISION_MODEL if layout.may_have_images else _TEXT_MODEL)
     transform: dict[str, Any] = {"max_seq_len": 2048}
@@ -138,12 +149,19 @@ def _config_values(
     if layout.templates:
         dataset["templates"] = layout.templates
     if layout.may_have_meshes:
-        arguments = {"Compact": {}, "Normalize": {}, "SamplePoints": {"n": 1024}}
+        normalize = {"record": True} if records_size else {}
+        arguments: dict[str, dict[str, Any]] = {
+            "Compact": {},
+            "Normalize": normalize,
+            "SamplePoints": {"n": 1024},
+        }
         if layout.is_class_folder:
             del arguments["Compact"]
         steps = [{COMPONENT: f"mmdata.transforms.{name}", **each} for name, each in arguments.items()]
         dataset["mesh_transform"] = {COMPONENT: "mmdata.transforms.Compose", "transforms": steps}
-    encoder = {COMPONENT: "mmdata.PatchEncoder"} if layout.templates else {}
+    encoder: dict[str, Any] = {COMPONENT: "mmdata.PatchEncoder"} if layout.templates else {}
+    if records_size:
+        encoder["globals"] = ["scale"]
     # The rest of the held-out section is filled in after the overrides.
     held_out = {"eval_dataset": {"split": held_out_split}} if held_out_split else {}
     return {

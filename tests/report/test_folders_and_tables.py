@@ -62,3 +62,31 @@ def test_overrides_switch_a_key_between_a_column_and_a_template(inspect, tmp_pat
     assert "the config does not name the columns 'question'" in report["notes"]
     # The rows differ only in their meshes' global data.
     assert report["warnings"] == []
+
+
+def simulations(folder):
+    make(folder, *(f"cases/{run}/wall.off" for run in (1, 2, 3)))
+    (folder / "t.csv").write_text("n_engines,run,cd\n1,1,0.1\n2,2,0.2\n2,3,0.3\n")
+    return folder / "t.csv"
+
+
+def test_the_column_that_gives_the_most_paths_names_the_cases(inspect, tmp_path):
+    config, _ = proposed(inspect, simulations(tmp_path))
+    assert config["dataset"]["templates"]["mesh"] == "cases/{run}/wall.off"
+
+
+def test_simulations_keep_their_size_unless_the_transform_is_replaced(inspect, tmp_path):
+    config, report = proposed(inspect, simulations(tmp_path))
+    normalize = config["dataset"]["mesh_transform"]["transforms"][1]
+    assert normalize == {"_component_": "mmdata.transforms.Normalize", "record": True}
+    assert config["mesh_encoder"] == {"_component_": "mmdata.PatchEncoder", "globals": ["scale"]}
+    assert sum("mesh_encoder.fields" in note and "mesh_globals" in note for note in report["notes"]) == 1
+    config, _ = proposed(inspect, "t.csv", "dataset.mesh_transform=null")
+    assert config["mesh_encoder"] == {"_component_": "mmdata.PatchEncoder"}
+
+
+@pytest.mark.slow
+def test_the_config_of_a_table_of_simulations_trains(inspect, tmp_path):
+    config, _ = proposed(inspect, simulations(tmp_path))
+    mmdata.train(config, f"model={save_byte_model(tmp_path / 'base')}")
+    assert (tmp_path / "run" / "weights.json").is_file()
