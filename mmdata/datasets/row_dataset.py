@@ -101,6 +101,8 @@ class RowDataset(HasPipeline, Dataset[Sample]):
             prefers_classes=pipeline.messages.has_templates,
             **options,
         )
+        if pipeline.messages.has_templates:
+            rows.name_classes()
         with located(file=rows.first_file):
             if not (columns := rows.column_names):
                 raise DataError("there are no rows, or none that can be read", code=Code.BAD_SOURCE)

@@ -1,6 +1,7 @@
 import warnings
 from pathlib import Path
 
+import datasets
 import pytest
 
 import mmdata
@@ -109,6 +110,39 @@ def test_extensions_choose_the_rows_even_beside_a_table(tmp_path):
         build(tmp_path, extensions=[".stl"])
     with pytest.warns(UserWarning, match="no image or mesh"):
         assert build(tmp_path).messages(0)[1].text_content == "from the table"
+
+
+@pytest.mark.parametrize("table", ["metadata.csv", "labels.csv", "metadata_modelnet40.csv", "train.csv"])
+@pytest.mark.parametrize(
+    "layout", ["{label}/{split}/x.off", "{split}/{label}/x.stl", "{split}/{label}/x.png"]
+)
+def test_a_table_beside_the_splits_is_named_and_the_classes_are_read(tmp_path, table, layout):
+    splits = {
+        split: [(layout.format(label=label, split=split), label) for label in "ab"]
+        for split in ("train", "test")
+    }
+    make(tmp_path, *(path for files in splits.values() for path, _ in files))
+    (tmp_path / table).write_text("id,label\n0,0\n1,1\n")
+    for split, expected in splits.items():
+        with pytest.warns(UserWarning, match=table):
+            assert rows(tmp_path, split=split) == expected
+
+
+def test_metadata_is_the_rows_only_if_it_names_the_files(tmp_path):
+    table = make(tmp_path, "train/a/x.png", "train/b/x.png") / "train" / "metadata.csv"
+    table.write_text("id,label\n0,first\n")
+    with pytest.warns(UserWarning, match="metadata.csv"):
+        assert rows(tmp_path) == [("train/a/x.png", "a"), ("train/b/x.png", "b")]
+    table.write_text("file_name,label\na/x.png,first\nb/x.png,second\n")
+    assert [build(tmp_path).messages(row)[1].text_content for row in (0, 1)] == ["first", "second"]
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+def test_a_template_gives_the_name_of_a_class_that_datasets_numbers(streaming):
+    features = datasets.Features({"label": datasets.ClassLabel(names=["cat", "dog"])})
+    table = datasets.Dataset.from_dict({"label": [1, 0]}, features)
+    dataset = build(table.to_iterable_dataset() if streaming else table, streaming=streaming)
+    assert [bytes(sample["tokens"]) for sample in dataset] == [b"What is this?dog", b"What is this?cat"]
 
 
 def test_links_are_followed_unless_they_are_broken_or_circular(tmp_path):

@@ -12,12 +12,13 @@ import numpy as np
 from mmdata.errors import DataError, located, suggest
 from mmdata.io.meshes.folders import is_mesh_folder
 from mmdata.io.rows.class_layout import LabelledFile, files_by_split, split_named
-from mmdata.io.rows.folder_listing import ListedFile, list_files
+from mmdata.io.rows.files import has_table_of_rows
+from mmdata.io.rows.folder_listing import IMAGE_SUFFIXES, ListedFile, list_files
 from mmdata.reprs import counted
 
 LABEL = "label"
 WHY_NO_LABELS = (
-    "A folder has labels if its meshes or images lie in a sub-folder for each class. If it also holds a data "
+    "A folder has labels if its meshes or images lie in a sub-folder for each class. If its splits hold a data "
     "file, that is read instead, unless the dataset has extensions, such as extensions=['.stl']"
 )
 # The mesh formats that may keep their textures in files of their own, and their other companions.
@@ -90,12 +91,12 @@ class ClassFolder:
 def open_class_folder(
     source: Path, extensions: Sequence[str] | None = None, *, prefers_classes: bool = False
 ) -> ClassFolder | None:
-    """Open a folder of classes, or return None for any other source, such as a folder that holds a table.
+    """Open a folder of classes, or return None for any other source, such as a folder whose rows are a table.
 
     Args:
         extensions: The files that are rows. With these, the source must be a folder of classes.
         prefers_classes: Also open a folder that can be read in another way: as lines of text, or by
-            `datasets`, which numbers the classes.
+            `datasets`, which numbers the classes. A table that would not be read as the rows is then left out.
     """
     folder = source.expanduser().absolute()
     if not folder.is_dir() or is_mesh_folder(folder):
@@ -105,9 +106,14 @@ def open_class_folder(
     if extensions is not None:
         return ClassFolder(folder, list(list_files(folder)), extensions)
     files = []
+    has_stray_table = False
     try:
         for file in list_files(folder):
-            if file.kind == "table" or (file.kind == "text" and not (prefers_classes or _is_note(file))):
+            if file.kind == "table" and not has_stray_table:
+                if not prefers_classes or has_table_of_rows(folder, IMAGE_SUFFIXES + _MESHES_OF_DATASETS):
+                    return None
+                has_stray_table = True
+            if file.kind == "text" and not (prefers_classes or _is_note(file)):
                 return None
             files.append(file)
     except DataError:

@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -79,17 +79,48 @@ def _matching_files(pattern: Path) -> list[Path]:
     return [Path(name).absolute() for name in names]
 
 
-def _files_in_folder(folder: Path, split: str) -> list[Path] | None:
-    from datasets.data_files import DataFilesList, EmptyDatasetError, get_data_patterns
+def has_table_of_rows(folder: Path, media_of_datasets: Collection[str]) -> bool:
+    """Whether any split of the folder is read from tables. One beside the splits' folders is not.
 
-    base = folder.absolute().as_posix()
+    `media_of_datasets` are the extensions of the files that `datasets` would rather take for the rows.
+    """
+    for patterns in _split_patterns(folder).values():
+        found = _files_matching(folder, patterns)
+        tables = [file for file in found if kind_of(file) not in (None, "text")]
+        metadata = [file for file in tables if file.stem == "metadata"]
+        if (tables and not metadata) or any(map(_names_files, metadata)):
+            return True
+        has_media = any(file.suffix[1:].lower() in media_of_datasets for file in found)
+        if not has_media and any(file.parent.samefile(folder) for file in metadata):
+            return True
+    return False
+
+
+def _names_files(metadata: Path) -> bool:
+    """Whether this is the metadata of an image folder, by the columns that `datasets` looks for."""
+    columns = open_file(metadata, str(metadata), True, {}).column_names
+    return any(re.fullmatch(r"(.+_)?file_names?", column) for column in columns)
+
+
+def _split_patterns(folder: Path) -> dict[str, list[str]]:
+    from datasets.data_files import EmptyDatasetError, get_data_patterns
+
+    try:
+        return dict(get_data_patterns(folder.absolute().as_posix()))
+    except EmptyDatasetError:
+        raise DataError("the folder has no data files", file=folder) from None
+
+
+def _files_matching(folder: Path, patterns: list[str]) -> list[Path]:
+    from datasets.data_files import DataFilesList
+
+    return list(map(Path, DataFilesList.from_patterns(patterns, base_path=folder.absolute().as_posix())))
+
+
+def _files_in_folder(folder: Path, split: str) -> list[Path] | None:
     with located(file=folder):
-        try:
-            patterns = pick_split(get_data_patterns(base), split)
-        except EmptyDatasetError:
-            raise DataError("the folder has no data files") from None
-    found = [Path(name) for name in DataFilesList.from_patterns(patterns, base_path=base)]
-    tables = [file for file in found if kind_of(file)]
+        patterns = pick_split(_split_patterns(folder), split)
+    tables = [file for file in _files_matching(folder, patterns) if kind_of(file)]
     # Beside tables, a text file is a note.
     tables = [file for file in tables if kind_of(file) != "text"] or tables
     # A metadata file marks the layout that `datasets` calls an image folder.

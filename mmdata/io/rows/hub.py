@@ -38,6 +38,8 @@ def as_table(dataset: Any) -> Any:
 
 
 class _DatasetTable:
+    names_classes = False
+
     def __init__(self, dataset: datasets.Dataset) -> None:
         self._features = None
         if dataset.format["type"] == "custom":  # A transform of the user's decides what a row holds.
@@ -53,11 +55,13 @@ class _DatasetTable:
         return len(self._dataset)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        return _decode_images(self._dataset[index], self._features)
+        return _decode_row(self._dataset[index], self._features, self.names_classes)
 
 
 class Stream:
     """Rows that can only be read in order. `decode` is separate, so that passing over a row costs little."""
+
+    names_classes = False
 
     def __init__(self, dataset: datasets.IterableDataset) -> None:
         self._features = dataset.features
@@ -85,7 +89,7 @@ class Stream:
         return decoder
 
     def decode(self, row: dict[str, Any]) -> dict[str, Any]:
-        return _decode_images(row, self._features)
+        return _decode_row(row, self._features, self.names_classes)
 
 
 def _undecoded(feature: Any) -> Any:
@@ -99,11 +103,14 @@ def _undecoded(feature: Any) -> Any:
     return feature
 
 
-def _decode_images(row: dict[str, Any], features: Any) -> dict[str, Any]:
+def _decode_row(row: dict[str, Any], features: Any, names_classes: bool) -> dict[str, Any]:
     """Decode the row's images, since filters and transforms written for `datasets` expect PIL images."""
     for column, feature in (features or {}).items():
         with located(column=column):
             row[column] = _decode_cell(row[column], feature)
+        if names_classes and isinstance(feature, datasets.ClassLabel) and row[column] is not None:
+            # Rows without a class, as in many test splits, have -1.
+            row[column] = feature.int2str(row[column]) if row[column] >= 0 else None
     return row
 
 
