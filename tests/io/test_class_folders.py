@@ -141,7 +141,8 @@ def test_metadata_is_the_rows_only_if_it_names_the_files(tmp_path):
 def test_a_template_gives_the_name_of_a_class_that_datasets_numbers(streaming):
     features = datasets.Features({"label": datasets.ClassLabel(names=["cat", "dog"])})
     table = datasets.Dataset.from_dict({"label": [1, 0]}, features)
-    dataset = build(table.to_iterable_dataset() if streaming else table, streaming=streaming)
+    with pytest.warns(UserWarning, match="no image or mesh"):
+        dataset = build(table.to_iterable_dataset() if streaming else table, streaming=streaming)
     assert [bytes(sample["tokens"]) for sample in dataset] == [b"What is this?dog", b"What is this?cat"]
 
 

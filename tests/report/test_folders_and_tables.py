@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import yaml
 
@@ -89,4 +91,5 @@ def test_simulations_keep_their_size_unless_the_transform_is_replaced(inspect, t
 def test_the_config_of_a_table_of_simulations_trains(inspect, tmp_path):
     config, _ = proposed(inspect, simulations(tmp_path))
     mmdata.train(config, f"model={save_byte_model(tmp_path / 'base')}")
-    assert (tmp_path / "run" / "weights.json").is_file()
+    weights = json.loads((tmp_path / "run" / "final" / "weights.json").read_text())
+    assert weights["global_width"] == 1

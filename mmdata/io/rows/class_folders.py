@@ -18,8 +18,8 @@ from mmdata.reprs import counted
 
 LABEL = "label"
 WHY_NO_LABELS = (
-    "A folder has labels if its meshes or images lie in a sub-folder for each class. If its splits hold a data "
-    "file, that is read instead, unless the dataset has extensions, such as extensions=['.stl']"
+    "A folder has labels if its meshes or images lie in a sub-folder for each class. If its splits hold a "
+    "data file, that is read instead, unless the dataset has extensions, such as extensions=['.stl']"
 )
 # The mesh formats that may keep their textures in files of their own, and their other companions.
 _TEXTURED = ("obj", "gltf")
@@ -96,7 +96,7 @@ def open_class_folder(
     Args:
         extensions: The files that are rows. With these, the source must be a folder of classes.
         prefers_classes: Also open a folder that can be read in another way: as lines of text, or by
-            `datasets`, which numbers the classes. A table that would not be read as the rows is then left out.
+            `datasets`, which numbers the classes. A table that is not the rows is then left out.
     """
     folder = source.expanduser().absolute()
     if not folder.is_dir() or is_mesh_folder(folder):
