@@ -12,7 +12,7 @@ from mmdata.config.components import check_components, instantiate
 from mmdata.config.config import load_config
 from mmdata.errors import Code
 from mmdata.mesh.tensors import simplices
-from mmdata.transforms import Compose, SamplePoints
+from mmdata.transforms import Compose, Normalize, SamplePoints
 from mmdata.transforms.meshes.as_config import as_config
 from tests.samples import bytes_transform
 
@@ -64,7 +64,8 @@ def test_the_default_draw_of_a_seed_never_changes():
 
 def test_a_cloud_gives_each_weighted_point_once_before_any_repeats():
     cloud = Mesh([[0.0], [1], [2], [3]], point_data={"mass": [1, 0, -3, 4]})
-    assert SamplePoints(6, 0, weights="mass")(cloud).points[:, 0].long().bincount().tolist() == [2, 0, 2, 2]
+    for step in (SamplePoints(3, 0, weights="mass"), SamplePoints(6, 0, weights="mass", repeat=False)):
+        assert sorted(step(cloud).points[:, 0].tolist()) == [0, 2, 3]
     assert SamplePoints(3, 0, weights="cells")(cloud) == SamplePoints(3, 0)(cloud)
     firsts = [int(SamplePoints(1, seed, weights="mass")(cloud).points) for seed in range(1000)]
     np.testing.assert_allclose(np.bincount(firsts) / 1000, [1 / 8, 0, 3 / 8, 4 / 8], atol=0.04)
@@ -86,6 +87,13 @@ def test_unusable_weights_are_refused(cells, fields, code):
     with pytest.raises(DataError, match=r"\bw'") as caught:
         SamplePoints(4, weights="w")(Mesh([[0.0], [1]], cells, fields, global_data={"w": 1}))
     assert caught.value.code == code
+
+
+def test_a_small_cloud_repeats_its_points_by_weight():
+    cloud = Mesh([[0.0], [1], [2], [3]], point_data={"mass": [1e-12, 0, -1, 3]})
+    counts = SamplePoints(20_000, 0, weights="mass")(cloud).points[:, 0].long().bincount()
+    assert counts[:2].tolist() == [1, 0]
+    np.testing.assert_allclose(counts[2:], [5000, 15_000], rtol=0.03)
 
 
 def test_a_name_of_both_a_point_field_and_a_cell_field_is_refused():
@@ -205,3 +213,15 @@ def test_only_a_cloud_can_fall_short_of_n_without_repeats():
     sampler, cloud = SamplePoints(9, repeat=False), Mesh(rod().points)
     assert sorted(sampler(cloud).points.flatten().tolist()) == [0, 1, 3, 8]
     assert [sampler(rod()).n_points, SamplePoints(3, repeat=False)(cloud).n_points] == [9, 3]
+
+
+def test_the_simulation_recipe_keeps_the_meshs_own_size_and_the_rows_globals():
+    mesh = flow_past_a_sphere()
+    mesh = mesh.replace(point_data={"pressure": mesh.point_data["pressure"], "velocity": mesh.points})
+    steps = instantiate(load_config(RECIPE).dataset["mesh_transform"])
+    rows = [{"input": "Drag?", "output": "Low.", "mesh": mesh, "mach": 0.5}]
+    dataset = multimodal_instruct_dataset(
+        bytes_transform, source=rows, mesh_transform=steps, mesh_globals=["mach"]
+    )
+    expected = {"mach": torch.tensor(0.5), **Normalize(record=True)(mesh).global_data.to_dict()}
+    torch.testing.assert_close(dataset[0]["meshes"][0].global_data.to_dict(), expected, rtol=0, atol=0)
