@@ -1,4 +1,4 @@
-"""How well a model reads three numbers off simulated plates, trained by the configs in plates/ alone.
+"""How well a model reads three numbers off simulated plates, trained from plates.yaml with no code.
 
     python benchmarks/plates.py
 
@@ -17,9 +17,14 @@ from statistics import fmean
 import numpy as np
 from stages import read_predictions, train_in_turn
 
-CONFIGS = Path(__file__).parent / "plates"
+CONFIG = str(Path(__file__).absolute().with_suffix(".yaml"))
+SECOND_STAGE = [
+    *("objective=sft", "init_from=aligned", "freeze=[mesh_encoder, mesh_projector]"),
+    "lora={r: 16, lora_alpha: 32, target_modules: [q_proj, k_proj, v_proj, o_proj]}",
+    *("training.output_dir=run", "training.max_steps=80", "training.per_device_train_batch_size=4"),
+]
 RANGES = {"width": (0.5, 2.5), "peak": (0.1, 0.9), "mach": (0.2, 0.9)}
-N_TRAIN, N_TEST = 2000, 300
+N_TRAIN, N_TEST = 2000, 200
 SIDE = 24
 
 
@@ -61,7 +66,7 @@ def main() -> None:
         (folder / "plates").mkdir()
         write_plates(folder, "train", N_TRAIN, rng)
         rows = write_plates(folder, "test", N_TEST, rng)
-        train_in_turn([CONFIGS / "align.yaml", CONFIGS / "lora.yaml"], folder)
+        train_in_turn([[CONFIG], [CONFIG, *SECOND_STAGE]], folder)
         predictions = read_predictions(folder / "run")
     for name in RANGES:
         own, shuffled = ([each[key] for each in predictions] for key in ("generated", "meshes_shuffled"))

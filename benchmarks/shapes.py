@@ -15,7 +15,8 @@ from statistics import fmean
 
 from stages import read_predictions, train_in_turn
 
-RECIPES = Path(__file__).parents[1] / "recipes"
+RECIPES = Path(__file__).absolute().parents[1] / "recipes"
+STAGES = ("shapes_1_align.yaml", "shapes_2_lora.yaml")
 
 
 def main() -> None:
@@ -23,7 +24,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="a folder of classes, with the splits train and test")
     source = f"dataset.source={json.dumps(str(parser.parse_args().folder.absolute()))}"
     with tempfile.TemporaryDirectory() as work:
-        train_in_turn([RECIPES / "shapes_1_align.yaml", RECIPES / "shapes_2_lora.yaml"], Path(work), source)
+        train_in_turn([[str(RECIPES / name), source] for name in STAGES], Path(work))
         output = Path(work, "runs", "shapes_2_lora")
         metrics, rows = json.loads((output / "metrics.json").read_text()), read_predictions(output)
     by_class = defaultdict(list)

@@ -7,15 +7,16 @@ import time
 from pathlib import Path
 
 
-def train_in_turn(configs: list[Path], folder: Path, *overrides: str) -> None:
-    """Train each config in `folder`, and print the minutes from its process's start to its end."""
+def train_in_turn(stages: list[list[str]], folder: Path) -> None:
+    """Train in `folder` with each list of arguments, and print the minutes that each process took."""
     minutes = []
-    for config in configs:
+    for number, arguments in enumerate(stages, 1):
         start = time.perf_counter()
-        command = [sys.executable, "-m", "mmdata", "train", str(config.absolute()), *overrides]
-        subprocess.run(command, cwd=folder, check=True, stdout=sys.stderr)
+        subprocess.run(
+            [sys.executable, "-m", "mmdata", "train", *arguments], cwd=folder, check=True, stdout=sys.stderr
+        )
         minutes.append((time.perf_counter() - start) / 60)
-        print(f"{config.name}: {minutes[-1]:.1f} min", flush=True)
+        print(f"stage {number}: {minutes[-1]:.1f} min", flush=True)
     print(f"in all: {sum(minutes):.1f} min")
 
 

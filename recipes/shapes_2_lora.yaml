@@ -26,6 +26,7 @@ eval_dataset:
   new_system_prompt: ${dataset.new_system_prompt}
   mesh_transform: ${dataset.mesh_transform}
 max_new_tokens: 16
+eval_loss: false  # It would double the time of scoring.
 
 store: stores/shapes
 mesh_encoder: {_component_: mmdata.PatchEncoder}

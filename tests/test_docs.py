@@ -108,6 +108,11 @@ def test_examples_check_exact_values(page):
     check_page(BLOCKS[page])
 
 
+def test_the_plates_benchmark_trains_the_tutorials_config():
+    (config,) = (each for each in BLOCKS[ROOT / "docs/tutorials/simulation.md"] if each.kind == "file")
+    assert yaml.safe_load(config.text) == yaml.safe_load((ROOT / "benchmarks/plates.yaml").read_text())
+
+
 def python(*texts):
     return "\n\n".join(f"```python\n{text}\n```" for text in texts)
 

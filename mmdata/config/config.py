@@ -58,6 +58,7 @@ class Config:
     metrics: list[Any] = field(default_factory=list)
     callbacks: list[Any] = field(default_factory=list)
     cache_mesh_features: bool = True
+    eval_loss: bool = True
 
     @field_validator("mesh_encoder", mode="before")
     @classmethod

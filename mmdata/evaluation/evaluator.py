@@ -77,11 +77,12 @@ class Evaluator:
         metrics: Metrics | None = None,
         limit: int | None = None,
         num_beams: int = 1,
+        with_loss: bool = True,
         name: str = "",
     ) -> None:
         self._rows = held_out_rows(dataset, limit)
         self._metrics = metrics or Metrics()
-        self._name = name
+        self._name, self._with_loss = name, with_loss
         are_pairs = {isinstance(leaf, PreferenceDataset) for leaf, _ in self._rows}
         if len(are_pairs) > 1:
             raise DataError("either all held-out rows must be preference pairs, or none")
@@ -186,7 +187,7 @@ class Evaluator:
 
     def _check_metrics(self) -> list[str]:
         """Score each expected answer against itself, and return the names of all scores."""
-        of_model = ["chosen_loss", "preference_accuracy"] if self.has_pairs else ["loss"]
+        of_model = ["chosen_loss", "preference_accuracy"] if self.has_pairs else ["loss"] * self._with_loss
         names = dict.fromkeys(["exact_match", "vqa_accuracy", *of_model])
         votes = []
         for row, (_, expected) in enumerate(with_progress(self.texts, "Checking the metrics")):
@@ -267,7 +268,7 @@ class Evaluator:
             )
             totals.add("chosen_loss", -float(chosen.sum()), n_trained)
             totals.add("preference_accuracy", int((chosen > rejected).sum()), len(rows))
-        else:
+        elif self._with_loss:
             totals.add("loss", *self._summed_loss(model, chats))
         return _BatchResult(answers, totals)
 

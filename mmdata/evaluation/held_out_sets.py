@@ -34,6 +34,7 @@ class HeldOutSets:
         sections: A dataset section or a built dataset, or a list of them. A list's weights are ignored.
         metrics: The config's `metrics`.
         limit: Score only this many rows of each set.
+        with_loss: Also score the expected answers' loss, which takes a second pass. Pairs always get theirs.
 
     Attributes:
         datasets: Each set's dataset, by its name. A lone set has the empty name.
@@ -52,6 +53,7 @@ class HeldOutSets:
         metrics: Sequence[Any] = (),
         limit: int | None = None,
         num_beams: int = 1,
+        with_loss: bool = True,
     ) -> None:
         scorer = Metrics(metrics)
         if not (sections := listed_sections(sections)):
@@ -71,6 +73,7 @@ class HeldOutSets:
                     metrics=scorer,
                     limit=limit,
                     num_beams=num_beams,
+                    with_loss=with_loss,
                     name=name,
                 )
         scorer.check_all_have_scored()

@@ -14,8 +14,9 @@ from mmdata.config.value_types import check_value
 from mmdata.errors import DataError, suggest
 from mmdata.evaluation.held_out_sets import listed_sections
 
-_NUMBER_KEYS = {
+_SINGLE_VALUES = {
     "max_new_tokens": Annotated[int, Field(ge=1)],
+    "eval_loss": bool,
     "training.per_device_eval_batch_size": Annotated[int, Field(ge=1)],
     "training.seed": Annotated[int, Field(ge=0)],
 }
@@ -27,8 +28,14 @@ def evaluation_settings(config: Config, overrides: Sequence[str]) -> dict[str, A
     """Return the keys that an evaluation reads. `eval_dataset` defaults to `dataset`."""
     keys = [key_of(each) for each in overrides]
     for key in keys:
-        if key.partition(".")[0] not in ("eval_dataset", "metrics") and key not in _NUMBER_KEYS:
-            choices = ("eval_dataset", "eval_dataset.source", "eval_dataset.split", "metrics", *_NUMBER_KEYS)
+        if key.partition(".")[0] not in ("eval_dataset", "metrics") and key not in _SINGLE_VALUES:
+            choices = (
+                "eval_dataset",
+                "eval_dataset.source",
+                "eval_dataset.split",
+                "metrics",
+                *_SINGLE_VALUES,
+            )
             raise DataError(f"an evaluation cannot change {key!r}. {suggest(key, choices)}")
     training = {
         "per_device_eval_batch_size": config.training.get("per_device_eval_batch_size", 8),
@@ -38,6 +45,7 @@ def evaluation_settings(config: Config, overrides: Sequence[str]) -> dict[str, A
         "eval_dataset": config.eval_dataset or config.dataset,
         "metrics": config.metrics,
         "max_new_tokens": config.max_new_tokens,
+        "eval_loss": config.eval_loss,
         "training": training,
     }
     # One at a time, since an override may turn a section into a list, or shorten the list.
@@ -52,7 +60,7 @@ def evaluation_settings(config: Config, overrides: Sequence[str]) -> dict[str, A
             "the run was given its rows, or a part of their section, as a Python object, which it could not "
             f"save. Pass eval_dataset={{{COMPONENT}: NAME, source: FILE}}"
         )
-    for key, annotation in _NUMBER_KEYS.items():
+    for key, annotation in _SINGLE_VALUES.items():
         check_value((values | values["training"]).get(key.removeprefix("training.")), annotation, key)
     if "eval_dataset.source" in keys and len(sections) > 1:
         values["eval_dataset"] = _as_one_section(sections)

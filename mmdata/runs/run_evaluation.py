@@ -69,6 +69,7 @@ def evaluate_run(
         metrics=values["metrics"],
         limit=limit,
         num_beams=num_beams,
+        with_loss=values["eval_loss"],
     )
     if run.preprocessing.mesh_transform and all(map(lacks_mesh_transform, held_out.datasets.values())):
         warnings.warn("the run was trained with a mesh_transform, and eval_dataset has none", stacklevel=2)

@@ -60,6 +60,7 @@ def build_held_out(
         mesh_inputs_of(config),
         config.max_new_tokens,
         metrics=config.metrics,
+        with_loss=config.eval_loss,
     )
     if not objective.runs_language_model and not held_out.has_meshes:
         raise DataError("the objective scores only meshes, and eval_dataset has none", code=Code.BAD_CONFIG)

@@ -109,9 +109,8 @@ def test_recipe_trains_what_it_says_and_scores_it(trained, name):
     assert {kind_of(key) for key, each in run.after.items() if not each.equal(run.before[key])} == TRAINS[
         name
     ]
-    # The second stage scores the shapes, since the first must not look at the test split.
-    scores = ["train_loss"] if name == "shapes_1_align" else ["train_loss", "loss"]
-    assert all(math.isfinite(run.result.metrics[score]) for score in scores)
+    held_out = {"shapes_1_align": [], "shapes_2_lora": ["exact_match"]}.get(name, ["loss"])
+    assert all(math.isfinite(run.result.metrics[score]) for score in ["train_loss", *held_out])
     assert (run.config.output_dir / "checkpoint-2").is_dir()
 
 
@@ -172,7 +171,7 @@ def test_shapes_of_any_form_and_unit_reach_the_encoder_alike(trained):
     assert all(0.8 < points.norm(dim=1).max() < 1.12 for points in clouds)
     assert [each.expected for each in run.result.predictions] == ["ball", "ball", "cone", "cone"]
     metrics = json.loads(Path("runs/shapes_2_lora/metrics.json").read_text())
-    assert {"exact_match", "exact_match_meshes_shuffled"} <= metrics.keys()
+    assert metrics.keys() == {"train_loss", "exact_match", "exact_match_meshes_shuffled"}
 
 
 def test_views_take_the_place_of_the_mesh_in_a_plain_adapter(trained):

@@ -153,7 +153,7 @@ class PatchBackbone(nn.Module):
         pooled = pooled - places.index_select(0, middles)
         inputs = [self.region_norm(pooled).relu(), patches.index_select(0, middles), centres[middles]]
         features: Tensor = self.per_region(torch.cat(inputs, dim=1))
-        return features.unflatten(0, regions.shape[:2])
+        return features.view(*regions.shape[:2], -1)
 
     def _read(self, patches: Tensor, centres: Tensor) -> Tensor:
         """Average the patches and their positions, by the attention of each head of each token."""

@@ -25,7 +25,7 @@ def patch_statistics(
     patches = layout.patches.flatten(0, 1)
 
     def of_members(values: Tensor) -> Tensor:
-        return values.T.contiguous().index_select(1, patches.T.flatten()).unflatten(1, patches.T.shape)
+        return values.T.contiguous().index_select(1, patches.T.flatten()).view(-1, *patches.T.shape)
 
     offsets = of_members(points)
     centres = offsets[:, 0]

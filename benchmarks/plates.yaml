@@ -10,13 +10,24 @@ dataset:
     output: "{width:.2f}, {peak:.2f}, {mach:.2f}"
     mesh: "plates/{run}.npz"
   mesh_globals: [mach]
-  new_system_prompt: ""
+  new_system_prompt: ""  # in place of the template's long one
   mesh_transform:
     _component_: mmdata.transforms.Compose
     transforms:
       - {_component_: mmdata.transforms.Normalize, record: true}
       - {_component_: mmdata.transforms.SamplePoints, n: 512}
 store: store
+
+eval_dataset:
+  _component_: mmdata.multimodal_instruct_dataset
+  source: test.csv
+  templates: ${dataset.templates}
+  mesh_globals: ${dataset.mesh_globals}
+  new_system_prompt: ""
+  mesh_transform: ${dataset.mesh_transform}
+metrics: [{_component_: mmdata.NumericAccuracy, atol: 0.03}]
+max_new_tokens: 20
+eval_loss: false
 
 mesh_encoder:
   _component_: mmdata.PatchEncoder
@@ -29,6 +40,8 @@ training:
   output_dir: aligned
   max_steps: 3000
   per_device_train_batch_size: 32
+  per_device_eval_batch_size: 50
+  learning_rate: 1.0e-3  # of the second stage's adapter
   lr_scheduler_type: cosine
   warmup_steps: 0.05
-  logging_steps: 100
+  eval_on_start: false
