@@ -25,10 +25,9 @@ mesh_encoder: {_component_: mmdata.PatchEncoder, learning_rate: 3.0e-3}
 
 training:
   output_dir: runs/shapes_1_align
-  max_steps: 5000  # not epochs, so that a few hundred shapes get as many steps as ten thousand
+  max_steps: 6000  # not epochs, so that a few hundred shapes get as many steps as ten thousand
   per_device_train_batch_size: 32
   weight_decay: 0.05
-  label_smoothing_factor: 0.1
   lr_scheduler_type: cosine
   warmup_steps: 0.05
   logging_steps: 100

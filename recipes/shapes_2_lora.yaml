@@ -31,14 +31,15 @@ eval_loss: false  # It would double the time of scoring.
 store: stores/shapes
 mesh_encoder: {_component_: mmdata.PatchEncoder}
 freeze: [mesh_encoder, mesh_projector]
-lora: {r: 16, lora_alpha: 32}
+# Copying from the mesh's tokens takes only attention.
+lora: {r: 16, lora_alpha: 32, target_modules: [q_proj, k_proj, v_proj, o_proj]}
 
 training:
   output_dir: runs/shapes_2_lora
-  max_steps: 200
+  max_steps: 150
   per_device_train_batch_size: 8
   per_device_eval_batch_size: 64
-  learning_rate: 1.0e-3
+  learning_rate: 7.0e-4
   lr_scheduler_type: cosine
   warmup_steps: 0.05
   eval_on_start: false
