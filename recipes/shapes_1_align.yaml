@@ -18,16 +18,16 @@ dataset:
       - {_component_: mmdata.transforms.SamplePoints, n: 4096, seed: 0, surface: true, repeat: false}
       - _component_: mmdata.transforms.Normalize
       - {_component_: mmdata.transforms.SamplePoints, n: 1024}
-      - {_component_: mmdata.transforms.RandomScale, low: 0.9, high: 1.11, per_axis: true}
+      - {_component_: mmdata.transforms.RandomScale, low: 0.87, high: 1.15, per_axis: true}
 
 store: stores/shapes
-mesh_encoder: {_component_: mmdata.PatchEncoder, learning_rate: 3.0e-3}
+mesh_encoder: {_component_: mmdata.PatchEncoder, dropout: 0.2, learning_rate: 3.0e-3}
 
 training:
   output_dir: runs/shapes_1_align
   max_steps: 6000  # not epochs, so that a few hundred shapes get as many steps as ten thousand
   per_device_train_batch_size: 32
-  weight_decay: 0.05
+  weight_decay: 0.1
   lr_scheduler_type: cosine
   warmup_steps: 0.05
   logging_steps: 100

@@ -14,9 +14,9 @@ SIZES = {"n_tokens": 3, "hidden_size": 8, "width": 16}
 COUNTS = [0, 1, 5, 128, 0, 700, 0]
 
 
-def encoder_of(field_width=0, global_width=0):
+def encoder_of(field_width=0, global_width=0, **options):
     torch.manual_seed(0)
-    return PatchEncoder(field_width=field_width, global_width=global_width, n_patches=16, **SIZES)
+    return PatchEncoder(field_width=field_width, global_width=global_width, n_patches=16, **SIZES, **options)
 
 
 def cloud(n, field_width=0, seed=0):
@@ -31,7 +31,10 @@ def batch_of(clouds):
 
 @pytest.mark.parametrize("field_width", [0, 2])
 def test_a_mesh_of_any_size_gets_the_same_tokens_alone_and_in_a_batch(field_width):
-    encoder, clouds = encoder_of(field_width, 1), [cloud(n, field_width) for n in COUNTS]
+    encoder, clouds = (
+        encoder_of(field_width, 1, n_layouts=2, dropout=0.5),
+        [cloud(n, field_width) for n in COUNTS],
+    )
     values = torch.arange(len(COUNTS)).float()[:, None]
     encoder(*batch_of(clouds), globals=values)
     # A copy has no patches yet, so it finds them one mesh at a time.
@@ -69,6 +72,14 @@ def test_peaks_are_placed_within_each_meshs_box():
     fields = torch.tensor([[0.0], [9], [0], [1]])
     places = peak_places(points, fields, torch.zeros(4, 1), [3, 1])
     assert places.tolist() == [[-1, 2, 0, 0, -1, 0], [0] * 6]
+
+
+def test_more_layouts_make_the_tokens_depend_less_on_the_choice_of_points():
+    points, normals, fields = cloud(2000)
+    orders = [torch.randperm(2000, generator=torch.Generator().manual_seed(n)) for n in range(8)]
+    inputs = batch_of([(points[order], normals[order], fields) for order in orders])
+    one, nine = (encoder_of(n_layouts=n).eval()(*inputs).var(0).mean() for n in (1, 9))
+    assert nine < one / 4
 
 
 def test_a_peak_at_any_one_point_of_a_dense_cloud_is_seen():
@@ -125,7 +136,9 @@ def test_each_mesh_gets_its_own_globals(kind):
     assert not first.allclose(second)
 
 
-@pytest.mark.parametrize("setting", [{"width": 24}, {"width": 0}, {"n_patches": 15}])
+@pytest.mark.parametrize(
+    "setting", [{"width": 24}, {"width": 0}, {"n_patches": 15}, {"n_layouts": 0}, {"dropout": 1}]
+)
 def test_sizes_that_cannot_be_built_are_refused(setting):
     with pytest.raises(DataError, match=next(iter(setting))):
         PatchEncoder(field_width=0, **SIZES | setting)

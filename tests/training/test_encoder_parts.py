@@ -135,7 +135,9 @@ def test_dpo_refuses_a_new_encoder_that_has_not_measured_its_fields(small_config
 
 def test_dpo_starts_from_a_margin_of_zero_despite_batch_normalization(small_config):
     pairs = ("objective=dpo", "dataset=null", f"dataset={pairs_section(small_config.parent)}")
-    log = run(small_config, PATCHES, *pairs, "training.per_device_train_batch_size=5").log
+    log = run(
+        small_config, PATCHES, *pairs, "mesh_encoder.n_layouts=2", "training.per_device_train_batch_size=5"
+    ).log
     assert logged(log, "reward_margin")[0] == pytest.approx(0, abs=1e-6)
 
 

@@ -4,18 +4,19 @@ import torch
 from torch import Tensor
 
 
-def find_patches(clouds: Tensor, n_patches: int, size: int) -> Tensor:
+def find_patches(clouds: Tensor, n_patches: int, size: int, shift: int = 0) -> Tensor:
     """Return point ids of shape `[n_clouds, n_patches, size]` for `clouds` of shape `[n_clouds, n, 3]`.
 
     A patch lists its centre and then its other points, the nearest first. The first centre is the point
     farthest from the middle of the bounding box, and each later one is the farthest from those before.
-    Ties go to the lower id. `size` must be at most `n`.
+    Ties go to the lower id. `size` must be at most `n`. A `shift` is added to the first centre's id, to give
+    other patches.
     """
     clouds = clouds.detach().float()
     clouds = clouds - (clouds.amin(1, keepdim=True) / 2 + clouds.amax(1, keepdim=True) / 2)
     # A power of two rounds nothing, and keeps the squares from overflowing or vanishing.
     clouds = clouds.ldexp(-clouds.abs().amax((1, 2), keepdim=True).frexp().exponent)
-    first = _squared_lengths(clouds).argmax(1)
+    first = (_squared_lengths(clouds).argmax(1) + shift) % clouds.shape[1]
     search = compiled_search if clouds.device.type == "cpu" else torch_search
     return search(clouds, first, n_patches, size)
 

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from mmdata.errors import DataError
 from mmdata.models.encoders.batch_norm import BatchNorm
-from mmdata.models.encoders.patch_layout import PATCHES_A_REGION, LayoutCache
+from mmdata.models.encoders.patch_layout import PATCHES_A_REGION, Layout, LayoutCache
 from mmdata.models.encoders.patch_statistics import (
     NORMAL_WIDTH,
     PEAK_WIDTH,
@@ -46,6 +46,8 @@ class PatchEncoder(ProjectedEncoder):
         global_width: How many numbers the chosen global values have.
         width: The size of the backbone's tokens, a multiple of 16. Its other layers grow with it.
         n_patches: The shape is read from 8 times as many points. Fields are read at all points.
+        n_layouts: In eval mode, the features are the mean over so many choices of patches.
+        dropout: Of the whole mesh's summary.
     """
 
     def __init__(
@@ -57,13 +59,19 @@ class PatchEncoder(ProjectedEncoder):
         global_width: int = 0,
         width: int = 256,
         n_patches: int = 128,
+        n_layouts: int = 1,
+        dropout: float = 0.0,
     ) -> None:
         if not isinstance(width, int) or width < 16 or width % 16:
             raise DataError(f"a PatchEncoder's width must be a multiple of 16, not {width!r}")
         if not isinstance(n_patches, int) or n_patches < _MIN_PATCHES:
             raise DataError(f"a PatchEncoder needs n_patches of at least {_MIN_PATCHES}, not {n_patches!r}")
+        if not isinstance(n_layouts, int) or n_layouts < 1:
+            raise DataError(f"a PatchEncoder needs n_layouts of at least 1, not {n_layouts!r}")
+        if not 0 <= dropout < 1:
+            raise DataError(f"a PatchEncoder's dropout must be at least 0 and below 1, not {dropout!r}")
         super().__init__(
-            PatchBackbone(field_width, global_width, n_tokens, width, n_patches),
+            PatchBackbone(field_width, global_width, n_tokens, width, n_patches, n_layouts, dropout),
             MeshProjector(
                 n_features=n_tokens, feature_width=width, n_tokens=n_tokens, hidden_size=hidden_size
             ),
@@ -74,9 +82,17 @@ class PatchBackbone(nn.Module):
     """Gives tokens of shape `[n_meshes, n_tokens, width]`."""
 
     def __init__(
-        self, field_width: int, global_width: int, n_tokens: int, width: int, n_patches: int
+        self,
+        field_width: int,
+        global_width: int,
+        n_tokens: int,
+        width: int,
+        n_patches: int,
+        n_layouts: int,
+        dropout: float,
     ) -> None:
         super().__init__()
+        self._n_layouts = n_layouts
         self._layouts = LayoutCache(n_patches, with_nearest=field_width > 0)
         self.standard_fields, self.standard_globals = Standardizer(field_width), Standardizer(global_width)
         # No weight has this size, and weights that were trained with another must not load.
@@ -110,7 +126,10 @@ class PatchBackbone(nn.Module):
         self.attention = nn.Linear(medium, n_tokens * _N_HEADS)
         self.per_reading = nn.Linear(medium + 3 * _N_HEADS, width)
         self.per_token = nn.Sequential(
-            nn.GELU(), nn.Linear(width, n_tokens * width), nn.Unflatten(1, (n_tokens, width))
+            nn.GELU(),
+            nn.Dropout(dropout),
+            nn.Linear(width, n_tokens * width),
+            nn.Unflatten(1, (n_tokens, width)),
         )
 
     def forward(
@@ -125,25 +144,32 @@ class PatchBackbone(nn.Module):
     ) -> Tensor:
         # In 16 bits, the offsets within a patch would keep only two digits.
         with torch.autocast(points.device.type, enabled=False):
-            counts, dtype = offsets.diff(), self.attention.weight.dtype
+            counts = offsets.diff()
             marks = torch.zeros_like(fields) if missing is None else missing
             columns = [
                 each.float() for each in (points, normals, self.standard_fields(fields, missing), marks)
             ]
             (points, normals, fields, marks), sizes = _never_empty(columns, counts)
-            layout = self._layouts(points, sizes)
-            statistics = patch_statistics(points, normals, fields, marks, layout)
-            centres, shapes, directions = (each.to(dtype) for each in statistics)
-            patches = self.per_patch(self.of_shape(shapes) + self.of_normals(directions))
-            regions = self._encode_regions(patches, centres, layout.regions)
-            summary = self.summary(torch.cat([regions.max(1).values, regions.mean(1)], dim=1))
-
             given = self.standard_globals(points.new_zeros(len(sizes), 0) if globals is None else globals)
             numbers = _with_waves(torch.cat([given, peak_places(points, fields, marks, sizes)], dim=1))
             numbers = torch.cat([numbers, box_sizes(points, sizes), (counts == 0)[:, None]], dim=1)
-            summary = summary + self.of_numbers(numbers.to(dtype))
-            tokens: Tensor = self.per_token(summary)
-            return tokens + self._read(*(each.unflatten(0, (len(sizes), -1)) for each in (patches, centres)))
+            of_numbers = self.of_numbers(numbers.to(self.attention.weight.dtype))
+            layouts = (
+                self._layouts(points, sizes, n) for n in range(1 if self.training else self._n_layouts)
+            )
+            tokens = [
+                self._tokens(patch_statistics(points, normals, fields, marks, each), each, of_numbers)
+                for each in layouts
+            ]
+            return torch.stack(tokens).mean(0)
+
+    def _tokens(self, statistics: tuple[Tensor, ...], layout: Layout, of_numbers: Tensor) -> Tensor:
+        centres, shapes, directions = (each.to(of_numbers.dtype) for each in statistics)
+        patches = self.per_patch(self.of_shape(shapes) + self.of_normals(directions))
+        regions = self._encode_regions(patches, centres, layout.regions)
+        summary = self.summary(torch.cat([regions.max(1).values, regions.mean(1)], dim=1))
+        tokens: Tensor = self.per_token(summary + of_numbers)
+        return tokens + self._read(*(each.unflatten(0, (len(tokens), -1)) for each in (patches, centres)))
 
     def _encode_regions(self, patches: Tensor, centres: Tensor, regions: Tensor) -> Tensor:
         members, middles = regions.flatten(0, 1), regions[..., 0].flatten()

@@ -40,14 +40,19 @@ class LayoutCache:
         self._n_patches, self._with_nearest = n_patches, with_nearest
         self._known = LRUCache(_CACHE_BYTES)
 
-    def __call__(self, points: Tensor, counts: list[int]) -> Layout:
-        """Return the batch's layout, with ids into its points and into all its patches. No count may be 0."""
+    def __call__(self, points: Tensor, counts: list[int], number: int) -> Layout:
+        """Return the batch's layout, with ids into its points and into all its patches. No count may be 0.
+
+        Each `number` gives another layout of the same points.
+        """
         points = points.detach().float()
-        keys = [xxhash.xxh3_128_digest(bytes_of(each.flatten())) for each in points.cpu().split(counts)]
+        keys = [
+            xxhash.xxh3_128_digest(bytes_of(each.flatten()), number) for each in points.cpu().split(counts)
+        ]
         layouts = {key: self._known.peek(key) for key in keys}
         meshes = dict(zip(keys, points.split(counts), strict=True))
         if new := [key for key, layout in layouts.items() if layout is None]:
-            for key, layout in zip(new, self._find([meshes[key] for key in new]), strict=True):
+            for key, layout in zip(new, self._find([meshes[key] for key in new], number), strict=True):
                 layouts[key] = self._known.put(key, layout, sum(each.nbytes for each in layout))
         patches, regions, nearest = zip(*(layouts[key] for key in keys), strict=True)
         first_points = torch.tensor([0, *counts[:-1]]).cumsum(0)
@@ -60,11 +65,13 @@ class LayoutCache:
             .long(),
         )
 
-    def _find(self, meshes: list[Tensor]) -> list[Layout]:
-        ids = torch.stack([_spread_ids(len(mesh), self._n_patches * _POINTS_A_PATCH) for mesh in meshes])
+    def _find(self, meshes: list[Tensor], number: int) -> list[Layout]:
+        ids = torch.stack(
+            [_spread_ids(len(mesh), self._n_patches * _POINTS_A_PATCH, number) for mesh in meshes]
+        )
         ids = ids.to(meshes[0].device)
         clouds = torch.stack([mesh[own] for mesh, own in zip(meshes, ids, strict=True)])
-        patches = find_patches(clouds, self._n_patches, _PATCH_SIZE)
+        patches = find_patches(clouds, self._n_patches, _PATCH_SIZE, shift=7 * number)
         centres = clouds.take_along_dim(patches[..., :1], dim=1)
         regions = find_patches(centres, self._n_patches // PATCHES_A_REGION, _REGION_SIZE)
         patches = ids.gather(1, patches.flatten(1)).view_as(patches)
@@ -83,11 +90,11 @@ class LayoutCache:
         return torch.cat([torch.cdist(each, centres).argmin(1) for each in points.split(_POINTS_AT_ONCE)])
 
 
-def _spread_ids(n_points: int, n: int) -> Tensor:
+def _spread_ids(n_points: int, n: int, seed: int) -> Tensor:
     """Return `n` ids from all over the mesh: each of fewer points repeats, and more are thinned."""
     places = torch.arange(n, dtype=torch.float64)
     if n_points > n:
         # An even stride could fall on one line of a grid.
-        places += torch.rand(n, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+        places += torch.rand(n, dtype=torch.float64, generator=torch.Generator().manual_seed(seed))
         return (places * (n_points / n)).long().clamp(max=n_points - 1)
     return places.long() % n_points

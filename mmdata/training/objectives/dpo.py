@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from mmdata.batching.collator import PreferenceCollator
 from mmdata.errors import Code, DataError
-from mmdata.models.encoders.standardizer import Standardizer
+from mmdata.models.encoders.patch_encoder import PatchBackbone
 from mmdata.training.data.batches import INDICES
 from mmdata.training.objectives.objective import Batch, Objective, Setup, in_set
 from mmdata.training.objectives.reference import FrozenReference, StoredReference, pair_log_probs
@@ -63,7 +63,7 @@ class DPO(Objective):
     def sums(self, model: nn.Module, batch: Batch) -> dict[str, Tensor]:
         # The reference normalizes by its running statistics, so a batch's own would add noise too.
         for module in model.modules() if self.disable_dropout else ():
-            if isinstance(module, nn.BatchNorm1d | Standardizer):
+            if isinstance(module, nn.BatchNorm1d | PatchBackbone):
                 module.eval()
         return self._sums(pair_log_probs(model, batch), batch[_REFERENCE])
 
