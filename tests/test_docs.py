@@ -19,6 +19,7 @@ from docs._extensions.generated_pages import public_members
 from mmdata.cli import main as cli
 from mmdata.config.components import check_components
 from mmdata.config.config import Config
+from mmdata.config.encoder_section import MeshEncoderConfig
 from tests.doc_blocks import PAGES, ROOT, is_training, read_blocks, trains
 from tests.doc_checks import VacuousExample, check_output, check_page, run_python
 from tests.tiny_models import SMOLLM, SMOLVLM
@@ -221,6 +222,8 @@ def test_blocks_that_do_not_run_use_real_commands_and_keys(page):
         elif block.kind in ("marked", "excerpt") and block.language == "yaml":
             excerpt = yaml.safe_load(block.text)
             assert set(excerpt) <= {field.name for field in fields(Config)}
+            if isinstance(section := excerpt.get("mesh_encoder"), dict):
+                excerpt["mesh_encoder"] = MeshEncoderConfig.from_section(section).component
             check_components(excerpt, f"line {block.line}")
         elif block.kind == "marked" and block.language == "python":
             compile(block.text, page, "exec")

@@ -148,7 +148,9 @@ class SplitReader:
         if not all(map(count_trained, visit.sides.values())):
             warn(Code.UNTRAINED_SAMPLE)
         messages = [message for conversation in visit.read for message in conversation]
-        if not all(message.contains_media or message.text_content.strip() for message in messages):
+        # An empty system message is how a template's own system prompt is turned off.
+        turns = (message for message in messages if message.role != "system")
+        if not all(message.contains_media or message.text_content.strip() for message in turns):
             warn(Code.EMPTY_MESSAGE)
         prompts = (message.text_content for message in messages if message.role == "user")
         if tag := next(filter(None, map(_MEDIA_TAG.search, prompts)), None):

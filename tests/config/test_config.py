@@ -136,7 +136,7 @@ MISTAKES = [
     (f"{STEP}={{_component_: mmdata.transforms.SampleCells}}", f"{STEP} do not fit .*'n'"),
     # Types.
     (f"{STEP}=mmdata.transforms.Compact", f"{STEP} is not valid: it takes {{_component_: NAME"),
-    (f"{STEP}.n=2.5", "takes a whole number, not 2.5"),
+    (f"{STEP}.n=2.5", "takes a whole number, or keys and values, not 2.5"),
     ("dataset.packed='false'", "takes true or false"),
     ("dataset.on_error=skipp", "Did you mean 'skip'"),
     ("dataset.column_map.input=3", "column_map.input .* put it in quotes"),

@@ -171,7 +171,8 @@ def test_shapes_of_any_form_and_unit_reach_the_encoder_alike(trained):
     assert all(0.8 < points.norm(dim=1).max() < 1.12 for points in clouds)
     assert [each.expected for each in run.result.predictions] == ["ball", "ball", "cone", "cone"]
     metrics = json.loads(Path("runs/shapes_2_lora/metrics.json").read_text())
-    assert metrics.keys() == {"train_loss", "exact_match", "exact_match_meshes_shuffled"}
+    scores = {score + end for score in ("exact_match", "vqa_accuracy") for end in ("", "_meshes_shuffled")}
+    assert metrics.keys() == {"train_loss", *scores}
 
 
 def test_views_take_the_place_of_the_mesh_in_a_plain_adapter(trained):

@@ -8,7 +8,7 @@ from torch.utils.data import Subset
 
 import mmdata
 from mmdata.store.building import contents
-from mmdata.training.data import training_data
+from mmdata.training.data import store_readers
 from mmdata.transforms import SamplePoints
 from tests.training.support import LOGGED, logged, run
 
@@ -66,6 +66,6 @@ def test_the_stores_contents_are_planned_once(config_file, monkeypatch):
 
 def test_a_refused_resume_does_not_wait_for_the_vision_tower(config_file, monkeypatch):
     run(config_file, "training.save_steps=2", "cache_image_features=false")
-    monkeypatch.delattr(training_data, "with_image_features")
+    monkeypatch.delattr(store_readers, "with_image_features")
     with pytest.raises(mmdata.DataError, match="another run"):
         run(config_file, "training.resume_from_checkpoint=true", "training.learning_rate=0.5")
