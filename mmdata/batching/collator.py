@@ -1,15 +1,14 @@
 """Collators, which turn a list of samples into a batch."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from itertools import chain
+from itertools import chain, product
 from typing import Any, Literal
 
 import numpy as np
 import torch
 
-from mmdata.batching.field_lookup import find_on_points, parts_lacking
+from mmdata.batching.field_lookup import MissingFieldWarner, find_on_points, parts_lacking
 from mmdata.batching.mesh_batch import collate_meshes
 from mmdata.batching.mesh_inputs import MeshInputs
 from mmdata.batching.packed import join_samples
@@ -72,7 +71,7 @@ class Collator:
         self.padding_side = padding_side
         self._model = PackedModel(model, model_transform)
         self._refuses_meshes = _is_stock(model)
-        self._warned_fields: set[str] = set()
+        self._missing = MissingFieldWarner()
 
     def __call__(self, samples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         for sample in samples:
@@ -138,19 +137,10 @@ class Collator:
     def _batch_meshes(self, meshes_by_sample: Sequence[Sequence[AnyMesh]]) -> dict[str, torch.Tensor]:
         batch = collate_meshes(meshes_by_sample, MeshInputs(self.mesh_fields, self.mesh_globals))
         if "mesh_fields_missing" in batch:
-            for mesh in chain.from_iterable(meshes_by_sample):
-                self._warn_of_missing_fields(mesh)
+            for mesh, name in product(chain.from_iterable(meshes_by_sample), self.mesh_fields):
+                parts = parts_lacking(mesh, find_on_points(mesh, name))
+                self._missing.warn(name, parts, "mesh_fields_missing")
         return batch
-
-    def _warn_of_missing_fields(self, mesh: AnyMesh) -> None:
-        for name in self.mesh_fields:
-            if name not in self._warned_fields and (parts := parts_lacking(mesh, find_on_points(mesh, name))):
-                self._warned_fields.add(name)
-                warnings.warn(
-                    f"the field {name!r} is missing in {' and '.join(parts)} of a domain. There "
-                    "'mesh_fields' has zeros, which 'mesh_fields_missing' marks",
-                    stacklevel=1,
-                )
 
     def _pad(self, rows: Sequence[Any], value: int) -> torch.Tensor:
         tensors = [torch.as_tensor(row) for row in rows]

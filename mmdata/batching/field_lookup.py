@@ -31,6 +31,23 @@ def parts_lacking(mesh: AnyMesh, found: Collection[str], place: str = "point_dat
     return [owner for owner, part in named_parts(mesh).items() if n_rows(part, place) and owner not in found]
 
 
+class MissingFieldWarner:
+    """Warns once for each field that only some parts of a domain have."""
+
+    def __init__(self) -> None:
+        self._names: set[str] = set()
+
+    def warn(self, name: str, parts: Sequence[str], marks: str) -> None:
+        """`parts` are those that lack the field, and `marks` is the batch's key that says so."""
+        if parts and name not in self._names:
+            self._names.add(name)
+            warnings.warn(
+                f"the field {name!r} is missing in {' and '.join(parts)} of a domain. There it has zeros, "
+                f"which {marks!r} marks",
+                stacklevel=1,
+            )
+
+
 def find_in_parts(mesh: AnyMesh, name: str, place: str) -> dict[str, Field]:
     """Return the point or cell field of each part that has it. Empty parts count only if all are empty."""
     parts = named_parts(mesh)

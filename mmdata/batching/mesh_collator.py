@@ -1,12 +1,12 @@
 """A collator for meshes alone, without tokens."""
 
-import warnings
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from mmdata.batching.field_lookup import (
+    MissingFieldWarner,
     find_global,
     find_in_parts,
     find_sampled_cell_field,
@@ -47,7 +47,7 @@ class MeshCollator:
         self.fields = list(as_names(fields, "fields"))
         for name in set(self.fields) & {*_OWN_KEYS, *(f"{each}_missing" for each in self.fields)}:
             raise DataError(f"a batch has a {name!r} of its own: give the full name, as 'point_data.{name}'")
-        self._warned_fields: set[str] = set()
+        self._missing = MissingFieldWarner()
 
     def __call__(self, meshes: Sequence[AnyMesh]) -> dict[str, Tensor]:
         if not isinstance(meshes, Sequence) or not meshes:
@@ -88,7 +88,7 @@ class MeshCollator:
                 if not fields:
                     with located(row=row):
                         raise no_such_field(mesh, name, [place])
-                self._warn_of_missing(name, lacking)
+                self._missing.warn(name, lacking, f"{name}_missing")
             for owner, part in named_parts(mesh).items():
                 if count := n_rows(part, place):
                     is_missing = owner in lacking
@@ -98,15 +98,6 @@ class MeshCollator:
                     marks.append(like.new_full((count,), is_missing, dtype=torch.bool))
         missing = torch.cat(marks)
         return {name: torch.cat(values)} | ({f"{name}_missing": missing} if missing.any() else {})
-
-    def _warn_of_missing(self, name: str, parts: Sequence[str]) -> None:
-        if name not in self._warned_fields:
-            self._warned_fields.add(name)
-            warnings.warn(
-                f"the field {name!r} is missing in {' and '.join(parts)} of a domain. There it has zeros, "
-                f"which '{name}_missing' marks",
-                stacklevel=1,
-            )
 
 
 def _geometry(meshes: Sequence[AnyMesh]) -> dict[str, Tensor]:

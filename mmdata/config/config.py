@@ -177,7 +177,6 @@ def _train_only_the_encoder(config: Config) -> None:
             raise DataError(f"the objective runs no language model to pack for: leave out {part.name}.packed")
         if part.section.get("train_on_input"):
             raise DataError(f"the objective learns from answers alone: leave out {part.name}.train_on_input")
-    config.cache_image_features = False
     config.lora, config.freeze = None, list(dict.fromkeys([*config.freeze, *PRETRAINED_PARTS]))
 
 

@@ -71,9 +71,8 @@ class MeshEncoderConfig:
 
     def check(self) -> None:
         for name in self.component.keys() & self._sizes():
-            raise DataError(
-                f"mesh_encoder.{name} follows from the fields, transform.mesh_tokens and the model"
-            )
+            reason = "it follows from the fields, transform.mesh_tokens and the model"
+            raise DataError(f"mesh_encoder.{name} cannot be set: {reason}")
         check_components(self.component, "mesh_encoder", beside=[*_OWN_KEYS, COMPONENT])
         check_complete(self.component | dict.fromkeys(self.sizes_taken()), "mesh_encoder")
         if self.globals and not (self.takes("globals") and "global_width" in self.sizes_taken()):

@@ -99,10 +99,9 @@ class RowDataset(HasPipeline, Dataset[Sample]):
             allow_bad_rows=skip,
             extensions=extensions,
             prefers_classes=pipeline.messages.has_templates,
+            names_classes=pipeline.messages.has_templates,
             **options,
         )
-        if pipeline.messages.has_templates:
-            rows.name_classes()
         with located(file=rows.first_file):
             if not (columns := rows.column_names):
                 raise DataError("there are no rows, or none that can be read", code=Code.BAD_SOURCE)

@@ -21,7 +21,7 @@ from mmdata.errors import Code, DataError, DataLossWarning, located
 from mmdata.families.architectures import read_model_config
 from mmdata.report.findings import Report
 from mmdata.report.no_tokenizer import NoTokenizer
-from mmdata.report.proposal import propose
+from mmdata.report.proposing.proposal import propose
 from mmdata.report.split_reader import MIX_NOTE, SplitReader
 from mmdata.report.stores import inspect_store, is_store
 from mmdata.report.survey import Scope, Survey

@@ -14,7 +14,7 @@ from mmdata.config.text import overridden
 from mmdata.datasets.pipeline import without_image_transform
 from mmdata.datasets.sft import MessageDataset, reading_prompts, source_datasets
 from mmdata.errors import Code, DataError, suggest
-from mmdata.report.column_overrides import without_replaced
+from mmdata.report.proposing.column_overrides import without_replaced
 from mmdata.runs import trust
 from mmdata.runs.as_trained import as_trained
 from mmdata.runs.evaluation_settings import CHOICES_WITHIN_SOURCE

@@ -9,7 +9,7 @@ from PIL import Image
 import mmdata
 from mmdata.config.components import instantiate
 from mmdata.config.config import load_config
-from mmdata.report.proposal import propose
+from mmdata.report.proposing.proposal import propose
 from mmdata.training import recipe
 from tests.report.support import pair
 from tests.samples import bytes_transform, write_jsonl

@@ -14,7 +14,7 @@ from mmdata.io.meshes.folders import is_mesh_folder
 from mmdata.io.rows.class_layout import LabelledFile, files_by_split, split_named
 from mmdata.io.rows.files import has_table_of_rows
 from mmdata.io.rows.folder_listing import IMAGE_SUFFIXES, ListedFile, list_files
-from mmdata.reprs import counted
+from mmdata.reprs import counted, listed
 
 LABEL = "label"
 WHY_NO_LABELS = (
@@ -81,10 +81,8 @@ class ClassFolder:
             raise DataError(reason, file=self.folder)
         trained = {each.label for each in self.splits.get("train", files)}
         if untrained := sorted(label for label in labels - trained if label is not None):
-            warnings.warn(
-                f"{self.folder}: the split {split!r} has classes that 'train' lacks: {_first_of(untrained)}",
-                stacklevel=1,
-            )
+            reason = f"the split {split!r} has classes that 'train' lacks: {listed(map(repr, untrained))}"
+            warnings.warn(f"{self.folder}: {reason}", stacklevel=1)
         return ClassTable(self.folder, self.kind, files)
 
 
@@ -162,7 +160,7 @@ def _found_media(folder: Path, files: Sequence[ListedFile]) -> list[ListedFile]:
     if strays:
         warnings.warn(
             f"{folder}: left out {counted(len(strays), 'file')} that mmdata does not read as "
-            f"{'meshes' if meshes else 'images'}: {_first_of([file.path for file in strays])}",
+            f"{'meshes' if meshes else 'images'}: {listed(repr(file.path) for file in strays)}",
             stacklevel=1,
         )
     return meshes or images
@@ -206,7 +204,3 @@ def _warn_of_twins(folder: Path, media: Sequence[ListedFile]) -> None:
                 stacklevel=1,
             )
             return
-
-
-def _first_of(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names[:5])) + (", ..." if len(names) > 5 else "")

@@ -127,7 +127,9 @@ def _files_in_folder(folder: Path, split: str) -> list[Path] | None:
     return tables if tables and not any(file.stem == "metadata" for file in tables) else None
 
 
-def open_file(file: Path, source: str, allow_bad_rows: bool, options: Mapping[str, Any]) -> Table:
+def open_file(
+    file: Path, source: str, allow_bad_rows: bool, options: Mapping[str, Any], names_classes: bool = False
+) -> Table:
     kind = source if source in FORMAT_NAMES else kind_of(file)
     with located(file=file):
         if kind is None:
@@ -135,7 +137,9 @@ def open_file(file: Path, source: str, allow_bad_rows: bool, options: Mapping[st
         if kind not in _OPTIONS:
             from mmdata.io.rows.hub import load_table
 
-            table: Table = load_table(kind, data_files=glob.escape(str(file)), split="train", **options)
+            table: Table = load_table(
+                kind, names_classes, data_files=glob.escape(str(file)), split="train", **options
+            )
             return table
         given = {
             _SYNONYMS.get(key, key): value for key, value in options.items() if key not in _NEEDLESS_OPTIONS

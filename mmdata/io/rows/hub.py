@@ -19,28 +19,27 @@ _IMAGE_ERROR_CODES: dict[type, Code] = {
 }
 
 
-def load_table(path: str, **options: Any) -> Any:
+def load_table(path: str, names_classes: bool, /, **options: Any) -> Any:
     try:
         dataset = datasets.load_dataset(path, **options)
     except (OSError, ValueError, datasets.exceptions.DatasetsError) as error:
         raise DataError(f"cannot load {path!r} with datasets: {error.__cause__ or error}") from error
-    return as_table(dataset)
+    return as_table(dataset, names_classes)
 
 
-def as_table(dataset: Any) -> Any:
+def as_table(dataset: Any, names_classes: bool) -> Any:
     """Wrap a Dataset as a `Table`, and an IterableDataset as a `Stream`."""
     if isinstance(dataset, datasets.IterableDataset):
-        return Stream(dataset)
+        return Stream(dataset, names_classes)
     if not isinstance(dataset, datasets.Dataset):
         expected = "a path, a Hub name, a `datasets` dataset or a list of dicts"
         raise DataError(f"source must be {expected}, not a {type(dataset).__name__}")
-    return _DatasetTable(dataset)
+    return _DatasetTable(dataset, names_classes)
 
 
 class _DatasetTable:
-    names_classes = False
-
-    def __init__(self, dataset: datasets.Dataset) -> None:
+    def __init__(self, dataset: datasets.Dataset, names_classes: bool) -> None:
+        self._names_classes = names_classes
         self._features = None
         if dataset.format["type"] == "custom":  # A transform of the user's decides what a row holds.
             self.column_names = list(dataset[0]) if len(dataset) else []
@@ -55,15 +54,14 @@ class _DatasetTable:
         return len(self._dataset)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        return _decode_row(self._dataset[index], self._features, self.names_classes)
+        return _decode_row(self._dataset[index], self._features, self._names_classes)
 
 
 class Stream:
     """Rows that can only be read in order. `decode` is separate, so that passing over a row costs little."""
 
-    names_classes = False
-
-    def __init__(self, dataset: datasets.IterableDataset) -> None:
+    def __init__(self, dataset: datasets.IterableDataset, names_classes: bool) -> None:
+        self._names_classes = names_classes
         self._features = dataset.features
         self._dataset = dataset.with_format(None)
         if self._features is not None and (undecoded := _undecoded(self._features)) != self._features:
@@ -89,7 +87,7 @@ class Stream:
         return decoder
 
     def decode(self, row: dict[str, Any]) -> dict[str, Any]:
-        return _decode_row(row, self._features, self.names_classes)
+        return _decode_row(row, self._features, self._names_classes)
 
 
 def _undecoded(feature: Any) -> Any:

@@ -65,12 +65,6 @@ class Rows:
     def files(self) -> list[Path]:
         return [file for _, file in self._parts if file is not None]
 
-    def name_classes(self) -> None:
-        """Give the name of a class where `datasets` holds its number. Other tables hold no such names."""
-        for table, _ in self._parts:
-            if hasattr(table, "names_classes"):
-                table.names_classes = True
-
     def part(self, positions: range) -> "Rows":
         part = copy.copy(self)
         part.numbers = self.numbers[positions.start : positions.stop : positions.step]
@@ -116,9 +110,6 @@ class StreamedRows:
     @property
     def column_names(self) -> list[str]:
         return self._stream.column_names
-
-    def name_classes(self) -> None:
-        self._stream.names_classes = True
 
     def part(self, fetched: Sequence[FetchedRow]) -> "StreamedRows":
         """Return a copy that holds only these rows from `fetch`, and not the stream that they came from."""

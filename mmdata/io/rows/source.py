@@ -39,12 +39,14 @@ def open_rows(
     allow_bad_rows: bool = False,
     extensions: Sequence[str] | None = None,
     prefers_classes: bool = False,
+    names_classes: bool = False,
     **options: Any,
 ) -> Rows | StreamedRows:
     """Open a file, glob, folder, Hub name, `datasets` object, list of dicts, or "json" with `data_files`.
 
     Only what `datasets` has to fetch is really streamed. Local files are indexed, which lets readers share
     them without reading each other's rows. For `extensions` and `prefers_classes`, see `open_class_folder`.
+    With `names_classes`, a row has the name of a class where `datasets` holds its number.
     """
     allow_bad_rows = allow_bad_rows or bad_rows_are_tolerated.get()
     split = str(split)
@@ -57,18 +59,21 @@ def open_rows(
         )
     order = None
     if not is_path:
-        rows = _loaded_rows(source, name, options)
+        rows = _loaded_rows(source, name, options, names_classes)
     elif not options and (
         folder := open_class_folder(Path(source), extensions, prefers_classes=prefers_classes)
     ):
         classes = folder.table(name)
         rows, order = Rows([(classes, folder.folder)]), classes.stratified_order()
     elif (files := local_files(os.fspath(source), name, options)) is not None:
-        rows = Rows([(open_file(file, os.fspath(source), allow_bad_rows, options), file) for file in files])
+        tables = [
+            open_file(file, os.fspath(source), allow_bad_rows, options, names_classes) for file in files
+        ]
+        rows = Rows(list(zip(tables, files, strict=True)))
     else:
         from mmdata.io.rows.hub import load_table
 
-        table = load_table(os.fspath(source), split=split, streaming=streaming, **options)
+        table = load_table(os.fspath(source), names_classes, split=split, streaming=streaming, **options)
         return StreamedRows(table, by_shard=True) if streaming else Rows([(table, None)])
     if split != name:
         _keep_part_of_split(rows, split, name, order)
@@ -80,7 +85,9 @@ def _is_saved_dataset(folder: Path) -> bool:
     return has_arrow_files or (folder / "dataset_dict.json").is_file()
 
 
-def _loaded_rows(source: Any, split: str, options: Mapping[str, Any]) -> Rows | StreamedRows:
+def _loaded_rows(
+    source: Any, split: str, options: Mapping[str, Any], names_classes: bool
+) -> Rows | StreamedRows:
     if options:
         names = sorted(options)
         raise DataError(f"{names} are not arguments of the builder, and this source takes no others")
@@ -94,7 +101,7 @@ def _loaded_rows(source: Any, split: str, options: Mapping[str, Any]) -> Rows | 
         source = datasets.load_from_disk(os.fspath(source))
     if isinstance(source, datasets.DatasetDict | datasets.IterableDatasetDict):
         source = pick_split(source, split)
-    table = as_table(source)
+    table = as_table(source, names_classes)
     return StreamedRows(table, by_shard=False) if isinstance(table, Stream) else Rows([(table, None)])
 
 

@@ -29,8 +29,6 @@ class EncoderSizes(NamedTuple):
 
 
 def sized_component(section: MeshEncoderConfig, sizes: EncoderSizes) -> dict[str, Any]:
-    for key in section.component.keys() & section.sizes_taken():
-        raise DataError(f"mesh_encoder.{key} cannot be set: it follows from the data, transform and model")
     return section.component | {name: getattr(sizes, name) for name in section.sizes_taken()}
 
 

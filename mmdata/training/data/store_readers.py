@@ -51,6 +51,7 @@ class StoreReaders:
         if self._are_stored and not stores:
             return dict
         obstacles = {
+            "the objective reads no images": not self._config.build_objective().runs_language_model,
             "cache_image_features is false": not self._config.cache_image_features,
             "the vision tower or its connector trains": ModelParts(language_model).trains(*VISION_PARTS),
             **self._obstacles,

@@ -16,9 +16,10 @@ from mmdata.errors import Code, DataError, located
 from mmdata.io.rows.class_folders import LABEL, WHY_NO_LABELS, open_class_folder
 from mmdata.io.rows.rows import Rows
 from mmdata.io.rows.source import open_rows
-from mmdata.report.column_overrides import typed_entries, without_replaced
 from mmdata.report.findings import Proposal
-from mmdata.report.layouts import Layout, class_folder_layout, field_of_rows, recognise_layout
+from mmdata.report.proposing.column_overrides import typed_entries, without_replaced
+from mmdata.report.proposing.columns import field_of_rows
+from mmdata.report.proposing.layouts import Layout, class_folder_layout, recognise_layout
 from mmdata.transforms.messages.columns import MEDIA_COLUMNS, checked_templates
 from mmdata.transforms.messages.mesh_globals import MeshGlobals
 from mmdata.transforms.messages.templates import templates_of
