@@ -82,6 +82,42 @@ def test_more_layouts_make_the_tokens_depend_less_on_the_choice_of_points():
     assert nine < one / 4
 
 
+def with_mirror_image(axis):
+    points, normals, fields = cloud(200)
+    signs = torch.ones(3).index_fill(0, torch.tensor("xyz".index(axis)), -1)
+    return [(points, normals, fields), (points * signs, normals * signs, fields)]
+
+
+def reading_normals(**options):
+    encoder = encoder_of(**options)
+    torch.nn.init.normal_(encoder.backbone.of_normals.weight)
+    return encoder
+
+
+@pytest.mark.parametrize("axis", "xyz")
+def test_training_mirrors_some_meshes_along_the_named_axis(axis):
+    clouds = with_mirror_image(axis)
+    both_ways = reading_normals().eval()(*batch_of(clouds)).flatten(1)
+    encoder = reading_normals(mirror=axis).eval()
+    encoder.backbone.training = True  # but not its batch normalization
+    distances, nearest = torch.cdist(encoder(*batch_of(clouds[:1] * 20)).flatten(1), both_ways).min(1)
+    assert distances.max() < 1e-2 * both_ways[0].dist(both_ways[1])
+    assert set(nearest.tolist()) == {0, 1}
+
+
+def test_evaluation_mirrors_every_second_layout():
+    inputs = batch_of(with_mirror_image("y"))
+    first, of_two = (reading_normals(n_layouts=n).eval().backbone(*inputs) for n in (1, 2))
+    second = 2 * of_two - first
+    mirrored = reading_normals(n_layouts=2, mirror="y").eval().backbone(*inputs)
+    torch.testing.assert_close(mirrored, (first + second.flip(0)) / 2)
+
+
+def test_fields_are_not_mirrored():
+    with pytest.raises(DataError, match="mirror or fields"):
+        encoder_of(3, mirror="x")
+
+
 def test_a_peak_at_any_one_point_of_a_dense_cloud_is_seen():
     encoder, (points, normals, _) = encoder_of(1).eval(), cloud(5000)
     peaks = [torch.zeros(5000, 1).index_fill(0, torch.tensor(at), 9) for at in range(0, 5000, 250)]
@@ -137,7 +173,8 @@ def test_each_mesh_gets_its_own_globals(kind):
 
 
 @pytest.mark.parametrize(
-    "setting", [{"width": 24}, {"width": 0}, {"n_patches": 15}, {"n_layouts": 0}, {"dropout": 1}]
+    "setting",
+    [{"width": 24}, {"width": 0}, {"n_patches": 15}, {"n_layouts": 0}, {"dropout": 1}, {"mirror": True}],
 )
 def test_sizes_that_cannot_be_built_are_refused(setting):
     with pytest.raises(DataError, match=next(iter(setting))):

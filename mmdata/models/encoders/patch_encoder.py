@@ -18,6 +18,7 @@ from mmdata.models.encoders.patch_statistics import (
 from mmdata.models.encoders.projector import MeshProjector, ProjectedEncoder
 from mmdata.models.encoders.standardizer import Standardizer
 
+_AXES = ("x", "y", "z")
 _N_HEADS = 4
 _MIN_PATCHES = 16
 # About the radius of the unit ball over that of a region.
@@ -48,6 +49,8 @@ class PatchEncoder(ProjectedEncoder):
         n_patches: The shape is read from 8 times as many points. Fields are read at all points.
         n_layouts: In eval mode, the features are the mean over so many choices of patches.
         dropout: Of the whole mesh's summary.
+        mirror: "x", "y" or "z", if a mesh that is mirrored along that axis has the same answers. Training
+            then mirrors half of the meshes, and eval mode every second layout. Not for meshes with fields.
     """
 
     def __init__(
@@ -61,6 +64,7 @@ class PatchEncoder(ProjectedEncoder):
         n_patches: int = 128,
         n_layouts: int = 1,
         dropout: float = 0.0,
+        mirror: str | None = None,
     ) -> None:
         if not isinstance(width, int) or width < 16 or width % 16:
             raise DataError(f"a PatchEncoder's width must be a multiple of 16, not {width!r}")
@@ -70,8 +74,12 @@ class PatchEncoder(ProjectedEncoder):
             raise DataError(f"a PatchEncoder needs n_layouts of at least 1, not {n_layouts!r}")
         if not 0 <= dropout < 1:
             raise DataError(f"a PatchEncoder's dropout must be at least 0 and below 1, not {dropout!r}")
+        if mirror not in (None, *_AXES):
+            raise DataError(f"a PatchEncoder's mirror must be 'x', 'y' or 'z', not {mirror!r}")
+        if mirror and field_width:
+            raise DataError("a PatchEncoder takes mirror or fields, not both: a mirror may change a field")
         super().__init__(
-            PatchBackbone(field_width, global_width, n_tokens, width, n_patches, n_layouts, dropout),
+            PatchBackbone(field_width, global_width, n_tokens, width, n_patches, n_layouts, dropout, mirror),
             MeshProjector(
                 n_features=n_tokens, feature_width=width, n_tokens=n_tokens, hidden_size=hidden_size
             ),
@@ -90,9 +98,10 @@ class PatchBackbone(nn.Module):
         n_patches: int,
         n_layouts: int,
         dropout: float,
+        mirror: str | None,
     ) -> None:
         super().__init__()
-        self._n_layouts = n_layouts
+        self._n_layouts, self._mirror = n_layouts, mirror
         self._layouts = LayoutCache(n_patches, with_nearest=field_width > 0)
         self.standard_fields, self.standard_globals = Standardizer(field_width), Standardizer(global_width)
         # No weight has this size, and weights that were trained with another must not load.
@@ -154,14 +163,20 @@ class PatchBackbone(nn.Module):
             numbers = _with_waves(torch.cat([given, peak_places(points, fields, marks, sizes)], dim=1))
             numbers = torch.cat([numbers, box_sizes(points, sizes), (counts == 0)[:, None]], dim=1)
             of_numbers = self.of_numbers(numbers.to(self.attention.weight.dtype))
-            layouts = (
-                self._layouts(points, sizes, n) for n in range(1 if self.training else self._n_layouts)
-            )
-            tokens = [
-                self._tokens(patch_statistics(points, normals, fields, marks, each), each, of_numbers)
-                for each in layouts
-            ]
+            tokens = []
+            for number in range(1 if self.training else self._n_layouts):
+                layout = self._layouts(points, sizes, number)
+                signs = self._signs(sizes, number).to(points.device)
+                statistics = patch_statistics(points * signs, normals * signs, fields, marks, layout)
+                tokens.append(self._tokens(statistics, layout, of_numbers))
             return torch.stack(tokens).mean(0)
+
+    def _signs(self, sizes: list[int], layout_number: int) -> Tensor:
+        """Return the factors that mirror the points of some meshes."""
+        signs = torch.tensor([-1.0 if axis == self._mirror else 1.0 for axis in _AXES])
+        if self._mirror and self.training:
+            return signs ** torch.randint(2, (len(sizes), 1)).repeat_interleave(torch.tensor(sizes), dim=0)
+        return signs ** (layout_number % 2)
 
     def _tokens(self, statistics: tuple[Tensor, ...], layout: Layout, of_numbers: Tensor) -> Tensor:
         centres, shapes, directions = (each.to(of_numbers.dtype) for each in statistics)
