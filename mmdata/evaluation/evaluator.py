@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, TypeVar
@@ -109,11 +109,13 @@ class Evaluator:
 
     def run(self, model: MeshLanguageModel, *, shuffles: bool, ranks: Ranks | None = None) -> SetResult:
         """Return the answers, and the scores as sums that can be pooled with those of other sets."""
+        # Where all rows ask the same, a shuffle only repeats the prompts of other rows.
+        known: dict[Hashable, str] | None = {} if shuffles and self._donors else None
 
         def run_batches(batches: list[list[int]], donors: Donors) -> dict[int, _BatchResult]:
             description = f"Answering batches of {self._name}" if self._name else "Answering batches"
             results = map_batches(
-                lambda rows: self._run_batch(model, rows, donors), batches, ranks, description
+                lambda rows: self._run_batch(model, rows, donors, known), batches, ranks, description
             )
             return {rows[0]: result for rows, result in zip(batches, results, strict=True)}
 
@@ -251,9 +253,11 @@ class Evaluator:
     def _sample(self, chat: dict[str, Any]) -> dict[str, Any]:
         return finish_sample(self._transform(chat), meshes_of(chat["messages"]))
 
-    def _run_batch(self, model: MeshLanguageModel, rows: Sequence[int], donors: Donors) -> _BatchResult:
+    def _run_batch(
+        self, model: MeshLanguageModel, rows: Sequence[int], donors: Donors, known: dict[Hashable, str] | None
+    ) -> _BatchResult:
         chats = [self._conversation(row, donors) for row in rows]
-        answers = dict(zip(rows, self._answerer(model, chats, **self._settings), strict=True))
+        answers = dict(zip(rows, self._answerer(model, chats, known=known, **self._settings), strict=True))
         totals = Totals()
         for row, answer in answers.items():
             with located(row=row):

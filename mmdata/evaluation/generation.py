@@ -1,7 +1,7 @@
 """From prompts to decoded answers."""
 
 import inspect
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import takewhile
 from typing import Any
@@ -13,6 +13,7 @@ from transformers import GenerationConfig, GenerationMixin
 from mmdata.batching.collator import Collator
 from mmdata.batching.mesh_inputs import MeshInputs
 from mmdata.errors import DataError, suggest
+from mmdata.mesh.fingerprint import full_hash
 from mmdata.messages.message import Message
 from mmdata.models.model import MeshLanguageModel
 
@@ -65,9 +66,26 @@ class Answerer:
         return sample
 
     def __call__(
-        self, model: MeshLanguageModel, chats: Sequence[Mapping[str, Any]], **settings: Any
+        self,
+        model: MeshLanguageModel,
+        chats: Sequence[Mapping[str, Any]],
+        *,
+        known: dict[Hashable, str] | None = None,
+        **settings: Any,
     ) -> list[str]:
-        return self.answer(model, [self.prompt(chat) for chat in chats], **settings)
+        """Answer the chats. Calls that share `known`, a dict that starts empty, answer each prompt once."""
+        prompts = [self.prompt(chat) for chat in chats]
+        if known is None:
+            return self.answer(model, prompts, **settings)
+        keys = [self._key(prompt) for prompt in prompts]
+        if new := {key: prompt for key, prompt in zip(keys, prompts, strict=True) if key not in known}:
+            known.update(zip(new, self.answer(model, list(new.values()), **settings), strict=True))
+        return [known[key] for key in keys]
+
+    def _key(self, prompt: Mapping[str, Any]) -> Hashable:
+        """Identify a prompt by all that the model is given."""
+        batch = self._collator([prompt])
+        return tuple((name, each.shape, full_hash([each])) for name, each in _tensors(batch).items())
 
     def answer(
         self,
@@ -106,9 +124,13 @@ def evaluating(model: MeshLanguageModel, batch: Mapping[str, Any], *, bf16: bool
     try:
         model.eval()
         with torch.no_grad(), torch.autocast(device.type, torch.bfloat16, enabled=bf16):
-            yield {key: value.to(device) for key, value in batch.items() if torch.is_tensor(value)}
+            yield {key: value.to(device) for key, value in _tensors(batch).items()}
     finally:
         model.train(was_training)
+
+
+def _tensors(batch: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+    return {key: value for key, value in batch.items() if torch.is_tensor(value)}
 
 
 def _undoing(own: GenerationConfig, given: GenerationConfig | None) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import shutil
 import sys
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
@@ -65,6 +66,19 @@ def test_scores_fall_when_the_model_needs_the_shuffled_medium(run):
     assert result.metrics == pytest.approx(
         plain | {f"{k}_meshes_shuffled": v for k, v in shuffled.items()}, rel=1e-5
     )
+
+
+@pytest.mark.parametrize(("questions", "n_prompts"), [(["Size?", "Size?"], 2), (["Size?", "Length?"], 4)])
+def test_a_shuffle_generates_only_for_prompts_that_are_new(run, questions, n_prompts):
+    rows = [
+        {"input": question, "output": "a", "mesh": strip(size)}
+        for question, size in zip(questions, SIZES.values(), strict=True)
+    ]
+    scorer = evaluator(mmdata.vqa_dataset(run.transform, source=rows))
+    with mock.patch.object(run.model, "generate", wraps=run.model.generate) as generate:
+        scorer.evaluate(run.model)
+        scorer.evaluate(run.model)  # The weights may have changed.
+    assert sum(len(call.args[0]["input_ids"]) for call in generate.call_args_list) == 2 * n_prompts
 
 
 @pytest.mark.filterwarnings("ignore:.*longer than max_new_tokens")
