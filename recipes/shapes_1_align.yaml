@@ -20,8 +20,9 @@ dataset:
       - {_component_: mmdata.transforms.SamplePoints, n: 1024}
       - {_component_: mmdata.transforms.RandomScale, low: 0.87, high: 1.15, per_axis: true}
 
-store: stores/shapes
-mesh_encoder: {_component_: mmdata.PatchEncoder, dropout: 0.2, learning_rate: 3.0e-3}
+store: stores/shapes_1_align
+# Leave out the mirror in both stages if it changes a class, as it turns a left hand into a right one.
+mesh_encoder: {_component_: mmdata.PatchEncoder, mirror: x, dropout: 0.2, learning_rate: 3.0e-3}
 
 training:
   output_dir: runs/shapes_1_align

@@ -1,6 +1,6 @@
 # Stage 2 of 2: LoRA learns to answer from the frozen encoder of stage 1, and the test split is scored.
 #   mmdata train recipes/shapes_2_lora.yaml dataset.source=FOLDER
-# The model, mesh_tokens and the encoder's sizes must be those of stage 1, whose store serves again.
+# The model, mesh_tokens and the encoder's sizes must be those of stage 1.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 init_from: runs/shapes_1_align
 transform: {mesh_tokens: 4}
@@ -17,7 +17,8 @@ dataset:
       - {_component_: mmdata.transforms.SamplePoints, n: 4096, seed: 0, surface: true, repeat: false}
       - _component_: mmdata.transforms.Normalize
       - {_component_: mmdata.transforms.SamplePoints, n: 1024}
-      - {_component_: mmdata.transforms.RandomScale, low: 0.87, high: 1.15, per_axis: true}
+      # Wider than in stage 1, so that the encoder is at times unsure, as it is of new shapes.
+      - {_component_: mmdata.transforms.RandomScale, low: 0.7, high: 1.4, per_axis: true}
 eval_dataset:
   _component_: mmdata.multimodal_instruct_dataset
   source: ${dataset.source}
@@ -28,15 +29,15 @@ eval_dataset:
 max_new_tokens: 16
 eval_loss: false  # It would double the time of scoring.
 
-store: stores/shapes
-mesh_encoder: {_component_: mmdata.PatchEncoder, n_layouts: 6}
+store: stores/shapes_2_lora
+mesh_encoder: {_component_: mmdata.PatchEncoder, mirror: x, n_layouts: 6}
 freeze: [mesh_encoder, mesh_projector]
 # Copying from the mesh's tokens takes only attention.
 lora: {r: 16, lora_alpha: 32, target_modules: [q_proj, k_proj, v_proj, o_proj]}
 
 training:
   output_dir: runs/shapes_2_lora
-  max_steps: 150
+  max_steps: 350
   per_device_train_batch_size: 8
   per_device_eval_batch_size: 64
   learning_rate: 7.0e-4

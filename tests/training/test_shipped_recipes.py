@@ -168,7 +168,7 @@ def test_shapes_of_any_form_and_unit_reach_the_encoder_alike(trained):
     run = trained("shapes_2_lora")
     clouds = [sample["meshes"][0].points for sample in run.store]
     assert [len(points) for points in clouds] == [1024] * 4
-    assert all(0.8 < points.norm(dim=1).max() < 1.1501 for points in clouds)
+    assert all(0.65 < points.norm(dim=1).max() < 1.4001 for points in clouds)
     assert [each.expected for each in run.result.predictions] == ["ball", "ball", "cone", "cone"]
     metrics = json.loads(Path("runs/shapes_2_lora/metrics.json").read_text())
     scores = {score + end for score in ("exact_match", "vqa_accuracy") for end in ("", "_meshes_shuffled")}
