@@ -2,7 +2,7 @@
 
     python benchmarks/shapes.py FOLDER
 
-The run starts in an empty folder, so its time includes reading the files, building the store, both stages
+The run starts in an empty folder, so its time includes reading the files, building the stores, both stages
 and all scoring, but not the model's download. It keeps no data and no weights.
 """
 

@@ -69,10 +69,18 @@ class MeshEncoderConfig:
             return True
         return takes_keyword(encoder.forward, argument)  # type: ignore[attr-defined]
 
-    def check(self) -> None:
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """What the section gives the component."""
+        return {key: value for key, value in self.component.items() if key != COMPONENT}
+
+    def refuse_given_sizes(self) -> None:
         for name in self.component.keys() & self._sizes():
             reason = "it follows from the fields, transform.mesh_tokens and the model"
             raise DataError(f"mesh_encoder.{name} cannot be set: {reason}")
+
+    def check(self) -> None:
+        self.refuse_given_sizes()
         check_components(self.component, "mesh_encoder", beside=[*_OWN_KEYS, COMPONENT])
         check_complete(self.component | dict.fromkeys(self.sizes_taken()), "mesh_encoder")
         if self.globals and not (self.takes("globals") and "global_width" in self.sizes_taken()):

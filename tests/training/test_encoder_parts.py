@@ -70,6 +70,13 @@ def test_settings_that_would_do_nothing_or_harm_are_refused(small_config, overri
         run(small_config, *overrides)
 
 
+def test_a_run_does_not_resume_with_an_argument_that_no_weight_shows(small_config):
+    resumable = (PATCHES, "training.save_strategy=steps", "training.resume_from_checkpoint=true")
+    run(small_config, *resumable, "training.save_steps=1", "mesh_encoder.dropout=0.5")
+    with pytest.raises(DataError, match=r"mesh_encoder is built with was .*0\.5.* and is now"):
+        run(small_config, *resumable)
+
+
 @pytest.mark.parametrize("kind", ["plain", "packed", "pairs"])
 def test_a_frozen_backbone_runs_once_on_each_mesh_and_the_loss_is_the_same(small_config, tmp_path, kind):
     own = {

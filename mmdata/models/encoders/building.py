@@ -29,6 +29,7 @@ class EncoderSizes(NamedTuple):
 
 
 def sized_component(section: MeshEncoderConfig, sizes: EncoderSizes) -> dict[str, Any]:
+    section.refuse_given_sizes()
     return section.component | {name: getattr(sizes, name) for name in section.sizes_taken()}
 
 

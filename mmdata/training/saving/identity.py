@@ -37,6 +37,7 @@ _LABELS = {
     "global_batch_size": "the global batch size",
     "data_seed": "the data's seed",
     "mesh_transforms": "the dataset's mesh_transform",
+    "encoder_arguments": "what mesh_encoder is built with",
     "best_step": "what picks the best step",
     "reference_digest": "the digest of init_from's weights, which are the reference,",
 }
@@ -80,6 +81,7 @@ def run_identity(
         _values_of("weight", config.dataset if isinstance(config.dataset, list) else [])
     )
     identity["mesh_encoder.globals"] = config.mesh_globals
+    identity["encoder_arguments"] = config.mesh_encoder and config.mesh_encoder.arguments
     identity["mesh_encoder.projector_learning_rate"] = (
         config.mesh_encoder and config.mesh_encoder.projector_learning_rate
     )
