@@ -19,16 +19,22 @@ dataset:
       - _component_: mmdata.transforms.Normalize
       - {_component_: mmdata.transforms.SamplePoints, n: 1024}
       - {_component_: mmdata.transforms.RandomScale, low: 0.87, high: 1.15, per_axis: true}
+      - {_component_: mmdata.transforms.Jitter, std: 0.005}
 
 store: stores/shapes_1_align
-# Leave out the mirror in both stages if it changes a class, as it turns a left hand into a right one.
-mesh_encoder: {_component_: mmdata.PatchEncoder, mirror: x, dropout: 0.2, learning_rate: 3.0e-3}
+mesh_encoder:
+  _component_: mmdata.PatchEncoder
+  mirror: x  # Leave it out of both stages if it changes a class, as it turns a left hand into a right one.
+  dropout: 0.2
+  region_dropout: 0.4
+  learning_rate: 3.0e-3
 
 training:
   output_dir: runs/shapes_1_align
   max_steps: 6000  # not epochs, so that a few hundred shapes get as many steps as ten thousand
   per_device_train_batch_size: 32
   weight_decay: 0.1
+  label_smoothing_factor: 0.1
   lr_scheduler_type: cosine
   warmup_steps: 0.05
   logging_steps: 100

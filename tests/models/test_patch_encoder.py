@@ -82,10 +82,12 @@ def test_more_layouts_make_the_tokens_depend_less_on_the_choice_of_points():
     assert nine < one / 4
 
 
-def with_mirror_image(axis):
-    points, normals, fields = cloud(200)
-    signs = torch.ones(3).index_fill(0, torch.tensor("xyz".index(axis)), -1)
-    return [(points, normals, fields), (points * signs, normals * signs, fields)]
+def with_mirror_images(axes):
+    clouds = [cloud(200)]
+    for axis in axes:
+        signs = torch.ones(3).index_fill(0, torch.tensor("xyz".index(axis)), -1)
+        clouds += [(points * signs, normals * signs, fields) for points, normals, fields in clouds]
+    return clouds
 
 
 def reading_normals(**options):
@@ -94,23 +96,34 @@ def reading_normals(**options):
     return encoder
 
 
-@pytest.mark.parametrize("axis", "xyz")
-def test_training_mirrors_some_meshes_along_the_named_axis(axis):
-    clouds = with_mirror_image(axis)
-    both_ways = reading_normals().eval()(*batch_of(clouds)).flatten(1)
-    encoder = reading_normals(mirror=axis).eval()
+@pytest.mark.parametrize("axes", ["x", "y", "z", "xz"])
+def test_training_mirrors_some_meshes_along_the_named_axes(axes):
+    clouds = with_mirror_images(axes)
+    all_ways = reading_normals().eval()(*batch_of(clouds)).flatten(1)
+    encoder = reading_normals(mirror=axes).eval()
     encoder.backbone.training = True  # but not its batch normalization
-    distances, nearest = torch.cdist(encoder(*batch_of(clouds[:1] * 20)).flatten(1), both_ways).min(1)
-    assert distances.max() < 1e-2 * both_ways[0].dist(both_ways[1])
-    assert set(nearest.tolist()) == {0, 1}
+    distances, nearest = torch.cdist(encoder(*batch_of(clouds[:1] * 40)).flatten(1), all_ways).min(1)
+    assert distances.max() < 1e-2 * torch.pdist(all_ways).min()
+    assert set(nearest.tolist()) == set(range(len(clouds)))
 
 
 def test_evaluation_mirrors_every_second_layout():
-    inputs = batch_of(with_mirror_image("y"))
+    inputs = batch_of(with_mirror_images("y"))
     first, of_two = (reading_normals(n_layouts=n).eval().backbone(*inputs) for n in (1, 2))
     second = 2 * of_two - first
     mirrored = reading_normals(n_layouts=2, mirror="y").eval().backbone(*inputs)
     torch.testing.assert_close(mirrored, (first + second.flip(0)) / 2)
+
+
+def test_region_dropout_leaves_out_other_regions_of_each_mesh_in_training_alone():
+    inputs, seen = batch_of([cloud(200)] * 20), []
+    encoder = encoder_of(region_dropout=0.5).eval()
+    encoder.backbone.per_region.register_forward_pre_hook(lambda _, given: seen.append(given[0][:, -3:]))
+    torch.testing.assert_close(encoder(*inputs), encoder_of().eval()(*inputs))
+    encoder.train()(*inputs)
+    whole, kept = ([frozenset(map(tuple, own)) for own in each.view(20, -1, 3).tolist()] for each in seen)
+    assert {len(centres) for centres in kept} == {len(whole[0]) // 2}
+    assert frozenset.union(*kept) == whole[0]
 
 
 def test_fields_are_not_mirrored():
@@ -174,7 +187,15 @@ def test_each_mesh_gets_its_own_globals(kind):
 
 @pytest.mark.parametrize(
     "setting",
-    [{"width": 24}, {"width": 0}, {"n_patches": 15}, {"n_layouts": 0}, {"dropout": 1}, {"mirror": True}],
+    [
+        {"width": 24},
+        {"width": 0},
+        {"n_patches": 15},
+        {"n_layouts": 0},
+        {"dropout": 1},
+        {"region_dropout": 1},
+        {"mirror": True},
+    ],
 )
 def test_sizes_that_cannot_be_built_are_refused(setting):
     with pytest.raises(DataError, match=next(iter(setting))):

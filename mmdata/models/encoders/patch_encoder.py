@@ -1,5 +1,7 @@
 """A mesh encoder that sees local shape."""
 
+from itertools import product
+
 import torch
 from torch import Tensor, nn
 
@@ -18,7 +20,7 @@ from mmdata.models.encoders.patch_statistics import (
 from mmdata.models.encoders.projector import MeshProjector, ProjectedEncoder
 from mmdata.models.encoders.standardizer import Standardizer
 
-_AXES = ("x", "y", "z")
+_MIRRORS = ("x", "y", "z", "xy", "xz", "yz", "xyz")
 _N_HEADS = 4
 _MIN_PATCHES = 16
 # About the radius of the unit ball over that of a region.
@@ -49,8 +51,9 @@ class PatchEncoder(ProjectedEncoder):
         n_patches: The shape is read from 8 times as many points. Fields are read at all points.
         n_layouts: In eval mode, the features are the mean over so many choices of patches.
         dropout: Of the whole mesh's summary.
-        mirror: "x", "y" or "z", if a mesh that is mirrored along that axis has the same answers. Training
-            then mirrors half of the meshes, and eval mode every second layout. Not for meshes with fields.
+        region_dropout: The share of each mesh's regions that a training step leaves out.
+        mirror: The axes, as in "x" or "xy", along which a mirrored mesh has the same answers. Training
+            mirrors along each at random, and the layouts of eval mode take the mirror images in turn.
     """
 
     def __init__(
@@ -64,6 +67,7 @@ class PatchEncoder(ProjectedEncoder):
         n_patches: int = 128,
         n_layouts: int = 1,
         dropout: float = 0.0,
+        region_dropout: float = 0.0,
         mirror: str | None = None,
     ) -> None:
         if not isinstance(width, int) or width < 16 or width % 16:
@@ -72,14 +76,25 @@ class PatchEncoder(ProjectedEncoder):
             raise DataError(f"a PatchEncoder needs n_patches of at least {_MIN_PATCHES}, not {n_patches!r}")
         if not isinstance(n_layouts, int) or n_layouts < 1:
             raise DataError(f"a PatchEncoder needs n_layouts of at least 1, not {n_layouts!r}")
-        if not 0 <= dropout < 1:
-            raise DataError(f"a PatchEncoder's dropout must be at least 0 and below 1, not {dropout!r}")
-        if mirror not in (None, *_AXES):
-            raise DataError(f"a PatchEncoder's mirror must be 'x', 'y' or 'z', not {mirror!r}")
+        for name, share in {"dropout": dropout, "region_dropout": region_dropout}.items():
+            if not 0 <= share < 1:
+                raise DataError(f"a PatchEncoder's {name} must be at least 0 and below 1, not {share!r}")
+        if mirror not in (None, *_MIRRORS):
+            raise DataError(f"a PatchEncoder's mirror must be one of {', '.join(_MIRRORS)}, not {mirror!r}")
         if mirror and field_width:
             raise DataError("a PatchEncoder takes mirror or fields, not both: a mirror may change a field")
         super().__init__(
-            PatchBackbone(field_width, global_width, n_tokens, width, n_patches, n_layouts, dropout, mirror),
+            PatchBackbone(
+                field_width,
+                global_width,
+                n_tokens,
+                width,
+                n_patches,
+                n_layouts,
+                dropout,
+                region_dropout,
+                mirror or "",
+            ),
             MeshProjector(
                 n_features=n_tokens, feature_width=width, n_tokens=n_tokens, hidden_size=hidden_size
             ),
@@ -98,10 +113,12 @@ class PatchBackbone(nn.Module):
         n_patches: int,
         n_layouts: int,
         dropout: float,
-        mirror: str | None,
+        region_dropout: float,
+        mirror: str,
     ) -> None:
         super().__init__()
-        self._n_layouts, self._mirror = n_layouts, mirror
+        self._n_layouts, self._region_dropout = n_layouts, region_dropout
+        self._mirror_signs = list(product(*([1.0, -1.0] if axis in mirror else [1.0] for axis in "xyz")))
         self._layouts = LayoutCache(n_patches, with_nearest=field_width > 0)
         self.standard_fields, self.standard_globals = Standardizer(field_width), Standardizer(global_width)
         # No weight has this size, and weights that were trained with another must not load.
@@ -173,15 +190,21 @@ class PatchBackbone(nn.Module):
 
     def _signs(self, sizes: list[int], layout_number: int) -> Tensor:
         """Return the factors that mirror the points of some meshes."""
-        signs = torch.tensor([-1.0 if axis == self._mirror else 1.0 for axis in _AXES])
-        if self._mirror and self.training:
-            return signs ** torch.randint(2, (len(sizes), 1)).repeat_interleave(torch.tensor(sizes), dim=0)
-        return signs ** (layout_number % 2)
+        signs = torch.tensor(self._mirror_signs)
+        if self.training and len(signs) > 1:
+            return signs[torch.randint(len(signs), (len(sizes),))].repeat_interleave(torch.tensor(sizes), 0)
+        return signs[layout_number % len(signs)]
+
+    def _kept(self, regions: Tensor) -> Tensor:
+        if not (self.training and self._region_dropout):
+            return regions
+        order = torch.rand(regions.shape[:2], device=regions.device).argsort(1)
+        return regions.take_along_dim(order[:, int(self._region_dropout * order.shape[1]) :, None], dim=1)
 
     def _tokens(self, statistics: tuple[Tensor, ...], layout: Layout, of_numbers: Tensor) -> Tensor:
         centres, shapes, directions = (each.to(of_numbers.dtype) for each in statistics)
         patches = self.per_patch(self.of_shape(shapes) + self.of_normals(directions))
-        regions = self._encode_regions(patches, centres, layout.regions)
+        regions = self._encode_regions(patches, centres, self._kept(layout.regions))
         summary = self.summary(torch.cat([regions.max(1).values, regions.mean(1)], dim=1))
         tokens: Tensor = self.per_token(summary + of_numbers)
         return tokens + self._read(*(each.unflatten(0, (len(tokens), -1)) for each in (patches, centres)))
