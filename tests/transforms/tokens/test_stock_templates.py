@@ -45,9 +45,12 @@ ENDINGS = {
     "phi4": "<|im_end|>",
     "phi4_mini": "<|end|>",
     "smolvlm": "<end_of_utterance>",
+    "tinyllama": "</s>",
 }
 CALL_ENDINGS = {"gptoss": "<|call|>", "glm": "<|observation|>", "gemma4": "<|tool_response>"}
 CALL_ENDINGS |= {"gemma4_v2": "<turn|>", "gemma4_v6": "<turn|>", "diffusion_gemma": "<|tool_response>"}
+DROP_PROSE = {"gptoss", "llama3_1", "llama3_2", "mistral_7b_v0_3", "mistral_nemo"}
+DROP_PROSE |= {"muse_glimmer", "muse_glimmer_v2"}
 NEED_PARTS = {"idefics2", "idefics3", "llava_next", "smolvlm"}
 
 CONVERSATIONS = {
@@ -125,8 +128,11 @@ def test_exactly_the_answers_and_their_endings_are_trained(name):
 def test_reasoning_is_trained_where_the_template_keeps_it_and_reported_where_not(name):
     texts = ["Q one", "<think>\nдумаю\n</think>\n\nПривет", "Q two", "<think>\nгадаю\n</think>\n\nмир"]
     text, patterns = reference_text(name, texts), []
+    bare = reference_text(name, ["Q one", "Привет", "Q two", "мир"])
     for thought, answer, ending in zip(("думаю", "гадаю"), ("Привет", "мир"), endings_of(name), strict=True):
-        start = rf"<think>\s*{thought}\s*</think>\s*" if thought in text else r"(?:\n\n)?"
+        # Line breaks that also come before a bare answer are the template's own.
+        breaks = "" if f"</think>\n\n{answer}" in bare else r"(?:\n\n)?"
+        start = rf"<think>\s*{thought}\s*</think>\s*" if thought in text else breaks
         patterns += [None, start + answer + re.escape(ending)]
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -187,7 +193,7 @@ def test_tool_calls_are_trained_and_schemas_and_replies_are_not(name):
 @every_template
 def test_prose_before_a_call_is_trained_or_refused(name):
     transform = transform_for(name)
-    if name in ("gptoss", "llama3_1", "llama3_2", "muse_glimmer", "muse_glimmer_v2"):
+    if name in DROP_PROSE:
         with pytest.raises(DataError, match="drops or repeats message 1"):
             transform({"messages": with_call("Привет")})
         return
@@ -211,7 +217,7 @@ def test_only_the_templates_that_the_manual_names_refuse_other_rows():
             refusing[kind].append(name)
     mistrals = ["large_4", "large_4_v2", "medium_3_5", "medium_3_5_v2", "v2"]
     assert refusing == {
-        "system": ["gemma", "mistral_v3"],
+        "system": ["gemma", "mistral_7b_v0_3", "mistral_nemo", "mistral_v3"],
         "empty answer": [f"mistral_{name}" for name in mistrals],
         "two calls": ["gptoss", "llama3_1", "llama3_2"],
     }
