@@ -38,7 +38,8 @@ def batches(monkeypatch):
 
 
 def evaluator(run, meshes, mesh_transform, inputs):
-    rows = [{"input": "Q", "output": "A", "mesh": mesh} for mesh in meshes]
+    # With one question for all, a shuffle would make no new prompt.
+    rows = [{"input": "Q" + " Q" * n, "output": "A", "mesh": mesh} for n, mesh in enumerate(meshes)]
     dataset = mmdata.vqa_dataset(run.transform, source=rows, mesh_transform=mesh_transform)
     return Evaluator(dataset, Arguments(2, 0, False), inputs, 3)
 

@@ -75,6 +75,7 @@ def test_it_resumes_to_the_losses_of_its_own_run_and_writes_stable_keys(resume):
         "dataset.weights": [],
         "mesh_encoder.globals": [],
         "mesh_encoder.projector_learning_rate": None,
+        "encoder_arguments": {"width": 8},
     }
     assert [key for key in new if " " in key] == []
 

@@ -81,10 +81,10 @@ def run_identity(
         _values_of("weight", config.dataset if isinstance(config.dataset, list) else [])
     )
     identity["mesh_encoder.globals"] = config.mesh_globals
-    identity["encoder_arguments"] = config.mesh_encoder and config.mesh_encoder.arguments
     identity["mesh_encoder.projector_learning_rate"] = (
         config.mesh_encoder and config.mesh_encoder.projector_learning_rate
     )
+    identity["encoder_arguments"] = config.mesh_encoder and config.mesh_encoder.arguments
     return dict(json.loads(json.dumps(recorded(identity))))
 
 
