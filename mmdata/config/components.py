@@ -11,7 +11,7 @@ from mmdata.builders.text import text_completion_dataset
 from mmdata.config.component_names import resolve
 from mmdata.config.parameters import keywords, loader_keywords
 from mmdata.config.value_types import COMPONENT as COMPONENT
-from mmdata.config.value_types import check_value, yaml_type
+from mmdata.config.value_types import arguments_of, check_value, yaml_type
 from mmdata.datasets.sft import SFTDataset
 from mmdata.errors import DataError, suggest
 from mmdata.options import options_of, signature_of, takes_any_keyword
@@ -25,7 +25,7 @@ def instantiate(node: Any, *args: Any) -> Any:
         return [instantiate(item) for item in node]
     if not isinstance(node, dict):
         return node
-    arguments = {key: instantiate(value) for key, value in _arguments(node).items()}
+    arguments = {key: instantiate(value) for key, value in arguments_of(node).items()}
     if COMPONENT not in node:
         return arguments
     _check_binding(node, args, "the config")
@@ -43,7 +43,7 @@ def check_components(node: Any, where: str, *, beside: Collection[str] = ()) -> 
     for place, section in sections:
         if COMPONENT in section:
             others = dict.fromkeys(beside if place == where else (), Any)
-            check_arguments(resolve(section[COMPONENT]), _arguments(section), place, others)
+            check_arguments(resolve(section[COMPONENT]), arguments_of(section), place, others)
 
 
 def check_complete(node: Any, where: str, *args: Any) -> None:
@@ -121,13 +121,9 @@ def _refuse_misspelt_component_key(section: Mapping[Any, Any], where: str) -> No
 
 def _check_binding(node: Mapping[str, Any], args: tuple[Any, ...], where: str) -> None:
     try:
-        signature_of(resolve(node[COMPONENT])).bind(*args, **_arguments(node))
+        signature_of(resolve(node[COMPONENT])).bind(*args, **arguments_of(node))
     except TypeError as error:
         raise DataError(f"the arguments in {where} do not fit {node[COMPONENT]}: {error}") from None
-
-
-def _arguments(node: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in node.items() if key != COMPONENT}
 
 
 def nested_sections(node: Any, where: str) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -69,11 +69,6 @@ class MeshEncoderConfig:
             return True
         return takes_keyword(encoder.forward, argument)  # type: ignore[attr-defined]
 
-    @property
-    def arguments(self) -> dict[str, Any]:
-        """What the section gives the component."""
-        return {key: value for key, value in self.component.items() if key != COMPONENT}
-
     def refuse_given_sizes(self) -> None:
         for name in self.component.keys() & self._sizes():
             reason = "it follows from the fields, transform.mesh_tokens and the model"

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 import mmdata
-from mmdata.config.value_types import COMPONENT
+from mmdata.config.value_types import COMPONENT, arguments_of
 from mmdata.errors import DataError
 from mmdata.transforms.meshes.as_config import as_config
 
@@ -64,9 +64,8 @@ def live_value(section: Any) -> Any:
 def recorded(node: Any) -> Any:
     """Return plain values. An object that they cannot make again becomes a name that `is_unsaved`."""
     if (value := live_value(node)) is not None:
-        others = {key: item for key, item in node.items() if key != COMPONENT}
         made = _recorded_object(value)
-        return made | recorded(others) if isinstance(made, dict) else made
+        return made | recorded(arguments_of(node)) if isinstance(made, dict) else made
     if isinstance(node, dict):
         return {key: recorded(item) for key, item in node.items()}
     if isinstance(node, list | tuple):

@@ -4,7 +4,7 @@ from typing import Any
 
 from mmdata.config.config import DEFAULT_TRANSFORM, Config
 from mmdata.config.live import Live, live_value
-from mmdata.config.value_types import COMPONENT
+from mmdata.config.value_types import COMPONENT, arguments_of
 from mmdata.datasets.sft import MessageDataset, source_datasets
 from mmdata.errors import Code, DataError, located
 from mmdata.transforms.tokens.huggingface import HuggingFaceTransform
@@ -25,7 +25,7 @@ def adopt_live_transform(config: Config) -> Any:
         if _identity(other) != _identity(transform):
             raise DataError(f"{place} and {other_place} have different model transforms: build both with one")
     is_live = live_value(config.transform) is not None
-    given = {key: value for key, value in config.transform.items() if key != COMPONENT}
+    given = arguments_of(config.transform)
     if type(transform) is HuggingFaceTransform:
         if not is_live and config.transform_component[COMPONENT] != DEFAULT_TRANSFORM:
             raise DataError(f"{place} was built with a HuggingFaceTransform: leave out the transform section")

@@ -2,7 +2,7 @@
 
 import os
 from collections import abc
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar, Union, get_args, get_origin
@@ -134,3 +134,8 @@ def _error_message(key: str, errors: list[Any]) -> str:
     if "a text" in expected and isinstance(first["input"], int | float | dict):
         return f"{message}. If that is meant as a text, put it in quotes"
     return message
+
+
+def arguments_of(section: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what a section gives its component."""
+    return {key: value for key, value in section.items() if key != COMPONENT}

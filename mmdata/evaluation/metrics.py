@@ -11,6 +11,7 @@ from typing import Any, SupportsFloat
 from mmdata.config.component_names import resolve
 from mmdata.config.components import COMPONENT, check_complete, check_components, instantiate
 from mmdata.config.live import live_value
+from mmdata.config.value_types import arguments_of
 from mmdata.errors import Code, DataError, located
 from mmdata.evaluation.rouge import RougeL
 from mmdata.evaluation.scores import final_answer, is_exact_match
@@ -132,7 +133,7 @@ def _from_section(section: dict[str, Any], where: str) -> Any:
     component = resolve(section[COMPONENT])
     is_class = isinstance(component, type)
     check_complete(section, where, *(() if is_class else ("generated", "expected")))
-    arguments = instantiate({key: value for key, value in section.items() if key != COMPONENT})
+    arguments = instantiate(arguments_of(section))
     if is_class:
         return _construct(component, arguments, where)
     return partial(component, **arguments) if arguments else component

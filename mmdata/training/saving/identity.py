@@ -12,6 +12,7 @@ from mmdata.batching.identity import digest
 from mmdata.config.components import COMPONENT
 from mmdata.config.config import Config
 from mmdata.config.live import Live, is_unsaved, live_value, recorded
+from mmdata.config.value_types import arguments_of
 from mmdata.datasets.sft import MessageDataset
 from mmdata.datasets.sizes import known_sizes
 from mmdata.datasets.wrappers import held_by, walk
@@ -84,7 +85,7 @@ def run_identity(
     identity["mesh_encoder.projector_learning_rate"] = (
         config.mesh_encoder and config.mesh_encoder.projector_learning_rate
     )
-    identity["encoder_arguments"] = config.mesh_encoder and config.mesh_encoder.arguments
+    identity["encoder_arguments"] = config.mesh_encoder and arguments_of(config.mesh_encoder.component)
     return dict(json.loads(json.dumps(recorded(identity))))
 
 
