@@ -82,6 +82,15 @@ def test_domains_that_differ_only_in_a_global_value_are_shuffled(run, batches, m
     assert [batch["mesh_globals"].tolist() for batch in batches] == [[[0.5], [2]], [[2], [0.5]]]
 
 
+def test_prompts_that_differ_only_in_a_global_value_are_each_answered(run, batches):
+    domains = [DomainMesh(strip(2), global_data={"mach": mach}) for mach in (0.5, 2.0)]
+    dataset = mmdata.vqa_dataset(
+        run.transform, source=[{"input": "Q", "output": "A", "mesh": d} for d in domains]
+    )
+    Evaluator(dataset, Arguments(2, 0, False), MeshInputs(globals=["mach"]), 3).evaluate(run.model)
+    assert [batch["mesh_globals"].tolist() for batch in batches] == [[[0.5], [2]]]
+
+
 def test_evaluation_and_ask_leave_out_augmentation_that_has_no_seed(run, batches):
     meshes, doubled = [strip(2), strip(4)], RandomScale(2, 2, seed=0)
     augmented = Compose([doubled, Compose([RandomScale(), Jitter()]), SamplePoints(4)])
