@@ -9,6 +9,10 @@ from mmdata.errors import DataError
 _URL = re.compile(r"\s*(?:\w+::)*([A-Za-z][A-Za-z0-9+.-]+):/")
 
 
+def has_scheme(path: str | os.PathLike[str]) -> bool:
+    return _URL.match(os.fsdecode(path)) is not None
+
+
 def refuse_url(path: str | os.PathLike[str], what: str) -> None:
     """Raise DataError if `path` is a URL. `what` names the argument, as in "output_dir"."""
     if found := _URL.match(os.fsdecode(path)):

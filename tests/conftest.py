@@ -7,6 +7,7 @@ import torch
 from hypothesis import settings
 
 import mmdata
+from tests.buckets import bucket, s3, s3_endpoint, storage_options  # noqa: F401
 
 # TRL reports each trainer that is made to the Hub.
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"

@@ -21,7 +21,7 @@ from mmdata.config.value_types import Nullable, naming_keys, one_of
 from mmdata.errors import Code, DataError, located
 from mmdata.families.architectures import hub_settings
 from mmdata.local_paths import refuse_url
-from mmdata.store.building.contents import IMAGE_CHOICES
+from mmdata.store.building.contents import IMAGE_CHOICES, MESH_CHOICES
 
 PRETRAINED_PARTS = ("language_model", "vision_tower", "connector")
 FREEZABLE = (*PRETRAINED_PARTS, "mesh_encoder", "mesh_projector")
@@ -59,6 +59,10 @@ class Config:
     callbacks: list[Any] = field(default_factory=list)
     cache_mesh_features: bool = True
     eval_loss: bool = True
+    store_meshes: Annotated[str, one_of(MESH_CHOICES)] = "auto"
+    storage_options: dict[str, Any] = field(default_factory=dict)
+    cache_dir: Nullable[_Name] = None
+    cache_bytes: Nullable[Annotated[int, Field(ge=1)]] = None
 
     @field_validator("mesh_encoder", mode="before")
     @classmethod

@@ -25,6 +25,7 @@ from mmdata.store.format.records import digest
 from mmdata.store.reading.augmented_images import describe_image_transform
 
 IMAGE_CHOICES = ("auto", "tiles", "encoded")
+MESH_CHOICES = ("auto", "copy", "refer")
 
 _PIPELINE_DATASETS = (RowDataset, StreamingDataset)
 # How many draws of an image transform to compare in size, over all the probed rows.

@@ -159,9 +159,7 @@ class Preparation:
         shards = [entry for summary in summaries.values() for entry in summary.shards]
         if not shards and isinstance(self._request.dataset, Iterator):
             raise DataError("the iterator gave no samples. If it is used up, make a new one")
-        dataset_digest = self._journal.fingerprint
-        digest = dataset_digest and fingerprint([dataset_digest, [entry.name for entry in shards]]).digest
-        is_new = self._area.commit_manifest(Manifest(shards, self._journal.storage.settings, digest))
+        is_new = self._area.commit_manifest(Manifest(shards, self._journal.storage.settings, {}))
         self._journal.keep_only(summaries)
         self._area.delete_unused_shards()
         self._add_fingerprint_after_build()

@@ -29,24 +29,27 @@ REPLACED = f"{WORK}/replaced"
 SHARD_NAME = re.compile(r"[0-9a-f]{32}")
 
 _FORMAT = "mmdata-store"
-_VERSIONS = (1, 2)
+_VERSIONS = (1, 2, 3)
 
 
 class ShardEntry(NamedTuple):
+    """`row_offset` is added to the row numbers in the shard, so that its rows can move without a rewrite."""
+
     name: str
     samples: int
+    row_offset: int = 0
 
 
 class Manifest(NamedTuple):
     shards: list[ShardEntry]
     contents: dict[str, Any]
-    fingerprint: str | None
+    provenance: dict[str, Any]
 
     def to_json(self) -> bytes:
         fields = {
             "format": _FORMAT,
             "version": _VERSIONS[-1],
-            "fingerprint": self.fingerprint,
+            "provenance": self.provenance,
             "contents": self.contents,
             "shards": [shard._asdict() for shard in self.shards],
         }
@@ -127,7 +130,7 @@ def read_manifest(store: Path) -> Manifest:
     return hold(store).manifest
 
 
-def parse_manifest(data: bytes, file: Path) -> Manifest:
+def parse_manifest(data: bytes, file: Path | str) -> Manifest:
     fields = _fields(data, file)
     if (version := fields.get("version")) not in _VERSIONS:
         raise StoreError(
@@ -137,13 +140,18 @@ def parse_manifest(data: bytes, file: Path) -> Manifest:
     if (version != 1 or "checksum" in fields) and fields.pop("checksum", None) != _checksum(fields):
         raise StoreError("the manifest is damaged: its checksum does not match", file=file)
     with suppress(KeyError, TypeError):
-        shards = [ShardEntry(each["name"], each["samples"]) for each in fields["shards"]]
-        if all(SHARD_NAME.fullmatch(name) and type(count) is int and count > 0 for name, count in shards):
-            return Manifest(shards, fields.get("contents", {}), fields.get("fingerprint"))
+        shards = [ShardEntry(**each) for each in fields["shards"]]
+        if all(map(_is_valid, shards)):
+            return Manifest(shards, fields.get("contents", {}), fields.get("provenance", {}))
     raise StoreError("the list of shards is damaged", file=file)
 
 
-def _fields(data: bytes, file: Path) -> dict[str, Any]:
+def _is_valid(entry: ShardEntry) -> bool:
+    has_integers = type(entry.samples) is type(entry.row_offset) is int
+    return bool(SHARD_NAME.fullmatch(entry.name)) and has_integers and entry.samples > 0
+
+
+def _fields(data: bytes, file: Path | str) -> dict[str, Any]:
     try:
         fields = json.loads(data)
     except ValueError as error:

@@ -74,9 +74,12 @@ class AugmentedImages:
         self._processors = list(map(ImageProcessor, settings["image_processors"])) if stages else []
         self._as_uint8 = as_uint8
 
-    def restore(self, parts: Any, decoder: Decoder, epoch: int, made: dict[str, Any]) -> torch.Tensor:
+    def restore(
+        self, parts: Any, decoder: Decoder, epoch: int, row_offset: int, made: dict[str, Any]
+    ) -> torch.Tensor:
         """Give one input. `made` keeps the others of the sample, so that its images are processed once."""
-        name, shape, dtype_name, source = parts
+        name, shape, dtype_name, (*source, row) = parts
+        source.append(row + row_offset)
         # Each is taken out, so that the two sides of a pair share no tensor.
         if name not in made.get(source_key := repr(source), ()):
             made[source_key] = self._outputs(decoder(source), epoch)

@@ -92,7 +92,8 @@ class PreparedDataset(HasEpoch, Dataset[Sample]):
         """Read a sample with only the keys for which `wanted(key)` is true. The others are not decoded."""
         index = checked_index(index, len(self))
         number = bisect_right(self._starts, index) - 1
-        restore = partial(self._restorer.restore, epoch=self.epoch, made={})
+        offset = self._entries[number].row_offset
+        restore = partial(self._restorer.restore, epoch=self.epoch, row_offset=offset, made={})
         return self._shard(number).read(index - self._starts[number], restore, wanted)
 
     @property

@@ -46,7 +46,9 @@ class Restorer:
             raise StoreError("this model's batches do not mark their padding, so its pixels cannot be uint8")
         return self.pixels[0]
 
-    def restore(self, kind: str, parts: Any, decoder: Decoder, *, epoch: int, made: dict[str, Any]) -> Any:
+    def restore(
+        self, kind: str, parts: Any, decoder: Decoder, *, epoch: int, row_offset: int, made: dict[str, Any]
+    ) -> Any:
         """Make a deferred value. `made` starts empty for each sample, and holds what its values share."""
         match kind, parts:
             case "tiles", [number, shape, tiles]:
@@ -58,7 +60,7 @@ class Restorer:
                 images = [load_image(data) for data in decoder(files)]
                 return self.pixels[number].process(images, shape, self._as_uint8)
             case "augmented", _:
-                return self._augmented.restore(parts, decoder, epoch, made)
+                return self._augmented.restore(parts, decoder, epoch, row_offset, made)
             case "mesh_folder", [folder, stamp]:
                 return open_reference(folder, stamp)
             case "mesh_folder", [folder, stamp, values]:
@@ -66,8 +68,8 @@ class Restorer:
             case "drawn", [source, is_large, number, first, seed, row, position]:
                 steps = self._read_time_steps(number, first)
                 mesh = (decoder.remapped() if is_large else decoder)(source)
-                with carrying_errors(row):
-                    return apply_transform(steps, mesh, (seed, epoch, row, position))
+                with carrying_errors(row + row_offset):
+                    return apply_transform(steps, mesh, (seed, epoch, row + row_offset, position))
         raise ValueError(f"unknown kind of value {kind!r}")
 
     def _read_time_steps(self, number: int, first: int) -> MeshTransform:
