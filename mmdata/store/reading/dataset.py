@@ -20,6 +20,7 @@ from mmdata.datasets.sizes import SIZE_NAMES
 from mmdata.errors import Code, DataError, StoreError, located
 from mmdata.local_paths import refuse_url
 from mmdata.reprs import counted
+from mmdata.store.format.bucket import Bucket
 from mmdata.store.format.manifest import SHARDS, hold
 from mmdata.store.format.shards import Shard
 from mmdata.store.reading.restoring import Restorer
@@ -51,15 +52,18 @@ class PreparedDataset(HasEpoch, Dataset[Sample]):
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
+        path: str | os.PathLike[str] | Bucket,
+        storage_options: Mapping[str, Any] | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+        cache_bytes: int | None = None,
         *,
         mesh_transform: MeshTransform | Sequence[MeshTransform] | None = None,
         image_transform: ImageTransform | Sequence[ImageTransform] | None = None,
         pixels: Literal["float", "uint8"] = "float",
     ) -> None:
-        refuse_url(path, "the store")
+        refuse_url(str(path), "the store")
         super().__init__()
-        self.path = Path(path).expanduser().absolute()
+        self.path = Path(str(path)).expanduser().absolute()
         self._lease = hold(self.path)
         self.mesh_transform = mesh_transform
         self.image_transform = image_transform
@@ -95,6 +99,11 @@ class PreparedDataset(HasEpoch, Dataset[Sample]):
         offset = self._entries[number].row_offset
         restore = partial(self._restorer.restore, epoch=self.epoch, row_offset=offset, made={})
         return self._shard(number).read(index - self._starts[number], restore, wanted)
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether the shards come from a URL."""
+        return isinstance(self.path, Bucket)
 
     @property
     def random(self) -> bool:

@@ -1,7 +1,9 @@
 """Checking a store against its checksums."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from mmdata.errors import Code, DataError, StoreError
 from mmdata.local_paths import refuse_url
@@ -11,7 +13,7 @@ from mmdata.store.format.manifest import FEATURES, SHARDS, ShardEntry, hold, sto
 from mmdata.store.format.shards import check_shard
 
 
-def verify(path: str | os.PathLike[str]) -> None:
+def verify(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> None:
     """Read the whole store at `path`, and raise a StoreError that names every damaged or missing shard.
 
     In the store of a config with a list of datasets, each of them is checked in turn.
