@@ -19,6 +19,7 @@ from mmdata.store.building.fingerprint import Fingerprint, fingerprint
 from mmdata.store.building.inputs import InputFiles, watching
 from mmdata.store.building.journal import Journal, StorageDecision
 from mmdata.store.building.plan import TaskSplitter, plan_tasks
+from mmdata.store.building.provenance import describe_provenance
 from mmdata.store.building.runners import Results, Tasks, run_in_pool, run_in_process, run_on_executor
 from mmdata.store.building.summary import say_estimate, say_summary
 from mmdata.store.building.tasks import TaskContext, TaskSummary, count_rows, one_thread
@@ -159,7 +160,8 @@ class Preparation:
         shards = [entry for summary in summaries.values() for entry in summary.shards]
         if not shards and isinstance(self._request.dataset, Iterator):
             raise DataError("the iterator gave no samples. If it is used up, make a new one")
-        is_new = self._area.commit_manifest(Manifest(shards, self._journal.storage.settings, {}))
+        provenance = describe_provenance(self._request.dataset)
+        is_new = self._area.commit_manifest(Manifest(shards, self._journal.storage.settings, provenance))
         self._journal.keep_only(summaries)
         self._area.delete_unused_shards()
         self._add_fingerprint_after_build()
