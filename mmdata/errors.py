@@ -51,6 +51,10 @@ class Code(StrEnum):
     MEDIA_MISMATCH = "media_mismatch", "the row's images or meshes do not match their places in the turns"
     MISSING_FILE = "missing_file", "there is no such file"
     BAD_URL = "bad_url", "the URL cannot be read"
+    NETWORK_FAULT = (
+        "network_fault",
+        "the download failed for a reason that may pass",
+    )
     UNKNOWN_IMAGE_FORMAT = "unknown_image_format", "this is not an image in a format that Pillow reads"
     BAD_IMAGE = "bad_image", "the image is damaged or cannot be used"
     IMAGE_TRANSFORM_FAILED = "image_transform_failed", "the image transform does not give an image"

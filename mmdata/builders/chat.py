@@ -3,10 +3,11 @@
 from typing import Any
 
 from mmdata.builders.hub_defaults import hub_option
+from mmdata.builders.message_options import pop_message_options
 from mmdata.builders.sft import SamplesOrPacks, sft_dataset
 from mmdata.datasets.sft import SFTDataset
 from mmdata.errors import DataError, suggest
-from mmdata.options import documents_options_of, passes_options_to, pop_options
+from mmdata.options import documents_options_of, passes_options_to
 from mmdata.transforms.messages.columns import Folder, checked_column_map
 from mmdata.transforms.messages.conversations import OpenAIToMessages, ShareGPTToMessages, TurnsToMessages
 from mmdata.transforms.messages.presets import TheCauldronToMessages
@@ -31,7 +32,7 @@ def multimodal_chat_dataset(
         column_map: The columns that hold "conversations", "image", "mesh" and "tools", where their names
             differ, and "system" if a column holds the system prompt.
     """
-    to_messages = ShareGPTToMessages(**pop_options(options, TurnsToMessages))
+    to_messages = ShareGPTToMessages(**pop_message_options(options, TurnsToMessages))
     return sft_dataset(to_messages, model_transform, source=source, **options)
 
 
@@ -54,7 +55,7 @@ def chat_dataset(
         )
     transform, key = _STYLES[conversation_style]
     options["column_map"] = {**checked_column_map(options.get("column_map")), key: conversation_column}
-    to_messages: Any = transform(**pop_options(options, TurnsToMessages))
+    to_messages: Any = transform(**pop_message_options(options, TurnsToMessages))
     return sft_dataset(to_messages, tokenizer, source=source, **options)
 
 
@@ -90,6 +91,6 @@ def the_cauldron_dataset(
 
     For the other arguments, see `multimodal_instruct_dataset`.
     """
-    to_messages = TheCauldronToMessages(**pop_options(options, ToMessages))
+    to_messages = TheCauldronToMessages(**pop_message_options(options, ToMessages))
     options = hub_option(source, "name", subset, default=_CAULDRON_SUBSET) | options
     return sft_dataset(to_messages, model_transform, source=source, **options)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mmdata.io.rows.files import FORMAT_NAMES, is_hub_name
+from mmdata.io.url_paths import is_url
 
 
 def hub_option(source: Any, key: str, value: Any, *, default: str) -> dict[str, Any]:
@@ -14,6 +15,8 @@ def hub_option(source: Any, key: str, value: Any, *, default: str) -> dict[str, 
     """
     if not isinstance(source, str | os.PathLike):
         return {}
+    if is_url(source):
+        return {key: value} if key == "data_files" and value != default else {}
     name, folder = os.fspath(source), Path(source).expanduser()
     if folder.is_dir():
         has_subsets = key == "name" and _card_lists_subsets(folder / "README.md")

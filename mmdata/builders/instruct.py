@@ -2,10 +2,11 @@
 
 from typing import Any
 
+from mmdata.builders.message_options import pop_message_options
 from mmdata.builders.sft import SamplesOrPacks, sft_dataset
 from mmdata.datasets.row_dataset import RowDataset
 from mmdata.datasets.sft import MessageDataset, SFTDataset
-from mmdata.options import documents_options_of, passes_options_to, pop_options
+from mmdata.options import documents_options_of, passes_options_to
 from mmdata.transforms.messages.alpaca import AlpacaToMessages
 from mmdata.transforms.messages.input_output import InputOutputToMessages
 from mmdata.transforms.messages.presets import ScienceQAToMessages
@@ -25,9 +26,10 @@ def multimodal_instruct_dataset(
             A tokenizer that has only `tokenize_messages` serves too.
         source: A file, glob, folder or Hub name, a `datasets` dataset, a list of dicts, or "json", "csv",
             "text" or "parquet" with `data_files=`. In a folder, the file names choose the split. A folder
-            with a sub-folder for each class gives the columns "mesh" or "image", and "label".
+            with a sub-folder for each class gives the columns "mesh" or "image", and "label". A file, glob
+            or folder of data files may be at a URL, such as "s3://bucket/train.jsonl".
     """
-    to_messages = InputOutputToMessages(**pop_options(options, ToMessages))
+    to_messages = InputOutputToMessages(**pop_message_options(options, ToMessages))
     return sft_dataset(to_messages, model_transform, source=source, **options)
 
 
@@ -50,7 +52,7 @@ def alpaca_dataset(
     The prompt is trained too by default. Media are read only if `column_map` names their column or their
     folder is given. For the arguments, see `multimodal_instruct_dataset`.
     """
-    to_messages = AlpacaToMessages(**pop_options(options, ToMessages))
+    to_messages = AlpacaToMessages(**pop_message_options(options, ToMessages))
     return sft_dataset(to_messages, tokenizer, source=source, **options)
 
 
@@ -63,5 +65,5 @@ def science_qa_dataset(
     The answer is the solution and then a line such as "Answer: B. iron". `column_map={"solution": None}`
     leaves only that line. For the other arguments, see `multimodal_instruct_dataset`.
     """
-    to_messages = ScienceQAToMessages(**pop_options(options, ToMessages, without=["mesh_dir"]))
+    to_messages = ScienceQAToMessages(**pop_message_options(options, ToMessages, without=["mesh_dir"]))
     return sft_dataset(to_messages, model_transform, source=source, **options)

@@ -1,13 +1,14 @@
 """Datasets whose rows name a 3D object by its id."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 from mmdata.builders.hub_defaults import hub_option
+from mmdata.builders.message_options import pop_message_options
 from mmdata.builders.sft import SamplesOrPacks, sft_dataset
 from mmdata.datasets.sft import SFTDataset
-from mmdata.options import passes_options_to, pop_options
+from mmdata.io.url_paths import url_name
+from mmdata.options import passes_options_to
 from mmdata.transforms.messages.columns import checked_column_map
 from mmdata.transforms.messages.conversations import ShareGPTToMessages
 from mmdata.transforms.messages.presets import Cap3DToMessages
@@ -36,7 +37,7 @@ def pointllm_dataset(
     arguments, see `multimodal_chat_dataset`.
     """
     options["column_map"] = {"mesh": "object_id", **checked_column_map(options.get("column_map"))}
-    message_options = pop_options(options, ToMessages, without=_IMAGE_OPTIONS)
+    message_options = pop_message_options(options, ToMessages, without=_IMAGE_OPTIONS)
     to_messages = ShareGPTToMessages(mesh_files=[mesh_file], **message_options)
     options |= hub_option(source, "data_files", data_files, default=_POINTLLM_FILE)
     return sft_dataset(to_messages, model_transform, source=source, **options)
@@ -60,12 +61,12 @@ def cap3d_dataset(
     """
     options["column_map"] = {"mesh": "id", **checked_column_map(options.get("column_map"))}
     mesh_files = _CAP3D_MESH_FILES if mesh_file is None else [mesh_file]
-    message_options = pop_options(options, ToMessages, without=_IMAGE_OPTIONS)
+    message_options = pop_message_options(options, ToMessages, without=_IMAGE_OPTIONS)
     to_messages = Cap3DToMessages(prompt, mesh_files, **message_options)
     options |= hub_option(source, "data_files", data_files, default=_CAP3D_FILE)
     if (
         isinstance(source, str | os.PathLike)
-        and Path(source).name.rpartition(".")[2].lower() not in _FORMATS_WITH_NAMES
+        and url_name(os.fspath(source)).rpartition(".")[2].lower() not in _FORMATS_WITH_NAMES
     ):
         options.setdefault("column_names", ["id", "caption"])
     return sft_dataset(to_messages, model_transform, source=source, **options)

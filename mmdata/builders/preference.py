@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from mmdata.builders.message_options import pop_message_options
 from mmdata.datasets.preference import PreferenceDataset
-from mmdata.options import passes_options_to, pop_options
+from mmdata.options import passes_options_to
 from mmdata.transforms.messages.chosen_rejected import ChosenRejectedToMessages
 from mmdata.transforms.messages.conversations import TurnsToMessages
 from mmdata.transforms.protocols import ModelTransform
@@ -17,5 +18,5 @@ def preference_dataset(tokenizer: ModelTransform, *, source: Any, **options: Any
     turns are trained on both sides, unless `masking_strategy` is "train_on_last". For the other arguments,
     see `multimodal_chat_dataset`.
     """
-    to_messages = ChosenRejectedToMessages(**pop_options(options, TurnsToMessages))
+    to_messages = ChosenRejectedToMessages(**pop_message_options(options, TurnsToMessages))
     return PreferenceDataset(source=source, message_transform=to_messages, tokenizer=tokenizer, **options)

@@ -1,7 +1,7 @@
 """What all datasets over rows share: opening the source, filtering, skipping, and streaming."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -78,6 +78,7 @@ class RowDataset(HasPipeline, Dataset[Sample]):
         streaming: bool = False,
         packed: bool = False,
         extensions: Sequence[str] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
         if packed:
@@ -98,6 +99,7 @@ class RowDataset(HasPipeline, Dataset[Sample]):
             streaming=streaming,
             allow_bad_rows=skip,
             extensions=extensions,
+            storage_options=storage_options,
             prefers_classes=pipeline.messages.has_templates,
             names_classes=pipeline.messages.has_templates,
             **options,

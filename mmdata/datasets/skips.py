@@ -4,13 +4,14 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from mmdata.errors import DataError, DataLossWarning
+from mmdata.errors import Code, DataError, DataLossWarning
 from mmdata.io.rows.source import bad_rows_are_tolerated
 
 
 class Skips:
     def __init__(self, *, allowed: bool) -> None:
-        self._allowed = allowed or bad_rows_are_tolerated.get()
+        self._only_lists = bad_rows_are_tolerated.get()
+        self._allowed = allowed or self._only_lists
         self._n_rows = 0
         self.errors: list[DataError] = []
 
@@ -22,6 +23,13 @@ class Skips:
             yield
         except DataError as error:
             if not self._allowed:
+                raise
+            # The rows that are left out must not depend on the network's state.
+            if error.code == Code.NETWORK_FAULT and not self._only_lists:
+                error.reason += (
+                    ". A network fault may pass, so the row is not skipped: run again, "
+                    "or leave the row out with filter_fn"
+                )
                 raise
             # A copy, since the traceback would keep the row's images alive.
             self.errors.append(

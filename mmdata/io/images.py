@@ -2,12 +2,14 @@
 
 import io
 import os
-from pathlib import Path
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from mmdata.errors import Code, DataError, located
+from mmdata.io.url_paths import StorageOptions, Url, local_path
 from mmdata.io.urls import is_url, read_url, url_name
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
@@ -16,15 +18,15 @@ ImageSource = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 DECODE_ERRORS = (OSError, ValueError, SyntaxError, EOFError, IndexError, TypeError)
 
 
-def load_image(image_loc: ImageSource) -> Image.Image:
+def load_image(image_loc: ImageSource, *, storage_options: Mapping[str, Any] | None = None) -> Image.Image:
     """Decode a path, a URL, a file's bytes, a PIL image or an array into an upright RGB image.
 
     Transparency is laid on white, 16-bit values are scaled to 8, and an animation gives its first frame.
-    `PIL.Image.MAX_IMAGE_PIXELS` limits the size.
+    `PIL.Image.MAX_IMAGE_PIXELS` limits the size. `storage_options` are fsspec's, for a URL such as s3://.
     """
     file = image_loc if isinstance(image_loc, str | os.PathLike) else None
     if isinstance(image_loc, str) and is_url(image_loc):
-        file, image_loc = url_name(image_loc), read_url(image_loc)
+        file, image_loc = url_name(image_loc), read_url(Url(image_loc, StorageOptions(storage_options)))
     with located(file=file, code=Code.BAD_IMAGE):
         try:
             return _decode(image_loc)
@@ -47,7 +49,7 @@ def _decode(source: ImageSource) -> Image.Image:
         if source.dtype not in (np.uint8, np.uint16):
             raise DataError(f"an image array must be uint8 or uint16, not {source.dtype}")
         return _upright_rgb(Image.fromarray(source))
-    with Image.open(io.BytesIO(source) if isinstance(source, bytes) else Path(source)) as image:
+    with Image.open(io.BytesIO(source) if isinstance(source, bytes) else local_path(source)) as image:
         image.load()
         if is_upright_rgb(image) and not image.readonly:
             # A plain image over the same pixels. Nobody else holds them, and a copy costs a fifth of a JPEG.

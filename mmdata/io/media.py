@@ -17,7 +17,7 @@ from mmdata.io.images import ImageSource, load_image
 from mmdata.io.meshes.formats import FORMATS
 from mmdata.io.meshes.read import read_mesh
 from mmdata.io.rows.row_globals import with_globals
-from mmdata.io.urls import is_url, read_url, url_name
+from mmdata.io.url_paths import NO_OPTIONS, StorageOptions, Url, UrlPath, is_url
 from mmdata.mesh.domain import AnyMesh
 
 
@@ -30,11 +30,8 @@ class MediaLoader:
     def mesh(self, source: object, file_type: str | None) -> AnyMesh:
         if isinstance(source, AnyMesh):
             return source
-        if isinstance(source, Path | bytes):
+        if isinstance(source, Path | str | bytes):
             return read_mesh(source, file_type=file_type)
-        if isinstance(source, str):
-            with located(file=url_name(source)):
-                return read_mesh(read_url(source), file_type=_file_type(url_name(source)))
         if isinstance(source, np.ndarray) and source.dtype.kind in "iuf":
             # As a file, so that the columns of a cloud mean the same in both.
             np.save(file := io.BytesIO(), source, allow_pickle=False)
@@ -58,10 +55,12 @@ def read_with(loader: MediaLoader, read: Callable[[Any], list[Any]], row: object
         _loader.reset(token)
 
 
-def images_in_cell(cell: object, folders: Sequence[Path]) -> list[Image]:
+def images_in_cell(
+    cell: object, folders: Sequence[Path | UrlPath], *, options: StorageOptions = NO_OPTIONS
+) -> list[Image]:
     """Decode the cell's images. A relative path is looked for in each of `folders`, in order."""
     loader, images = _loader.get() or MediaLoader(), []
-    for source, _ in _sources(cell, folders):
+    for source, _ in _sources(cell, folders, options):
         if not isinstance(source, Path | str | bytes | Image | np.ndarray):
             raise DataError(f"expected a path, a URL, bytes, a PIL image or an array, not {source!r:.80}")
         images.append(loader.image(source))
@@ -69,14 +68,18 @@ def images_in_cell(cell: object, folders: Sequence[Path]) -> list[Image]:
 
 
 def meshes_in_cell(
-    cell: object, folders: Sequence[Path], read_globals: Callable[[], Mapping[str, torch.Tensor]] = dict
+    cell: object,
+    folders: Sequence[Path | UrlPath],
+    read_globals: Callable[[], Mapping[str, torch.Tensor]] = dict,
+    *,
+    options: StorageOptions = NO_OPTIONS,
 ) -> list[AnyMesh]:
     """Read the cell's meshes. A relative path is looked for in each of `folders`, in order.
 
     `read_globals` gives values to add to their global data. A row without a mesh need not have those.
     """
     loader, meshes = _loader.get() or MediaLoader(), []
-    for source, file_type in _sources(cell, folders):
+    for source, file_type in _sources(cell, folders, options):
         values, mesh = read_globals(), loader.mesh(source, file_type)
         if values:
             with located(file=source if isinstance(source, Path) else None):
@@ -85,25 +88,37 @@ def meshes_in_cell(
     return meshes
 
 
-def _sources(cell: Any, folders: Sequence[Path]) -> Iterator[tuple[object, str | None]]:
+def _sources(
+    cell: Any, folders: Sequence[Path | UrlPath], options: StorageOptions
+) -> Iterator[tuple[object, str | None]]:
     """Yield each medium of the cell, with its file type where only a name beside the bytes tells it."""
     if cell is None or (isinstance(cell, str) and not cell.strip()):
         return
     # pandas holds a column of lists as arrays of objects.
     if isinstance(cell, list | tuple) or (isinstance(cell, np.ndarray) and cell.dtype.kind in "OU"):
         for item in cell:
-            yield from _sources(item, folders)
+            yield from _sources(item, folders, options)
     elif isinstance(cell, Mapping) and cell.keys() & {"bytes", "path"}:
         if cell.get("bytes") is None:
-            yield from _sources(cell.get("path"), folders)
+            yield from _sources(cell.get("path"), folders, options)
         elif isinstance(cell["bytes"], str):
             raise DataError("'bytes' holds a text. Give base64 as a data URL: 'data:;base64,...'")
         else:
             yield bytes(cell["bytes"]), _file_type(cell.get("path") or "")
-    elif isinstance(cell, str | os.PathLike) and not is_url(cell):
-        yield _find_file(os.fspath(cell), folders), None
+    elif is_url(cell):
+        yield Url(cell, options), None
+    elif isinstance(cell, str | os.PathLike):
+        yield _locate(os.fspath(cell), folders), None
     else:
         yield bytes(cell) if isinstance(cell, bytearray | memoryview) else cell, None
+
+
+def _locate(name: str, folders: Sequence[Path | UrlPath]) -> Path | Url:
+    """A folder at a URL is the only place for a relative path, since each look elsewhere costs a request."""
+    remote = next((folder for folder in folders if isinstance(folder, UrlPath)), None)
+    if remote is not None and not name.strip().startswith(("/", "file:///")):
+        return (remote / name.strip().replace("\\", "/")).url
+    return _find_file(name, [folder if isinstance(folder, Path) else Path("/") for folder in folders])
 
 
 def _file_type(name: str) -> str | None:

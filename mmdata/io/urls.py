@@ -1,49 +1,58 @@
-"""The bytes behind a data URL or an http(s) URL."""
+"""The bytes behind a data URL, an http(s) URL, or any other URL that fsspec reads."""
 
 import base64
 import binascii
-import http.client
-import os
-import time
-import urllib.request
-from typing import Any
-from urllib.parse import quote, unquote_to_bytes, urlsplit
+from functools import partial
+from urllib.parse import unquote_to_bytes
 
 from mmdata.errors import Code, DataError, located
-
-# Limits are environment variables so that they reach loader workers, however those are started.
-_MAX_BYTES = ("MMDATA_MAX_DOWNLOAD_BYTES", 256 << 20)
-_MAX_SECONDS = ("MMDATA_MAX_DOWNLOAD_SECONDS", 60)
-
-
-def is_url(text: object) -> bool:
-    return isinstance(text, str) and text.lstrip()[:8].lower().startswith(("http://", "https://", "data:"))
-
-
-def url_name(url: str) -> str:
-    """Return the URL as errors show it: without data, and without a query or login, which may be secret."""
-    start = url.strip().partition("?")[0].partition("#")[0]
-    if start.lower().startswith("data:"):
-        return start.partition(",")[0][:80]
-    scheme, _, rest = start.partition("://")
-    host, slash, path = rest.partition("/")
-    return f"{scheme}://{host.rpartition('@')[2]}{slash}{path}"
+from mmdata.io import file_systems, http_files
+from mmdata.io.retries import MAX_BYTES, MAX_SECONDS, AbsentError, TooLargeError, with_retries
+from mmdata.io.url_paths import Url, is_http, protocol_of
+from mmdata.io.url_paths import is_url as is_url
+from mmdata.io.url_paths import url_name as url_name
 
 
 def read_url(url: str) -> bytes:
-    url = url.strip()
+    """Download the URL. A `Url` brings its storage options. A fault that may pass has its own error code."""
     with located(file=url_name(url), code=Code.BAD_URL):
-        if url[:5].lower() == "data:":
-            return _decode_data_url(url)
-        max_bytes, max_seconds = _read_limit(*_MAX_BYTES), _read_limit(*_MAX_SECONDS)
+        if protocol_of(url) == "data":
+            return _decode_data_url(url.strip())
         try:
-            return _download(url, max_bytes, max_seconds)
-        except DataError:
-            raise
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            if isinstance(getattr(error, "reason", error), TimeoutError):
-                raise _over_limit(f"took more than {max_seconds:g} seconds", _MAX_SECONDS[0]) from None
-            raise DataError(f"cannot download it: {error}") from None
+            return _read(Url(url))
+        except AbsentError as error:
+            raise DataError(error.reason, code=error.code) from None
+
+
+def read_url_if_present(url: Url) -> bytes | None:
+    with located(file=url_name(url), code=Code.BAD_URL):
+        try:
+            return _read(url)
+        except AbsentError:
+            return None
+
+
+def url_exists(url: Url) -> bool:
+    with located(file=url_name(url), code=Code.BAD_URL):
+        try:
+            _download(url, max_bytes=0)
+        except (AbsentError, TooLargeError) as error:
+            return isinstance(error, TooLargeError)
+    return True
+
+
+def _read(url: Url) -> bytes:
+    try:
+        return _download(url, max_bytes := MAX_BYTES.read())
+    except TooLargeError:
+        raise DataError(
+            f"the download is larger than {max_bytes:,.0f} bytes. Set {MAX_BYTES.variable} to allow more"
+        ) from None
+
+
+def _download(url: Url, max_bytes: float) -> bytes:
+    download = http_files.download if is_http(url) else file_systems.download
+    return with_retries(partial(download, url, max_bytes), MAX_SECONDS.read())
 
 
 def _decode_data_url(url: str) -> bytes:
@@ -58,46 +67,3 @@ def _decode_data_url(url: str) -> bytes:
         return base64.b64decode(data + b"=" * (-len(data) % 4), altchars=b"-_", validate=True)
     except binascii.Error as error:
         raise DataError(f"the data URL is not valid base64: {error}") from None
-
-
-def _read_limit(variable: str, default: int) -> float:
-    try:
-        return float(os.environ.get(variable, default))
-    except ValueError:
-        raise DataError(f"{variable} must be a number, not {os.environ[variable]!r}") from None
-
-
-def _over_limit(what: str, variable: str) -> DataError:
-    return DataError(f"the download {what}. Set {variable} to allow more")
-
-
-class _HttpRedirectsOnly(urllib.request.HTTPRedirectHandler):
-    def redirect_request(self, *arguments: Any, **options: Any) -> urllib.request.Request | None:
-        request = super().redirect_request(*arguments, **options)
-        if request is not None and request.type not in ("http", "https"):
-            raise DataError(f"the URL redirects to {request.type}, which is not http or https")
-        return request
-
-
-def _download(url: str, max_bytes: float, max_seconds: float) -> bytes:
-    if urlsplit(url).username is not None:
-        raise DataError("a login in the URL is not supported: download the file first")
-    deadline = time.monotonic() + max_seconds
-    too_large = _over_limit(f"is larger than {max_bytes:,.0f} bytes", _MAX_BYTES[0])
-    # Spaces and accents are escaped as a browser would. Some hosts refuse urllib's own agent name.
-    request = urllib.request.Request(
-        quote(url, safe="%/:=&?~#+!$,;'@()*[]"), headers={"User-Agent": "mmdata"}
-    )
-    with urllib.request.build_opener(_HttpRedirectsOnly).open(request, timeout=max_seconds) as response:
-        if (response.length or 0) > max_bytes:
-            raise too_large
-        data = bytearray()
-        while chunk := response.read1(1 << 20):
-            data += chunk
-            if len(data) > max_bytes:
-                raise too_large
-            if time.monotonic() > deadline:
-                raise TimeoutError
-        if response.length:
-            raise DataError(f"the download stopped {response.length} bytes short")
-    return bytes(data)

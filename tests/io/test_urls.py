@@ -91,6 +91,7 @@ def test_media_in_data_urls():
 )
 def test_failed_download_names_the_url_without_its_query(site, monkeypatch, path, reason):
     monkeypatch.setenv("MMDATA_MAX_DOWNLOAD_BYTES", "1000")
+    monkeypatch.setenv("MMDATA_MAX_DOWNLOAD_RETRIES", "1")
     if "seconds" in reason:
         monkeypatch.setenv("MMDATA_MAX_DOWNLOAD_SECONDS", "0.3")
     with pytest.raises(DataError, match=reason) as caught:

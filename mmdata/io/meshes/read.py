@@ -1,9 +1,11 @@
-"""`read_mesh`: a path or bytes in, a Mesh out."""
+"""`read_mesh`: a path, a URL or bytes in, a Mesh out."""
 
 import os
 import stat
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,13 +14,20 @@ from mmdata.io.meshes.folders import is_mesh_folder, read_folder
 from mmdata.io.meshes.formats import FORMATS, format_named, recognise
 from mmdata.io.meshes.geometry import to_mesh
 from mmdata.io.meshes.source import MeshFileWarning, Source
+from mmdata.io.meshes.url_source import UrlSource
+from mmdata.io.url_paths import StorageOptions, Url, is_url, local_path, url_name
 from mmdata.mesh.domain import AnyMesh
 from mmdata.mesh.mesh import Mesh
 
 _LFS_POINTER = b"version https://git-lfs"
 
 
-def read_mesh(source: str | os.PathLike[str] | bytes, *, file_type: str | None = None) -> AnyMesh:
+def read_mesh(
+    source: str | os.PathLike[str] | bytes,
+    *,
+    file_type: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> AnyMesh:
     """Read a mesh file, or open a folder that holds a Mesh or a DomainMesh.
 
     Files are OBJ, PLY, STL, OFF, GLB, glTF, NPY, NPZ, XYZ, VTK (extra `vtk`) and Gmsh (extra `gmsh`).
@@ -27,13 +36,21 @@ def read_mesh(source: str | os.PathLike[str] | bytes, *, file_type: str | None =
     The format is `file_type` (such as "ply"), else the path's extension. Bytes, and a path without an
     extension, are told by their content. A bad file raises `DataError`, and whatever is left out of a
     good one is reported as a `MeshFileWarning`.
+
+    A file, but not a folder, may be named by a URL. `storage_options` are fsspec's, for one such as s3://.
     """
     losses: list[str] = []
     mesh: AnyMesh
     if isinstance(source, bytes | bytearray | memoryview):
         name, mesh = "mesh bytes", _parse(Source(bytes(source), None, losses), file_type)
+    elif isinstance(source, str) and is_url(source):
+        with located(file=(name := url_name(source))):
+            downloaded = UrlSource(Url(source, StorageOptions(storage_options)), losses)
+            # A URL may end in anything, such as ".php".
+            extension = Path(name).suffix[1:].lower()
+            mesh = _parse(downloaded, file_type or (extension if extension in FORMATS else None))
     else:
-        name, path = os.fspath(source), Path(source)
+        name, path = os.fspath(source), local_path(source)
         with located(file=source, code=Code.BAD_MESH_FILE):
             if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
                 mesh = read_folder(path, losses.append)
@@ -80,6 +97,8 @@ def _parse(source: Source, file_type: str | None) -> Mesh:
         with np.errstate(all="ignore"):
             return to_mesh(format.read(source), source)
     except DataError as error:
+        if error.code == Code.NETWORK_FAULT:
+            raise
         if (actual := recognise(source.data)) and FORMATS[actual].read is not format.read:
             raise DataError(
                 f"{error.reason}. It looks like {actual.upper()}: give it that extension", code=error.code

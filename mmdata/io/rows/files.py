@@ -1,9 +1,10 @@
-"""Which local data files a source names, and the reader for each."""
+"""Which data files a source names, and the reader for each."""
 
 import glob
 import os
 import re
-from collections.abc import Collection, Mapping
+import tempfile
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,10 @@ from mmdata.desktop_files import is_desktop_file
 from mmdata.errors import Code, DataError, located, suggest
 from mmdata.io.rows.csv_files import CsvTable
 from mmdata.io.rows.json_files import JsonTable
+from mmdata.io.rows.remote_files import names_in_folder, remote_matches
 from mmdata.io.rows.row import ListTable, Table
 from mmdata.io.rows.text import read_text
+from mmdata.io.url_paths import StorageOptions, Url, UrlPath, is_url, local_path, protocol_of
 
 _KIND_OF_SUFFIX = {
     ".json": "json",
@@ -33,6 +36,8 @@ _OPTIONS = {
 _SYNONYMS = {"sep": "delimiter", "names": "column_names"}
 # These tell load_dataset how to fetch and cache, and change no row.
 _NEEDLESS_OPTIONS = ("cache_dir", "download_mode", "keep_in_memory", "num_proc", "token")
+# `datasets` streams the `data_files` at these, and logs in to the Hub.
+_LEFT_TO_DATASETS = ("http", "https", "hf")
 
 
 def pick_split(splits: Mapping[str, Any], name: str) -> Any:
@@ -41,23 +46,53 @@ def pick_split(splits: Mapping[str, Any], name: str) -> Any:
     return splits[name]
 
 
-def local_files(source: str, split: str, options: dict[str, Any]) -> list[Path] | None:
+def data_files(
+    source: str, split: str, options: dict[str, Any], storage: StorageOptions, streaming: bool
+) -> Sequence[Path | UrlPath] | None:
     """List the split's data files, or None if `datasets` must find them. Removes the options it uses."""
-    path = Path(source).expanduser()
+    if is_url(source):
+        url = UrlPath(Url(source, storage))
+        if "data_files" in options:
+            return _named_files(url, _patterns(options.pop("data_files"), split), storage)
+        if (names := names_in_folder(url)) is not None:
+            return _files_in_remote_folder(url, names, split)
+        return remote_matches(pick_split({"train": url}, split))
     if "sample_by" in options:
         return None
     if source in FORMAT_NAMES and "data_files" in options:
-        named = options["data_files"]
-        named = pick_split(named if isinstance(named, Mapping) else {"train": named}, split)
-        patterns = [os.fspath(each) for each in ([named] if isinstance(named, str | os.PathLike) else named)]
-        if any("://" in pattern for pattern in patterns):
-            return None
+        patterns, folder = _patterns(options["data_files"], split), os.fspath(options.get("data_dir") or "")
+        # It streams Parquet and Arrow without a copy, and is our reader of those anyway.
+        streams = streaming and source not in _OPTIONS
+        for each in filter(is_url, [folder, *patterns]):
+            if streams or "::" in each or protocol_of(each) in _LEFT_TO_DATASETS:
+                return None
         del options["data_files"]
-        folder = Path(options.pop("data_dir", None) or "")
-        return [file for pattern in patterns for file in _matching_files(folder / Path(pattern).expanduser())]
-    if path.is_dir():
+        options.pop("data_dir", None)
+        return _named_files(
+            UrlPath(Url(folder, storage)) if is_url(folder) else local_path(folder), patterns, storage
+        )
+    if (path := Path(source).expanduser()).is_dir():
         return None if options.keys() & {"data_files", "data_dir", "name"} else _files_in_folder(path, split)
     return None if is_hub_name(source) else _matching_files(pick_split({"train": path}, split))
+
+
+def _patterns(named: Any, split: str) -> list[str]:
+    named = pick_split(named if isinstance(named, Mapping) else {"train": named}, split)
+    return [os.fspath(each) for each in ([named] if isinstance(named, str | os.PathLike) else named)]
+
+
+def _named_files(
+    folder: Path | UrlPath, patterns: list[str], storage: StorageOptions
+) -> list[Path | UrlPath]:
+    files: list[Path | UrlPath] = []
+    for pattern in patterns:
+        if is_url(pattern):
+            files += remote_matches(UrlPath(Url(pattern, storage)))
+        elif isinstance(folder, UrlPath):
+            files += remote_matches(folder / pattern)
+        else:
+            files += _matching_files(folder / local_path(pattern).expanduser())
+    return files
 
 
 def is_hub_name(source: str) -> bool:
@@ -125,6 +160,28 @@ def _files_in_folder(folder: Path, split: str) -> list[Path] | None:
     tables = [file for file in tables if kind_of(file) != "text"] or tables
     # A metadata file marks the layout that `datasets` calls an image folder.
     return tables if tables and not any(file.stem == "metadata" for file in tables) else None
+
+
+def _files_in_remote_folder(folder: UrlPath, names: list[str], split: str) -> list[UrlPath]:
+    """Choose as in a local folder, by making one of empty files with the same names."""
+    tables = [name for name in names if kind_of(Path(name)) and not {"", ".", ".."} & set(name.split("/"))]
+    is_saved_dataset = not {"state.json", "dataset_dict.json"}.isdisjoint(tables)
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in tables:
+            Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(scratch, name).touch()
+        try:
+            chosen = _files_in_folder(Path(scratch), split) if tables and not is_saved_dataset else None
+        except DataError as error:
+            error.file = str(folder)
+            raise
+    if chosen is None:
+        raise DataError(
+            "a folder at a URL must hold data files such as train.jsonl. Name the files, or download a "
+            "folder of classes, an image folder or a saved dataset",
+            file=folder,
+        )
+    return [folder / file.relative_to(scratch).as_posix() for file in chosen]
 
 
 def open_file(

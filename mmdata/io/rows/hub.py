@@ -2,29 +2,60 @@
 
 import copy
 import dataclasses
+import inspect
+import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import datasets
+import xxhash
 from PIL import UnidentifiedImageError
 from PIL.Image import DecompressionBombError
 
 from mmdata.errors import Code, DataError, located
 from mmdata.io.images import DECODE_ERRORS
 from mmdata.io.rows.row import PaddedStruct
+from mmdata.io.url_paths import StorageOptions, Url, is_url, protocol_of, url_name
+from mmdata.io.urls import read_url
 
 _IMAGE_ERROR_CODES: dict[type, Code] = {
     FileNotFoundError: Code.MISSING_FILE,
     UnidentifiedImageError: Code.UNKNOWN_IMAGE_FORMAT,
 }
+_ONLY_FOR_LOADING = (
+    inspect.signature(datasets.load_dataset).parameters.keys()
+    - inspect.signature(datasets.load_dataset_builder).parameters.keys()
+)
 
 
 def load_table(path: str, names_classes: bool, /, **options: Any) -> Any:
     try:
-        dataset = datasets.load_dataset(path, **options)
+        dataset = datasets.load_dataset(path, **options | _cache_for_local_files(path, options))
     except (OSError, ValueError, datasets.exceptions.DatasetsError) as error:
-        raise DataError(f"cannot load {path!r} with datasets: {error.__cause__ or error}") from error
+        text = str(error.__cause__ or error)
+        reason = Url(path, StorageOptions(options.get("storage_options"))).hide_secrets(text)
+        cause = error if reason == text else None
+        raise DataError(f"cannot load {path!r} with datasets: {reason}") from cause
     return as_table(dataset, names_classes)
+
+
+def _cache_for_local_files(path: str, options: dict[str, Any]) -> dict[str, str]:
+    """Give each state of the local data files a `cache_dir` of its own.
+
+    `datasets` knows a file by its modification time, which `cp -p`, `rsync -t` and `tar` set. The time of the
+    last status change cannot be set, and costs no reading.
+    """
+    is_format = "/" not in path and options.keys() & {"data_files", "data_dir"}
+    if options.get("streaming") or not (is_format or Path(path).is_dir()):
+        return {}
+    arguments = {key: value for key, value in options.items() if key not in _ONLY_FOR_LOADING}
+    splits = datasets.load_dataset_builder(path, **arguments).config.data_files or {}
+    if not (files := [Path(file) for each in splits.values() for file in each if not is_url(file)]):
+        return {}
+    states = [(status.st_size, status.st_ctime_ns) for status in map(Path.stat, files)]
+    root = os.fspath(options.get("cache_dir") or datasets.config.HF_DATASETS_CACHE)
+    return {"cache_dir": f"{root}/mmdata-{xxhash.xxh3_64_hexdigest(repr(states).encode())}"}
 
 
 def as_table(dataset: Any, names_classes: bool) -> Any:
@@ -122,8 +153,20 @@ def _decode_cell(cell: Any, feature: Any) -> Any:
         return [_decode_cell(item, feature.feature) for item in cell]
     if not isinstance(feature, datasets.Image) or not feature.decode:
         return cell
+    path = cell.get("path")
+    is_remote = cell.get("bytes") is None and is_url(path)
+    # `datasets` has the login for the Hub's files, and opens the archives that it has named itself.
+    if is_remote and not (
+        "::" in path or protocol_of(path) == "hf" or path.startswith(datasets.config.HF_ENDPOINT)
+    ):
+        cell, is_remote = {"bytes": read_url(path), "path": None}, False
     try:
         return feature.decode_example(cell)
     except (*DECODE_ERRORS, DecompressionBombError) as error:
         code = _IMAGE_ERROR_CODES.get(type(error), Code.BAD_IMAGE)
-        raise DataError(f"cannot read the image: {error}", file=cell.get("path"), code=code) from error
+        if not is_url(path):
+            raise DataError(f"cannot read the image: {error}", file=path, code=code) from error
+        if is_remote and isinstance(error, ConnectionError | TimeoutError):
+            code = Code.NETWORK_FAULT
+        reason = Url(path).hide_secrets(f"cannot read the image: {error}")
+        raise DataError(reason, file=url_name(path), code=code) from None

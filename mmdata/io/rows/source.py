@@ -5,16 +5,19 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from mmdata.errors import Code, DataError, located
 from mmdata.io.rows.class_folders import open_class_folder
-from mmdata.io.rows.files import local_files, open_file, pick_split
+from mmdata.io.rows.files import data_files, open_file, pick_split
+from mmdata.io.rows.remote_table import RemoteTable
 from mmdata.io.rows.row import ListTable
 from mmdata.io.rows.rows import Rows, StreamedRows
+from mmdata.io.url_paths import StorageOptions, UrlPath, is_url, local_path
 
 # A builder may be the user's own, and then has no argument that could say this.
 bad_rows_are_tolerated = ContextVar("bad rows are tolerated", default=False)
@@ -40,6 +43,7 @@ def open_rows(
     extensions: Sequence[str] | None = None,
     prefers_classes: bool = False,
     names_classes: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Rows | StreamedRows:
     """Open a file, glob, folder, Hub name, `datasets` object, list of dicts, or "json" with `data_files`.
@@ -47,32 +51,47 @@ def open_rows(
     Only what `datasets` has to fetch is really streamed. Local files are indexed, which lets readers share
     them without reading each other's rows. For `extensions` and `prefers_classes`, see `open_class_folder`.
     With `names_classes`, a row has the name of a class where `datasets` holds its number.
+    A file, glob or folder of data files may be at a URL. Its rows are read from local copies.
     """
     allow_bad_rows = allow_bad_rows or bad_rows_are_tolerated.get()
     split = str(split)
     name = re.split(r"[\[+]", split)[0]
     options = {key: value for key, value in options.items() if value is not None}
-    is_path = isinstance(source, str | os.PathLike) and not _is_saved_dataset(Path(source))
-    if extensions is not None and (options or not is_path):
+    storage, is_remote = StorageOptions(storage_options), is_url(source)
+    if isinstance(source, str) and source.startswith("file://"):
+        source = local_path(source)
+    is_path = is_remote or (isinstance(source, str | os.PathLike) and not _is_saved_dataset(Path(source)))
+    if extensions is not None and (options or is_remote or not is_path):
         raise DataError(
-            "extensions is only for a folder of classes, which takes no options of another reader"
+            "extensions is only for a local folder of classes, which takes no options of another reader"
         )
     order = None
     if not is_path:
         rows = _loaded_rows(source, name, options, names_classes)
-    elif not options and (
+    elif not (options or is_remote) and (
         folder := open_class_folder(Path(source), extensions, prefers_classes=prefers_classes)
     ):
         classes = folder.table(name)
         rows, order = Rows([(classes, folder.folder)]), classes.stratified_order()
-    elif (files := local_files(os.fspath(source), name, options)) is not None:
+    elif (files := data_files(os.fspath(source), name, options, storage, streaming)) is not None:
+        read = partial(
+            open_file,
+            source="" if is_remote else os.fspath(source),
+            allow_bad_rows=allow_bad_rows,
+            options=options,
+            names_classes=names_classes,
+        )
         tables = [
-            open_file(file, os.fspath(source), allow_bad_rows, options, names_classes) for file in files
+            RemoteTable(file, read, options.get("cache_dir")) if isinstance(file, UrlPath) else read(file)
+            for file in files
         ]
-        rows = Rows(list(zip(tables, files, strict=True)))
+        # Rows ask of a file only its text, its name and its parent, all of which a UrlPath has.
+        rows = Rows(list(zip(tables, cast(list[Path], files), strict=True)))
     else:
         from mmdata.io.rows.hub import load_table
 
+        if storage:
+            options["storage_options"] = storage.values
         table = load_table(os.fspath(source), names_classes, split=split, streaming=streaming, **options)
         return StreamedRows(table, by_shard=True) if streaming else Rows([(table, None)])
     if split != name:

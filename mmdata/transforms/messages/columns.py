@@ -13,6 +13,8 @@ from typing import Any, TypeAlias
 from mmdata.errors import Code, DataError, located, suggest
 from mmdata.io.media import images_in_cell, meshes_in_cell
 from mmdata.io.rows.row import Row, cell_of, find_column, required_cell, text_of
+from mmdata.io.url_paths import NO_OPTIONS, StorageOptions, Url, UrlPath, is_url, local_path
+from mmdata.io.urls import url_exists
 from mmdata.transforms.messages.mesh_globals import GlobalColumns, MeshGlobals
 from mmdata.transforms.messages.templates import Template, templates_of
 
@@ -50,6 +52,9 @@ class Columns:
     A key with a template is read from a column such as "templates.input", which is filled in on demand.
     """
 
+    # One that the first release pickled has none.
+    _storage = NO_OPTIONS
+
     def __init__(
         self,
         required: Collection[str],
@@ -61,13 +66,15 @@ class Columns:
         mesh_files: Sequence[str] = (),
         templates: Templates = None,
         mesh_globals: GlobalColumns = None,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
+        self._storage = StorageOptions(storage_options)
         self._candidates = {key: (key,) for key in required} | MEDIA_COLUMNS | dict(optional or {})
         given = {"image": image_dir, "mesh": mesh_dir}
         for kind, folder in given.items():
             if not isinstance(folder, str | os.PathLike | None):
                 raise DataError(f"{kind}_dir must be a path, not {folder!r}")
-        self._folders = {key: Path(d).expanduser().absolute() for key, d in given.items() if d is not None}
+        self._folders = {key: self._as_folder(d) for key, d in given.items() if d is not None}
         self._required = required
         self._mapped_keys: list[str] = []
         self._mesh_files = mesh_files
@@ -88,6 +95,11 @@ class Columns:
         for pattern in mesh_files:
             if "{id}" not in pattern:
                 raise DataError(f"mesh_file must have {{id}} where the row's id goes, unlike {pattern!r}")
+
+    def _as_folder(self, folder: str | os.PathLike[str]) -> Path | UrlPath:
+        if isinstance(folder, str) and is_url(folder):
+            return UrlPath(Url(folder, self._storage))
+        return local_path(folder).expanduser().absolute()
 
     def _add_templates(self, key: str, texts: object) -> None:
         if key not in (keys := [each for each in self._candidates if each not in _UNTEMPLATED_KEYS]):
@@ -233,17 +245,19 @@ class Columns:
     def decode(self, kind: str, cell: object, row: Mapping[str, Any]) -> list[Any]:
         folders = self._search_path(kind, row)
         if kind == "image":
-            return images_in_cell(cell, folders)
-        return meshes_in_cell(cell, folders, lambda: self._globals(row))
+            return images_in_cell(cell, folders, options=self._storage)
+        return meshes_in_cell(cell, folders, lambda: self._globals(row), options=self._storage)
 
     def _mesh_file_for_id(self, row: Mapping[str, Any]) -> str:
         files = [pattern.replace("{id}", self.text(row, "mesh").strip()) for pattern in self._mesh_files]
         folders = self._search_path("mesh", row)
+        if isinstance(remote := folders[0], UrlPath):
+            return next((file for file in files[:-1] if url_exists((remote / file).url)), files[-1])
         return next(
             (file for folder in folders for file in files if os.path.lexists(folder / file)), files[0]
         )
 
-    def _search_path(self, key: str, row: Mapping[str, Any]) -> list[Path]:
+    def _search_path(self, key: str, row: Mapping[str, Any]) -> Sequence[Path | UrlPath]:
         if key in self._folders:
             return [self._folders[key]]
         beside_data = [row.file.parent] if isinstance(row, Row) and row.file else []

@@ -35,9 +35,11 @@ class ToMessages:
             "cases/{run}/wall.vtp". A medium may have a list of templates.
         mesh_globals: Columns of numbers, or of lists of numbers, to put into the `global_data` of the row's
             meshes before the mesh transform. A dict gives each value's name and its column.
-        image_dir: Where relative image paths start. By default beside the data file, then in the working
-            directory. If the rows have no image column, also pass `column_map={"image": None}`.
+        image_dir: The folder or URL where relative image paths start. By default beside the data file, then
+            in the working directory. If the rows have no image column, also pass
+            `column_map={"image": None}`.
         mesh_dir: The same for meshes.
+        storage_options: fsspec's options for URLs such as s3://. A builder uses them for its source too.
         new_system_prompt: A system message to put first. It replaces the row's own.
         masking_strategy: "train_on_assistant" (the default), "train_on_all" or "train_on_last".
         train_on_input: True means "train_on_all", and trains a system message of the row's own too.
@@ -64,6 +66,7 @@ class ToMessages:
         new_system_prompt: str | None = None,
         masking_strategy: str | None = None,
         train_on_input: bool | None = None,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         answer = next((key for key in self._stand_ins if key in required), None)
         sources = {**checked_column_map(column_map), **checked_templates(templates)}
@@ -78,6 +81,7 @@ class ToMessages:
             mesh_files=mesh_files,
             templates=templates,
             mesh_globals=mesh_globals,
+            storage_options=storage_options,
         )
         if train_on_input not in (None, True, False):
             raise DataError(f"train_on_input must be True or False, not {train_on_input!r}")

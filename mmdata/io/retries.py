@@ -1,0 +1,98 @@
+"""Trying a download again after a fault that may pass, within the limits that the environment sets."""
+
+import itertools
+import math
+import os
+import random
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import NamedTuple, TypeVar
+
+from mmdata.errors import Code, DataError
+
+T = TypeVar("T")
+
+_FIRST_WAIT = 0.25
+_LONGEST_WAIT = 30
+
+
+class Limit(NamedTuple):
+    """Limits are environment variables so that they reach loader workers, however those are started."""
+
+    variable: str
+    default: int
+
+    def read(self) -> float:
+        text = os.environ.get(self.variable, self.default)
+        try:
+            if (value := float(text)) >= 0:
+                return value
+        except ValueError:
+            pass
+        raise DataError(f"{self.variable} must be a number of 0 or more, not {text!r}")
+
+
+MAX_BYTES = Limit("MMDATA_MAX_DOWNLOAD_BYTES", 256 << 20)
+MAX_SECONDS = Limit("MMDATA_MAX_DOWNLOAD_SECONDS", 60)
+MAX_RETRIES = Limit("MMDATA_MAX_DOWNLOAD_RETRIES", 5)
+
+
+class PassingError(Exception):
+    """An attempt failed, and the next may not. `wait` is the pause in seconds that the server asks for."""
+
+    def __init__(self, reason: str, wait: float = 0) -> None:
+        super().__init__(reason)
+        self.wait = wait
+
+
+class AbsentError(DataError):
+    """The server has no such file, or does not let us see it."""
+
+
+class TooLargeError(Exception):
+    """The file is there, and has more bytes than were allowed."""
+
+
+def with_retries(attempt: Callable[[float], T], max_seconds: float = math.inf) -> T:
+    """Call `attempt` with its deadline on the monotonic clock, until it raises no `PassingError`."""
+    deadline, max_retries = time.monotonic() + max_seconds, MAX_RETRIES.read()
+    more_time = f"more than {max_seconds:g} seconds. Set {MAX_SECONDS.variable} to allow more"
+    for n_tries in itertools.count(1):
+        try:
+            return attempt(deadline) if math.isinf(deadline) else _before(deadline, attempt)
+        except PassingError as error:
+            # Jitter keeps workers from coming back together. The global generator belongs to the transforms.
+            backoff = min(_FIRST_WAIT * 2 ** min(n_tries - 1, 16), _LONGEST_WAIT)
+            wait = max(error.wait, backoff * random.SystemRandom().uniform(0.5, 1))
+            if time.monotonic() >= deadline:
+                reason = f"the download took {more_time}"
+            elif n_tries > max_retries:
+                reason = f"cannot download it: {error}. Set {MAX_RETRIES.variable} to try more often"
+            elif time.monotonic() + wait >= deadline:
+                reason = f"cannot download it: {error}. Waiting to try again would take {more_time}"
+            else:
+                time.sleep(wait)
+                continue
+            break
+    raise DataError(reason, code=Code.NETWORK_FAULT)
+
+
+def _before(deadline: float, attempt: Callable[[float], T]) -> T:
+    """Run the attempt in a thread, since a socket's timeout starts over with each byte that trickles in."""
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(attempt(deadline))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    # Not an executor's thread, which Python would wait for at exit.
+    thread = threading.Thread(target=run, name="mmdata download", daemon=True)
+    thread.start()
+    thread.join(deadline - time.monotonic())
+    if not outcome.done():
+        raise PassingError("timed out")
+    return outcome.result()
