@@ -1,5 +1,6 @@
 import gc
 import os
+import uuid
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import settings
 
 import mmdata
 from tests.buckets import bucket, s3, s3_endpoint, storage_options  # noqa: F401
+from tests.watched_bucket import _watcher, watched  # noqa: F401
 
 # TRL reports each trainer that is made to the Hub.
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -43,6 +45,11 @@ def pytest_runtest_setup(item):
 def pytest_collection_finish():
     # Each Trainer collects garbage, and would walk through all that the imports made.
     gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def _cache_of_its_own(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("MMDATA_CACHE_DIR", str(tmp_path_factory.getbasetemp() / f"cache-{uuid.uuid4().hex}"))
 
 
 @pytest.fixture(scope="session")

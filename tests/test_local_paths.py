@@ -23,8 +23,6 @@ def empty_working_directory(tmp_path, monkeypatch):
     "call",
     [
         lambda path: mmdata.prepare([{"tokens": [1]}], path),
-        mmdata.PreparedDataset,
-        mmdata.verify,
         mmdata.load_run,
         mmdata.load_memmap,
         mmdata.Mesh.load,

@@ -17,6 +17,14 @@ def digest(arrays: Iterable[Any]) -> str:
     return hashed.hexdigest()
 
 
+def array_digest(arrays: Iterable[np.ndarray]) -> str:
+    """Like `digest`, and fast for long arrays of integers."""
+    hashed = hashlib.blake2b(digest_size=8)
+    for array in arrays:
+        hashed.update(np.ascontiguousarray(array, "<i8"))
+    return hashed.hexdigest()
+
+
 def probe_digest(dataset: Any) -> str:
     """Hash the tokens of a few evenly spaced samples, which a moved or prepared copy shares."""
     indices = sorted({(len(dataset) - 1) * probe // (_N_PROBES - 1) for probe in range(_N_PROBES)})

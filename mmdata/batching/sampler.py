@@ -9,11 +9,17 @@ import numpy as np
 import torch.distributed
 from torch.utils.data import IterableDataset, Sampler
 
-from mmdata.batching.identity import digest, probe_digest
+from mmdata.batching.identity import array_digest, digest, probe_digest
+from mmdata.batching.shard_map import ShardMap
 from mmdata.datasets.epoch import pass_epoch, whole_number
-from mmdata.datasets.order import Purpose, grouped_order, permutation
+from mmdata.datasets.order import Purpose, grouped_nearby, grouped_order, permutation, windowed_order
+from mmdata.datasets.sharded import Sharded
 from mmdata.datasets.sizes import SIZE_NAMES, checked_length, sample_sizes
+from mmdata.datasets.wrappers import held_by, walk
 from mmdata.errors import DataError, suggest
+
+# Only the state of a windowed order has these keys.
+_NO_WINDOW = dict.fromkeys(("shuffle_window", "shard_layout"))
 
 
 class ResumableSampler(Sampler[int]):
@@ -33,6 +39,8 @@ class ResumableSampler(Sampler[int]):
         rank: By default that of `torch.distributed`, or else `RANK`.
         drop_last: If the samples do not divide between the ranks, leave out the last few rather than
             repeat the first few. Either way there is a warning.
+        shuffle_window: Shuffle the shards of each store, and then the samples within a sliding window of
+            this many shards. A store at a URL then needs a cache of only about twice the window.
     """
 
     def __init__(
@@ -46,12 +54,17 @@ class ResumableSampler(Sampler[int]):
         num_replicas: int | None = None,
         rank: int | None = None,
         drop_last: bool = False,
+        shuffle_window: int | None = None,
     ) -> None:
         if isinstance(dataset, IterableDataset):
             raise DataError("a stream has no indices to sample: prepare it, or build it without streaming")
         if group_by_length and not shuffle:
             raise DataError("group_by_length reorders the samples, so it needs shuffle=True")
-        self.dataset = dataset
+        if shuffle_window is not None:
+            shuffle_window = whole_number("shuffle_window", shuffle_window, least=1)
+            if not shuffle:
+                raise DataError("shuffle_window reorders the samples, so it needs shuffle=True")
+        self.dataset, self._window = dataset, shuffle_window
         self.rank, self.num_replicas = _rank_and_count(rank, num_replicas)
         self._n_samples = checked_length(dataset)
         if self._n_samples < (self.num_replicas if drop_last else 1):
@@ -66,14 +79,24 @@ class ResumableSampler(Sampler[int]):
         self._next_epoch: int | None = None
         # Random transforms may change tokens, so both of these are taken in epoch 0.
         self._lengths = _lengths(dataset, group_by_length) if group_by_length else None
-        self._tokens_digest = probe_digest(dataset)
-        self._settings = {
+        self._shards = _shard_map(dataset, shuffle_window)
+        self._tokens_digest = self._digest_of_samples()
+        self._settings: dict[str, Any] = {
             "samples": self._n_samples,
             "seed": self._seed,
             "shuffle": self._shuffle,
             "group_size": None if self._lengths is None else self._group_size,
             "grouped_lengths": None if self._lengths is None else digest([self._lengths]),
         }
+        if shuffle_window and (shards := self._shards):
+            layout = array_digest([shards.source, shards.sample, shards.shard])
+            self._settings |= {"shuffle_window": shuffle_window, "shard_layout": layout}
+
+    def _digest_of_samples(self) -> str:
+        if self._window and (shards := self._shards) and len(shards.stores) == len(shards.sources):
+            # Each probe would download a shard.
+            return digest(store.shard_names for store in shards.stores.values())
+        return probe_digest(self.dataset)
 
     @property
     def epoch(self) -> int:
@@ -143,18 +166,30 @@ class ResumableSampler(Sampler[int]):
         turns = start + self.rank + self.num_replicas * np.arange(self._per_rank(self._n_samples - start))
         if not len(turns):
             self._position = self._n_samples
-        for count, index in enumerate(self._order()[turns % self._n_samples], 1):
+        for count, index in enumerate(self.fetching_ahead(self.order(epoch)[turns % self._n_samples]), 1):
             if self._epoch != epoch or self._resuming:
                 raise DataError(f"the sampler was moved during a pass over epoch {epoch}: start a new pass")
             self._position = self._n_samples if count == len(turns) else start + count * self.num_replicas
-            yield int(index)
+            yield index
 
-    def _order(self) -> np.ndarray:
+    def order(self, epoch: int) -> np.ndarray:
+        """Return all the indices of an epoch, in the order along which the ranks take turns."""
+        if self._window and (shards := self._shards):
+            order = windowed_order(shards.source, shards.shard, self._window, self._seed, epoch)
+            if self._lengths is None:
+                return order
+            # About as many samples as pass while the window of the longest store moves by one shard.
+            reach = len(order) // len(np.unique(shards.shard))
+            return grouped_nearby(order, self._lengths, self._group_size, reach, self._seed, epoch)
         if self._lengths is not None:
-            return grouped_order(self._lengths, self._group_size, self._seed, self._epoch)
+            return grouped_order(self._lengths, self._group_size, self._seed, epoch)
         if self._shuffle:
-            return permutation(self._n_samples, self._seed, Purpose.SAMPLES, self._epoch)
+            return permutation(self._n_samples, self._seed, Purpose.SAMPLES, epoch)
         return np.arange(self._n_samples)
+
+    def fetching_ahead(self, indices: np.ndarray) -> Iterator[int]:
+        """Yield these indices, while the stores fetch the shards that the next ones need."""
+        return map(int, indices) if self._shards is None else self._shards.fetching_ahead(indices)
 
     def _move_to(self, epoch: int, position: int, *, resuming: bool = False) -> None:
         self._epoch = epoch
@@ -180,12 +215,12 @@ class ResumableSampler(Sampler[int]):
             )
 
     def _check_same_order(self, state: Mapping[str, Any]) -> None:
-        if not isinstance(state, Mapping) or state.keys() != self.state_dict().keys():
+        if not isinstance(state, Mapping) or (state.keys() ^ self.state_dict().keys()) - _NO_WINDOW.keys():
             raise DataError("this is not a state from ResumableSampler.state_dict()")
         differences = [
-            f"{name} was {state[name]!r} and is now {value!r}"
-            for name, value in self._settings.items()
-            if state[name] != value
+            f"{name} was {state.get(name)!r} and is now {value!r}"
+            for name, value in (_NO_WINDOW | self._settings).items()
+            if state.get(name) != value
         ]
         if differences:
             raise DataError(f"the state is of another order: {', '.join(differences)}")
@@ -198,9 +233,27 @@ class ResumableSampler(Sampler[int]):
     def _tokens_are_deterministic(self) -> bool:
         pass_epoch(self.dataset, 0)
         try:
-            return probe_digest(self.dataset) == self._tokens_digest
+            return self._digest_of_samples() == self._tokens_digest
         finally:
             pass_epoch(self.dataset, self._epoch)
+
+
+def _shard_map(dataset: Any, window: int | None) -> ShardMap | None:
+    """Find each item's shard, if the order or a store's cache needs that."""
+    if not window:
+        fetches = any(isinstance(each, Sharded) and each.uses_cache for each in walk(dataset))
+        return ShardMap(dataset) if fetches else None
+    shards = ShardMap(dataset)
+    if len(shards.stores) < sum(isinstance(each, Sharded) for each in walk(dataset, held_by)):
+        _warn(
+            "shuffle_window cannot see the shards of a store inside your own class, and shuffles it in full"
+        )
+    if shards.is_scattered:
+        _warn(
+            "most packs hold samples of several shards, which shuffle_window cannot keep together: "
+            "store the packs, with prepare(PackedDataset(...), path), and read that store"
+        )
+    return shards
 
 
 def _rank_and_count(rank: int | None, count: int | None) -> tuple[int, int]:

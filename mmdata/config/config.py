@@ -63,6 +63,7 @@ class Config:
     storage_options: dict[str, Any] = field(default_factory=dict)
     cache_dir: Nullable[_Name] = None
     cache_bytes: Nullable[Annotated[int, Field(ge=1)]] = None
+    shuffle_window: Nullable[Annotated[int, Field(ge=1)]] = None
 
     @field_validator("mesh_encoder", mode="before")
     @classmethod

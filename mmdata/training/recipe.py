@@ -127,7 +127,7 @@ class _Training:
 
     def _build_trainer(self, model: MeshLanguageModel) -> MeshTrainer:
         config, arguments, data = self._config, self._arguments, self._data
-        batches = RankBatches(data.items, arguments)
+        batches = RankBatches(data.items, arguments, config.shuffle_window)
         identity = run_identity(config, arguments, batches, self._held_out)
         if self._resumed is not None:
             check_loadable(model, self._resumed)

@@ -2,6 +2,7 @@
 
 import io
 import tarfile
+from contextlib import suppress
 from pathlib import Path
 
 from mmdata.errors import StoreError
@@ -15,12 +16,29 @@ def archive(shard: Path) -> bytes:
     """Return the files of a shard's folder as a tar, which has the same bytes whenever it is made."""
     names = {file.relative_to(shard).as_posix() for file in shard.rglob("*") if file.is_file()}
     with tarfile.open(fileobj=(data := io.BytesIO()), mode="w", format=tarfile.GNU_FORMAT) as tar:
-        for name in (*SIZE_FILES, *sorted(names.difference(SIZE_FILES))):
+        # A shard of version 1 has only the first of them.
+        for name in (*filter(names.__contains__, SIZE_FILES), *sorted(names.difference(SIZE_FILES))):
             member = tarfile.TarInfo(name)
             member.size = (shard / name).stat().st_size
             with (shard / name).open("rb") as stream:
                 tar.addfile(member, stream)
     return data.getvalue()
+
+
+def head_bytes(n_samples: int) -> int:
+    """Return how many of an archive's first bytes hold its SIZE_FILES."""
+    return len(SIZE_FILES) * (2 * tarfile.BLOCKSIZE + 8 * n_samples)
+
+
+def size_files(head: bytes) -> list[bytes]:
+    """Return the SIZE_FILES that the start of an archive holds."""
+    files = []
+    with suppress(tarfile.TarError), tarfile.open(fileobj=io.BytesIO(head), mode="r:") as tar:
+        for name, member in zip(SIZE_FILES, tar, strict=False):
+            if member.name != name:
+                break
+            files.append(head[member.offset_data : member.offset_data + member.size])
+    return files
 
 
 def extract(data: bytes, shard: Path) -> None:

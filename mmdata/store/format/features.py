@@ -1,6 +1,6 @@
-"""The features of a store's images or meshes, kept beside its shards."""
+"""The features of a store's images or meshes, kept beside its shards or in a cache."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,22 +30,26 @@ class FeaturePart(NamedTuple):
             writer.add(features)
         writer.save(self.folder)
 
+    def entry(self, saved: Path) -> ShardEntry:
+        return ShardEntry(saved.name, len(self.rows))
+
     def open(self) -> Shard:
         return Shard(self.saved() or self.folder, len(self.rows))
 
 
 def plan_parts(
-    store: Path, shards: Iterable[ShardEntry], n_values: list[int], key: str
+    root: Path, shards: Sequence[ShardEntry], n_values: list[int], keys: Sequence[str]
 ) -> Iterator[FeaturePart]:
     """Split each shard's rows into parts, which lie under the shard's name, a hash of its samples.
 
-    `n_values` bounds the size of each row's features, and is 0 for a row that has none.
+    `root` is the store or a cache. `n_values` bounds the size of each row's features, and is 0 for a row that
+    has none. Each shard has a key, which must not depend on other shards, since those may be edited.
     """
     first = 0
-    for shard in shards:
+    for shard, key in zip(shards, keys, strict=True):
         for start, stop in _runs(n_values[first : first + shard.samples]):
             yield FeaturePart(
-                store / FEATURES / shard.name / key / f"{start}-{stop}", range(first + start, first + stop)
+                root / FEATURES / shard.name / key / f"{start}-{stop}", range(first + start, first + stop)
             )
         first += shard.samples
 

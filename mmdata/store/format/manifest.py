@@ -11,6 +11,7 @@ import json
 import os
 import re
 import weakref
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -104,9 +105,13 @@ def stores_in(folder: Path) -> list[Path]:
 
 
 def _why_absent(store: Path) -> str:
-    if (store / WORK).is_dir():
+    return why_absent(is_unfinished=(store / WORK).is_dir(), parts=part_stores(store))
+
+
+def why_absent(*, is_unfinished: bool, parts: Sequence[object]) -> str:
+    if is_unfinished:
         return "the store is unfinished: run prepare again, which keeps the shards that are done"
-    if parts := part_stores(store):
+    if parts:
         return f"the folder holds a store for each dataset of a list: open one of them, such as {parts[0]}"
     return "there is no store here: make one with prepare(dataset, path)"
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -105,9 +106,12 @@ def _refuse_kind(kind: str, parts: Any, decoder: Decoder) -> Any:
 
 
 class Shard:
-    def __init__(self, folder: Path, n_samples: int) -> None:
+    """`load` maps the folder's files, if that takes more than `load_memmap`."""
+
+    def __init__(self, folder: Path, n_samples: int, load: Callable[[], TensorDict] | None = None) -> None:
         self._folder = folder
-        self.tree = load_memmap(folder)
+        self._load = load or partial(load_memmap, folder)
+        self.tree = self._load()
         try:
             self._records = Column(self.tree["records"])
             self._columns = _columns_of(self.tree)
@@ -121,7 +125,7 @@ class Shard:
         self, position: int, restore: Restore = _refuse_kind, wanted: Callable[[Any], bool] | None = None
     ) -> dict[str, Any]:
         """Decode a sample. With `wanted`, only the keys that it accepts are decoded."""
-        decode = Decoder(self._columns, restore, lambda: _columns_of(load_memmap(self._folder)))
+        decode = Decoder(self._columns, restore, lambda: _columns_of(self._load()))
         try:
             record = json.loads(self._records.array(position).tobytes())
             if wanted is not None:
@@ -137,18 +141,26 @@ class Shard:
             raise StoreError(reason, file=self._folder) from error
         return sample
 
+    def saved_sizes(self) -> list[torch.Tensor]:
+        return [self.tree[name].clone() for name in _SIZE_TENSORS.values() if name in self.tree]
+
     def sizes(self) -> dict[str, torch.Tensor]:
-        if all(name in self.tree for name in _SIZE_TENSORS.values()):
-            return {key: self.tree[name].clone() for key, name in _SIZE_TENSORS.items()}
+        if len(saved := self.saved_sizes()) == len(SIZE_NAMES):
+            return dict(zip(SIZE_NAMES, saved, strict=True))
         # The shards of version 1 keep only lengths.
         return _size_tensors([_sample_sizes(self.read(n)) for n in range(len(self._records))], SIZE_NAMES)
 
 
-def check_shard(folder: Path, entry: ShardEntry) -> None:
-    """Read the whole shard in `folder`. Raise StoreError if it, or a mesh that it refers to, has changed."""
+def check_contents(folder: Path, entry: ShardEntry) -> TensorDict:
+    """Read the whole shard in `folder`, and raise StoreError if it has changed."""
     tree = Shard(folder, entry.samples).tree
     if _checksum(tree) != entry.name:
         raise StoreError("the shard is damaged: its checksum does not match", file=folder)
-    if "references" in tree:
+    return tree
+
+
+def check_shard(folder: Path, entry: ShardEntry) -> None:
+    """Like `check_contents`, and also for the meshes that the shard refers to."""
+    if "references" in (tree := check_contents(folder, entry)):
         for path, stamp in json.loads(bytes(bytes_of(tree["references"]))):
             check_reference(path, stamp)

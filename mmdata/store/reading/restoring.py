@@ -1,7 +1,6 @@
 """The part of a sample that is made at read time: pixels, meshes in folders, and random steps."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ from mmdata.transforms.meshes.compose import MeshTransform, apply_transform
 
 class Restorer:
     def __init__(
-        self, settings: Mapping[str, Any], mesh_transform: Any, image_transform: Any, pixels: str, store: Path
+        self, settings: Mapping[str, Any], mesh_transform: Any, image_transform: Any, pixels: str, store: str
     ) -> None:
         self._store = store
         image_stages = image_stages_of(image_transform)

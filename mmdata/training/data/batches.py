@@ -1,12 +1,12 @@
 """Which samples each rank trains on at each step, and the loader that brings them."""
 
-import copy
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 from transformers import TrainingArguments
@@ -31,7 +31,7 @@ class RankBatches:
     Where an epoch's last samples do not reach a rank, its batch is empty, so that none is trained on twice.
     """
 
-    def __init__(self, dataset: Any, arguments: TrainingArguments) -> None:
+    def __init__(self, dataset: Any, arguments: TrainingArguments, shuffle_window: int | None = None) -> None:
         self._size: int = arguments.per_device_train_batch_size
         self._rank: int = arguments.process_index
         self._n_ranks: int = arguments.world_size
@@ -44,6 +44,7 @@ class RankBatches:
             group_size=self.global_size,
             num_replicas=1,
             rank=0,
+            shuffle_window=shuffle_window,
         )
         self._n_samples = len(dataset)
         if arguments.dataloader_drop_last:
@@ -58,22 +59,21 @@ class RankBatches:
         return math.ceil(self._n_samples / (self._size * self._n_ranks))
 
     def __iter__(self) -> Iterator[list[int]]:
-        return self.share_of(islice(self.sampler, self.n_skipped * self.global_size, self._n_samples))
+        order = self.sampler.order(self.sampler.epoch)
+        return self.share_of(order[self.n_skipped * self.global_size : self._n_samples])
 
-    def share_of(self, order: Iterable[int]) -> Iterator[list[int]]:
-        order = iter(order)
-        while indices := list(islice(order, self._size * self._n_ranks)):
+    def share_of(self, order: np.ndarray) -> Iterator[list[int]]:
+        fetched = self.sampler.fetching_ahead(order)
+        while indices := list(islice(fetched, self._size * self._n_ranks)):
             yield indices[self._rank :: self._n_ranks]
 
     def reached(self, n_steps: int) -> list[int]:
         """Return the indices that all ranks train on in so many steps, in the order of their first use."""
-        sampler, reached = copy.copy(self.sampler), dict[int, None]()
+        reached = dict[int, None]()
         for epoch, step in enumerate(range(0, n_steps, self.steps_an_epoch)):
-            sampler.set_epoch(epoch)
-            reached |= dict.fromkeys(
-                islice(sampler, min((n_steps - step) * self.global_size, self._n_samples))
-            )
-            if len(reached) == len(sampler):
+            n_taken = min((n_steps - step) * self.global_size, self._n_samples)
+            reached |= dict.fromkeys(self.sampler.order(epoch)[:n_taken].tolist())
+            if len(reached) == len(self.sampler):
                 break
         return list(reached)
 
@@ -111,7 +111,7 @@ class TrainingLoader(DataLoader[Any]):
 
     def over(self, indices: Sequence[int]) -> Iterable[dict[str, Any]]:
         """Load this rank's share of other indices than an epoch's. All ranks get as many batches."""
-        return DataLoader(batch_sampler=list(self.batches.share_of(indices)), **self._options)
+        return DataLoader(batch_sampler=self.batches.share_of(np.array(indices, np.int64)), **self._options)
 
 
 class _WithIndices(Dataset[tuple[int, Any]]):

@@ -1,31 +1,19 @@
 """A store's samples with a frozen encoder's output in place of its input."""
 
-import os
-import shutil
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-import torch
-from rich.filesize import decimal
 from torch import Tensor
 from torch.utils.data import Dataset
-from transformers import TrainingArguments
 
 from mmdata.datasets.sample import Sample, checked_index
-from mmdata.ranks import Ranks
 from mmdata.store.format.features import FeaturePart
 from mmdata.store.format.shards import Shard
 from mmdata.store.reading.dataset import PreparedDataset
 
-# The share of the disk's free space that the features may take. Checkpoints may need the rest.
-_SHARE_OF_DISK = 0.9
 # A part takes seven memory maps, and the store's own shards need their share of the 65,530.
 _MAX_OPEN_PARTS = 2048
-
-
-class NoFeaturesError(Exception):
-    """Says why this run can have no cache of features."""
 
 
 class FeatureDataset(Dataset[Sample]):
@@ -79,34 +67,3 @@ class FeatureDataset(Dataset[Sample]):
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_open": {}}
-
-
-def precision_of(arguments: TrainingArguments) -> torch.dtype | None:
-    return torch.bfloat16 if arguments.bf16 else torch.float16 if arguments.fp16 else None
-
-
-def complete_parts(
-    stored: PreparedDataset,
-    parts: Sequence[FeaturePart],
-    arguments: TrainingArguments,
-    ranks: Ranks,
-    obstacle: Callable[[list[FeaturePart]], str | None],
-    build: Callable[[list[FeaturePart]], None],
-) -> None:
-    """Build the parts that the store lacks, shared out over the ranks, or raise NoFeaturesError."""
-    missing = ranks.on_main(lambda: list({part.folder: part for part in parts if not part.saved()}.values()))
-    if not missing:
-        return
-    if not ranks.on_main(lambda: os.access(stored.path, os.W_OK)):
-        raise NoFeaturesError(f"the store {stored.path} is read-only")
-    precision = precision_of(arguments)
-    with torch.autocast(arguments.device.type, precision, enabled=precision is not None):
-        if reason := ranks.on_main(lambda: obstacle(missing)):
-            raise NoFeaturesError(reason)
-        ranks.on_each(lambda: build(missing[ranks.index :: ranks.count]))
-
-
-def lack_of_room(stored: PreparedDataset, n_bytes: int) -> str | None:
-    if n_bytes > _SHARE_OF_DISK * (free := shutil.disk_usage(stored.path).free):
-        return f"they would take up to {decimal(n_bytes)}, and the store's disk has {decimal(free)} free"
-    return None

@@ -24,15 +24,10 @@ from mmdata.memmap.dense import bytes_of
 from mmdata.models.image_features import FeatureCache
 from mmdata.progress import progress
 from mmdata.ranks import Ranks
-from mmdata.store.format.features import FeaturePart, RowFeatures, plan_parts
+from mmdata.store.format.features import FeaturePart, RowFeatures
 from mmdata.store.reading.dataset import PreparedDataset
-from mmdata.training.data.feature_dataset import (
-    FeatureDataset,
-    NoFeaturesError,
-    complete_parts,
-    lack_of_room,
-    precision_of,
-)
+from mmdata.training.data.feature_dataset import FeatureDataset
+from mmdata.training.data.feature_parts import FeatureParts, NoFeaturesError, precision_of
 from mmdata.transforms.messages.chosen_rejected import SIDES
 
 logger = logging.getLogger(__name__)
@@ -48,6 +43,7 @@ def with_image_features(
     collator: Collator,
     arguments: TrainingArguments,
     ranks: Ranks,
+    cache_dir: str | None = None,
 ) -> FeatureDataset:
     """Compute the features that the store lacks, shared out over the ranks, or raise NoFeaturesError."""
     builder = _FeatureBuilder(stored, ModelParts(language_model), arguments)
@@ -56,10 +52,9 @@ def with_image_features(
     key, sizes = ranks.on_main(builder.key), stored.sizes
     width = language_model.get_input_embeddings().weight.shape[1]
     n_values = (sizes["tokens"] * (sizes["images"] > 0) * width).tolist()
-    parts = list(plan_parts(stored.path, stored.manifest.shards, n_values, key))
-    complete_parts(
-        stored, parts, arguments, ranks, partial(builder.obstacle, collator=collator), builder.build
-    )
+    kept = FeatureParts(stored, arguments, ranks, cache_dir)
+    obstacle = partial(builder.obstacle, collator=collator, kept=kept)
+    parts = kept.complete(n_values, [key] * len(stored.manifest.shards), obstacle, builder.build)
     return FeatureDataset(stored, parts, _PIXEL_KEYS, _as_keys)
 
 
@@ -93,7 +88,7 @@ class _FeatureBuilder:
                 hashed.update(bytes_of(weights.cpu().flatten()))
         return hashed.hexdigest()
 
-    def obstacle(self, missing: list[FeaturePart], collator: Collator) -> str | None:
+    def obstacle(self, missing: list[FeaturePart], collator: Collator, kept: FeatureParts) -> str | None:
         """Try the tower, and say how much room all the features take."""
         rows = [row for part in missing for row in part.rows]
         found = (row for row in rows if self._first_unit(row))
@@ -109,13 +104,18 @@ class _FeatureBuilder:
         except UnknownFeaturesError as error:
             return str(error)
         token_bytes = sum(each.nbytes for each in features.values()) // features[FEATURES].shape[:-1].numel()
+        if reason := kept.lack_of_room(n_bytes := token_bytes * self._most_image_tokens(rows)):
+            return reason
+        logger.info("The image features will take up to %s in %s", decimal(n_bytes), kept.root)
+        return None
+
+    def _most_image_tokens(self, rows: list[int]) -> int:
+        if self._stored.uses_cache:  # Counting them would download every shard once more.
+            sizes = self._stored.sizes
+            return int((sizes["tokens"] * (sizes["images"] > 0))[rows].sum())
         image_token = self._parts.model.config.image_token_id
         tokens = (each for row in rows for each in self._stored.read(row, _TOKEN_KEYS.__contains__).values())
-        n_bytes = token_bytes * sum(int((torch.as_tensor(each) == image_token).sum()) for each in tokens)
-        if reason := lack_of_room(self._stored, n_bytes):
-            return reason
-        logger.info("The image features will take up to %s in the store", decimal(n_bytes))
-        return None
+        return sum(int((torch.as_tensor(each) == image_token).sum()) for each in tokens)
 
     def _first_unit(self, row: int) -> list[Unit]:
         return [unit for inputs in self._inputs[row].values() for unit in self.tower.units(inputs)][:1]

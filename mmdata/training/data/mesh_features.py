@@ -2,8 +2,9 @@
 
 import json
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+import numpy as np
 import torch
 import xxhash
 from rich.filesize import decimal
@@ -18,9 +19,10 @@ from mmdata.mesh.domain import AnyMesh
 from mmdata.models.encoders.calling import encode
 from mmdata.progress import progress
 from mmdata.ranks import Ranks
-from mmdata.store.format.features import FeaturePart, plan_parts
+from mmdata.store.format.features import FeaturePart
 from mmdata.store.reading.dataset import PreparedDataset
-from mmdata.training.data.feature_dataset import FeatureDataset, complete_parts, lack_of_room, precision_of
+from mmdata.training.data.feature_dataset import FeatureDataset
+from mmdata.training.data.feature_parts import FeatureParts, precision_of
 
 logger = logging.getLogger(__name__)
 
@@ -34,20 +36,28 @@ def with_mesh_features(
     inputs: MeshInputs,
     arguments: TrainingArguments,
     ranks: Ranks,
+    cache_dir: str | None = None,
 ) -> FeatureDataset:
     """Compute the features that the store lacks, and give them with the samples of `reader`."""
     builder = _FeatureBuilder(stored, backbone.to(arguments.device).eval(), inputs, arguments)
-    key, n_values = ranks.on_main(builder.describe)
+    keys, counts = ranks.on_main(builder.describe)
     # Meshes without points have features too, so a row's size does not show that it needs none.
-    parts = list(plan_parts(stored.path, stored.manifest.shards, [n_values] * len(stored), key))
+    n_values = np.repeat(counts, stored.shard_lengths).tolist()
+    kept = FeatureParts(stored, arguments, ranks, cache_dir)
 
     def obstacle(missing: list[FeaturePart]) -> str | None:
-        n_bytes = torch.float32.itemsize * n_values * sum(len(part.rows) for part in missing)
-        logger.info("The mesh features will take about %s in the store", decimal(n_bytes))
-        return lack_of_room(stored, n_bytes)
+        n_bytes = torch.float32.itemsize * sum(n_values[row] for part in missing for row in part.rows)
+        logger.info("The mesh features will take about %s in %s", decimal(n_bytes), kept.root)
+        return kept.lack_of_room(n_bytes)
 
-    complete_parts(stored, parts, arguments, ranks, obstacle, builder.build)
+    parts = kept.complete(n_values, keys, obstacle, builder.build)
     return FeatureDataset(reader, parts, _MESH_KEYS, dict)
+
+
+def _hash_tensors(hashed: xxhash.xxh3_128, tensors: Mapping[str, Tensor]) -> None:
+    for name, tensor in tensors.items():
+        hashed.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        hashed.update(bytes_of(tensor.cpu().flatten().contiguous()))
 
 
 class _FeatureBuilder:
@@ -56,18 +66,24 @@ class _FeatureBuilder:
     ) -> None:
         self._stored, self._backbone, self._inputs, self._arguments = stored, backbone, inputs, arguments
 
-    def describe(self) -> tuple[str, int]:
-        """Hash everything but the samples that shapes the features, and count those of the largest row."""
+    def describe(self) -> tuple[list[str], list[int]]:
+        """For each shard, hash all else that shapes its features, and count those of its largest row."""
         settings = [self._inputs.fields, self._inputs.globals, precision_of(self._arguments)]
         hashed = xxhash.xxh3_128(json.dumps(settings, default=str).encode())
-        # One row's features show a change to the backbone's code or options, which its weights do not.
-        (trial,) = self._features_of([int(self._stored.sizes["mesh_points"].argmax())])
-        for name, tensor in (self._backbone.state_dict() | trial).items():
-            hashed.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
-            hashed.update(bytes_of(tensor.cpu().flatten().contiguous()))
-        return hashed.hexdigest(), max(sum(each.numel() for each in trial.values()), 1)
+        _hash_tensors(hashed, self._backbone.state_dict())
+        keys, counts, start = [], [], 0
+        for points in self._stored.sizes["mesh_points"].split(self._stored.shard_lengths):
+            # One row's features show a change to the backbone's code or options, which its weights do not.
+            (trial,) = self._features_of([start + int(points.argmax())])
+            _hash_tensors(of_shard := hashed.copy(), trial)
+            keys.append(of_shard.hexdigest())
+            counts.append(max(sum(each.numel() for each in trial.values()), 1))
+            start += len(points)
+        return keys, counts
 
     def build(self, missing: list[FeaturePart]) -> None:
+        if not missing:
+            return
         size = self._arguments.per_device_train_batch_size
         with progress(
             "Running the mesh encoder on samples", sum(len(part.rows) for part in missing)

@@ -16,7 +16,8 @@ from mmdata.errors import StoreError
 from mmdata.families.parts import VISION_PARTS, ModelParts
 from mmdata.ranks import Ranks
 from mmdata.store.reading.dataset import PreparedDataset
-from mmdata.training.data.feature_dataset import FeatureDataset, NoFeaturesError
+from mmdata.training.data.feature_dataset import FeatureDataset
+from mmdata.training.data.feature_parts import NoFeaturesError, takes_features
 from mmdata.training.data.image_features import with_image_features
 from mmdata.training.data.mesh_features import with_mesh_features
 
@@ -29,7 +30,7 @@ class StoreReaders:
     def __init__(
         self, config: Config, arguments: TrainingArguments, ranks: Ranks, samples: Any, is_augmented: bool
     ) -> None:
-        self._config, self._shared = config, (arguments, ranks)
+        self._config, self._shared = config, (arguments, ranks, config.cache_dir)
         leaves = replaced_leaves(samples)
         self._stores = [leaf for leaf in leaves if type(leaf) is PreparedDataset]
         self._are_stored = len(self._stores) == len(leaves)
@@ -97,7 +98,8 @@ class StoreReaders:
         except NoFeaturesError as error:
             logger.info("%s features are not cached, since %s", kind, error)
             return False
-        logger.info("%s features are cached in the store", kind)
+        place = "the store" if all(map(takes_features, stores)) else "cache_dir"
+        logger.info("%s features are cached in %s", kind, place)
         return True
 
     def _choose(self, stores: Sequence[PreparedDataset], readers: Sequence[Any]) -> None:

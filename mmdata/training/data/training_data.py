@@ -14,12 +14,14 @@ from mmdata.config.part_stores import say_unused_stores, store_paths
 from mmdata.config.requirements import SampleChecks
 from mmdata.datasets.mixed import MixedDataset
 from mmdata.datasets.wrappers import replaced_leaves
+from mmdata.errors import DataError
 from mmdata.families.parts import ModelParts
 from mmdata.models.encoders.projector import backbone_of
 from mmdata.models.model import MeshLanguageModel, trains
 from mmdata.ranks import Ranks
 from mmdata.store.reading.dataset import PreparedDataset
 from mmdata.training.data.fixed_samples import has_fixed_samples
+from mmdata.training.data.store_checks import check_stores
 from mmdata.training.data.store_readers import StoreReaders
 from mmdata.training.data.training_part import TrainingPart
 
@@ -38,6 +40,8 @@ class TrainingData:
 
     def __init__(self, config: Config, transform: Any, arguments: TrainingArguments, ranks: Ranks) -> None:
         self._config, self._transform, self._arguments, self._ranks = config, transform, arguments, ranks
+        if config.shuffle_window and arguments.train_sampling_strategy == "sequential":
+            raise DataError("shuffle_window shuffles: leave it out, or training.train_sampling_strategy")
         self._sections = dataset_parts(config.dataset)
         self._stores = store_paths(config.store, self._sections)
         self._parts = [
@@ -61,6 +65,8 @@ class TrainingData:
 
     def prepare(self) -> None:
         """Build the config's stores, or bring them up to date. Then check every mesh, and plan the packs."""
+        # `prepare` checks the stores that it keeps, but not those that a section opens itself.
+        check_stores(self.built, self._ranks)
         for part in self._parts:
             part.prepare(self._ranks, self._arguments.dataloader_num_workers)
         if self._config.store and self._ranks.is_main:
@@ -102,5 +108,4 @@ def _digest_of_stores(samples: Any) -> str | None:
     leaves = replaced_leaves(samples)
     if not all(type(leaf) is PreparedDataset for leaf in leaves):
         return None
-    # A shard is named by its checksum.
-    return digest([shard.name for shard in leaf.manifest.shards] for leaf in leaves)
+    return digest(leaf.shard_names for leaf in leaves)

@@ -28,6 +28,8 @@ _RESUME_FILE = "resume.json"
 _OPTIMIZER_KEYS = ("optim", "learning_rate", "weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon")
 _WEIGHT_KEYS = ("revision", "dtype", "quantization_config")
 _DIGEST_KEYS = ("tokens_digest", "lengths_digest")
+# Only a run with a window has these, so a side that lacks them differs.
+_WINDOW_KEYS = ("shuffle_window", "shard_layout")
 # One side may lack these. Only a store or a plan of packs knows the lengths.
 _OPTIONAL_KEYS = (*_DIGEST_KEYS, "best_step")
 # How a message names a key that is no config key. Older checkpoints have these as keys, so never reword one.
@@ -39,6 +41,7 @@ _LABELS = {
     "data_seed": "the data's seed",
     "mesh_transforms": "the dataset's mesh_transform",
     "encoder_arguments": "what mesh_encoder is built with",
+    "shard_layout": "the digest of which samples share a shard",
     "best_step": "what picks the best step",
     "reference_digest": "the digest of init_from's weights, which are the reference,",
 }
@@ -86,6 +89,7 @@ def run_identity(
         config.mesh_encoder and config.mesh_encoder.projector_learning_rate
     )
     identity["encoder_arguments"] = config.mesh_encoder and arguments_of(config.mesh_encoder.component)
+    identity |= {key: order[key] for key in _WINDOW_KEYS if key in order}
     return dict(json.loads(json.dumps(recorded(identity))))
 
 
@@ -138,6 +142,7 @@ def check_resumable(checkpoint: Path, identity: Mapping[str, Any], *, has_fixed_
         }
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise StoreError(f"the checkpoint is damaged: {error!r}", file=file) from error
+    saved, identity = ({**dict.fromkeys(_WINDOW_KEYS), **each} for each in (saved, identity))
     changed = [name for name, value in identity.items() if saved.get(name, value) != value]
     changed = [name for name in changed if name not in _OPTIONAL_KEYS or (saved[name] and identity[name])]
     if not has_fixed_tokens and any(name in _DIGEST_KEYS for name in changed):
