@@ -94,13 +94,15 @@ def _decompress(data: bytes, encoding: str, max_bytes: float) -> bytes:
 
     if encoding not in HTTPResponse.CONTENT_DECODERS:
         raise DataError(f"no decoder of its Content-Encoding {encoding!r} is installed: see urllib3's extras")
-    stream: io.IOBase
-    if encoding.endswith("gzip"):  # urllib3 would take a cut stream for a whole one.
-        stream = gzip.GzipFile(fileobj=io.BytesIO(data))
-    else:
-        stream = HTTPResponse(io.BytesIO(data), {"Content-Encoding": encoding}, preload_content=False)
     decoded = bytearray()
     try:
+        # urllib3 would take a cut gzip or deflate stream for a whole one.
+        if encoding == "deflate":
+            stream: io.IOBase = io.BytesIO(_inflate(data, max_bytes))
+        elif encoding.endswith("gzip"):
+            stream = gzip.GzipFile(fileobj=io.BytesIO(data))
+        else:
+            stream = HTTPResponse(io.BytesIO(data), {"Content-Encoding": encoding}, preload_content=False)
         while chunk := stream.read(_CHUNK):
             decoded += chunk
             if len(decoded) > max_bytes:
@@ -110,3 +112,14 @@ def _decompress(data: bytes, encoding: str, max_bytes: float) -> bytes:
     except (OSError, zlib.error, exceptions.DecodeError):
         raise DataError(f"it is not valid {encoding}, which is its Content-Encoding") from None
     return bytes(decoded)
+
+
+def _inflate(data: bytes, max_bytes: float) -> bytes:
+    limit = int(min(max_bytes, 1 << 62)) + 1
+    try:
+        decoded = (inflater := zlib.decompressobj()).decompress(data, limit)
+    except zlib.error:  # Some servers leave out zlib's header.
+        decoded = (inflater := zlib.decompressobj(-zlib.MAX_WBITS)).decompress(data, limit)
+    if not inflater.eof and len(decoded) < limit:
+        raise EOFError
+    return decoded

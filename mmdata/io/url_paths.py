@@ -91,7 +91,7 @@ class Url(str):
 
     def hide_secrets(self, text: str) -> str:
         """Remove this URL's login and options, and any URL's login and query, from another library's text."""
-        logins = [re.split(r"[:@/]", login) for login in _LOGIN.findall(self)]
+        logins = [re.split(r"[:@/?#]", login) for login in _LOGIN.findall(self)]
         text = _QUERY.sub("", _LOGIN.sub("", text))
         for secret in sorted(_texts_in([logins, _split_query(self)[1], self.options.values]), key=len)[::-1]:
             text = text.replace(secret, "***") if len(secret) >= _SHORTEST_SECRET else text

@@ -1,6 +1,8 @@
 """Datasets over `datasets` objects and over streams."""
 
 import pickle
+import warnings
+from collections import Counter
 
 import datasets
 import numpy as np
@@ -9,6 +11,7 @@ import torch.distributed
 from torch.utils.data import DataLoader, IterableDataset
 
 from mmdata import DataError, multimodal_instruct_dataset
+from mmdata.errors import DataLossWarning
 from mmdata.transforms import SampleCells
 from tests.samples import BLUE, RED, bytes_transform, strip, write_jsonl
 
@@ -56,6 +59,55 @@ def test_each_row_goes_to_one_worker_of_one_rank(stream, monkeypatch, n_ranks, n
     assert min(map(len, shares)) >= 23 // n_ranks
     stream.split_by_rank = False
     assert answers(stream) == list(range(23))
+
+
+def shares_of_ranks(stream, monkeypatch, n_ranks, read=list):
+    monkeypatch.setenv("WORLD_SIZE", str(n_ranks))
+    return [monkeypatch.setenv("RANK", str(rank)) or read(stream) for rank in range(n_ranks)]
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "warns"),
+    [
+        (ROWS[:21], {}, False),
+        (ROWS, {}, True),
+        (ROWS[:21], {"filter_fn": bool}, True),
+        (ROWS[:21], {"on_error": "skip"}, True),
+        (datasets.Dataset.from_list(ROWS[:21]).to_iterable_dataset(2), {}, True),
+    ],
+)
+def test_every_rank_is_told_of_unequal_counts_before_its_first_sample(monkeypatch, source, options, warns):
+    stream = build(source, streaming=True, **options)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        shares_of_ranks(stream, monkeypatch, 3, lambda stream: next(iter(stream)))
+    assert sum("even_ranks" in str(each.message) for each in caught) == 3 * warns
+
+
+@pytest.mark.filterwarnings("ignore:rank . repeats")
+def test_even_ranks_get_equally_many_batches_from_their_workers(stream, monkeypatch):
+    stream.even_ranks = True
+    loader = DataLoader(stream, batch_size=3, num_workers=2, collate_fn=answers)
+    first, second = shares_of_ranks(loader, monkeypatch, 2)
+    assert list(map(len, first)) == list(map(len, second))
+    seen = [number for batch in first + second for number in batch]
+    assert (set(seen), len(seen)) == (set(range(23)), 24)
+
+
+@pytest.mark.parametrize("n_ranks", [2, 4, 5, 30])
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+def test_even_ranks_lose_no_sample_and_report_each_repeat(monkeypatch, n_ranks, on_error):
+    bad = [1, 2, 8] if on_error == "skip" else []
+    rows = [{**row, "output": ""} if n in bad else {**row, "n": n} for n, row in enumerate(ROWS)]
+    stream = build(rows, streaming=True, on_error=on_error, filter_fn=lambda row: row.get("n", 1) % 3)
+    stream.even_ranks = True
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        shares = shares_of_ranks(stream, monkeypatch, n_ranks, answers)
+    kept = [n for n in range(23) if n % 3 and n not in bad]
+    assert [number for turn in zip(*shares, strict=True) for number in turn][: len(kept)] == kept
+    repeats = Counter(number for share in shares for number in share) - Counter(kept)
+    reports = [each for each in caught if each.category is DataLossWarning and "repeats" in str(each.message)]
+    assert repeats.total() == len(reports) == -len(kept) % n_ranks
+    assert set(repeats) <= set(kept)
 
 
 def test_spawned_worker_knows_the_rank_of_its_process_group(monkeypatch):

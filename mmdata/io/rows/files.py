@@ -12,7 +12,7 @@ from mmdata.desktop_files import is_desktop_file
 from mmdata.errors import Code, DataError, located, suggest
 from mmdata.io.rows.csv_files import CsvTable
 from mmdata.io.rows.json_files import JsonTable
-from mmdata.io.rows.remote_files import names_in_folder, remote_matches
+from mmdata.io.rows.remote_files import local_copy, names_in_folder, remote_matches
 from mmdata.io.rows.row import ListTable, Table
 from mmdata.io.rows.text import read_text
 from mmdata.io.url_paths import StorageOptions, Url, UrlPath, is_url, local_path, protocol_of
@@ -185,8 +185,19 @@ def _files_in_remote_folder(folder: UrlPath, names: list[str], split: str) -> li
 
 
 def open_file(
-    file: Path, source: str, allow_bad_rows: bool, options: Mapping[str, Any], names_classes: bool = False
+    file: Path | UrlPath,
+    source: str,
+    allow_bad_rows: bool,
+    options: Mapping[str, Any],
+    names_classes: bool = False,
 ) -> Table:
+    if isinstance(file, UrlPath):
+        copy = local_copy(file, options.get("cache_dir"))
+        try:
+            return open_file(copy, source, allow_bad_rows, options, names_classes)
+        except DataError as error:
+            error.file = str(file)
+            raise
     kind = source if source in FORMAT_NAMES else kind_of(file)
     with located(file=file):
         if kind is None:

@@ -2,7 +2,9 @@
 
 import glob
 import hashlib
+import math
 import os
+import re
 import tempfile
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -26,8 +28,7 @@ def names_in_folder(folder: UrlPath) -> list[str] | None:
 
     def attempt(deadline: float) -> list[str] | None:
         with file_systems.opened(folder.url) as (files, path):
-            root = path.rstrip("/") + "/"
-            return [name.removeprefix(root) for name in files.find(path)] if files.isdir(path) else None
+            return _names_below(files, path, math.inf) if _type_of(files, path) == "directory" else None
 
     with located(file=folder):
         return None if is_http(folder.url) else with_retries(attempt)
@@ -37,25 +38,53 @@ def remote_matches(pattern: UrlPath) -> list[UrlPath]:
     """Return the file of that name, or else the files that match it as a local glob would."""
     if is_http(pattern.url) or not glob.has_magic(pattern.url):
         return [pattern]
+    from fsspec.utils import glob_translate
 
     def attempt(deadline: float) -> list[UrlPath]:
         with file_systems.opened(pattern.url) as (files, path):
-            if files.isfile(path):
+            if not glob.has_magic(path) or _type_of(files, path) == "file":
                 return [pattern]
             parts = path.split("/")
-            depth = next((at for at, part in enumerate(parts) if glob.has_magic(part)), None)
-            if depth is None:  # The question mark starts a query.
-                return [pattern]
-            found = files.glob(path, detail=True)
-        root = pattern.url.rsplit("/", len(parts) - depth)[0]
-        folder = UrlPath(Url(root, pattern.url.options))
-        below = (name.split("/")[depth:] for name in sorted(found) if found[name]["type"] == "file")
-        return [folder / "/".join(names) for names in below if _is_shown(names, parts[depth:])]
+            first = next(at for at, part in enumerate(parts) if glob.has_magic(part))
+            root, wanted = "/".join(parts[:first]), parts[first:]
+            matches = re.compile(glob_translate("/".join(wanted))).match
+            is_folder = _type_of(files, root) == "directory"
+            names = (
+                _names_below(files, root, math.inf if "**" in wanted else len(wanted)) if is_folder else []
+            )
+        folder = UrlPath(Url(pattern.url.rsplit("/", len(wanted))[0], pattern.url.options))
+        return [
+            folder / name for name in sorted(names) if matches(name) and _is_shown(name.split("/"), wanted)
+        ]
 
     with located(file=pattern):
-        if matches := with_retries(attempt):
-            return matches
+        if found := with_retries(attempt):
+            return found
         raise DataError(Code.MISSING_SOURCE.cause, code=Code.MISSING_SOURCE)
+
+
+# fsspec's isdir, isfile, glob and walk take a network fault for an absence, and would lose rows silently.
+def _type_of(files: Any, path: str) -> str | None:
+    try:
+        return str(files.info(path)["type"])
+    except FileNotFoundError:
+        return None
+
+
+def _names_below(files: Any, folder: str, depth: float) -> list[str]:
+    start = folder.rstrip("/") + "/"
+    if files.async_impl and math.isinf(depth):  # An object store lists all depths at once, without a walk.
+        return [path.removeprefix(start) for path in files.find(folder)]
+    names = []
+    for entry in files.ls(folder, detail=True):
+        if entry["name"].rstrip("/") + "/" == start:
+            continue
+        name = entry["name"].rstrip("/").rpartition("/")[2]
+        if entry["type"] != "directory":
+            names.append(name)
+        elif depth > 1:
+            names += [f"{name}/{below}" for below in _names_below(files, start + name, depth - 1)]
+    return names
 
 
 def _is_shown(names: list[str], patterns: list[str]) -> bool:
@@ -66,12 +95,12 @@ def _is_shown(names: list[str], patterns: list[str]) -> bool:
     return is_asked_for and bool(names[-1]) and not is_desktop_file(names[-1])
 
 
-def local_copy(file: UrlPath, cache_dir: str | os.PathLike[str] | None, version: str | None = None) -> Path:
-    """Return a kept copy of `version`, or else a current copy. The name of its folder is its version."""
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "mmdata")
+def local_copy(file: UrlPath, cache_dir: str | os.PathLike[str] | None) -> Path:
+    """Return a copy of the file as it is now. Older copies stay, since a running job may read them."""
+    default = os.environ.get("MMDATA_CACHE_DIR") or Path(
+        os.environ.get("XDG_CACHE_HOME") or "~/.cache", "mmdata"
+    )
     cache = Path(cache_dir or default).expanduser().absolute() / "rows"
-    if version and (copy := _place(file, cache, version)).is_file():
-        return copy
     with located(file=file):
         try:
             cache.mkdir(parents=True, exist_ok=True)
@@ -87,7 +116,7 @@ def local_copy(file: UrlPath, cache_dir: str | os.PathLike[str] | None, version:
 def _copy(file: UrlPath, draft: Path, cache: Path, deadline: float) -> Path:
     version = None
     if is_http(file.url):
-        draft.write_bytes(http_files.download(file.url, float("inf"), deadline))
+        draft.write_bytes(http_files.download(file.url, math.inf, deadline))
     else:
         with file_systems.opened(file.url) as (files, path):
             info = files.info(path)

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -14,10 +13,9 @@ import numpy as np
 from mmdata.errors import Code, DataError, located
 from mmdata.io.rows.class_folders import open_class_folder
 from mmdata.io.rows.files import data_files, open_file, pick_split
-from mmdata.io.rows.remote_table import RemoteTable
 from mmdata.io.rows.row import ListTable
 from mmdata.io.rows.rows import Rows, StreamedRows
-from mmdata.io.url_paths import StorageOptions, UrlPath, is_url, local_path
+from mmdata.io.url_paths import StorageOptions, is_url, local_path
 
 # A builder may be the user's own, and then has no argument that could say this.
 bad_rows_are_tolerated = ContextVar("bad rows are tolerated", default=False)
@@ -74,16 +72,8 @@ def open_rows(
         classes = folder.table(name)
         rows, order = Rows([(classes, folder.folder)]), classes.stratified_order()
     elif (files := data_files(os.fspath(source), name, options, storage, streaming)) is not None:
-        read = partial(
-            open_file,
-            source="" if is_remote else os.fspath(source),
-            allow_bad_rows=allow_bad_rows,
-            options=options,
-            names_classes=names_classes,
-        )
         tables = [
-            RemoteTable(file, read, options.get("cache_dir")) if isinstance(file, UrlPath) else read(file)
-            for file in files
+            open_file(file, os.fspath(source), allow_bad_rows, options, names_classes) for file in files
         ]
         # Rows ask of a file only its text, its name and its parent, all of which a UrlPath has.
         rows = Rows(list(zip(tables, cast(list[Path], files), strict=True)))
