@@ -201,3 +201,12 @@ def test_a_thousand_urls_with_a_few_503s_are_prepared_in_one_run(site, tmp_path)
     stored = prepare(build(f"{site.url}/{number}" for number in range(1000)), tmp_path / "store")
     assert [bytes(sample["tokens"]) for sample in stored] == [b"q%d" % number for number in range(1000)]
     assert [site.asked[path] >= 2 for path in site.replies] == [True] * 5
+
+
+def test_data_files_over_http_are_streamed_by_datasets(site, monkeypatch, tmp_path):
+    monkeypatch.setattr(Handler, "do_HEAD", Handler.do_GET, raising=False)
+    monkeypatch.setenv("MMDATA_CACHE_DIR", str(tmp_path / "ours"))
+    site.replies["/rows.csv"] = [reply(body=b"input,output\nq,a\n")]
+    options = {"data_files": f"{site.url}/rows.csv", "streaming": True}
+    (sample,) = multimodal_instruct_dataset(bytes_transform, source="csv", **options)
+    assert (bytes(sample["tokens"]), (tmp_path / "ours").exists()) == (b"qa", False)
