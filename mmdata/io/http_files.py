@@ -98,7 +98,7 @@ def _decompress(data: bytes, encoding: str, max_bytes: float) -> bytes:
     try:
         # urllib3 would take a cut gzip or deflate stream for a whole one.
         if encoding == "deflate":
-            stream: io.IOBase = io.BytesIO(_inflate(data, max_bytes))
+            stream: io.BytesIO | gzip.GzipFile | HTTPResponse = io.BytesIO(_inflate(data, max_bytes))
         elif encoding.endswith("gzip"):
             stream = gzip.GzipFile(fileobj=io.BytesIO(data))
         else:
