@@ -76,6 +76,7 @@ class Code(StrEnum):
     NOT_STORABLE = "not_storable", "the sample holds a value that cannot be stored"
     BAD_STORE = "bad_store", "stored data is damaged, or is not what was asked for"
     MISSING_SHARD = "missing_shard", "the shard is missing"
+    STORE_MISFIT = "store_misfit", "the store was made for another model or transform"
     # Only `mmdata inspect` gives the rest. All but the first two are warnings.
     EXCEPTION = "exception", "another type of exception was raised"
     UNKNOWN_LAYOUT = "unknown_layout", "the layout of the rows is not recognised"

@@ -51,13 +51,26 @@ class DatasetPart:
             return False
         return first.kind is not Parameter.POSITIONAL_OR_KEYWORD or first.name not in self.section
 
+    @property
+    def call(self) -> dict[str, Any]:
+        """The section as its component takes it. A store takes no `packed`, and is packed later."""
+        if opens_store(self.section) and isinstance(self.section.get("packed"), bool):
+            return {key: value for key, value in self.section.items() if key != "packed"}
+        return self.section
+
     def build(self, transform: Any) -> Any:
         """Build the samples, without packing them."""
-        return instantiate(unpacked(self.section), *[transform] * self.takes_transform)
+        return instantiate(unpacked(self.call), *[transform] * self.takes_transform)
 
     def naming_errors(self) -> in_dataset:
         """Within the block, an error says which item of a list it is about."""
         return in_dataset(self.name if self.is_listed else None)
+
+
+def opens_store(section: dict[str, Any]) -> bool:
+    """Whether the section's component is `PreparedDataset`. Nothing is imported to tell."""
+    name = section.get(COMPONENT)
+    return isinstance(name, str) and name.startswith("mmdata.") and name.endswith(".PreparedDataset")
 
 
 def dataset_parts(sections: Sections | None, key: str = "dataset") -> list[DatasetPart]:
@@ -91,10 +104,10 @@ def check_parts(sections: Sections | None, key: str) -> None:
         for name in part.section if part.is_listed else ():
             if is_near_miss(name, [_WEIGHT], 0.9):
                 raise DataError(f"unknown config key {f'{part.name}.{name}'!r}. Did you mean {_WEIGHT!r}?")
-        check_components(part.section, part.name)
+        check_components(part.call, part.name)
         if COMPONENT not in part.section:
             raise DataError(f"{part.name} needs a {COMPONENT}, such as mmdata.multimodal_instruct_dataset")
-        check_complete(part.section, part.name, *["the transform"] * part.takes_transform)
+        check_complete(part.call, part.name, *["the transform"] * part.takes_transform)
 
 
 def check_weights(parts: Sequence[DatasetPart]) -> None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from mmdata.config.config import DEFAULT_TRANSFORM, Config
+from mmdata.config.credentials import without_secrets
 from mmdata.config.live import Live, live_value
 from mmdata.config.value_types import COMPONENT, arguments_of
 from mmdata.datasets.sft import MessageDataset, source_datasets
@@ -31,7 +32,8 @@ def adopt_live_transform(config: Config) -> Any:
             raise DataError(f"{place} was built with a HuggingFaceTransform: leave out the transform section")
         for key in given.keys() & transform.settings.keys():
             if given[key] != (own := transform.settings[key]):
-                raise DataError(f"transform.{key} is {given[key]!r}, but {place} was built with {own!r}")
+                wanted, own = without_secrets([given[key], own])
+                raise DataError(f"transform.{key} is {wanted!r}, but {place} was built with {own!r}")
         config.transform = transform.settings
     elif is_live or COMPONENT not in config.transform:
         if given:

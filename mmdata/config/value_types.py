@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, TypeAlias, TypeVar, Union, get_args,
 
 from pydantic import AfterValidator, BeforeValidator, TypeAdapter, ValidationError, WrapValidator
 
+from mmdata.config.credentials import SECRET_KEYS, without_secrets
 from mmdata.errors import DataError, suggest
 
 COMPONENT = "_component_"
@@ -43,7 +44,9 @@ def one_of(choices: Collection[Any]) -> AfterValidator:
 
     def check(value: Any) -> Any:
         if value not in choices:
-            raise ValueError(f"is not valid: {value!r:.80} is no choice. {suggest(value, choices)}")
+            raise ValueError(
+                f"is not valid: {without_secrets(value)!r:.80} is no choice. {suggest(value, choices)}"
+            )
         return value
 
     return AfterValidator(check)
@@ -130,7 +133,9 @@ def _error_message(key: str, errors: list[Any]) -> str:
         case kind if kind not in _EXPECTED:
             return f"{key} is not valid: {first['msg']}"
     expected = dict.fromkeys(_EXPECTED[error["type"]] for error in errors)
-    message = f"{key} is not valid: it takes {', or '.join(expected)}, not {first['input']!r:.80}"
+    is_secret = not set(key.removeprefix("the key ").split(".")).isdisjoint(SECRET_KEYS)
+    given = f"a {type(first['input']).__name__}" if is_secret else f"{without_secrets(first['input'])!r:.80}"
+    message = f"{key} is not valid: it takes {', or '.join(expected)}, not {given}"
     if "a text" in expected and isinstance(first["input"], int | float | dict):
         return f"{message}. If that is meant as a text, put it in quotes"
     return message

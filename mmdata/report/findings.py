@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mmdata.config.credentials import hide_in_urls
 from mmdata.errors import Code, DataError, StoreError
 from mmdata.io.rows.rows import part_suffix
+from mmdata.store.building.provenance import Source
 
 _CAUSES = {str(code): code.cause for code in Code}
 
@@ -37,6 +39,10 @@ class Remark:
     reason: str
     column: str | None = None
     file: str | None = None
+
+    def __post_init__(self) -> None:
+        self.reason = hide_in_urls(self.reason)
+        self.data_file, self.file = (each and hide_in_urls(each) for each in (self.data_file, self.file))
 
 
 @dataclass
@@ -143,6 +149,9 @@ class Example:
     texts: dict[str, list[Span]]
     media: list[Picture]
 
+    def __post_init__(self) -> None:
+        self.data_file = self.data_file and hide_in_urls(self.data_file)
+
 
 @dataclass
 class Split:
@@ -158,6 +167,8 @@ class Split:
     meshes: Meshes | None = None
     transformed_meshes: Meshes | None = None
     examples: list[Example] = field(default_factory=list)
+    # What made the samples, for each store of the split that records it.
+    made_by: list[Source] = field(default_factory=list)
 
     @property
     def is_partial(self) -> bool:

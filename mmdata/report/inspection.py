@@ -6,18 +6,20 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mmdata.config.building import build_transform, without_length_limit
+from mmdata.config.building import without_length_limit
 from mmdata.config.components import COMPONENT
 from mmdata.config.config import Config, load_config
+from mmdata.config.credentials import hide_in_urls
 from mmdata.config.dataset_parts import DatasetPart, dataset_parts
 from mmdata.config.packs import configured_pack_length
 from mmdata.config.requirements import ModelRequirements, SampleChecks
+from mmdata.config.store_fit import check_stores
+from mmdata.config.store_settings import with_reader_options, with_transform_of_stores
 from mmdata.config.trainable import check_model
-from mmdata.errors import Code, DataError, DataLossWarning, located
+from mmdata.errors import Code, DataError, DataLossWarning, StoreError, located
 from mmdata.families.architectures import read_model_config
 from mmdata.report.findings import Report
 from mmdata.report.no_tokenizer import NoTokenizer
@@ -44,7 +46,7 @@ def inspect_source(source: Path, overrides: Sequence[str], model: str | None, sc
                 _inspect_config(report, load_config(source, overrides, to_train=False), model, scope)
             else:
                 _inspect_file(report, source, overrides, model, scope)
-    except DataError as error:
+    except (DataError, StoreError) as error:
         report.add_problem(error, None)
     for groups in (report.problems, report.warnings):
         groups.sort(key=lambda group: -len(group.rows))
@@ -56,7 +58,9 @@ def _warnings_as_notes(report: Report) -> Iterator[None]:
     """Turn warnings into the report's notes, and keep what a user's code prints out of its output."""
 
     def note(message: object, *_: Any, **__: Any) -> None:
-        text = str(message) if len(report.notes) < _MAX_NOTES else "further warnings are left out"
+        text = (
+            hide_in_urls(str(message)) if len(report.notes) < _MAX_NOTES else "further warnings are left out"
+        )
         if text not in report.notes:
             report.notes.append(text)
 
@@ -80,14 +84,17 @@ def _inspect_file(
 
 def _inspect_config(report: Report, config: Config, model: str | None, scope: Scope) -> None:
     config.model = model or config.model
+    config, transform = with_reader_options(config), NoTokenizer()
     try:
-        transform = build_transform(config) if scope.with_tokenizer else NoTokenizer()
+        if scope.with_tokenizer:
+            config, transform = with_transform_of_stores(config)
     except DataError:
         report.notes.append("to check all but the tokens, pass --no-tokenizer and no --model")
         raise
     survey = Survey(report, scope, transform, None, SampleChecks(transform))
     if survey.has_tokens:
         report.tokenizer = config.transform.get(COMPONENT) or str(config.transform.get("model", config.model))
+    model_config = _model_config(report, config) if survey.has_tokens else None
     parts = dataset_parts(config.dataset)
     if parts[0].weight is not None:
         report.notes.append(MIX_NOTE.format("dataset"))
@@ -98,7 +105,7 @@ def _inspect_config(report: Report, config: Config, model: str | None, scope: Sc
                 length = configured_pack_length(part.section, transform)
             requirements = replace(requirements, pack_length=length)
         survey.max_seq_len = part.section.get("max_seq_len") or getattr(transform, "max_seq_len", None)
-        _read_part(survey, part, requirements, transform)
+        _read_part(survey, part, requirements, transform, model_config)
     if not report.problems and not report.is_partial:
         try:
             survey.checks.check_fields_were_seen(requirements)
@@ -106,28 +113,35 @@ def _inspect_config(report: Report, config: Config, model: str | None, scope: Sc
             report.add_problem(error, "dataset")
     for part in dataset_parts(config.eval_dataset, "eval_dataset"):
         requirements = ModelRequirements.of(config, is_held_out=True, is_evaluated=True)
-        _read_part(survey, part, requirements, without_length_limit(transform))
-    if survey.has_tokens:
-        _check_model(report, config, transform)
+        _read_part(survey, part, requirements, without_length_limit(transform), model_config)
+    if model_config is not None:
+        try:
+            check_model(config, model_config, transform)
+        except DataError as error:
+            report.add_problem(error, None)
 
 
-def _read_part(survey: Survey, part: DatasetPart, requirements: ModelRequirements, transform: Any) -> None:
+def _read_part(
+    survey: Survey, part: DatasetPart, requirements: ModelRequirements, transform: Any, model_config: Any
+) -> None:
+    def build() -> Any:
+        dataset = part.build(transform)
+        if survey.has_tokens:
+            check_stores(dataset, transform, model_config)
+        return dataset
+
     # To skip rows, a builder would build every sample before the report sees any.
     if skips_rows := part.section.get("on_error") == "skip":
         part = replace(part, section=part.section | {"on_error": "raise"})
-    SplitReader(survey, part.name, requirements).read(partial(part.build, transform))
+    SplitReader(survey, part.name, requirements).read(build)
     if skips_rows and survey.report.splits[-1].bad:
         note = f"{part.name} has on_error: skip, so training leaves out those that it cannot build"
         survey.report.notes.append(note)
 
 
-def _check_model(report: Report, config: Config, transform: Any) -> None:
+def _model_config(report: Report, config: Config) -> Any:
     try:
-        model_config = read_model_config(config.model, config.model_kwargs)
+        return read_model_config(config.model, config.model_kwargs)
     except DataError as error:  # A tokenizer by itself is enough to check rows with.
         report.notes.append(f"mmdata train {error.reason.splitlines()[0]}")
-        return
-    try:
-        check_model(config, model_config, transform)
-    except DataError as error:
-        report.add_problem(error, None)
+        return None

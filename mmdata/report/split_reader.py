@@ -10,6 +10,7 @@ from mmdata.config.requirements import ModelRequirements, last_answer
 from mmdata.datasets.mixed import MixedDataset
 from mmdata.datasets.row_dataset import RowDataset
 from mmdata.datasets.sample import Sample, one_side
+from mmdata.datasets.sft import source_datasets
 from mmdata.datasets.sizes import size_of
 from mmdata.errors import Code, DataError, StoreError, located
 from mmdata.io.rows.source import tolerating_bad_rows
@@ -20,7 +21,9 @@ from mmdata.report.media import facts_of
 from mmdata.report.survey import Survey
 from mmdata.report.tally import MediaTally, TokenTally, count_cut, count_trained
 from mmdata.report.watching import Visit, count_rows, datasets_to_read, visits
+from mmdata.store.building.provenance import sources_of
 from mmdata.store.building.tasks import one_thread
+from mmdata.store.reading.dataset import PreparedDataset
 from mmdata.transforms.messages.chosen_rejected import SIDES
 
 MIX_NOTE = "{} is a mix: here each row counts once, whatever its weight"
@@ -45,6 +48,8 @@ class SplitReader:
             with located(code=Code.BAD_CONFIG):
                 with tolerating_bad_rows():
                     dataset = build()
+                stores = (each for each in source_datasets(dataset) if isinstance(each, PreparedDataset))
+                split.made_by = [each for store in stores for each in sources_of(store) if each.transform]
                 with one_thread():
                     self._read_rows(dataset)
                 self._add_figures(dataset)

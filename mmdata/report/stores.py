@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from mmdata.config.credentials import shown_override
 from mmdata.config.requirements import ModelRequirements, SampleChecks
 from mmdata.errors import DataError, StoreError
 from mmdata.progress import with_progress
 from mmdata.report.findings import Report
 from mmdata.report.split_reader import SplitReader
 from mmdata.report.survey import Scope, Survey
+from mmdata.store.building.provenance import describe_transform
 from mmdata.store.format.manifest import MANIFEST, SHARDS, WORK, hold, is_manifest, part_stores, stores_in
 from mmdata.store.format.mesh_steps import user_steps
 from mmdata.store.reading.dataset import PreparedDataset
@@ -37,8 +39,8 @@ def inspect_store(
     max_seq_len = None
     for override in overrides:
         if (match := _PACK_LENGTH_OVERRIDE.fullmatch(override)) is None:
-            reason = f"a store takes only transform.max_seq_len=N, to plan packs, and not {override!r}"
-            raise DataError(reason)
+            shown = shown_override(override)
+            raise DataError(f"a store takes only transform.max_seq_len=N, to plan packs, and not {shown!r}")
         max_seq_len = int(match[1])
     report.tokenizer = model
     if model is None:
@@ -51,6 +53,9 @@ def inspect_store(
             _check_shards(report, store.absolute(), split)
         reader = SplitReader(survey, split, ModelRequirements(pack_length=max_seq_len))
         reader.read(partial(_open_store, store))
+    made = {each.transform.vocabulary for split in report.splits for each in split.made_by if each.transform}
+    if transform is not None and made - {None, describe_transform(transform).vocabulary}:
+        report.notes.append(f"the text is shown wrong, since {model} lacks the store's vocabulary")
 
 
 def _check_shards(report: Report, path: Path, split: str) -> None:

@@ -1,12 +1,15 @@
 """The sentences that the terminal and the page share."""
 
+import json
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
+from mmdata.config.components import COMPONENT, nested_sections
 from mmdata.report.findings import Example, Group, Meshes, Report, Split, Spread
 from mmdata.reprs import counted
+from mmdata.store.building.provenance import Source
 
 _SPLIT_TITLES = {"dataset": "Training rows", "eval_dataset": "Held-out rows", "store": "Stored samples"}
 
@@ -42,10 +45,26 @@ def split_title(split: Split) -> str:
     return _SPLIT_TITLES[key] + f" of {split.name}" * bool(is_listed)
 
 
+def _provenance(source: Source) -> Iterator[tuple[str, str]]:
+    if (made := source.transform) is not None:
+        settings = [f"{key}={value}" for key, value in made.settings.items() if value]
+        yield "made by", f"{made.name}({', '.join(filter(None, [made.model, *settings]))})"
+    if source.mesh_transform is not None:
+        sections = [each for _, each in nested_sections(json.loads(source.mesh_transform), "")]
+        names = [str(each[COMPONENT]).rpartition(".")[2] for each in sections if COMPONENT in each]
+        yield "mesh steps", ", ".join(name for name in names if name != "Compose") or "none"
+    elif not source.mesh_transform_known:
+        yield "mesh steps", "a transform with steps of your own"
+    if source.system_prompt is not None:
+        yield "system", f"{source.system_prompt!r:.200}"
+
+
 def figures(split: Split) -> Iterator[tuple[str, str]]:
     whole = "a stream" if split.rows is None else f"{split.rows:,}"
     part = f"the first {split.checked:,} of " * split.is_partial
     yield "rows", part + whole + f", {split.bad:,} bad" * bool(split.bad)
+    for source in split.made_by:
+        yield from _provenance(source)
     if tokens := split.tokens:
         yield "tokens", f"{tokens.total:,} in {counted(tokens.samples, 'sample')}"
         yield "length", _spread_text(tokens.lengths)

@@ -6,14 +6,17 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from mmdata.config.components import COMPONENT
+from mmdata.config.components import COMPONENT, nested_sections
 from mmdata.config.config import Config
+from mmdata.config.credentials import HIDDEN_QUERY, shown_override
+from mmdata.config.dataset_parts import opens_store
 from mmdata.config.live import holds_unsaved
 from mmdata.config.text import overridden
 from mmdata.config.value_types import check_value
 from mmdata.errors import DataError, suggest
 from mmdata.evaluation.held_out_sets import listed_sections
 
+_SECTIONS = ("eval_dataset", "metrics", "storage_options")
 _SINGLE_VALUES = {
     "max_new_tokens": Annotated[int, Field(ge=1)],
     "eval_loss": bool,
@@ -28,14 +31,8 @@ def evaluation_settings(config: Config, overrides: Sequence[str]) -> dict[str, A
     """Return the keys that an evaluation reads. `eval_dataset` defaults to `dataset`."""
     keys = [key_of(each) for each in overrides]
     for key in keys:
-        if key.partition(".")[0] not in ("eval_dataset", "metrics") and key not in _SINGLE_VALUES:
-            choices = (
-                "eval_dataset",
-                "eval_dataset.source",
-                "eval_dataset.split",
-                "metrics",
-                *_SINGLE_VALUES,
-            )
+        if key.partition(".")[0] not in _SECTIONS and key not in _SINGLE_VALUES:
+            choices = (*_SECTIONS, "eval_dataset.source", "eval_dataset.split", *_SINGLE_VALUES)
             raise DataError(f"an evaluation cannot change {key!r}. {suggest(key, choices)}")
     training = {
         "per_device_eval_batch_size": config.training.get("per_device_eval_batch_size", 8),
@@ -47,6 +44,7 @@ def evaluation_settings(config: Config, overrides: Sequence[str]) -> dict[str, A
         "max_new_tokens": config.max_new_tokens,
         "eval_loss": config.eval_loss,
         "training": training,
+        "storage_options": {},
     }
     # One at a time, since an override may turn a section into a list, or shorten the list.
     for override in overrides:
@@ -60,13 +58,38 @@ def evaluation_settings(config: Config, overrides: Sequence[str]) -> dict[str, A
             "the run was given its rows, or a part of their section, as a Python object, which it could not "
             f"save. Pass eval_dataset={{{COMPONENT}: NAME, source: FILE}}"
         )
+    if any(map(holds_store, sections)):
+        raise DataError(
+            "a store holds no questions to answer. Name the held-out rows and their builder, as in "
+            f"eval_dataset={{{COMPONENT}: mmdata.instruct_dataset, source: FILE}}"
+        )
     for key, annotation in _SINGLE_VALUES.items():
         check_value((values | values["training"]).get(key.removeprefix("training.")), annotation, key)
     if "eval_dataset.source" in keys and len(sections) > 1:
         values["eval_dataset"] = _as_one_section(sections)
     if config.eval_dataset is None:
         _refuse_unasked_training_rows(sections, listed_sections(config.dataset), overrides)
+    check_value(options := values.get("storage_options", {}), dict[str, Any], "storage_options")
+    _give_credentials(values["eval_dataset"], options)
     return values
+
+
+def holds_store(section: dict[str, Any]) -> bool:
+    return any(opens_store(each) for _, each in nested_sections(section, ""))
+
+
+def _give_credentials(sections: Any, options: dict[str, Any]) -> None:
+    """Give the options to each section that reads rows, and refuse a URL that lost its query."""
+    for place, section in nested_sections(sections, "eval_dataset"):
+        for key, value in section.items():
+            texts = [
+                each for each in (value if isinstance(value, list) else [value]) if isinstance(each, str)
+            ]
+            if any(HIDDEN_QUERY in each for each in texts):
+                reason = f"a run does not keep a URL's query, which may be secret: pass {place}.{key}=URL"
+                raise DataError(reason)
+        if options and "source" in section and COMPONENT in section:
+            section.setdefault("storage_options", options)
 
 
 def _without_unsaved(metrics: Any) -> Any:
@@ -83,13 +106,13 @@ def key_of(override: str) -> str:
 
 def _apply(values: dict[str, Any], override: str, keys: Collection[str]) -> dict[str, Any]:
     """Apply an override. In a list of sections, one that names no position changes them all."""
-    sections = values.get("eval_dataset")
+    sections, shown = values.get("eval_dataset"), shown_override(override)
     top, *path = key_of(override).split(".")
     if top != "eval_dataset" or not path:
         return overridden(values, [override])
     if not isinstance(sections, list):
         if path[0].isdecimal():
-            raise DataError(f"eval_dataset is one section and no list: leave .{path[0]} out of {override!r}")
+            raise DataError(f"eval_dataset is one section and no list: leave .{path[0]} out of {shown!r}")
         if path == ["source"]:
             values = values | {top: _without_choices(sections, top, keys)}
         return overridden(values, [override])
@@ -98,7 +121,7 @@ def _apply(values: dict[str, Any], override: str, keys: Collection[str]) -> dict
             values = _apply(values, override.replace(top, f"{top}.{at}", 1), keys)
         return values
     if (at := int(path[0])) >= len(sections):
-        raise DataError(f"{override!r} names no section: eval_dataset has {len(sections)}, counted from 0")
+        raise DataError(f"{shown!r} names no section: eval_dataset has {len(sections)}, counted from 0")
     if path[1:] == ["source"]:
         changed = _without_choices(sections[at], f"{top}.{at}", keys)
         values = values | {top: [*sections[:at], changed, *sections[at + 1 :]]}

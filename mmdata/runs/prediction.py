@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mmdata.config.building import without_length_limit
+from mmdata.config.credentials import without_secrets
 from mmdata.config.requirements import ModelRequirements, SampleChecks
 from mmdata.errors import Code, DataError
 from mmdata.evaluation.generation import Answerer
@@ -91,7 +92,9 @@ def _without_augmentation(rows: PromptRows) -> PromptRows:
 def _origin(run: SavedRun, rows: PromptRows, source: str, output: Path) -> dict[str, str]:
     """Describe what the answers depend on, such that the run and the files may be moved."""
     folder = folder_of(source)
-    section = {key: "." if value == str(folder) else value for key, value in rows.section.items()}
+    section = {
+        key: "." if value == str(folder) else value for key, value in without_secrets(rows.section).items()
+    }
     return {
         # It holds the checksums of the weights.
         "run": hashlib.sha256((run.folder / RUN_FILE).read_bytes()).hexdigest(),

@@ -1,23 +1,24 @@
 """A run's record of its transforms and system prompt, so that it can answer without its data."""
 
+import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from mmdata.config.components import COMPONENT
+from mmdata.config.components import COMPONENT, nested_sections
 from mmdata.config.config import DEFAULT_TRANSFORM, Config
 from mmdata.config.dataset_parts import dataset_parts
 from mmdata.config.live import holds_unsaved, recorded
 from mmdata.datasets.sft import MessageDataset, source_datasets
 from mmdata.datasets.wrappers import children_of
-from mmdata.evaluation.held_out import untransformed
+from mmdata.errors import StoreError
+from mmdata.runs.trust import MESH_TRANSFORMS
+from mmdata.store.building.provenance import sources_of, system_prompt_of
 from mmdata.store.reading.dataset import PreparedDataset
 from mmdata.transforms.meshes.as_config import as_config
 from mmdata.transforms.tokens.huggingface import HuggingFaceTransform
 
-_PROBED_ROWS = 16
 _PROCESSOR_ARGUMENTS = (COMPONENT, "model", "processor_kwargs")
 
 
@@ -54,48 +55,61 @@ def save_preprocessing(config: Config, transform: Any, dataset: Any, folder: Pat
 
 
 def _system_prompts(section: dict[str, Any], sources: list[Any]) -> list[str | None]:
-    if all(isinstance(source, MessageDataset) for source in sources):
-        return list(map(_system_prompt, sources))
-    return [section.get("new_system_prompt")]
+    if not all(isinstance(source, MessageDataset | PreparedDataset) for source in sources):
+        return [section.get("new_system_prompt")]
+    stored = [made for each in sources if isinstance(each, PreparedDataset) for made in sources_of(each)]
+    built = [system_prompt_of(each) for each in sources if isinstance(each, MessageDataset)]
+    return built + [made.system_prompt for made in stored]
 
 
 def _mesh_transforms(section: dict[str, Any], sources: list[Any]) -> list[dict[str, Any] | None]:
     """Describe the mesh transforms of one section's datasets, with None for each that cannot be named."""
     configured = recorded(section.get("mesh_transform"))
     named = configured if isinstance(configured, dict) and not holds_unsaved(configured) else None
-    if all(isinstance(source, MessageDataset) for source in sources):
-        return [as_config(each.mesh_transform) or named for each in sources if each.mesh_transform]
+    stores = [each for each in sources if isinstance(each, PreparedDataset)]
+    stored = [described for store in stores for described in _stored_mesh_transforms(store, named)]
+    if all(isinstance(source, MessageDataset | PreparedDataset) for source in sources):
+        steps = [each.mesh_transform for each in sources if isinstance(each, MessageDataset)]
+        return stored + [as_config(each) or named for each in steps if each]
     if configured is not None:
         return [named]
-    # A store does not record the steps that ran before it was written.
-    if any(isinstance(each, PreparedDataset) and each.sizes["mesh_points"].any() for each in sources):
-        return [None]
-    return [] if str(section[COMPONENT]).startswith("mmdata.") else [None]
+    return stored + ([] if str(section[COMPONENT]).startswith("mmdata.") else [None])
+
+
+def _stored_mesh_transforms(
+    store: PreparedDataset, named: dict[str, Any] | None
+) -> Iterator[dict[str, Any] | None]:
+    """`named` is the transform that the section gives a store again, since it has a user's steps."""
+    for source in sources_of(store):
+        if source.mesh_transform is not None:
+            described = json.loads(source.mesh_transform)
+            # A store may come from anyone, and `train` builds what a run records.
+            if not {each.get(COMPONENT) for _, each in nested_sections(described, "")} <= {
+                None,
+                *MESH_TRANSFORMS,
+            }:
+                raise StoreError("its mesh transform is none of this mmdata's", file=str(store.path))
+            yield described
+        elif not source.mesh_transform_known and (source.transform or store.sizes["mesh_points"].any()):
+            yield named
 
 
 def shared_mesh_transform(dataset: Any) -> Any:
     """Return the one mesh transform of the dataset's parts, or None if they have none or several."""
-    parts = source_datasets(dataset)
-    found = [
-        each.mesh_transform for each in parts if isinstance(each, MessageDataset) and each.mesh_transform
-    ]
-    return found[0] if found and all(each == found[0] for each in found) else None
+    parts = [each for each in source_datasets(dataset) if isinstance(each, MessageDataset | PreparedDataset)]
+    found = [each.mesh_transform for each in parts if each.mesh_transform]
+    # What a store applied before it was written shows only in its record, which the run has read.
+    stores = [each for each in parts if isinstance(each, PreparedDataset) and not each.mesh_transform]
+    if (
+        not found
+        or not callable(found[0])
+        or any(any(_stored_mesh_transforms(each, None)) for each in stores)
+    ):
+        return None
+    return found[0] if all(each == found[0] for each in found) else None
 
 
 def lacks_mesh_transform(dataset: Any) -> bool:
     return all(
         isinstance(part, MessageDataset) and part.mesh_transform is None for part in source_datasets(dataset)
     )
-
-
-def _system_prompt(dataset: MessageDataset) -> str | None:
-    """Return the system message that rows from all over the dataset share, if they do."""
-    if (given := getattr(dataset.message_transform, "new_system_prompt", None)) is not None:
-        return str(given)
-    prompts = set()
-    for index in np.linspace(0, len(dataset) - 1, min(len(dataset), _PROBED_ROWS), dtype=int).tolist():
-        messages = untransformed(dataset, index).get("messages")
-        if not messages or messages[0].role != "system":
-            return None
-        prompts.add(messages[0].text_content)
-    return prompts.pop() if len(prompts) == 1 else None

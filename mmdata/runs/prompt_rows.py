@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mmdata.config.components import COMPONENT, check_components, instantiate
+from mmdata.config.credentials import HIDDEN_QUERY
 from mmdata.config.live import holds_unsaved
 from mmdata.config.parameters import loader_keywords
 from mmdata.config.text import overridden
@@ -17,7 +18,7 @@ from mmdata.errors import Code, DataError, suggest
 from mmdata.report.proposing.column_overrides import without_replaced
 from mmdata.runs import trust
 from mmdata.runs.as_trained import as_trained
-from mmdata.runs.evaluation_settings import CHOICES_WITHIN_SOURCE
+from mmdata.runs.evaluation_settings import CHOICES_WITHIN_SOURCE, holds_store
 from mmdata.runs.run_folder import SavedRun
 from mmdata.transforms.images.generators import seeded_generators
 from mmdata.transforms.messages.columns import MEDIA_COLUMNS
@@ -167,6 +168,11 @@ def _overridden(section: Section, overrides: Sequence[str], run: SavedRun) -> Se
     changed = overridden({"dataset": without_replaced(section, overrides)}, overrides).get("dataset")
     if not isinstance(changed, dict) or COMPONENT not in changed:
         raise DataError(f"dataset needs a {COMPONENT}, such as mmdata.multimodal_instruct_dataset")
+    if HIDDEN_QUERY in str(changed):
+        reason = (
+            "it holds a URL whose query the run did not keep, since that may be secret: pass the URL again"
+        )
+        raise DataError(reason, code=Code.BAD_CONFIG)
     if holds_unsaved(changed):
         raise DataError(
             "it was, or held, a Python object, which the run could not save", code=Code.BAD_CONFIG
@@ -198,7 +204,7 @@ def _finds_media(rows: PromptRows) -> bool:
 
 def _open(section: Section, source: str, transform: Any) -> PromptRows:
     no_layout = DataError(f"{section[COMPONENT]} does not read rows of questions", code=Code.BAD_CONFIG)
-    if section[COMPONENT] == "mmdata.PreparedDataset":
+    if holds_store(section):
         raise no_layout
     check_components(whole := section | {"source": source}, "dataset")
     with reading_prompts():

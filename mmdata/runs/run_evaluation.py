@@ -21,7 +21,7 @@ from mmdata.ranks import Ranks
 from mmdata.runs import trust
 from mmdata.runs.as_trained import as_trained
 from mmdata.runs.encoder_inputs import saved_mesh_inputs
-from mmdata.runs.evaluation_settings import evaluation_settings, key_of
+from mmdata.runs.evaluation_settings import evaluation_settings, holds_store, key_of
 from mmdata.runs.preprocessing import lacks_mesh_transform
 from mmdata.runs.run_folder import EVAL_FOLDER, read_run
 from mmdata.runs.saved_model import checked_device, load_model, load_transform
@@ -49,7 +49,11 @@ def evaluate_run(
     values = evaluation_settings(run.config, overrides)
     sections = without_image_transforms(listed_sections(values["eval_dataset"]))
     # A Python object or a store does not show in the config what was done to its rows.
-    if all(map(_hides_preprocessing, listed_sections(run.config.dataset))):
+    # The config's own held-out sections are read as training read them.
+    is_renamed = run.config.eval_dataset is None or any(
+        COMPONENT in each for each in overrides if key_of(each).startswith("eval_dataset")
+    )
+    if is_renamed and all(map(_hides_preprocessing, listed_sections(run.config.dataset))):
         sections = [as_trained(section, run) for section in sections]
     if not trust_code:
         _refuse_untyped_code(sections, values["metrics"], overrides, run.folder)
@@ -84,7 +88,7 @@ def evaluate_run(
 
 
 def _hides_preprocessing(section: dict[str, Any]) -> bool:
-    return is_unsaved(name := section.get(COMPONENT)) or name == "mmdata.PreparedDataset"
+    return is_unsaved(section.get(COMPONENT)) or holds_store(section)
 
 
 def without_image_transforms(node: Any) -> Any:

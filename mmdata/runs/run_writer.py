@@ -8,6 +8,7 @@ from typing import Any
 
 from mmdata.atomic import flush
 from mmdata.config.config import Config
+from mmdata.config.credentials import without_secrets
 from mmdata.config.live import recorded
 from mmdata.desktop_files import is_desktop_file
 from mmdata.errors import StoreError
@@ -27,7 +28,6 @@ from mmdata.runs.run_folder import (
 )
 from mmdata.runs.weights import WeightsInfo
 
-_SECRET_KEYS = ("token", "hub_token", "storage_options")
 _MODEL_FILES = ("config.json", "generation_config.json", "model*.safetensors", "model.safetensors.index.json")
 _WEIGHT_FILES = (*_MODEL_FILES, "adapter_*", "mesh_encoder.safetensors", "weights.json")
 _ADDED_LATER = (RUN_FILE, EVAL_FOLDER, f"{EVAL_FOLDER}/{METRICS_FILE}", f"{EVAL_FOLDER}/{PREDICTIONS_FILE}")
@@ -45,11 +45,9 @@ class RunWriter:
         self._processor, self._base = scratch / "processor", scratch / BASE_FOLDER
         self._processor.mkdir(parents=True)
         preprocessing = save_preprocessing(config, transform, dataset, self._processor)
-        # Only there and in the config, since a mesh's field may be called "token" too.
-        self._preprocessing = recorded(
-            vars(preprocessing) | {"transform": _without_secrets(preprocessing.transform)}
-        )
-        self._config = recorded(_without_secrets(config.to_dict()))
+        self._preprocessing = recorded(vars(preprocessing))
+        self._preprocessing["transform"] = without_secrets(self._preprocessing["transform"])
+        self._config = without_secrets(recorded(config.to_dict()))
         inherited = None if config.init_from is None else read_run(config.init_from).own_model
         if inherited:
             _link_model(inherited, self._base)
@@ -110,10 +108,3 @@ def _link_model(source: Path, target: Path) -> None:
             os.link(file.resolve(), target / file.name)
         except OSError:
             shutil.copyfile(file, target / file.name)
-
-
-def _without_secrets(node: Any) -> Any:
-    """Drop access tokens at any depth, since run folders get shared."""
-    if isinstance(node, dict):
-        return {key: _without_secrets(value) for key, value in node.items() if key not in _SECRET_KEYS}
-    return [_without_secrets(item) for item in node] if isinstance(node, list) else node

@@ -32,7 +32,8 @@ def train(config: str | os.PathLike[str] | Mapping[str, Any], *overrides: str) -
     if not isinstance(config, str | os.PathLike | Mapping):
         raise DataError(f"a config is a path or a dict, not a {type(config).__name__}", code=Code.BAD_CONFIG)
     for override in (each for each in overrides if not isinstance(each, str)):
-        raise DataError(f"each override is a text such as 'training.max_steps=10', not {override!r:.80}")
+        kind = type(override).__name__
+        raise DataError(f"each override is a text such as 'training.max_steps=10', not a {kind}")
     loaded = load_config(config if isinstance(config, Mapping) else Path(config), overrides)
     result = recipe.train(loaded, adopt_live_transform(loaded))
     gc.collect()  # The Trainer holds the optimizer's memory and the loader's workers, in a cycle.

@@ -10,9 +10,14 @@ from typing import Any
 
 from transformers import TrainerCallback, TrainingArguments
 
-from mmdata.config.building import build_transform
 from mmdata.config.config import Config
+from mmdata.config.dataset_parts import dataset_parts
+from mmdata.config.store_fit import check_stores
+from mmdata.config.store_settings import with_reader_options, with_transform_of_stores
+from mmdata.config.token_ids import CheckedTokenIds, count_embeddings
 from mmdata.config.trainable import check_model
+from mmdata.datasets.sft import source_datasets
+from mmdata.datasets.wrappers import children_of
 from mmdata.evaluation.held_out_sets import HeldOutSets
 from mmdata.evaluation.results import Evaluation, Prediction
 from mmdata.families.architectures import read_model_config
@@ -20,6 +25,7 @@ from mmdata.models.model import MeshLanguageModel
 from mmdata.ranks import Ranks
 from mmdata.runs.run_folder import read_run
 from mmdata.runs.weights import check_loadable, weight_bytes
+from mmdata.store.reading.dataset import PreparedDataset
 from mmdata.training.arguments import training_arguments
 from mmdata.training.assembly import build_model, has_new_encoder, log_what_trains
 from mmdata.training.data.batches import RankBatches, TrainingLoader
@@ -66,16 +72,27 @@ class _Training:
     def __init__(
         self, config: Config, arguments: TrainingArguments, ranks: Ranks, output: OutputDir, transform: Any
     ) -> None:
-        self._config, self._arguments, self._ranks, self._output = config, arguments, ranks, output
+        self._arguments, self._ranks, self._output = arguments, ranks, output
         self._resumed = ranks.on_main(lambda: find_checkpoint(output.path, arguments.resume_from_checkpoint))
         self._objective: Objective = build_objective(config, arguments)
         self._callbacks: Sequence[TrainerCallback] = build_callbacks(config, arguments)
-        self._transform = transform = build_transform(config) if transform is None else transform
-        check_model(config, read_model_config(config.model, config.model_kwargs), transform)
+        config = with_reader_options(config)
+        if transform is None:
+            config, transform = with_transform_of_stores(config)
+        self._config, self._transform = config, transform
+        self._model_config = read_model_config(config.model, config.model_kwargs)
+        check_model(config, self._model_config, transform)
         self._data = TrainingData(config, transform, arguments, ranks)
+        ranks.on_main(self._check_stores)
         self._held_out: HeldOutSets | None = build_held_out(config, transform, arguments, self._objective)
         if self._held_out is not None:
             arguments.eval_on_start = config.training.get("eval_on_start", True) and self._resumed is None
+
+    def _check_stores(self) -> None:
+        parts, built = dataset_parts(self._config.dataset), self._data.built
+        for part, dataset in zip(parts, children_of(built) if parts[0].is_listed else [built], strict=True):
+            with part.naming_errors():
+                check_stores(dataset, self._transform, self._model_config)
 
     def run(self) -> Result:
         model = self._prepare()
@@ -140,6 +157,9 @@ class _Training:
         )
         # Only now, since it may run the frozen encoders on every sample.
         data.fit_to(model, collator)
+        items = data.items
+        if any(isinstance(each, PreparedDataset) for each in source_datasets(data.built)):
+            items = CheckedTokenIds(items, count_embeddings(model.language_model.config))
         checkpoints = Checkpoints(
             self._output,
             self._ranks,
@@ -153,7 +173,7 @@ class _Training:
         return MeshTrainer(
             model,
             arguments,
-            TrainingLoader(data.items, batches, collator, arguments),
+            TrainingLoader(items, batches, collator, arguments),
             data=data,
             objective=self._objective,
             held_out=self._held_out,

@@ -10,6 +10,7 @@ import yaml
 
 from mmdata.config.components import COMPONENT
 from mmdata.config.config import Config, check_data_sections
+from mmdata.config.credentials import without_secrets
 from mmdata.config.dataset_parts import dataset_parts
 from mmdata.config.text import escape_interpolations, parse_values
 from mmdata.errors import Code, DataError, located
@@ -90,7 +91,9 @@ def propose(file: Path, overrides: Sequence[str], model: str | None) -> tuple[Pr
     notes += [
         f"the column {column!r} {layout.cautions[column]}" for column in unread if column in layout.cautions
     ]
-    return Proposal(layout.name, column_map, text), config, notes
+    if (shown := without_secrets(values)) != values:
+        notes.append("the config leaves out your credentials: add them to it, or pass them again")
+    return Proposal(layout.name, column_map, _as_yaml(shown)), config, notes
 
 
 def _named_columns(section: dict[str, Any], columns: list[str]) -> set[str]:

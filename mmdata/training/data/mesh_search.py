@@ -6,22 +6,19 @@ from dataclasses import replace
 from itertools import chain, zip_longest
 from typing import Any
 
-from PIL import Image
 from torch.utils.data import Subset
 
 from mmdata.config.requirements import ModelRequirements, SampleChecks, all_samples
+from mmdata.datasets.blank_media import BlankImages, BlankMedia
 from mmdata.datasets.named import NamedDataset, in_dataset
 from mmdata.datasets.pipeline import Pipeline
 from mmdata.datasets.sample import RandomKey, Sample, meshes_in, with_prefixes
-from mmdata.datasets.sft import MessageDataset
+from mmdata.datasets.sft import MessageDataset, source_datasets
+from mmdata.datasets.sizes import known_sizes
 from mmdata.datasets.stages import MeshStage
 from mmdata.datasets.text_completion import TextCompletionDataset
 from mmdata.datasets.wrappers import can_be_rebuilt, children_of, overrides_samples, replaced_leaves
 from mmdata.errors import DataError
-from mmdata.io.images import ImageSource
-from mmdata.io.media import MediaLoader
-from mmdata.mesh.domain import AnyMesh
-from mmdata.mesh.mesh import Mesh
 from mmdata.messages.message import meshes_of
 from mmdata.progress import with_progress
 from mmdata.store.reading.dataset import PreparedDataset
@@ -34,16 +31,6 @@ from mmdata.transforms.meshes.text import MeshToText
 _MAX_ROWS = 20_000
 _MESH_KEYS = with_prefixes("meshes")
 _PLACEHOLDER_KEYS = with_prefixes("mesh_starts")
-
-
-class _BlankImages(MediaLoader):
-    def image(self, source: ImageSource) -> Image.Image:
-        return Image.new("RGB", (1, 1))
-
-
-class _Blanks(_BlankImages):
-    def mesh(self, source: object, file_type: str | None) -> AnyMesh:
-        return Mesh([[0, 0, 0]])
 
 
 class _MeshPipeline(Pipeline):
@@ -91,19 +78,38 @@ def check_any_mesh(dataset: Any, checks: SampleChecks, requirements: ModelRequir
 
 def _samples_with_places(name: str | None, source: Any) -> Iterator[tuple[str | None, Any, int, Sample]]:
     with in_dataset(name):
-        for index, sample in enumerate(all_samples(_meshes_only(source))):
-            yield name, source, index, sample
+        meshes = _meshes_only(source)
+        if _is_remote(source) and (indices := _first_with_mesh(source)) is not None:
+            yield from ((name, source, index, meshes[index]) for index in indices)
+        else:
+            yield from ((name, source, index, sample) for index, sample in enumerate(all_samples(meshes)))
+
+
+def _is_remote(dataset: Any) -> bool:
+    return any(isinstance(each, PreparedDataset) and each.is_remote for each in source_datasets(dataset))
+
+
+def _first_with_mesh(dataset: Any) -> list[int] | None:
+    """List the index of the first sample with a mesh, if there is one. None if its sizes are not known."""
+    sizes = known_sizes(dataset)
+    return None if sizes is None else sizes["mesh_points"].nonzero()[:1, 0].tolist()
 
 
 def check_all_meshes(samples: Any, built: Any, checks: SampleChecks, requirements: ModelRequirements) -> None:
-    """Check each sample's meshes. `samples` is `built` or its store, and `built` tells their rows."""
+    """Check each sample's meshes. `samples` is `built` or its store, and `built` tells their rows.
+
+    Of a store in a bucket, only the first is checked. The collator refuses a bad one among the others.
+    """
     for _, source in _sources(samples):
         is_needed = requirements.has_mesh_encoder
         if isinstance(source, PreparedDataset):
             names = requirements.mesh_fields or requirements.mesh_globals
             is_needed = bool(names or source.sizes["mesh_points"].any())
         meshes = _meshes_only(source) if is_needed else ()
-        for index in with_progress(range(len(meshes)), "Checking meshes") if len(meshes) else ():
+        indices: Any = range(len(meshes))
+        if indices and _is_remote(source):
+            indices = _first_with_mesh(source)
+        for index in with_progress(indices, "Checking meshes") if indices else ():
             with at_origin(source if samples is built else built, index):
                 try:
                     checks.check_meshes(meshes[index], requirements)
@@ -136,14 +142,15 @@ def _meshes_only(dataset: Any) -> Any:
     if any(type(step) in (RenderViews, MeshToText) for step in steps_of(pipeline.meshes.transform)):
         return ()
     # A user's own message transform may need the real pixels.
-    loader = _BlankImages() if pipeline.messages.random is False else pipeline.loader
+    loader = BlankImages() if pipeline.messages.random is False else pipeline.loader
     return dataset.with_pipeline(_MeshPipeline(*pipeline.stages, loader))
 
 
 def _leaf_may_hold_meshes(leaf: Any) -> bool:
     if isinstance(leaf, PreparedDataset):
-        # A mesh with no points has placeholders too.
-        samples = (leaf.read(index, _PLACEHOLDER_KEYS.__contains__) for index in range(len(leaf)))
+        # A mesh with no points has placeholders too, but is not worth the download of a whole store.
+        indices = range(0 if leaf.is_remote else len(leaf))
+        samples = (leaf.read(index, _PLACEHOLDER_KEYS.__contains__) for index in indices)
         starts = (each for sample in samples for each in sample.values())
         return bool(leaf.sizes["mesh_points"].any()) or any(map(len, starts))
     if type(leaf) is TextCompletionDataset:
@@ -164,6 +171,6 @@ def _can_be_searched(leaf: Any) -> bool:
 
 def _first_row_with_mesh(leaf: MessageDataset) -> int | None:
     stages = replace(leaf.pipeline, meshes=MeshStage(None)).stages
-    blank = leaf.with_pipeline(_MeshPipeline(*stages, _Blanks()))
+    blank = leaf.with_pipeline(_MeshPipeline(*stages, BlankMedia()))
     with warnings.catch_warnings(action="ignore"):
         return next((index for index in range(len(blank)) if blank[index]["meshes"]), None)

@@ -11,6 +11,7 @@ from transformers import TrainingArguments
 from mmdata.batching.identity import digest
 from mmdata.config.components import COMPONENT
 from mmdata.config.config import Config
+from mmdata.config.credentials import without_secrets
 from mmdata.config.live import Live, is_unsaved, live_value, recorded
 from mmdata.config.value_types import arguments_of
 from mmdata.datasets.sft import MessageDataset
@@ -90,7 +91,18 @@ def run_identity(
     )
     identity["encoder_arguments"] = config.mesh_encoder and arguments_of(config.mesh_encoder.component)
     identity |= {key: order[key] for key in _WINDOW_KEYS if key in order}
-    return dict(json.loads(json.dumps(recorded(identity))))
+    return _without_credentials(json.loads(json.dumps(recorded(identity))))
+
+
+def _without_credentials(identity: dict[str, Any]) -> dict[str, Any]:
+    """A checkpoint holds no credentials, and resumes with other ones or none."""
+    # Those are steps, in which a field may be called "token".
+    kept = {
+        key: value if key == "mesh_transforms" else without_secrets(value) for key, value in identity.items()
+    }
+    if kept.get("transform.processor_kwargs") == {}:
+        kept["transform.processor_kwargs"] = None
+    return kept
 
 
 def _best_step_settings(config: Config, arguments: TrainingArguments, held_out: HeldOutSets | None) -> Any:
@@ -137,9 +149,8 @@ def check_resumable(checkpoint: Path, identity: Mapping[str, Any], *, has_fixed_
     if not file.exists():
         raise DataError(f"it holds no optimizer state and place in the data. {_INIT_ADVICE}", file=checkpoint)
     try:
-        saved = {
-            _OLD_KEYS.get(key, key): value for key, value in json.loads(file.read_bytes())["run"].items()
-        }
+        written = json.loads(file.read_bytes())["run"]
+        saved = _without_credentials({_OLD_KEYS.get(key, key): value for key, value in written.items()})
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise StoreError(f"the checkpoint is damaged: {error!r}", file=file) from error
     saved, identity = ({**dict.fromkeys(_WINDOW_KEYS), **each} for each in (saved, identity))
