@@ -94,7 +94,7 @@ def _inspect_config(report: Report, config: Config, model: str | None, scope: Sc
     survey = Survey(report, scope, transform, None, SampleChecks(transform))
     if survey.has_tokens:
         report.tokenizer = config.transform.get(COMPONENT) or str(config.transform.get("model", config.model))
-    model_config = _model_config(report, config) if survey.has_tokens else None
+    model_config, last_notes = _model_config(config) if survey.has_tokens else (None, [])
     parts = dataset_parts(config.dataset)
     if parts[0].weight is not None:
         report.notes.append(MIX_NOTE.format("dataset"))
@@ -114,6 +114,7 @@ def _inspect_config(report: Report, config: Config, model: str | None, scope: Sc
     for part in dataset_parts(config.eval_dataset, "eval_dataset"):
         requirements = ModelRequirements.of(config, is_held_out=True, is_evaluated=True)
         _read_part(survey, part, requirements, without_length_limit(transform), model_config)
+    report.notes += last_notes
     if model_config is not None:
         try:
             check_model(config, model_config, transform)
@@ -139,9 +140,9 @@ def _read_part(
         survey.report.notes.append(note)
 
 
-def _model_config(report: Report, config: Config) -> Any:
+def _model_config(config: Config) -> tuple[Any, list[str]]:
+    """Return the model's config, or None and a note on why it cannot be read."""
     try:
-        return read_model_config(config.model, config.model_kwargs)
+        return read_model_config(config.model, config.model_kwargs), []
     except DataError as error:  # A tokenizer by itself is enough to check rows with.
-        report.notes.append(f"mmdata train {error.reason.splitlines()[0]}")
-        return None
+        return None, [f"mmdata train {error.reason.splitlines()[0]}"]

@@ -59,7 +59,7 @@ class SplitReader:
                     requirements.check_dataset(dataset)
         except (DataError, StoreError) as error:
             self._report.add_problem(error, split.name)
-            if error.row is not None:
+            if error.row is not None and error.code != Code.STORE_MISFIT:
                 note = f"the builder of {split.name} reads rows itself, and stopped at the first bad one"
                 self._report.notes.append(note)
 
