@@ -32,7 +32,7 @@ _IGNORED_SETTINGS = (
 _ADVICE = "Use the model and the transform settings that it was made with, or prepare it again"
 
 
-def check_stores(dataset: Any, transform: Any, model_config: Any) -> None:
+def check_fit(dataset: Any, transform: Any, model_config: Any) -> None:
     """Refuse each store in the dataset that does not fit. `model_config` is None if it cannot be read."""
     if not (stores := list(_stores_in(dataset))):
         return

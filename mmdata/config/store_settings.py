@@ -43,7 +43,7 @@ def with_transform_of_stores(config: Config) -> tuple[Config, Any]:
         completed.transform = stored | config.transform
         if (kwargs := stored.get("processor_kwargs")) and (own := config.transform.get("processor_kwargs")):
             completed.transform["processor_kwargs"] = kwargs | own
-        # Another model may not know the settings. `check_stores` then tells how that model differs.
+        # Another model may not know the settings. `check_fit` then tells how that model differs.
         with suppress(DataError):
             transform = instantiate(completed.transform_component)
             if taken := [f"{key}={stored[key]}" for key in stored if key not in config.transform]:

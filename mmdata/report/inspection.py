@@ -16,7 +16,7 @@ from mmdata.config.credentials import hide_in_urls
 from mmdata.config.dataset_parts import DatasetPart, dataset_parts
 from mmdata.config.packs import configured_pack_length
 from mmdata.config.requirements import ModelRequirements, SampleChecks
-from mmdata.config.store_fit import check_stores
+from mmdata.config.store_fit import check_fit
 from mmdata.config.store_settings import with_reader_options, with_transform_of_stores
 from mmdata.config.trainable import check_model
 from mmdata.errors import Code, DataError, DataLossWarning, StoreError, located
@@ -128,7 +128,7 @@ def _read_part(
     def build() -> Any:
         dataset = part.build(transform)
         if survey.has_tokens:
-            check_stores(dataset, transform, model_config)
+            check_fit(dataset, transform, model_config)
         return dataset
 
     # To skip rows, a builder would build every sample before the report sees any.

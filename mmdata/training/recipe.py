@@ -12,7 +12,7 @@ from transformers import TrainerCallback, TrainingArguments
 
 from mmdata.config.config import Config
 from mmdata.config.dataset_parts import dataset_parts
-from mmdata.config.store_fit import check_stores
+from mmdata.config.store_fit import check_fit
 from mmdata.config.store_settings import with_reader_options, with_transform_of_stores
 from mmdata.config.token_ids import CheckedTokenIds, count_embeddings
 from mmdata.config.trainable import check_model
@@ -83,16 +83,16 @@ class _Training:
         self._model_config = read_model_config(config.model, config.model_kwargs)
         check_model(config, self._model_config, transform)
         self._data = TrainingData(config, transform, arguments, ranks)
-        ranks.on_main(self._check_stores)
+        ranks.on_main(self._check_fit)
         self._held_out: HeldOutSets | None = build_held_out(config, transform, arguments, self._objective)
         if self._held_out is not None:
             arguments.eval_on_start = config.training.get("eval_on_start", True) and self._resumed is None
 
-    def _check_stores(self) -> None:
+    def _check_fit(self) -> None:
         parts, built = dataset_parts(self._config.dataset), self._data.built
         for part, dataset in zip(parts, children_of(built) if parts[0].is_listed else [built], strict=True):
             with part.naming_errors():
-                check_stores(dataset, self._transform, self._model_config)
+                check_fit(dataset, self._transform, self._model_config)
 
     def run(self) -> Result:
         model = self._prepare()

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from tokenizers.normalizers import Lowercase
 from torch.utils.data import Subset
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, TrainerCallback
 
 import mmdata
 from mmdata import DataError, HuggingFaceTransform, PreparedDataset, StoreError, prepare
@@ -21,8 +21,9 @@ from mmdata.store.format.manifest import MANIFEST
 from mmdata.transforms import Compose, Normalize, SamplePoints
 from tests.families.vision_families import save
 from tests.runs.support import BYTE_TEMPLATE, save_byte_model
-from tests.samples import COLUMN_MAP, bytes_transform, write_rows_with_media
+from tests.samples import COLUMN_MAP, bytes_transform, strip, write_rows_with_media
 from tests.training.support import assert_same_weights
+from tests.watched_bucket import upload
 
 STEPS = Compose([Normalize(), SamplePoints(5)])
 NO_IMAGES = COLUMN_MAP | {"image": None}
@@ -273,3 +274,28 @@ def test_inspect_shows_what_made_a_store(folder):
     sources = PreparedDataset(folder / "meshes").manifest.provenance["sources"]
     assert report.to_json()["splits"][0]["made_by"] == sources
     assert "vocabulary" in inspect_source(folder / "meshes", (), str(folder / "vlm"), Scope()).notes[0]
+
+
+def test_a_store_in_a_bucket_is_inspected_and_starts_training_without_a_whole_download(
+    folder, bucket, watched, tmp_path
+):
+    class Start(TrainerCallback):
+        def on_train_begin(self, *_, **__):
+            self.n_downloads = len(watched.downloads)
+
+    rows = [{"input": f"{n}?", "output": "Yes", "mesh": strip(2) if n > 13 else None} for n in range(16)]
+    built = mmdata.multimodal_instruct_dataset(
+        HuggingFaceTransform(folder / "lm", mesh_tokens=4), source=rows
+    )
+    local = prepare(built, tmp_path / "store", shard_bytes=1)
+    assert len(local.manifest.shards) == 16
+    url = upload(local.path, f"{bucket}/store", watched.options)
+    reader = {"storage_options": watched.options, "cache_dir": str(tmp_path / "cache")}
+    values = config(folder / "lm", section(url), tmp_path / "run", **reader)
+    values["mesh_encoder"]["fields"] = ["heat"]
+    run = mmdata.train(values | {"callbacks": [start := Start()]})
+    assert start.n_downloads <= 6
+    assert run.model.encoder_sizes.field_width == 1
+    assert watched.options["secret"] not in (run.folder / "run.json").read_text()
+    report = inspected(values, tmp_path)
+    assert (report.problems, report.splits[0].checked) == ([], 16)

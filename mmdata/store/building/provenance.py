@@ -180,7 +180,7 @@ def _names_file(key: str, value: Any) -> bool:
 
 def _as_json(values: Mapping[str, Any]) -> dict[str, Any]:
     """Copy the entries that are plain values, without any that a config would take for a component."""
-    plain = {}
+    plain: dict[str, Any] = {}
     for key, value in values.items():
         with suppress(TypeError, ValueError):
             if '"_component_"' not in (text := json.dumps({key: value}, allow_nan=False)):
