@@ -22,7 +22,6 @@ def empty_working_directory(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "call",
     [
-        lambda path: mmdata.prepare([{"tokens": [1]}], path),
         mmdata.load_run,
         mmdata.load_memmap,
         mmdata.Mesh.load,

@@ -18,25 +18,27 @@ def prepare(
     dask: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Build on the Dask cluster with this scheduler.")
     ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Build every sample, and download again.")] = False,
 ) -> None:
-    """Build a config's samples into its store, unless that is up to date."""
+    """Build those of a config's samples that its store lacks."""
     from mmdata.config.building import prepare_config
     from mmdata.config.config import load_config
     from mmdata.datasets.wrappers import leaves
     from mmdata.store.reading.dataset import PreparedDataset
 
     loaded = load_config(config, overrides or (), to_train=False)
-    for stored in leaves(prepare_config(loaded, n_workers=workers, dask_address=dask)):
+    for stored in leaves(prepare_config(loaded, n_workers=workers, dask_address=dask, force=force)):
         if isinstance(stored, PreparedDataset):
             say(f"{stored.path} holds {counted(len(stored), 'sample')}")
 
 
-def verify(store: Annotated[Path, typer.Argument(help="The folder of a store.")]) -> None:
+def verify(store: Annotated[str, typer.Argument(help="The folder or URL of a store.")]) -> None:
     """Check every checksum of a store, and name what is damaged."""
+    from mmdata.io.url_paths import url_name
     from mmdata.store.reading.verify import verify as verify_store
 
     verify_store(store)
-    say(f"{store} is whole")
+    say(f"{url_name(store) if '://' in store else store} is whole")
 
 
 def convert(

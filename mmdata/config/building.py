@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Sized
+from collections.abc import Callable, Sized
 from contextlib import nullcontext
 from typing import Any
 
@@ -15,7 +15,8 @@ from mmdata.errors import DataError
 from mmdata.progress import say
 from mmdata.store.building.augmented_images import UnstorableAugmentationError
 from mmdata.store.building.cluster import dask_executor
-from mmdata.store.building.prepare import prepare
+from mmdata.store.building.prepare import prepare_request
+from mmdata.store.building.request import PrepareRequest
 
 
 def build_transform(config: Config) -> Any:
@@ -31,7 +32,18 @@ def without_length_limit(transform: Any) -> Any:
     return transform
 
 
-def prepare_config(config: Config, *, n_workers: int = 0, dask_address: str | None = None) -> Any:
+def store_request(config: Config, dataset: Any, path: str, *, force: bool = False) -> PrepareRequest:
+    images, meshes, options = config.store_images, config.store_meshes, config.storage_options
+    return PrepareRequest(dataset, path, images=images, meshes=meshes, storage_options=options, force=force)
+
+
+def cache_options(config: Config) -> dict[str, Any]:
+    return {"cache_dir": config.cache_dir, "cache_bytes": config.cache_bytes}
+
+
+def prepare_config(
+    config: Config, *, n_workers: int = 0, dask_address: str | None = None, force: bool = False
+) -> Any:
     """Store the config's dataset, and return its store. For a list, return all the datasets joined."""
     if config.store is None:
         raise DataError("the config names no store: add the key 'store', or pass store=PATH")
@@ -44,19 +56,23 @@ def prepare_config(config: Config, *, n_workers: int = 0, dask_address: str | No
         for part in parts:
             with part.naming_errors():
                 datasets.append(part.build(transform))
-        options = {"num_workers": n_workers or n_threads, "executor": executor, "images": config.store_images}
-        stored = [_prepare_part(*each, options) for each in zip(parts, datasets, paths, strict=True)]
+
+        def store(dataset: Any, path: Any) -> Any:
+            request = store_request(config, dataset, path, force=force)
+            return prepare_request(request, n_workers or n_threads, executor, **cache_options(config))
+
+        stored = [_prepare_part(*each, store) for each in zip(parts, datasets, paths, strict=True)]
     say_unused_stores(config.store, paths)
     return ConcatDataset(stored) if parts[0].is_listed else stored[0]
 
 
-def _prepare_part(part: DatasetPart, dataset: Any, path: Any, options: dict[str, Any]) -> Any:
+def _prepare_part(part: DatasetPart, dataset: Any, path: Any, store: Callable[[Any, Any], Any]) -> Any:
     if not needs_store(part, dataset):
         say(f"{part.name} is made without the transform, so it is not stored again")
         return dataset
     try:
         with part.naming_errors():
-            return prepare(dataset, path, **options)
+            return store(dataset, path)
     except UnstorableAugmentationError as error:
         if not part.is_listed or not isinstance(dataset, Sized):
             raise

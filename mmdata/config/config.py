@@ -156,7 +156,7 @@ def load_config(
 
 def _refuse_urls(config: Config) -> None:
     paths = {f"training.{key}": config.training.get(key) for key in ("output_dir", "resume_from_checkpoint")}
-    for key, path in (paths | {"store": config.store, "init_from": config.init_from}).items():
+    for key, path in (paths | {"cache_dir": config.cache_dir, "init_from": config.init_from}).items():
         if isinstance(path, str):
             refuse_url(path, key)
 

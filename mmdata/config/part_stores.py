@@ -10,6 +10,7 @@ from typing import Any
 import xxhash
 
 from mmdata.config.dataset_parts import DatasetPart
+from mmdata.local_paths import has_scheme
 from mmdata.progress import say
 from mmdata.store.format.manifest import MANIFEST, PARTS, part_stores
 from mmdata.store.reading.dataset import PreparedDataset
@@ -22,9 +23,12 @@ def store_paths(store: str | None, parts: Sequence[DatasetPart]) -> list[str | N
     paths: list[str | None] = []
     seen = Counter[str]()
     for part in parts:
-        section = {key: value for key, value in part.section.items() if key != "packed"}
-        seen[text := json.dumps(_portable(section, store), sort_keys=True)] += 1
-        paths.append(f"{store}/{PARTS}/{xxhash.xxh3_128_hexdigest(f'{seen[text]} {text}'.encode())}")
+        section = {
+            key: value for key, value in part.section.items() if key not in ("packed", "storage_options")
+        }
+        seen[text := json.dumps(_portable(section, "." if has_scheme(store) else store), sort_keys=True)] += 1
+        name = xxhash.xxh3_128_hexdigest(f"{seen[text]} {text}".encode())
+        paths.append(f"{store.rstrip('/')}/{PARTS}/{name}")
     return paths
 
 
@@ -50,6 +54,8 @@ def needs_store(part: DatasetPart, dataset: Any) -> bool:
 
 def say_unused_stores(store: str, paths: Sequence[str | None]) -> None:
     """Name what earlier configs left in the folder. Another config may still use it, so it stays."""
+    if has_scheme(store):
+        return
     folder = Path(store).expanduser()
     used = {Path(path).expanduser() for path in paths if path}
     for unused in sorted(set(part_stores(folder)) - used):

@@ -1,9 +1,11 @@
 """What all datasets over rows share: opening the source, filtering, skipping, and streaming."""
 
+import copy
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from torch.utils.data import Dataset
@@ -11,13 +13,17 @@ from torch.utils.data import Dataset
 from mmdata.datasets.pipeline import HasPipeline, Pipeline
 from mmdata.datasets.sample import RandomKey, Sample, checked_index
 from mmdata.datasets.sample import RowFilter as RowFilter
-from mmdata.datasets.skips import Skips
+from mmdata.datasets.selection import Selection
 from mmdata.datasets.streaming import StreamingDataset
+from mmdata.datasets.wrappers import overrides_samples
 from mmdata.errors import Code, DataError, located
 from mmdata.io.rows.rows import Reading, Rows, origin
 from mmdata.io.rows.source import bad_rows_are_tolerated, open_rows
 from mmdata.progress import with_progress
 from mmdata.reprs import counted
+
+# Checking so few costs nothing, and the warning then comes where the dataset is made.
+_CHECKED_AT_ONCE = 100
 
 
 class RowDataset(HasPipeline, Dataset[Sample]):
@@ -31,8 +37,9 @@ class RowDataset(HasPipeline, Dataset[Sample]):
         extensions: In a folder of classes, the files that are rows, such as [".stl"]. By default they are
             all its meshes, or else all its images.
         filter_fn: Keeps the rows for which it returns true.
-        on_error: "skip" builds every sample once, up front, and leaves out the rows that raise DataError.
-            It warns with their count, and the dataset's `skipped` holds each error.
+        on_error: "skip" leaves out the rows that raise DataError. It warns with their count, and the
+            dataset's `skipped` holds each error. To find them, every sample is built once: at once for up
+            to 100 rows, and else on first use, or by `prepare` as it stores them.
         seed: With the epoch and the row number, it seeds the random transforms.
         streaming: Return an iterable dataset of the same samples, in the source's order. A source that is
             an `IterableDataset` needs this.
@@ -41,9 +48,6 @@ class RowDataset(HasPipeline, Dataset[Sample]):
         **options: Passed to `datasets.load_dataset`. Local text files take `encoding`. JSON also takes
             `field`, the key that holds the rows. CSV also takes `delimiter`, and `column_names` if it has
             no header.
-
-    Attributes:
-        skipped: The error of each row that `on_error="skip"` left out.
     """
 
     _stream: StreamingDataset
@@ -118,13 +122,28 @@ class RowDataset(HasPipeline, Dataset[Sample]):
         if not len(rows.numbers):
             raise DataError("there are no rows", file=rows.first_file, code=Code.BAD_SOURCE)
         self.seed = seed
-        self.skipped: list[DataError] = []
         self._rows = rows
-        self._numbers = rows.numbers
+        self.selection = Selection(rows.numbers)
         if filter_fn is not None or skip:
             self._select(filter_fn, skip)
         if not skip and not bad_rows_are_tolerated.get() and pipeline.messages.has_marks(columns):
             self._refuse_bad_answers()
+
+    @property
+    def skipped(self) -> list[DataError]:
+        """The error of each row that `on_error="skip"` left out."""
+        return list(self.selection.outcome[1].values())
+
+    @property
+    def all_rows(self) -> Rows:
+        """The rows of the source, also those that are left out."""
+        return self._rows
+
+    def with_rows(self, rows: Rows) -> Self:
+        """The same dataset, which reads its rows from this copy of `all_rows`."""
+        dataset = copy.copy(self)
+        dataset._rows = rows
+        return dataset
 
     def reading(self, index: int) -> Reading:
         """A context that gives this sample's row, and names that row in any error."""
@@ -132,25 +151,35 @@ class RowDataset(HasPipeline, Dataset[Sample]):
 
     def random_key(self, index: int) -> RandomKey:
         """The seed, epoch and row number that decide what this sample's random transforms give."""
-        return RandomKey(self.seed, self.epoch, int(self._numbers[checked_index(index, len(self))]))
+        return RandomKey(self.seed, self.epoch, int(self.selection.numbers[checked_index(index, len(self))]))
 
     def source_row(self, index: int) -> tuple[int, Path | None]:
         """The number of this sample's row in its file, and that file if the source has several."""
         return self._rows.place(self.random_key(index).row)
 
-    def _select(self, filter_fn: RowFilter | None, skip_bad_rows: bool) -> None:
-        """Decide on every row now, so that the length is true and no row ever stands in for another."""
-        kept = np.zeros(len(self._numbers), dtype=bool)
-        skips = Skips(allowed=skip_bad_rows)
-        for index in with_progress(range(len(kept)), "Checking rows"):
-            with skips.watching():
-                wanted = filter_fn is None or self._passes(filter_fn, index)
-                if wanted and skip_bad_rows:
-                    self[index]
-                kept[index] = bool(wanted)
-        self._numbers = self._numbers[kept]
-        self.skipped = skips.errors
-        skips.report()
+    def _select(self, filter_fn: RowFilter | None, skip: bool) -> None:
+        builds_later = skip and len(self) > _CHECKED_AT_ONCE and not overrides_samples(self, RowDataset)
+        keeps = partial(self._keeps, filter_fn, skip and not builds_later)
+        left_out = (
+            self.selection.try_each(keeps, skips_bad_rows=skip) if filter_fn or not builds_later else {}
+        )
+        if not builds_later:
+            self.selection.settle(left_out)
+            return
+        rows = self._rows.part(np.delete(np.arange(len(self)), np.fromiter(left_out, int)))
+        self.selection.leave_out(left_out)
+        self.selection.pending = StreamingDataset(
+            rows, self.pipeline, filter_fn=None, skip_bad_rows=True, seed=self.seed
+        )
+
+    def _keeps(self, filter_fn: RowFilter | None, must_build: bool, index: int) -> bool:
+        if filter_fn is not None:
+            with self.reading(index) as row:
+                if not filter_fn(row):
+                    return False
+        if must_build:
+            self[index]
+        return True
 
     def _refuse_bad_answers(self) -> None:
         """Look at the marks now, so that a training does not end at the first bad one."""
@@ -159,12 +188,8 @@ class RowDataset(HasPipeline, Dataset[Sample]):
                 if not self.message_transform.check_mark(row):
                     return
 
-    def _passes(self, filter_fn: RowFilter, index: int) -> bool:
-        with self._rows.reading(int(self._numbers[index])) as row:
-            return filter_fn(row)
-
     def __len__(self) -> int:
-        return len(self._numbers)
+        return len(self.selection.numbers)
 
     def __getitem__(self, index: int) -> Sample:
         key = self.random_key(index)
@@ -172,5 +197,8 @@ class RowDataset(HasPipeline, Dataset[Sample]):
             return self.pipeline(row, key)
 
     def __repr__(self) -> str:
+        if self.selection.pending is not None:
+            rows = counted(len(self._rows.numbers), "unchecked row")
+            return f"{type(self).__name__}({rows}{origin(self._rows)})"
         skipped = f", {len(self.skipped):,} skipped" if self.skipped else ""
         return f"{type(self).__name__}({counted(len(self), 'sample')}{origin(self._rows)}{skipped})"

@@ -1,7 +1,7 @@
 """The bad rows that `on_error="skip"` leaves out."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from mmdata.errors import Code, DataError, DataLossWarning
@@ -37,6 +37,10 @@ class Skips:
             )
 
     def report(self) -> None:
-        if self.errors:
-            summary = f"skipped {len(self.errors)} of {self._n_rows} rows (see dataset.skipped)"
-            warnings.warn(f"{summary}. The first: {self.errors[0]}", DataLossWarning, stacklevel=1)
+        report_skipped(self.errors, self._n_rows)
+
+
+def report_skipped(errors: Sequence[DataError], n_rows: int) -> None:
+    if errors:
+        summary = f"skipped {len(errors)} of {n_rows} rows (see dataset.skipped)"
+        warnings.warn(f"{summary}. The first: {errors[0]}", DataLossWarning, stacklevel=1)

@@ -30,6 +30,10 @@ class Stage:
     transform: Any
 
     @property
+    def is_ours(self) -> bool:
+        return all(step is None or _is_ours(step) for step in steps_of(self.transform))
+
+    @property
     def random(self) -> bool | None:
         """Whether the result can differ between calls or epochs."""
         return _declared(steps_of(self.transform), "random")

@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
+from itertools import product
 from pathlib import Path
 from typing import Any
 from urllib.request import url2pathname
@@ -14,6 +15,7 @@ from PIL.Image import Image
 
 from mmdata.errors import Code, DataError, located
 from mmdata.io.images import ImageSource, load_image
+from mmdata.io.lookups import is_in
 from mmdata.io.meshes.formats import FORMATS
 from mmdata.io.meshes.read import read_mesh
 from mmdata.io.rows.row_globals import with_globals
@@ -130,10 +132,10 @@ def _find_file(name: str, folders: Sequence[Path]) -> Path:
     if name.startswith("file:///"):  # As Qwen-VL's rows name a local file.
         name = url2pathname(name.removeprefix("file://"))
     spellings = dict.fromkeys([name, name.strip().replace("\\", "/")])
-    candidates = [folder / spelling for folder in folders for spelling in spellings]
-    for path in candidates:
-        if os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a name that is too long)
-            return path
-    others = [str(folder) for folder in folders if folder / name != candidates[0]]
+    for folder, spelling in product(folders, spellings):
+        if is_in(folder, spelling):
+            return (folder / spelling).absolute()
+    first = (folders[0] / name).absolute()
+    others = [str(folder.absolute()) for folder in folders if (folder / name).absolute() != first]
     also = f", nor in {', '.join(map(repr, others))}" if others else ""
-    raise DataError(f"there is no such file{also}", file=candidates[0], code=Code.MISSING_FILE)
+    raise DataError(f"there is no such file{also}", file=first, code=Code.MISSING_FILE)

@@ -27,3 +27,9 @@ def test_a_file_url_is_a_folder_and_a_url_in_a_path_is_refused(tmp_path):
     assert locate(f"file://{tmp_path}") == tmp_path
     with pytest.raises(DataError, match="two slashes"):
         locate(type(tmp_path)("s3://bucket/store"))
+
+
+def test_a_back_ends_own_error_loses_the_login_too(storage_options):
+    with pytest.raises(StoreError, match="Invalid bucket name") as caught:
+        locate("s3://someone:hush-hush@bucket/store", storage_options).sizes()
+    assert "hush" not in str(caught.value)

@@ -1,8 +1,9 @@
 """A reader's input: the file's bytes, the files beside it, and a list for warnings."""
 
-import os
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
+
+from mmdata.io.lookups import find_in_any_case
 
 
 class MeshFileWarning(UserWarning):
@@ -28,17 +29,8 @@ class Source:
         places = [named.name] if named.anchor else [named.as_posix(), named.name]
         for place in places:
             try:
-                if found := _find_in_any_case(self.folder / place):
+                if found := find_in_any_case(self.folder / place):
                     return found.read_bytes()
             except (OSError, ValueError):
                 continue
         return None
-
-
-def _find_in_any_case(path: Path) -> Path | None:
-    # Files made on Windows often name each other in another case.
-    if path.is_file():
-        return path
-    with os.scandir(path.parent) as entries:
-        matches = [Path(e) for e in entries if e.name.casefold() == path.name.casefold() and e.is_file()]
-    return min(matches, default=None)

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import inspect
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from mmdata.io.rows.row import PaddedStruct
 from mmdata.io.url_paths import StorageOptions, Url, is_url, protocol_of, url_name
 from mmdata.io.urls import read_url
 
+_ROWS_AT_ONCE = 32
 _IMAGE_ERROR_CODES: dict[type, Code] = {
     FileNotFoundError: Code.MISSING_FILE,
     UnidentifiedImageError: Code.UNKNOWN_IMAGE_FORMAT,
@@ -87,6 +88,13 @@ class _DatasetTable:
     def __getitem__(self, index: int) -> dict[str, Any]:
         return _decode_row(self._dataset[index], self._features, self._names_classes)
 
+    def raw_rows(self, indices: Sequence[int]) -> Iterator[object]:
+        # The features say how a cell is decoded, and hold the names of classes.
+        decoding = xxhash.xxh3_128_digest(repr((self._features, self._names_classes)).encode())
+        for start in range(0, len(indices), _ROWS_AT_ONCE):
+            columns = self._dataset[indices[start : start + _ROWS_AT_ONCE]]
+            yield from ([decoding, [*columns], [*cells]] for cells in zip(*columns.values(), strict=True))
+
 
 class Stream:
     """Rows that can only be read in order. `decode` is separate, so that passing over a row costs little."""
@@ -110,6 +118,10 @@ class Stream:
         # Plain iteration would split the rows over a loader's workers a second time.
         for batch in dataset.iter(batch_size=1):
             yield {column: cells[0] for column, cells in batch.items()}
+
+    @property
+    def decoding(self) -> str:
+        return repr((self._features, self._names_classes))
 
     def decoder(self) -> "Stream":
         """Return a copy that can only `decode`."""

@@ -9,7 +9,7 @@ import hashlib
 import json
 import re
 from array import array
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -126,12 +126,18 @@ class JsonTable:
     def __len__(self) -> int:
         return len(self._starts)
 
-    def mmdata_fingerprint(self) -> object:
-        """Return what identifies the rows' contents, whenever the file was last touched."""
+    def raw_rows(self, indices: Sequence[int]) -> Iterator[bytes]:
+        spans = ((self._starts[index], self._stops[index]) for index in indices)
         if self._text is not None:
-            return self._text, self._starts, self._stops
+            yield from (
+                self._text[start:stop].strip().encode(errors="surrogatepass") for start, stop in spans
+            )
+            return
         self._check_unchanged()
-        return _digest(self._file)
+        with self._file.open("rb") as stream:
+            for start, stop in spans:
+                stream.seek(start)
+                yield stream.read(stop - start).strip()
 
     def _check_unchanged(self) -> None:
         if (stamp := _size_and_mtime(self._file)) != self._stamp:

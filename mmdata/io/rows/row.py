@@ -4,9 +4,9 @@ import json
 import math
 import numbers
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from mmdata.errors import Code, DataError, suggest
 
@@ -38,6 +38,27 @@ class Table(Protocol):
     def column_names(self) -> list[str]: ...
     def __len__(self) -> int: ...
     def __getitem__(self, index: int, /) -> dict[str, Any]: ...
+
+
+@runtime_checkable
+class HasRawRows(Protocol):
+    """A table that can tell what its rows hold faster than it can decode them."""
+
+    def raw_rows(self, indices: Sequence[int], /) -> Iterator[object]: ...
+
+
+def raw_rows_of(table: Table, indices: Sequence[int]) -> Iterator[object]:
+    if isinstance(table, HasRawRows):
+        return table.raw_rows(indices)
+    rows = (cells_or_error(table, index) for index in indices)
+    return (each.reason if isinstance(each, DataError) else each for each in rows)
+
+
+def cells_or_error(table: Table, index: int) -> dict[str, Any] | DataError:
+    try:
+        return table[index]
+    except DataError as error:
+        return error
 
 
 class ListTable:

@@ -3,23 +3,25 @@
 import copy
 import math
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
-from itertools import accumulate, islice
+from itertools import accumulate, groupby, islice, repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from mmdata.errors import Code, DataError, located
-from mmdata.io.rows.row import Row, Table
+from mmdata.io.rows.row import ListTable, Row, Table, cells_or_error, raw_rows_of
 from mmdata.reprs import counted, quoted
 
 if TYPE_CHECKING:
     from mmdata.io.rows.hub import Stream
 
 Reading = AbstractContextManager[Row]
+# The cells of rows by their numbers, or what reading them raised.
+HeldRows = dict[int, dict[str, Any] | DataError]
 
 # More rows than a shard has, so that shard and row make one number.
 _SHARD_STRIDE = 1 << 40
@@ -48,11 +50,28 @@ def _reading(
             raise
 
 
-class Rows:
-    """The rows of one or more tables, numbered through. `numbers` are those that the split selects."""
+class _HeldTable(ListTable):
+    def __init__(self, held: HeldRows, start: int) -> None:
+        super().__init__([])
+        self._held, self._start = held, start
 
-    def __init__(self, parts: Sequence[tuple[Table, Path | None]]) -> None:
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        if isinstance(cells := self._held[self._start + index], DataError):
+            raise cells
+        return ListTable([cells])[0]
+
+
+class Rows:
+    """The rows of one or more tables, numbered through.
+
+    Attributes:
+        numbers: Those that the split selects.
+        folder: The folder that the rows were found in, if their cells hold absolute paths below it.
+    """
+
+    def __init__(self, parts: Sequence[tuple[Table, Path | None]], folder: Path | None = None) -> None:
         self._parts = parts
+        self.folder = folder
         self._starts = [0, *accumulate(len(table) for table, _ in parts)]
         self.numbers = np.arange(self._starts[-1])
         self.first_file = parts[0][1]
@@ -65,10 +84,30 @@ class Rows:
     def files(self) -> list[Path]:
         return [file for _, file in self._parts if file is not None]
 
-    def part(self, positions: range) -> "Rows":
+    def part(self, positions: Sequence[int]) -> "Rows":
         part = copy.copy(self)
-        part.numbers = self.numbers[positions.start : positions.stop : positions.step]
+        part.numbers = self.numbers[np.asarray(positions, dtype=int)]
         return part
+
+    def contents(self, numbers: Iterable[int]) -> Iterator[tuple[object, Path | None]]:
+        """Yield a value for each row that changes whenever the row does, and the row's file."""
+        for position, run in groupby(numbers, lambda number: bisect_right(self._starts, number) - 1):
+            table, file = self._parts[position]
+            indices = [int(number) - self._starts[position] for number in run]
+            yield from zip(raw_rows_of(table, indices), repeat(file))
+
+    def hold(self, numbers: Iterable[int]) -> HeldRows:
+        found = ((number, self._find(number)) for number in numbers)
+        return {number: cells_or_error(table, index) for number, (table, _, index) in found}
+
+    def only(self, held: HeldRows) -> "Rows":
+        """Return a copy that has only the cells that `hold` gave, and so reads no file."""
+        rows = copy.copy(self)
+        rows._parts = [
+            (_HeldTable(held, start), file)
+            for (_, file), start in zip(self._parts, self._starts, strict=False)
+        ]
+        return rows
 
     def _find(self, number: int) -> tuple[Table, Path | None, int]:
         position = bisect_right(self._starts, number) - 1
@@ -96,11 +135,16 @@ class FetchedRow(NamedTuple):
     position: int
     cells: dict[str, Any]
 
+    @property
+    def number(self) -> int:
+        return (self.shard or 0) * _SHARD_STRIDE + self.position
+
 
 class StreamedRows:
     """The rows of a stream. Use `by_shard` only on a fresh one: `shuffle` and `take` break its shards."""
 
-    first_file = None
+    first_file = folder = None
+    files = ()
 
     def __init__(self, stream: "Stream", *, by_shard: bool) -> None:
         self._stream = stream
@@ -111,6 +155,11 @@ class StreamedRows:
     def column_names(self) -> list[str]:
         return self._stream.column_names
 
+    @property
+    def decoding(self) -> object:
+        """All that decides what a fetched row's cells become."""
+        return self._stream.decoding
+
     def part(self, fetched: Sequence[FetchedRow]) -> "StreamedRows":
         """Return a copy that holds only these rows from `fetch`, and not the stream that they came from."""
         part = copy.copy(self)
@@ -118,10 +167,9 @@ class StreamedRows:
         return part
 
     def share(self, reader: int, n_readers: int) -> Iterator[tuple[int, Reading]]:
-        for shard, index, cells in self.fetch(reader, n_readers):
-            part = f"shard {shard}" if len(self._shards) > 1 else None
-            reading = _reading(partial(self._stream.decode, cells), index, None, part)
-            yield (shard or 0) * _SHARD_STRIDE + index, reading
+        for row in self.fetch(reader, n_readers):
+            part = f"shard {row.shard}" if len(self._shards) > 1 else None
+            yield row.number, _reading(partial(self._stream.decode, row.cells), row.position, None, part)
 
     def fetch(self, reader: int = 0, n_readers: int = 1) -> Iterator[FetchedRow]:
         """Yield one reader's rows. Readers share out the shards if that is even, and take turns in them."""

@@ -70,7 +70,7 @@ def open_rows(
         folder := open_class_folder(Path(source), extensions, prefers_classes=prefers_classes)
     ):
         classes = folder.table(name)
-        rows, order = Rows([(classes, folder.folder)]), classes.stratified_order()
+        rows, order = Rows([(classes, folder.folder)], folder.folder), classes.stratified_order()
     elif (files := data_files(os.fspath(source), name, options, storage, streaming)) is not None:
         tables = [
             open_file(file, os.fspath(source), allow_bad_rows, options, names_classes) for file in files
@@ -83,7 +83,10 @@ def open_rows(
         if storage:
             options["storage_options"] = storage.values
         table = load_table(os.fspath(source), names_classes, split=split, streaming=streaming, **options)
-        return StreamedRows(table, by_shard=True) if streaming else Rows([(table, None)])
+        local = Path(options.get("data_dir") or source).absolute()
+        if streaming:
+            return StreamedRows(table, by_shard=True)
+        return Rows([(table, None)], local if local.is_dir() else None)
     if split != name:
         _keep_part_of_split(rows, split, name, order)
     return rows

@@ -75,7 +75,7 @@ class AugmentedImageBuilder:
         self._checked_counts: set[int] = set()
 
     def of_images(
-        self, images: list[Image.Image], media: RowMedia, key: RandomKey
+        self, images: list[Image.Image], media: RowMedia, key: RandomKey, row_offset: int
     ) -> tuple[list[str], dict[str, Any]]:
         if not images:
             return [], {}
@@ -89,7 +89,7 @@ class AugmentedImageBuilder:
             lambda each: sum(map(len, each.texts)),
         )
         files = [media.file_bytes(image, image_digest(image)) for image in images]
-        source = [self._number, self._plan.number, files, sizes, int(key.seed), int(key.row)]
+        source = [self._number, self._plan.number, files, sizes, int(key.seed), int(key.row) - row_offset]
         return list(layout.texts), {
             name: Deferred("augmented", [name, shape, dtype, source], shape[0])
             for name, (shape, dtype) in layout.inputs.items()

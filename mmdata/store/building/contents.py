@@ -55,11 +55,13 @@ class Contents:
     description: str
     leaf_plans: tuple[_LeafPlan, ...]
     frozen_reasons: tuple[str, ...]
+    copies_meshes: bool
 
-    def builder(self, dataset: Any) -> Any:
+    def builder(self, dataset: Any, row_offset: int = 0) -> Any:
         """Rebuild the planned dataset so that its items can go to `ShardWriter.add`."""
         plans = iter(self.leaf_plans)
-        return map_leaves(dataset, lambda leaf: _storing_leaf(leaf, next(plans), self.settings))
+        options = {"row_offset": row_offset, "copies_meshes": self.copies_meshes}
+        return map_leaves(dataset, lambda leaf: _storing_leaf(leaf, next(plans), self.settings, **options))
 
     def user_transforms(self, dataset: Any) -> dict[str, Any]:
         """Return the keywords that `PreparedDataset` needs to read the planned dataset's store."""
@@ -73,7 +75,7 @@ class Contents:
         return {name: transforms for name, transforms in keywords.items() if transforms}
 
 
-def plan_contents(dataset: Any, images: str = "auto") -> Contents:
+def plan_contents(dataset: Any, images: str = "auto", *, copies_meshes: bool = False) -> Contents:
     """Decide how to store the dataset, from its stages and first rows. Warn of randomness that is lost.
 
     Raises:
@@ -84,12 +86,12 @@ def plan_contents(dataset: Any, images: str = "auto") -> Contents:
     planner = _Planner(images)
     plans = tuple(map(planner.plan, replaced_leaves(dataset)))
     description = " ".join(dict.fromkeys(planner.sentences)) or "Samples are stored as they are built."
-    return Contents(planner.settings, description, plans, tuple(planner.frozen_reasons))
+    return Contents(planner.settings, description, plans, tuple(planner.frozen_reasons), copies_meshes)
 
 
 def without_epochs(dataset: Any) -> Any:
     """Return a copy that is at epoch 0 wherever the epoch cannot shape what is stored."""
-    return map_leaves(dataset, lambda leaf: leaf.at_first_epoch() if _runs_pipeline(leaf) else leaf)
+    return map_leaves(dataset, lambda leaf: leaf.at_first_epoch() if runs_pipeline(leaf) else leaf)
 
 
 class _Planner:
@@ -101,7 +103,7 @@ class _Planner:
         self._image_transform_numbers: dict[int, int] = {}
 
     def plan(self, leaf: Any) -> _LeafPlan:
-        if not _runs_pipeline(leaf):
+        if not runs_pipeline(leaf):
             if any(map(varies_by_epoch, walk(leaf, held_by))):
                 self._warn_frozen(f"a transform is random, and sits inside a {type(leaf).__name__}")
             self._store_pixels_as_is()
@@ -231,14 +233,16 @@ def _image_sentence(choice: str, seen: tuple[bool, int] | None) -> str:
     )
 
 
-def _storing_leaf(leaf: Any, plan: _LeafPlan, settings: dict[str, Any]) -> Any:
-    if not _runs_pipeline(leaf):
+def _storing_leaf(leaf: Any, plan: _LeafPlan, settings: dict[str, Any], **options: Any) -> Any:
+    if not runs_pipeline(leaf):
         return leaf
     pipeline, split = leaf.pipeline, None
     images = _image_builder(pipeline, plan, settings)
     if pipeline.meshes.transform is not None:
         split = SplitMeshTransform(pipeline.meshes.transform, plan.transform)
-    return leaf.with_pipeline(StoringPipeline(*pipeline.stages, mesh_transform=split, image_builder=images))
+    return leaf.with_pipeline(
+        StoringPipeline(*pipeline.stages, mesh_transform=split, image_builder=images, **options)
+    )
 
 
 def _image_builder(
@@ -252,7 +256,7 @@ def _image_builder(
     return AugmentedImageBuilder(vision, pipeline.images, plan.augmentation, plan.processor, described)
 
 
-def _runs_pipeline(leaf: Any) -> bool:
+def runs_pipeline(leaf: Any) -> bool:
     """Whether the leaf's samples are just what its pipeline gives. Any other's are stored as they come."""
     kinds = [kind for kind in _PIPELINE_DATASETS if isinstance(leaf, kind)]
     return any(not overrides_samples(leaf, kind, ("__getitem__", "__iter__")) for kind in kinds)

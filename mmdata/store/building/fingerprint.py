@@ -1,21 +1,21 @@
-"""A digest of everything that a dataset holds: its rows, its transforms, their state and their code.
+"""A digest of any value: its pickle, with a user's code where pickle would write only a name.
 
-The walk follows what pickle would save, but goes into a user's functions and classes where pickle would
-write only their names. In doubt it must differ: a needless rebuild costs time, and a stale store a model.
+The hasher of `datasets` would miss an edit to any function that can be imported. In doubt a digest must
+differ: a needless rebuild costs time, and a stale store a model.
 """
 
-import copyreg
 import functools
+import gc
 import inspect
-import logging
 import os
+import pickle
+import sys
 import types
-from collections.abc import Iterator, Sequence
-from itertools import chain
-from pathlib import PurePath
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
+from typing import Any
 
-import numpy as np
 import torch
 import xxhash
 from tensordict import TensorDict
@@ -23,215 +23,197 @@ from tensordict import TensorDict
 from mmdata.io.rows.rows import Rows
 from mmdata.memmap.dense import bytes_of, flat_on_cpu
 from mmdata.store.building import code
-from mmdata.store.building.code import OpaqueError
-from mmdata.store.building.inputs import digest_of
 
-_PLAIN = frozenset({type(None), bool, int, float, complex, type(...), type(NotImplemented), range})
-
-# Compiled libraries open these unseen by Python, so a path that a transform holds stands for its file.
-_NATIVELY_READ = (
-    ".arrow",
-    ".parquet",
-    ".db",
-    ".h5",
-    ".hdf5",
-    ".model",
-    ".nc",
-    ".onnx",
-    ".safetensors",
-    ".sqlite",
+_NUMBERS = frozenset({int, float, bool})
+# What a tokenizer notes of its past and its files, and its second copy of the back end's vocabulary.
+_TOKENIZER_NOTES = (
+    "deprecation_warnings",
+    "init_kwargs",
+    "name_or_path",
+    "files_loaded",
+    "_vocab",
+    "_merges",
 )
-_DESCRIPTORS = (
-    types.GetSetDescriptorType,
-    types.MemberDescriptorType,
-    types.MethodDescriptorType,
-    types.WrapperDescriptorType,
-)
-# Libraries note in these what they have done so far.
-_VOLATILE = frozenset({"deprecation_warnings"})
 
 
-class Fingerprint(NamedTuple):
-    """A digest, or None and the `obstacle` that prevented it, with the modules and files that were met."""
+@dataclass
+class Findings:
+    """What hashing came across.
+
+    Attributes:
+        texts: All strings and paths, some of which name files or environment variables.
+        paths: The absolute ones, in order. A digest has only their places here, so that a project can move.
+        names: The globals and attributes that users' functions name.
+    """
+
+    max_paths: int = 256
+    texts: set[str] = field(default_factory=set)
+    paths: dict[str, int] = field(default_factory=dict)
+    names: set[str] = field(default_factory=set)
+    user_modules: set[str] = field(default_factory=set)
+    versions: dict[str, str] = field(default_factory=dict)
+    rows: list[Rows] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """A digest, or None and the `obstacle` that prevented it."""
 
     digest: str | None
-    obstacle: str | None
-    user_modules: list[str]
-    data_files: list[str]
-    file_digests: list[str]
+    obstacle: str | None = None
 
 
-def fingerprint(value: object) -> Fingerprint:
-    hasher = _Hasher()
+def fingerprint(value: object, findings: Findings | None = None) -> Fingerprint:
+    """Hash the value, with the environment variables that its code names."""
+    hasher = _Hasher(found := findings or Findings(max_paths=0))
     try:
-        hasher.add([code.installation(), torch.get_default_dtype(), value])
-        hasher.add_environment()
-    # A user's object may raise anything when it is asked for its state.
-    except Exception as error:
-        where = f"{hasher.owners[-1]}: " if hasher.owners else ""
-        return Fingerprint(None, f"{where}{error}", sorted(hasher.modules), hasher.data_files, [])
-    return Fingerprint(
-        hasher.digest.hexdigest(), None, sorted(hasher.modules), hasher.data_files, hasher.file_digests
-    )
+        digest = hasher.digest(value)
+        names = sorted(found.texts & os.environ.keys()) if found.names & {"environ", "getenv"} else []
+        return Fingerprint(_Hasher(None).digest([digest, {name: os.environ[name] for name in names}]).hex())
+    except Exception as error:  # A user's object may raise anything when it is asked for its state.
+        return Fingerprint(None, f"{hasher.last_of_users}{error}")
 
 
-class _Hasher:
-    def __init__(self) -> None:
-        self.digest = xxhash.xxh3_128()
-        self.modules: set[str] = set()
-        self.owners: list[str] = []
-        self.data_files: list[str] = []
-        self.file_digests: list[str] = []
-        self._reads_environment = False
-        self._variables: set[str] = set()
-        self._environment = dict(os.environ)
-        # With the object itself, so that its id is not used again.
-        self._numbers: dict[int, tuple[int, object]] = {}
+def row_digests(rows: Iterable[object], folder: Path | None = None) -> Iterable[bytes]:
+    """Hash each row, with paths taken relative to `folder`. One that cannot be hashed is like no other."""
+    hasher = _Hasher(None, f"{folder}/" if folder else "")
+    for row in rows:
+        try:
+            yield xxhash.xxh3_128_digest(row) if type(row) is bytes else hasher.digest(row)
+        except Exception:
+            yield os.urandom(16)
 
-    def add(self, value: Any) -> None:
+
+class _Hasher(pickle.Pickler):
+    def __init__(self, findings: Findings | None, prefix: str = "") -> None:
+        self._hash = xxhash.xxh3_128()
+        super().__init__(types.SimpleNamespace(write=self._hash.update), protocol=4)
+        self._findings, self._prefix = findings or Findings(), prefix
+        self._notes_texts = findings is not None
+        self.last_of_users = ""
+
+    def digest(self, value: object) -> bytes:
+        self._hash.reset()
+        self.clear_memo()
+        self.dump(value)
+        return self._hash.digest()
+
+    def persistent_id(self, value: Any) -> Any:
+        """Write immutable values in full each time. Whether two are one object differs between processes."""
         kind = type(value)
         if kind is str:
-            self._write("str", value.encode(errors="surrogatepass"))
-            self._follow_names([value])
-        elif kind in _PLAIN:
-            self._write("plain", repr(value).encode())
-        elif kind in (bytes, bytearray, memoryview):
-            self._write("bytes", value)
-        elif kind in (list, tuple):
-            self._add_items(kind.__name__, value)
-        elif kind is dict:
-            self._add_items("keys", list(value))
-            self._add_items("values", list(value.values()))
-        elif kind in (set, frozenset):
-            # A set's own order differs from one process to the next.
-            self._add_items("set", sorted(value, key=_sort_key))
-        elif id(value) in self._numbers:
-            self._write("again", str(self._numbers[id(value)][0]).encode())
-        else:
-            self._numbers[id(value)] = len(self._numbers), value
-            self._add_object(value)
+            return self._text(value).encode(errors="surrogatepass")
+        if kind is bytes:
+            return xxhash.xxh3_128_intdigest(value)
+        if kind in (list, tuple) and _NUMBERS.issuperset(map(type, value)):
+            return repr(value)
+        if kind in (set, frozenset):
+            return ("set", *sorted(value, key=lambda each: _Hasher(None).digest(each)))
+        return ("tuple", *value) if kind is tuple else None
 
-    def add_environment(self) -> None:
-        """Hash each variable whose name a user's code holds as a string, as for `os.environ[self.key]`."""
-        if self._reads_environment:
-            self.add([(name, self._environment[name]) for name in sorted(self._variables)])
+    def _text(self, text: str) -> str:
+        if self._notes_texts:
+            self._findings.texts.add(text)
+            paths = self._findings.paths
+            if (
+                text[:1] == "/"
+                and text.isprintable()
+                and (text in paths or len(paths) < self._findings.max_paths)
+            ):
+                return f"\0{paths.setdefault(text, len(paths))}"
+        return text.removeprefix(self._prefix)
 
-    def _follow_names(self, values: Sequence[Any]) -> None:
-        """Track the environment variables, and hash the natively read files, that these strings name."""
-        texts = [value for value in values if type(value) is str]
-        if self.owners:
-            self._variables |= self._environment.keys() & texts
-        for path in [text for text in texts if text.endswith(_NATIVELY_READ)]:
-            self.file_digests.append(digest_of(path))
-            self._write("file", self.file_digests[-1].encode())
+    def reducer_override(self, value: Any) -> Any:
+        if value is list or (parts := self._code_parts(value) or self._data_parts(value)) is None:
+            return NotImplemented
+        return list, (), None, iter(parts)
 
-    def _write(self, tag: str, data: Any) -> None:
-        self.digest.update(f"{tag} {len(data)}:".encode())
-        self.digest.update(data)
+    def _library(self, module: str, name: str = "") -> list[Any]:
+        package, *version = identity = code.library_identity(module)
+        self._findings.versions |= {package: version[0]} if version else {}
+        return [identity, name]
 
-    def _add_items(self, tag: str, items: list[Any] | tuple[Any, ...]) -> None:
-        # A tokenizer's vocabulary and pairs of merges are most of a walk, unless each is written at once.
-        is_table = {list, tuple}.issuperset(map(type, items))
-        cells = list(chain.from_iterable(items)) if is_table else items
-        if (_PLAIN | {str}).issuperset(map(type, cells)):
-            self._write(f"plain {tag}", repr(items).encode())
-            self._follow_names(cells)
-            return
-        self._write(tag, str(len(items)).encode())
-        for item in items:
-            self.add(item)
+    def _code_parts(self, value: Any) -> list[Any] | None:
+        match value:
+            case type() if code.is_library_class(value):
+                return self._library(value.__module__, value.__qualname__)
+            case type():
+                self._findings.user_modules.add(value.__module__)
+                return code.class_parts(value)
+            case types.ModuleType() if code.is_library(value.__name__):
+                return self._library(value.__name__, value.__name__)
+            case types.ModuleType():
+                return [{name: each for name, each in vars(value).items() if not name.startswith("__")}]
+            case types.FunctionType() if code.is_library(module := value.__globals__.get("__name__", "")):
+                # A function made by another, such as a decorator's wrapper, holds what it was made from.
+                name = value.__code__.co_qualname
+                return [self._library(module, name), code.given_values(value) if "<locals>" in name else None]
+            case types.FunctionType():
+                self._findings.user_modules.add(value.__module__)
+                self._findings.names |= code.names_in(value)
+                return [value.__code__, code.given_values(value), vars(value), code.used_values(value)]
+            case types.CodeType():
+                return code.code_parts(value)
+            case types.MethodType():
+                return [value.__func__, value.__self__]
+            case staticmethod() | classmethod():
+                return [type(value), value.__func__]
+            case property():
+                return [value.fget, value.fset]
+            case functools.cached_property():
+                return [value.func]
+            case types.GetSetDescriptorType() | types.MemberDescriptorType():
+                return [value.__qualname__]
+            case types.BuiltinFunctionType() if value.__module__ in sys.modules:
+                return self._library(value.__module__, value.__qualname__)
+        return None
 
-    def _add_object(self, value: Any) -> None:
-        if isinstance(value, Rows):
-            self.data_files += map(str, value.files)
-        is_code = isinstance(value, type | types.FunctionType)
-        owner = value if is_code else type(value)
-        if is_users := not code.is_library(owner.__module__):
-            self.modules.add(str(owner.__module__))
-            self.owners.append(owner.__qualname__)
-            self._reads_environment |= isinstance(value, types.FunctionType) and code.reads_environment(value)
-        self._add_items("object", [_parts(value)])
-        if is_users:
-            self.owners.pop()
-
-
-def _sort_key(member: object) -> str:
-    if type(member) is str or type(member) in _PLAIN:
-        return repr(member)
-    hasher = _Hasher()
-    hasher.add(member)
-    return hasher.digest.hexdigest()
-
-
-def _parts(value: Any) -> Any:
-    """Return simpler values that together decide what `value` does."""
-    if isinstance(value, type):
-        return code.class_parts(value)
-    if isinstance(value, types.ModuleType):
-        return code.module_parts(value)
-    if inspect.getattr_static(value, "mmdata_fingerprint", None) is not None:
-        return [getattr(value, "__qualname__", type(value)), value.mmdata_fingerprint()]
-    match value:
-        case types.FunctionType():
-            return code.function_parts(value)
-        case types.CodeType():
-            return code.code_parts(value)
-        case types.MethodType():
-            return [value.__func__, value.__self__]
-        case staticmethod() | classmethod():
-            return [type(value), value.__func__]
-        case property():
-            return [value.fget, value.fset]
-        case functools.cached_property():
-            return value.func
-        case types.MappingProxyType():
-            return dict(value)
-        case logging.Logger():
-            return value.name
-    return _data_parts(value)
-
-
-def _data_parts(value: Any) -> Any:
-    if isinstance(value, _DESCRIPTORS):
-        return value.__qualname__
-    if isinstance(value, PurePath):
-        return ["path", os.fspath(value)]
-    if type(value) in (np.ndarray, np.memmap) and not value.dtype.hasobject:
-        return [str(value.dtype), value.shape, np.ascontiguousarray(value).reshape(-1).view(np.uint8).data]
-    if isinstance(value, torch.Tensor):
-        return [str(value.dtype), tuple(value.shape), bytes_of(flat_on_cpu(value.to_dense()))]
-    if isinstance(value, TensorDict):
-        return [dict(value.items()), tuple(value.batch_size), value.names]
-    if code.is_library(type(value).__module__) and "__wrapped__" in getattr(value, "__dict__", ()):
-        # A file that a cached function read earlier would not be seen being read.
-        if hasattr(value, "cache_clear"):
-            value.cache_clear()
-        return [type(value), value.__wrapped__]
-    return _pickled_parts(value)
+    def _data_parts(self, value: Any) -> list[Any] | None:
+        kind = type(value)
+        if inspect.getattr_static(value, "mmdata_fingerprint", None) is not None:
+            return [kind, value.mmdata_fingerprint()]
+        match value:
+            case PurePath():
+                return ["path", os.fspath(value)]
+            case types.MappingProxyType():
+                return [dict(value)]
+            case torch.Tensor():
+                digest = xxhash.xxh3_128_digest(bytes_of(flat_on_cpu(value.to_dense())))
+                return [str(value.dtype), tuple(value.shape), digest]
+            case TensorDict():
+                return [dict(value.items()), tuple(value.batch_size), value.names]
+            case Rows():
+                self._findings.rows.append(value)
+                contents = (content for content, _ in value.contents(value.numbers))
+                return [b"".join(row_digests(contents, value.folder)), value.numbers]
+        state = getattr(value, "__dict__", {})
+        if not code.is_library_class(kind):
+            self.last_of_users = f"{kind.__qualname__}: "
+            if isinstance(reduced := value.__reduce_ex__(4), str):
+                raise ValueError(f"{reduced} is known only by its name")
+            # What a user's `__getstate__` leaves out can still shape the samples that are built here.
+            return [kind, *(list(each) if inspect.isgenerator(each) else each for each in reduced), state]
+        if "__wrapped__" in state:
+            return [kind, value.__wrapped__, _cached_results(value)]
+        if "deprecation_warnings" in state and kind.__module__.startswith("transformers."):
+            kept = (name for name in state if name not in _TOKENIZER_NOTES and not name.endswith("_file"))
+            return [kind, {name: state[name] for name in kept}]
+        if cached := [
+            name for name in state if isinstance(getattr(kind, name, None), functools.cached_property)
+        ]:
+            return [kind, {name: each for name, each in state.items() if name not in cached}]
+        return None
 
 
-def _pickled_parts(value: Any) -> Any:
-    kind = type(value)
-    reducer = copyreg.dispatch_table.get(kind)
-    reduced = reducer(value) if reducer else value.__reduce_ex__(4)
-    if isinstance(reduced, str):
-        module = getattr(value, "__module__", None) or kind.__module__
-        if not code.is_library(module):
-            raise OpaqueError(f"{reduced} is known only by its name")
-        return code.library_identity(module, reduced)
-    parts = [list(part) if isinstance(part, Iterator) else part for part in reduced]
-    if len(parts) > 2 and type(parts[2]) is dict and code.is_library(kind.__module__):
-        parts[2] = {name: each for name, each in parts[2].items() if not _is_volatile(kind, name)}
-    # What a user's `__getstate__` leaves out can still shape the samples that are built here.
-    hidden = None if code.is_library(kind.__module__) else _unpickled_state(value, parts)
-    return [kind, parts, hidden]
+def _cached_results(function: Any) -> list[Any]:
+    """Return what a user's `functools.cache` holds. The files that it came from are not read again."""
+    if not hasattr(function, "cache_info") or code.is_library(function.__module__):
+        return []
+    held = (each for each in gc.get_referents(function) if each is not vars(function))
+    # With a bound, the results are among the referents, and the dict holds only links to them.
+    is_bounded = function.cache_info().maxsize is not None
+    return [each for each in held if not (is_bounded and type(each) is dict and _holds_links(each))]
 
 
-def _is_volatile(kind: type, name: Any) -> bool:
-    return name in _VOLATILE or isinstance(getattr(kind, str(name), None), functools.cached_property)
-
-
-def _unpickled_state(value: object, parts: list[Any]) -> dict[str, Any]:
-    saved = parts[2] if len(parts) > 2 and isinstance(parts[2], dict) else {}
-    state = getattr(value, "__dict__", {})
-    return {name: each for name, each in state.items() if name not in saved or saved[name] is not each}
+def _holds_links(values: dict[Any, Any]) -> bool:
+    return any(type(each).__module__ == functools.__name__ for each in values.values())

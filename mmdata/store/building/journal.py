@@ -1,41 +1,56 @@
-"""The journal of finished tasks. It lets `prepare` resume after a kill, and makes a repeat a no-op."""
+"""The journal of finished tasks, by which `prepare` builds only what is new or has changed."""
 
-import shutil
+import json
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import xxhash
+
 from mmdata.errors import DataError
-from mmdata.store.building.inputs import InputFiles
+from mmdata.store.building.bucket_area import BucketArea
+from mmdata.store.building.inputs import (
+    ABSENT,
+    WORKING_FOLDER,
+    Inputs,
+    first_change,
+    from_rows,
+    state_of,
+    to_rows,
+)
 from mmdata.store.building.plan import TaskPlan
+from mmdata.store.building.recipe import Recipe
+from mmdata.store.building.splitting import Numbering
 from mmdata.store.building.tasks import TaskResult, TaskSummary
+from mmdata.store.building.watching import Surroundings
 from mmdata.store.building.work_area import WorkArea
 from mmdata.store.format.manifest import ShardEntry
-from mmdata.store.reading.verify import damage_of
 
-_PLAN = "plan"
+_HEADER = "recipe"
+_SHARED = "shared-"
 
 
 class StorageDecision(NamedTuple):
     """What `plan_contents` decided and warned of, so that a no-op need not build samples to know it."""
 
     settings: dict[str, Any]
+    numbering: Numbering
     warnings: list[str]
     needs_transforms: bool
 
 
 class Journal:
-    """A record for the plan and one for each finished task, all of which go stale together.
-
-    That is because a transform may keep what it read in one task for the next.
+    """A header with the recipe, records of the inputs that all rows share, and one of each finished task.
 
     Attributes:
-        used_network: Whether any sample came from somewhere that cannot be checked for changes.
+        changes: Why tasks that an earlier run finished must be built again.
     """
 
-    def __init__(self, area: WorkArea) -> None:
-        self._area = area
-        self._header: dict[str, Any] = area.read_record(_PLAN) or {}
-        self.used_network = False
+    def __init__(self, area: WorkArea | BucketArea, around: Surroundings) -> None:
+        self._area, self._roots = area, around.roots_here()
+        self._header: dict[str, Any] = area.read_record(_HEADER) or {}
+        self._shared: Inputs = {}
+        self.changes: list[str] = []
 
     @property
     def plan(self) -> TaskPlan:
@@ -43,65 +58,94 @@ class Journal:
 
     @property
     def storage(self) -> StorageDecision:
-        return StorageDecision(*self._header["choices"])
+        return StorageDecision(*self._header["storage"])
 
-    @property
-    def fingerprint(self) -> str | None:
-        fingerprint: str | None = self._header["recipes"][0]
-        return fingerprint
-
-    def why_stale(self, fingerprint: str | None) -> str | None:
-        """Say why the journal does not hold for a dataset with this fingerprint, or return None."""
-        if fingerprint is None or fingerprint not in self._header.get("recipes", ()):
-            return "the rows, transforms or settings differ"
-        for name in self._area.record_names():
+    def why_stale(self, recipe: Recipe) -> str | None:
+        """Say why no task of the journal holds for this recipe, or return None."""
+        if not self._header:
+            return "it has no notes of what this version built it from"
+        differences = [recipe.difference(Recipe(*each)) for each in self._header["recipes"]]
+        if all(differences):
+            return differences[0]
+        for name in (name for name in self._area.record_names() if name.startswith(_SHARED)):
             if (record := self._area.read_record(name)) is None:
                 return "the notes of the last run are damaged"
-            if (inputs := InputFiles(**record["inputs"])).used_network:
-                return "downloads cannot be checked for changes"
-            if file := inputs.first_change(self._area.store):
-                return f"{file} has changed"
+            if change := first_change(inputs := from_rows(record), self._roots, self._area.store):
+                return change
+            self._refresh(name, record, to_rows(inputs))
+            self._shared |= inputs
         return None
 
-    def start_over(
-        self, fingerprint: str | None, storage: StorageDecision, plan: TaskPlan, inputs: InputFiles
-    ) -> None:
+    def start_over(self, recipe: Recipe, storage: StorageDecision, plan: TaskPlan) -> None:
+        # The header goes first, since the other records count only beside it.
+        self._area.delete_records({_HEADER}.intersection(self._area.record_names()))
         self._area.delete_journal()
-        # "recipes" lists the fingerprints that the records hold for. The keys are part of the stored format.
-        self._header = {"recipes": [fingerprint], "choices": storage, "plan": plan, "inputs": vars(inputs)}
-        self._area.write_record(_PLAN, self._header)
-        self._area.delete_unused_shards()
+        self._header, self._shared = {"recipes": [recipe], "storage": storage, "plan": plan}, {}
 
-    def add_alias(self, fingerprint: str) -> None:
-        if fingerprint not in self._header["recipes"]:
-            self._header["recipes"][1:] = [fingerprint]
-            self._area.write_record(_PLAN, self._header)
+    def begin(self, shared: Inputs) -> None:
+        """Record these inputs, and then the header that makes the journal count."""
+        self._add_shared(shared)
+        self._refresh(_HEADER, self._area.read_record(_HEADER), self._header)
+
+    def add_alias(self, recipe: Recipe) -> None:
+        if all(recipe.difference(Recipe(*each)) for each in self._header["recipes"]):
+            self._header["recipes"][1:] = [recipe]
+            self._area.write_record(_HEADER, self._header)
 
     def finished(self, key: str) -> TaskSummary | None:
-        """Return the task's summary if its shards are intact. A shard with a new stamp is read in full."""
+        """Return the task's summary, if its inputs are unchanged and its shards intact."""
         if (record := self._area.read_record(key)) is None:
             return None
-        summary = TaskSummary(**record["outcome"])
-        summary.shards = [ShardEntry(*entry) for entry in summary.shards]
-        for entry, stamp in zip(summary.shards, record["stamps"], strict=True):
-            if self._area.shard_stamp(entry) != stamp and damage_of(self._area.store, entry) is not None:
-                return None
-        return summary
+        if change := first_change(inputs := from_rows(record["inputs"]), self._roots, self._area.store):
+            self.changes.append(change)
+            return None
+        shards = [ShardEntry(*entry) for entry in record["shards"]]
+        stamps = list(map(self._area.stamp_if_intact, shards, record["stamps"]))
+        if None in stamps:
+            self.changes.append("a shard is missing or damaged")
+            return None
+        self._refresh(key, record, record | {"inputs": to_rows(inputs), "stamps": stamps})
+        left_out = {at: error and DataError(**error) for at, error in record["left_out"]}
+        return TaskSummary(shards, record["n_cut"], left_out)
 
     def commit(self, key: str, result: TaskResult) -> None:
-        if file := result.inputs.shadowing_file():
-            reason = (
-                f"a worker in {result.inputs.cwd} read another file of this name: give image_dir and mesh_dir"
-            )
-            raise DataError(reason, file=file)
-        for number, entry in enumerate(result.summary.shards):
-            self._area.commit_shard(result.folder / str(number), entry)
-        shutil.rmtree(result.folder, ignore_errors=True)
-        stamps = [self._area.shard_stamp(entry) for entry in result.summary.shards]
-        self._area.write_record(
-            key, {"outcome": vars(result.summary), "stamps": stamps, "inputs": vars(result.inputs)}
-        )
-        self.used_network |= result.inputs.used_network
+        if result.cwd != self._roots[WORKING_FOLDER]:
+            self._check_same_files(result)
+        summary = result.summary
+        record = {
+            "shards": summary.shards,
+            "stamps": self._area.commit_shards(result),
+            "n_cut": summary.n_cut,
+            "left_out": [(at, error and _fields_of(error)) for at, error in summary.left_out.items()],
+            "inputs": to_rows(result.own_inputs),
+        }
+        self._add_shared(result.shared_inputs)
+        self._area.write_record(key, record)
+
+    def _check_same_files(self, result: TaskResult) -> None:
+        """Refuse the work of a worker to which a relative path meant another file than it does here."""
+        for each, state in (result.own_inputs | result.shared_inputs).items():
+            if (each.kind, each.root) == ("file", WORKING_FOLDER):
+                here = state_of(each.kind, path := each.path(self._roots), None)
+                if here.digest not in (ABSENT, state.digest):
+                    reason = f"a worker in {result.cwd} sees another file of this name, or none"
+                    raise DataError(f"{reason}: give image_dir and mesh_dir", file=Path(path))
+
+    def _add_shared(self, inputs: Inputs) -> None:
+        # A file that has changed since it was first read must keep its first digest.
+        if new := {each: state for each, state in inputs.items() if each not in self._shared}:
+            rows = to_rows(new)
+            self._area.write_record(_SHARED + xxhash.xxh3_128_hexdigest(json.dumps(rows).encode()), rows)
+            self._shared |= new
+
+    def _refresh(self, name: str, before: Any, record: Any) -> None:
+        if before != record and before != json.loads(json.dumps(record)):
+            self._area.write_record(name, record)
 
     def keep_only(self, keys: Iterable[str]) -> None:
-        self._area.delete_records(set(self._area.record_names()) - {_PLAN, *keys})
+        others = set(self._area.record_names()) - {_HEADER, *keys}
+        self._area.delete_records(name for name in others if not name.startswith(_SHARED))
+
+
+def _fields_of(error: DataError) -> dict[str, Any]:
+    return {name: getattr(error, name) for name in ("reason", "row", "column", "file", "code")}

@@ -36,13 +36,13 @@ class PendingMesh(NamedTuple):
         rest = mesh_steps.only_steps(self.transform, self.first_step)
         return apply_transform(rest, self.mesh if self.reference else copy_of(self.mesh), key)
 
-    def deferred(self, result: AnyMesh) -> Deferred:
+    def deferred(self, result: AnyMesh, row_offset: int) -> Deferred:
         """Return what the store keeps in place of `result`."""
         seed, _, row, position = map(int, self.key)
         is_large = self.reference is None and mesh_bytes(self.mesh) >= _LARGE_BYTES
         source = self.reference.deferred() if self.reference else self.mesh
         most = mesh_steps.most_points(self.mesh, mesh_steps.only_steps(self.transform, self.first_step))
-        parts = [source, is_large, self.transform_number, self.first_step, seed, row, position]
+        parts = [source, is_large, self.transform_number, self.first_step, seed, row - row_offset, position]
         return Deferred("drawn", parts, max(most, count_points(result)), count_points(result))
 
 

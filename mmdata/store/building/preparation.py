@@ -1,150 +1,135 @@
 """One call of `prepare`: decide what is left to do, have it done, and commit the manifest."""
 
-import json
-import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from contextlib import closing
-from functools import cached_property
+from dataclasses import replace
 from itertools import chain
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from mmdata.datasets.streaming import StreamingDataset
 from mmdata.errors import DataError
-from mmdata.local_paths import refuse_url
 from mmdata.progress import progress, say
-from mmdata.store.building.contents import Contents, plan_contents, without_epochs
-from mmdata.store.building.fingerprint import Fingerprint, fingerprint
-from mmdata.store.building.inputs import InputFiles, watching
-from mmdata.store.building.journal import Journal, StorageDecision
-from mmdata.store.building.plan import TaskSplitter, plan_tasks
+from mmdata.store.building.bucket_area import BucketArea
+from mmdata.store.building.journal import Journal
+from mmdata.store.building.plan import is_outgrown, plan_tasks
 from mmdata.store.building.provenance import describe_provenance
-from mmdata.store.building.runners import Results, Tasks, run_in_pool, run_in_process, run_on_executor
-from mmdata.store.building.summary import say_estimate, say_summary
-from mmdata.store.building.tasks import TaskContext, TaskSummary, count_rows, one_thread
+from mmdata.store.building.request import PrepareRequest
+from mmdata.store.building.runners import Results, run_in_pool, run_in_process, run_on_executor
+from mmdata.store.building.sources import hold_rows, sources_of, with_held_rows
+from mmdata.store.building.summary import left_out_of, say_estimate, say_summary, say_update
+from mmdata.store.building.tasks import Task, TaskContext, TaskSummary
 from mmdata.store.building.work_area import WorkArea
-from mmdata.store.format.manifest import MANIFEST, Manifest
-
-
-class PlannedContents(NamedTuple):
-    contents: Contents
-    storage: StorageDecision
-    inputs: InputFiles
-
-
-class PrepareRequest:
-    """What `prepare` was asked to store. Planning how to store it writes nothing."""
-
-    def __init__(self, dataset: Any, path: str | os.PathLike[str], images: str, shard_bytes: int) -> None:
-        refuse_url(path, "the store")
-        self.dataset, self.path, self.images, self.shard_bytes = dataset, path, images, shard_bytes
-        self.splitter = TaskSplitter(dataset)
-        self.store = Path(path).expanduser().resolve()
-        self.has_built_samples = False
-
-    @cached_property
-    def initial_fingerprint(self) -> Fingerprint:
-        """The fingerprint from before any sample was built."""
-        return self.fingerprint()
-
-    def fingerprint(self) -> Fingerprint:
-        return fingerprint([without_epochs(self.splitter.dataset), self.images, self.shard_bytes])
-
-    @cached_property
-    def planned(self) -> PlannedContents:
-        """Decide on the store's contents. This builds a few samples, so a no-op does without it."""
-        with (
-            one_thread(),
-            watching(self.store, self.initial_fingerprint.data_files) as watcher,
-            warnings.catch_warnings(record=True) as caught,
-        ):
-            warnings.simplefilter("always", UserWarning)
-            contents = plan_contents(self.dataset, self.images)
-        self.has_built_samples = True
-        storage = StorageDecision(
-            json.loads(json.dumps(contents.settings)),
-            [str(each.message) for each in caught if each.category is UserWarning],
-            bool(contents.user_transforms(self.dataset)),
-        )
-        return PlannedContents(contents, storage, watcher.inputs)
+from mmdata.store.format.bucket import Bucket
+from mmdata.store.format.manifest import Manifest
 
 
 class Preparation:
     """Carries out a request, while the store is locked."""
 
-    def __init__(self, request: PrepareRequest, area: WorkArea) -> None:
+    def __init__(self, request: PrepareRequest, area: WorkArea | BucketArea) -> None:
         self._request, self._splitter, self._area = request, request.splitter, area
-        self._fingerprint = request.initial_fingerprint
-        self._journal = Journal(area)
-        self._n_built = 0
-        if obstacle := self._fingerprint.obstacle:
+        self._inspection = request.inspection
+        self._journal = Journal(area, self._inspection.surroundings)
+        self._earlier = area.manifest()
+        self._tasks: list[Task] = []
+        self._summaries: dict[str, TaskSummary] = {}
+        self._built: set[str] = set()
+        if obstacle := self._inspection.obstacle:
             _warn(
                 f"the dataset cannot be fingerprinted ({obstacle}), so every prepare builds it "
                 "anew. A transform can say what it depends on in a method mmdata_fingerprint()"
             )
-        reason = self._why_stale()
-        self._is_fresh = reason is not None
-        if reason is not None:
+        self._is_fresh = False
+        if reason := self._why_stale():
             self._start_over(reason)
+        self._unfinished = self._find_unfinished()
+        # Other rows may call for another way to store them.
+        if self._unfinished and not self._is_fresh:
+            if request.planned.storage[:2] != self._journal.storage[:2]:
+                self._start_over("the way to store these rows differs")
+                self._unfinished = self._find_unfinished()
+            self._journal.begin(request.planned.shared_inputs)
         for message in self._journal.storage.warnings:
             _warn(message)
 
     def _why_stale(self) -> str | None:
-        if reason := self._journal.why_stale(self._fingerprint.digest):
+        if self._request.force:
+            return "it is forced"
+        if reason := self._journal.why_stale(self._inspection.recipe):
             return reason
-        if not self._splitter.is_fetched and all(
-            self._journal.finished(key) for key, _ in self._splitter.tasks(self._journal.plan)
-        ):
-            return None
-        storage = self._request.planned.storage
-        return None if storage.settings == self._journal.storage.settings else "the way to store it differs"
+        return "it has outgrown its small shards" if is_outgrown(self._journal.plan, self._splitter) else None
 
     def _context(self, shard_bytes: int) -> TaskContext:
-        area, contents = self._area, self._request.planned.contents
-        files, modules = self._fingerprint.data_files, self._fingerprint.user_modules
+        area, contents, found = self._area, self._request.planned.contents, self._inspection
         return TaskContext(
-            self._splitter.dataset, contents, shard_bytes, area.store, area.staging, files, modules
+            self._splitter.dataset,
+            contents,
+            shard_bytes,
+            area.store,
+            area.staging,
+            found.surroundings,
+            found.user_modules,
         )
 
     def _start_over(self, reason: str) -> None:
         _, storage, read_first = self._request.planned
-        if (self._area.store / MANIFEST).exists():
+        if self._earlier is not None:
             say(f"Building {self._area.store} anew: {reason}")
         plan, inputs = plan_tasks(self._context(self._request.shard_bytes), self._splitter)
-        inputs.files |= read_first.files
-        self._journal.start_over(self._fingerprint.digest, storage, plan, inputs)
+        self._journal.start_over(self._inspection.recipe, storage, plan)
+        self._journal.begin(inputs | read_first)
+        self._area.delete_unused_shards()
+        self._is_fresh = True
 
-    def build(self, n_workers: int, executor: Executor | None) -> dict[str, TaskSummary]:
-        """Run the unfinished tasks, and return the summary of every task, in the order of the rows."""
-        summaries: dict[str, TaskSummary] = {}
-        with progress("Preparing rows", self._splitter.n_rows) as advance:
-            tasks = self._unfinished_tasks(summaries, advance)
-            if (first := next(tasks, None)) is None:
-                return summaries
+    def _find_unfinished(self) -> Iterable[Task]:
+        """Return the tasks that no earlier run finished. Those of a stream are found as it is read."""
+        self._tasks, self._summaries = [], {}
+        return self._each_unfinished() if self._splitter.is_fetched else list(self._each_unfinished())
+
+    def _each_unfinished(self) -> Iterator[Task]:
+        dataset = self._splitter.dataset
+        skips_bad_rows = isinstance(dataset, StreamingDataset) and dataset.skip_bad_rows
+        for task in self._splitter.tasks(self._journal.plan.rows_per_task, self._journal.storage.numbering):
+            # A stream's rows would fill the memory.
+            self._tasks.append(
+                task._replace(rows=[row._replace(cells={}) for row in task.rows])
+                if isinstance(task.rows, list)
+                else task
+            )
+            if task.key not in self._summaries:
+                finished = self._journal.finished(task.key)
+                self._summaries[task.key] = finished or TaskSummary()
+                if finished is None or (any(finished.left_out.values()) and not skips_bad_rows):
+                    yield task
+
+    def build(self, n_workers: int, executor: Executor | None) -> None:
+        """Run the unfinished tasks."""
+        tasks = iter(self._unfinished)
+        if (first := next(tasks, None)) is None:
+            return
+        known = (
+            self._unfinished if isinstance(self._unfinished, list) and self._splitter.is_splittable else None
+        )
+        if self._is_fresh:
             description = self._request.planned.contents.description
-            say_estimate(self._area.store, self._splitter, self._journal.plan, description, self._is_fresh)
-            with closing(self._results(chain([first], tasks), advance, n_workers, executor)) as results:
-                for key, result in results:
-                    self._journal.commit(key, result)
-                    summaries[key] = result.summary
-                    self._n_built += 1
-                    for message, category in result.warnings:
-                        _warn(message, category)
-        return summaries
-
-    def _unfinished_tasks(self, summaries: dict[str, TaskSummary], advance: Callable[[int], None]) -> Tasks:
-        """Yield the tasks that no earlier run finished, and give every task its place in `summaries`."""
-        for key, task_rows in self._splitter.tasks(self._journal.plan):
-            finished = self._journal.finished(key)
-            summaries[key] = finished or TaskSummary()
-            if finished is None:
-                yield key, task_rows
-            else:
-                advance(count_rows(task_rows))
+            say_estimate(self._area, self._splitter, self._journal.plan, known, description)
+        else:
+            say_update(self._area.store, self._journal.changes, self._earlier is not None, known, self._tasks)
+        with (
+            progress("Preparing rows", known and sum(task.n_rows for task in known)) as advance,
+            closing(self._results(chain([first], tasks), advance, n_workers, executor)) as results,
+        ):
+            for key, result in results:
+                self._journal.commit(key, result)
+                self._summaries[key] = result.summary
+                self._built.add(key)
+                for message, category in result.warnings:
+                    _warn(message, category)
 
     def _results(
-        self, tasks: Tasks, advance: Callable[[int], None], n_workers: int, executor: Executor | None
+        self, tasks: Iterator[Task], advance: Callable[[int], None], n_workers: int, executor: Executor | None
     ) -> Results:
         context = self._context(self._journal.plan.shard_bytes)
         if executor is None and n_workers <= 1:
@@ -154,36 +139,44 @@ class Preparation:
             return run_in_process(context, tasks, advance)
         if executor is None:
             return run_in_pool(context, tasks, advance, n_workers)
+        if isinstance(context.store, Bucket) and not self._splitter.is_fetched:
+            # These workers need share no files, so each task brings its rows.
+            dataset = context.dataset
+            context = replace(context, dataset=with_held_rows(dataset, [{}] * len(sources_of(dataset))))
+            tasks = (task._replace(held=hold_rows(dataset, task.rows)) for task in tasks)  # type: ignore[arg-type]
         return run_on_executor(executor, context, tasks, advance, n_workers)
 
-    def finish(self, summaries: dict[str, TaskSummary]) -> None:
-        shards = [entry for summary in summaries.values() for entry in summary.shards]
+    def finish(self) -> None:
+        """Commit the manifest, and tell a dataset that has not yet looked which of its rows are bad."""
+        done = [(task, self._summaries[task.key]) for task in self._tasks]
+        shards = [entry._replace(row_offset=task.row_offset) for task, each in done for entry in each.shards]
         if not shards and isinstance(self._request.dataset, Iterator):
             raise DataError("the iterator gave no samples. If it is used up, make a new one")
-        provenance = describe_provenance(self._request.dataset)
-        is_new = self._area.commit_manifest(Manifest(shards, self._journal.storage.settings, provenance))
-        self._journal.keep_only(summaries)
-        self._area.delete_unused_shards()
-        self._add_fingerprint_after_build()
-        if self._journal.used_network:
-            _warn(
-                "the samples use downloads, which cannot be fingerprinted, so every prepare builds them "
-                "anew. To avoid that, download the files first"
-            )
-        n_bytes = sum(self._area.shard_stamp(entry)[1] for entry in set(shards))
-        headline = f"{self._area.store} is up to date"
-        if is_new or self._n_built:
+        left_out = left_out_of(self._splitter.dataset, done)
+        if self._splitter.undecided:
+            self._splitter.undecided.settle(left_out)
+        settings, headline = self._journal.storage.settings, f"{self._area.store} is up to date"
+        if self._built or self._earlier is None or self._earlier[:2] != (shards, settings):
+            provenance = describe_provenance(self._request.dataset)
+            if (manifest := Manifest(shards, settings, provenance)) != self._earlier:
+                self._area.commit_manifest(manifest)
             headline = f"Prepared {self._area.store}"
-            if n_kept := len(summaries) - self._n_built:
-                headline += f", keeping {n_kept} of {len(summaries)} parts"
-        say_summary(headline, self._splitter.dataset, [*summaries.values()], n_bytes)
+            if n_kept := sum(task.key not in self._built for task in self._tasks):
+                headline += f", keeping {n_kept} of {len(done)} parts"
+        self._journal.keep_only(self._summaries)
+        self._area.delete_unused_shards()
+        self._add_recipe_after_build()
+        n_bytes = sum(map(self._area.shard_bytes, {entry.name: entry for entry in shards}.values()))
+        errors = [] if self._splitter.undecided else list(filter(None, left_out.values()))
+        say_summary(headline, self._request.dataset, [each for _, each in done], errors, n_bytes)
 
-    def _add_fingerprint_after_build(self) -> None:
-        """Also accept the fingerprint from after the build, since a transform may have filled its caches."""
-        if self._fingerprint.digest and self._request.has_built_samples:
-            after = self._request.fingerprint()
-            if after.digest and after.file_digests == self._fingerprint.file_digests:
-                self._journal.add_alias(after.digest)
+    def _add_recipe_after_build(self) -> None:
+        """Also accept the recipe from after the build, since a transform may have filled its caches."""
+        found = self._inspection
+        if not found.obstacle and found.surroundings.searched and self._request.has_built_samples:
+            after = self._request.inspect()
+            if not after.obstacle and after.recipe.paths == found.recipe.paths:
+                self._journal.add_alias(after.recipe)
 
     def user_transforms(self) -> dict[str, Any]:
         """Return the keywords that a reader must be given, since a store holds no user's code."""

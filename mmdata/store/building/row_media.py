@@ -15,12 +15,17 @@ from mmdata.io.lru_cache import LRUCache
 from mmdata.io.media import MediaLoader
 from mmdata.io.urls import read_url, url_name
 from mmdata.mesh.domain import AnyMesh
+from mmdata.store.building.watching import reading_media, unwatched
 from mmdata.store.format.deferred import Deferred
 from mmdata.store.format.mesh_leaves import copy_of, mesh_bytes
 from mmdata.store.format.references import MeshReference
 
 # A smaller mesh is copied, which keeps the store whole by itself.
 HUGE_MESH_BYTES = 16 << 20
+# A new version of these may decode, transform or resize in another way.
+MEDIA_LIBRARIES = ("numpy", "pillow", "torch", "torchvision")
+# By how the extensions of their formats start.
+MESH_LIBRARIES = {"vt": "vtk", "msh": "meshio"}
 
 
 def image_digest(image: Image) -> Hashable:
@@ -48,29 +53,43 @@ class _ImageFile:
 class RowMedia(MediaLoader):
     """Loads one row's media through the shared cache. It gives copies, since a transform may edit them."""
 
-    def __init__(self, decoded: LRUCache) -> None:
-        self._decoded = decoded
+    def __init__(self, decoded: LRUCache, *, copies_meshes: bool) -> None:
+        self._decoded, self._copies_meshes = decoded, copies_meshes
         self._image_files: list[_ImageFile] = []
         self._references: list[MeshReference] = []
 
     def image(self, source: ImageSource) -> Image:
-        if not isinstance(source, Path | str | bytes):
-            return super().image(source)
-        file = self._decoded.get(("image", _key(source)), lambda: _ImageFile(source), _ImageFile.n_bytes)
+        with reading_media(source, MEDIA_LIBRARIES):
+            if not isinstance(source, Path | str | bytes):
+                return super().image(source)
+            file = self._decoded.get(("image", _key(source)), lambda: _ImageFile(source), _ImageFile.n_bytes)
         self._image_files.append(file)
         return file.image.copy()
 
     def mesh(self, source: object, file_type: str | None) -> AnyMesh:
         load = super().mesh
-        if isinstance(source, Path) and source.is_dir():
-            reference = MeshReference(source)
-            if mesh_bytes(reference.mesh) >= HUGE_MESH_BYTES:
-                self._references.append(reference)
-            return reference.mesh
-        if not isinstance(source, Path | str | bytes):
-            return load(source, file_type)
-        key = ("mesh", _key(source), file_type)
-        return copy_of(self._decoded.get(key, lambda: load(source, file_type), mesh_bytes))
+        with reading_media(source, (*MEDIA_LIBRARIES, *_readers_of(source, file_type))):
+            if isinstance(source, Path) and source.is_dir():
+                return self._saved_mesh(source)
+            if not isinstance(source, Path | str | bytes):
+                return load(source, file_type)
+            key = ("mesh", _key(source), file_type)
+            return copy_of(self._decoded.get(key, lambda: load(source, file_type), mesh_bytes))
+
+    def _saved_mesh(self, folder: Path) -> AnyMesh:
+        with unwatched() as watcher:
+            is_referred_to = False
+            try:
+                reference = MeshReference(folder)
+                if (
+                    is_referred_to := not self._copies_meshes
+                    and mesh_bytes(reference.mesh) >= HUGE_MESH_BYTES
+                ):
+                    self._references.append(reference)
+                return reference.mesh
+            finally:  # The row of a damaged folder must come back once that is mended.
+                if watcher is not None:
+                    watcher.note_folder(folder, by_reference=is_referred_to)
 
     def with_globals(self, mesh: AnyMesh, values: Mapping[str, torch.Tensor]) -> AnyMesh:
         if (reference := self.reference_to(mesh)) is None:
@@ -98,6 +117,16 @@ class RowMedia(MediaLoader):
     @property
     def has_references(self) -> bool:
         return bool(self._references)
+
+
+def _readers_of(source: object, file_type: str | None) -> list[str]:
+    if not isinstance(source, Path | str | bytes):
+        return []
+    name = url_name(source) if isinstance(source, str) else "" if isinstance(source, bytes) else source
+    extension = file_type or Path(name).suffix[1:].lower()
+    return [
+        library for start, library in MESH_LIBRARIES.items() if extension.startswith(start) or not extension
+    ]
 
 
 def _key(source: Path | str | bytes) -> Hashable:

@@ -16,9 +16,9 @@ from itertools import islice
 import cloudpickle  # type: ignore[import-untyped]
 
 from mmdata.errors import DataError, StoreError
-from mmdata.store.building.tasks import TaskContext, TaskResult, TaskRows, count_rows, run_task
+from mmdata.store.building.tasks import Task, TaskContext, TaskResult, run_task
 
-Tasks = Iterator[tuple[str, TaskRows]]
+Tasks = Iterator[Task]
 Results = Generator[tuple[str, TaskResult], None, None]
 
 _TASKS_AT_ONCE = 64
@@ -48,10 +48,8 @@ def _pickle_context(context: TaskContext) -> bytes:
 
 
 def run_in_process(context: TaskContext, tasks: Tasks, advance: Callable[[int], None]) -> Results:
-    for key, task_rows in tasks:
-        result = run_task(context, task_rows, advance)
-        advance(max(count_rows(task_rows) - sum(entry.samples for entry in result.summary.shards), 0))
-        yield key, result
+    for task in tasks:
+        yield task.key, run_task(context, task, advance)
 
 
 def run_in_pool(
@@ -83,60 +81,58 @@ def run_on_executor(
 ) -> Results:
     """Yield results as they come. After a failure, begun tasks finish and the first row's error is raised."""
     numbered = enumerate(tasks)
-    pending: dict[Future[TaskResult | None], tuple[int, str, TaskRows]] = {}
+    pending: dict[Future[TaskResult | None], tuple[int, Task]] = {}
     failures: dict[int, BaseException] = {}
     # A forked worker inherits the context, so it is pickled only once a worker asks for it.
     pickled_context = functools.cache(lambda: _pickle_context(context))
 
-    def submit(number: int, key: str, task_rows: TaskRows, pickled: bytes | None = None) -> None:
+    def submit(number: int, task: Task, pickled: bytes | None = None) -> None:
         origin = (os.uname().nodename, os.getpid())
-        future = executor.submit(_run_in_worker, context.staging.name, task_rows, pickled, origin)
-        pending[future] = number, key, task_rows
+        future = executor.submit(_run_in_worker, context.run, task, pickled, origin)
+        pending[future] = number, task
 
     try:
         while True:
             room = 0 if failures else (2 * n_workers or _TASKS_AT_ONCE) - len(pending)
-            for number, (key, task_rows) in islice(numbered, room):
-                submit(number, key, task_rows)
+            for number, task in islice(numbered, room):
+                submit(number, task)
             if not pending:
                 break
             for future in wait(pending, return_when=FIRST_COMPLETED).done:
-                number, key, task_rows = pending.pop(future)
+                number, task = pending.pop(future)
                 if (error := future.exception()) is not None:
                     failures[number] = error
                 elif (result := future.result()) is not None:
-                    advance(count_rows(task_rows))
-                    yield key, result
+                    advance(task.n_rows)
+                    yield task.key, result
                 elif not failures or number < min(failures):
-                    submit(number, key, task_rows, pickled_context())
-            for future, (number, _, _) in list(pending.items()):
+                    submit(number, task, pickled_context())
+            for future, (number, _) in list(pending.items()):
                 if failures and number > min(failures) and future.cancel():
                     del pending[future]
         if failures:
             raise failures[min(failures)]
     except BrokenExecutor as error:
         reason = "a worker died, perhaps for lack of memory. Run prepare again: it keeps the finished shards"
-        raise StoreError(reason, file=context.store) from error
+        raise StoreError(reason, file=str(context.store)) from error
     finally:
         for future in pending:
             future.cancel()
 
 
-def _run_in_worker(
-    run: str, task_rows: TaskRows, pickled: bytes | None, origin: tuple[str, int]
-) -> TaskResult | None:
+def _run_in_worker(run: str, task: Task, pickled: bytes | None, origin: tuple[str, int]) -> TaskResult | None:
     """Run a task on a worker, or return None to ask for the context, which is too large to send each time."""
     context: TaskContext | None = getattr(_worker, "context", None)
-    if context is None or context.staging.name != run:
+    if context is None or context.run != run:
         if pickled is None:
             return None
         context = _worker.context = pickle.loads(pickled)
     if origin == (os.uname().nodename, os.getpid()):
-        return run_task(context, task_rows)
+        return run_task(context, task)
     # Nobody reads a worker's log, so its warnings go back with the result.
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("default")
-        result = run_task(context, task_rows)
+        result = run_task(context, task)
     distinct = dict.fromkeys((str(each.message), each.category) for each in caught)
     result.warnings = list(distinct)[:_MAX_WARNINGS]
     return result

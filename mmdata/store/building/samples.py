@@ -18,6 +18,7 @@ from mmdata.store.building.augmented_images import AugmentedImageBuilder
 from mmdata.store.building.images import ImageBuilder, RowVision
 from mmdata.store.building.meshes import PendingMesh, SplitMeshTransform
 from mmdata.store.building.row_media import RowMedia
+from mmdata.store.building.watching import note_row
 from mmdata.store.format.deferred import Deferred
 from mmdata.store.format.mesh_leaves import MeshSnapshot
 from mmdata.store.format.records import digest
@@ -36,16 +37,23 @@ class StoringPipeline(Pipeline):
 
     mesh_transform: SplitMeshTransform | None
     image_builder: ImageBuilder | AugmentedImageBuilder | None
+    # It is taken from the row numbers that are stored for read-time draws.
+    row_offset: int = 0
+    copies_meshes: bool = False
     decoded: LRUCache = field(default_factory=partial(LRUCache, _DECODED_BYTES))
 
     def __call__(self, row: dict[str, Any], key: RandomKey) -> Sample:
-        media, key = RowMedia(self.decoded), key._replace(epoch=0)
+        if not self.messages.is_ours:
+            note_row(row)
+        media, key = RowMedia(self.decoded, copies_meshes=self.copies_meshes), key._replace(epoch=0)
         pipeline = self._row_pipeline(media, key)
         conversations = pipeline.conversations(row, key)
+        if self.messages.is_ours:  # Only now is it known which of the cells name media.
+            note_row(row)
         if not any(map(_has_pending_mesh, conversations)):
             sample = pipeline.tokenize(conversations)
             return _with_deferred(sample, media.deferred) if media.has_references else sample
-        tokenize = partial(_tokenize_trial, pipeline, conversations, key)
+        tokenize = partial(_tokenize_trial, pipeline, conversations, key, self.row_offset)
         sample = tokenize(None)
         if self.tokens.reads_meshes is None and _depends_on_mesh(sample, tokenize, key.row):
             raise _random_tokens_error(
@@ -61,7 +69,10 @@ class StoringPipeline(Pipeline):
             of_images = partial(builder.of_images, media=media)
             if isinstance(builder, AugmentedImageBuilder):
                 # It runs the image transform itself, since it stores the images from before that.
-                images, of_images = ImageStage(None), partial(builder.of_images, media=media, key=key)
+                images, of_images = (
+                    ImageStage(None),
+                    partial(builder.of_images, media=media, key=key, row_offset=self.row_offset),
+                )
             vision = RowVision(tokens.vision, of_images)
             tokens = replace(tokens, transform=tokens.transform.with_vision(vision))
         return Pipeline(self.messages, meshes, images, tokens, media)
@@ -95,7 +106,11 @@ def _depends_on_mesh(sample: Sample, tokenize: Callable[[Mesh | None], Sample], 
 
 
 def _tokenize_trial(
-    pipeline: Pipeline, conversations: list[Conversation], key: RandomKey, substitute: Mesh | None
+    pipeline: Pipeline,
+    conversations: list[Conversation],
+    key: RandomKey,
+    row_offset: int,
+    substitute: Mesh | None,
 ) -> Sample:
     """Run the random steps once, so that the model transform gets real meshes and bad ones are found now."""
     trials: list[tuple[MeshSnapshot, Deferred]] = []
@@ -106,7 +121,7 @@ def _tokenize_trial(
             raise _random_tokens_error("the mesh transform turns this row's mesh into text or images")
         # A new object, since a step may give the same one for several meshes.
         result = copy.copy(result)
-        trials.append((MeshSnapshot(result), pending.deferred(result)))
+        trials.append((MeshSnapshot(result), pending.deferred(result, row_offset)))
         return result
 
     def deferred(mesh: AnyMesh) -> Deferred | None:

@@ -1,56 +1,97 @@
 """What `prepare` says before and after its work."""
 
-import shutil
+import copy
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from rich.filesize import decimal
 
+from mmdata.datasets.selection import LeftOut
+from mmdata.datasets.streaming import StreamingDataset
 from mmdata.datasets.wrappers import held_by, walk
+from mmdata.errors import DataError
 from mmdata.progress import say
-from mmdata.reprs import counted
-from mmdata.store.building.plan import TaskPlan, TaskSplitter
-from mmdata.store.building.tasks import TaskSummary
+from mmdata.reprs import counted, listed
+from mmdata.store.building.bucket_area import BucketArea
+from mmdata.store.building.plan import TaskPlan
+from mmdata.store.building.splitting import TaskSplitter
+from mmdata.store.building.tasks import Task, TaskSummary
+from mmdata.store.building.work_area import WorkArea
+
+_CHANGES_SHOWN = 3
+
+
+def left_out_of(stream: Any, done: Sequence[tuple[Task, TaskSummary]]) -> LeftOut:
+    """Give each error the number that its row has now, since rows before it may have come or gone."""
+    left_out, start = {}, 0
+    for task, summary in done:
+        for at, error in summary.left_out.items():
+            left_out[start + at] = error = copy.copy(error)
+            if error is not None and isinstance(task.rows, list):
+                error.row = task.rows[at].position
+            elif error is not None:
+                error.row, _ = stream.rows.place(int(stream.rows.numbers[start + at]))
+        start += task.n_rows
+    return left_out
 
 
 def say_estimate(
-    store: Path, splitter: TaskSplitter, plan: TaskPlan, description: str, is_fresh: bool
+    area: WorkArea | BucketArea,
+    splitter: TaskSplitter,
+    plan: TaskPlan,
+    tasks: Sequence[Task] | None,
+    description: str,
 ) -> None:
-    if splitter.n_rows is None:
-        size = (
-            f": about {decimal(plan.bytes_per_row * 1000)} for 1,000 rows" if splitter.is_splittable else ""
-        )
-        say(f"Preparing a stream in {store}{size}. {description}")
+    if tasks is None:
+        size = f": about {decimal(plan.bytes_per_row * 1000)} for 1,000 rows" * splitter.is_splittable
+        say(f"Preparing a stream in {area.store}{size}. {description}")
         return
-    n_bytes = plan.bytes_per_row * splitter.n_rows + plan.bytes_per_task * splitter.n_tasks(plan)
-    say(f"Preparing {counted(splitter.n_rows, 'row')} in {store}: about {decimal(n_bytes)}. {description}")
-    if is_fresh and n_bytes > (free := shutil.disk_usage(store).free):
+    n_rows = splitter.n_rows or 0
+    n_bytes = plan.bytes_per_row * n_rows + plan.bytes_per_task * len(tasks)
+    say(f"Preparing {counted(n_rows, 'row')} in {area.store}: about {decimal(n_bytes)}. {description}")
+    if (free := area.free_bytes()) is not None and n_bytes > free:
         warnings.warn(
             f"the store may take {decimal(n_bytes)}, and only {decimal(free)} are free", stacklevel=1
         )
 
 
-def say_summary(headline: str, dataset: Any, summaries: Sequence[TaskSummary], n_bytes: int) -> None:
+def say_update(
+    store: object, changes: Sequence[str], was_whole: bool, left: Sequence[Task] | None, tasks: Sequence[Task]
+) -> None:
+    """Say what has changed, and how much will be built. Of a stream, only the first change is known."""
+    reasons = list(dict.fromkeys(changes))
+    if len(changes) < len(left or [None]):
+        reasons.insert(0, "rows are new or have changed" if was_whole else "the last run did not finish")
+    amount = "the parts that differ"
+    if left is not None:
+        n_left, n_rows = (sum(task.n_rows for task in each) for each in (left, tasks))
+        amount = f"{n_left:,} of {counted(n_rows, 'row')}, in {len(left):,} of {counted(len(tasks), 'part')}"
+    say(f"Updating {store}: {listed(reasons, _CHANGES_SHOWN)}. Building {amount}")
+
+
+def say_summary(
+    headline: str, dataset: Any, summaries: Sequence[TaskSummary], errors: Sequence[DataError], n_bytes: int
+) -> None:
+    """`errors` are those of the skipped rows that the dataset has not reported itself."""
     shards = [entry for summary in summaries for entry in summary.shards]
     n_samples, n_cut = sum(entry.samples for entry in shards), sum(each.n_cut for each in summaries)
-    earlier = _skipped_in(dataset)
-    n_skipped = len(earlier) + sum(each.n_skipped for each in summaries)
-    first = next(filter(None, [*earlier[:1], *(each.first_skipped for each in summaries)]), None)
+    skipped = [*_skipped_in(dataset), *errors]
     say(
         f"{headline}: {counted(n_samples, 'sample')}, {counted(len(shards), 'shard')}, {decimal(n_bytes)}. "
-        f"Skipped {counted(n_skipped, 'row')}, cut {n_cut:,}"
-        + (f"\nThe first skipped: {first}" if first else "")
+        f"Skipped {counted(len(skipped), 'row')}, cut {n_cut:,}"
+        + (f"\nThe first skipped: {skipped[0]}" if skipped else "")
     )
-    if n_skipped > len(earlier):
-        warnings.warn(f"skipped {counted(n_skipped, 'bad row')}. The first: {first}", stacklevel=1)
+    if errors:
+        warnings.warn(f"skipped {counted(len(skipped), 'bad row')}. The first: {skipped[0]}", stacklevel=1)
     if n_cut:
         warnings.warn(f"{n_cut} of {n_samples} samples were cut to max_seq_len", stacklevel=1)
 
 
 def _skipped_in(dataset: Any) -> list[Exception]:
-    """Return the errors of the rows that were skipped when the dataset, or those it wraps, were made."""
+    """Return the errors of the rows that the dataset, or those it wraps, left out before they were stored."""
+    if isinstance(dataset, StreamingDataset):
+        return []
     lists = (getattr(each, "skipped", None) for each in walk(dataset, held_by))
     # Each once, since a user's wrapper may show the list of the dataset inside it.
     items = (item for each in lists if isinstance(each, list) for item in each)

@@ -16,6 +16,7 @@ from mmdata.desktop_files import is_desktop_file
 from mmdata.errors import StoreError
 from mmdata.memmap.manifest import added_paths
 from mmdata.progress import say
+from mmdata.store.building.tasks import TaskResult
 from mmdata.store.format.manifest import (
     FEATURES,
     MANIFEST,
@@ -74,7 +75,15 @@ class WorkArea:
         if self._journal_folder.exists():
             self._discard(self._journal_folder)
 
-    def commit_shard(self, folder: Path, entry: ShardEntry) -> None:
+    def commit_shards(self, result: TaskResult) -> list[Any]:
+        """Move a task's shards into the store, and return their stamps."""
+        assert result.folder is not None
+        for number, entry in enumerate(result.summary.shards):
+            self._commit_shard(result.folder / str(number), entry)
+        shutil.rmtree(result.folder, ignore_errors=True)
+        return list(map(self._stamp, result.summary.shards))
+
+    def _commit_shard(self, folder: Path, entry: ShardEntry) -> None:
         target = self.store / SHARDS / entry.name
         target.parent.mkdir(exist_ok=True)
         if target.exists():
@@ -88,22 +97,33 @@ class WorkArea:
         (folder / entry.name).rename(target)
         flush(target.parent)
 
-    def shard_stamp(self, entry: ShardEntry) -> list[int]:
+    def stamp_if_intact(self, entry: ShardEntry, stamp: Any) -> Any:
+        """Return the shard's stamp, or None if it is damaged. It is read in full if that is a new one."""
+        now = self._stamp(entry)
+        return now if now == stamp or damage_of(self.store, entry) is None else None
+
+    def shard_bytes(self, entry: ShardEntry) -> int:
+        return self._stamp(entry)[1]
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.store).free
+
+    def _stamp(self, entry: ShardEntry) -> list[int]:
         """Return the count, size and times of the shard's files, which any write or deletion changes."""
         files = [
             file.stat() for file in _matching(self.store / SHARDS / entry.name, "**/*") if file.is_file()
         ]
         return [len(files), sum(each.st_size for each in files), sum(each.st_ctime_ns for each in files)]
 
-    def commit_manifest(self, manifest: Manifest) -> bool:
-        """Write the manifest. Return False if the same one is there already."""
-        file, data = self.store / MANIFEST, manifest.to_json()
-        if file.exists():
-            if file.read_bytes() == data:
-                return False
+    def manifest(self) -> Manifest | None:
+        with suppress(StoreError):
+            return read_manifest(self.store)
+        return None
+
+    def commit_manifest(self, manifest: Manifest) -> None:
+        if (file := self.store / MANIFEST).exists():
             self._keep_for_readers(file)
-        self._write(file, data)
-        return True
+        self._write(file, manifest.to_json())
 
     def _keep_for_readers(self, file: Path) -> None:
         kept = self.store / REPLACED / f"{self.staging.name}.json"

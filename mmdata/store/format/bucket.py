@@ -11,7 +11,7 @@ from typing import Any
 import fsspec
 
 from mmdata.errors import DataError, StoreError
-from mmdata.io.urls import url_name
+from mmdata.io.url_paths import StorageOptions, Url, url_name
 from mmdata.local_paths import has_scheme
 
 
@@ -79,7 +79,9 @@ class Bucket:
             files, root = fsspec.url_to_fs(self.url, **self.options)
             yield files, f"{root.rstrip('/')}{self.prefix}/{name}".rstrip("/")
         except Exception as error:  # Each back end has errors of its own.
-            reason = f"{type(error).__name__}: {error}".replace(self.url, url_name(self.url))
+            reason = Url(self.url, StorageOptions(self.options)).hide_secrets(
+                f"{type(error).__name__}: {error}"
+            )
             raise StoreError(
                 f"cannot use the storage ({reason})", file=f"{self}/{name}".rstrip("/")
             ) from None

@@ -23,7 +23,7 @@ class MeshReference(MeshSnapshot):
 
     def __init__(self, folder: Path) -> None:
         self.folder = str(folder.resolve())
-        self.stamp = _stamp(self.folder)
+        self.stamp = folder_stamp(self.folder)
         self._globals: dict[str, torch.Tensor] = {}
         super().__init__(read_mesh(folder))
 
@@ -39,7 +39,7 @@ class MeshReference(MeshSnapshot):
         return Deferred("mesh_folder", [self.folder, self.stamp, *added], n_points, n_points)
 
 
-def _stamp(folder: str, *, with_desktop_files: bool = False) -> str:
+def folder_stamp(folder: str, *, with_desktop_files: bool = False) -> str:
     """Hash the names, sizes and times of the files. Hashing their contents would read the whole mesh."""
     lines = []
     for parent, _, names in os.walk(folder):
@@ -52,7 +52,7 @@ def _stamp(folder: str, *, with_desktop_files: bool = False) -> str:
 
 def _has_changed(folder: str, stamp: str) -> bool:
     # Stores of the first release counted a desktop's files too.
-    return _stamp(folder) != stamp and _stamp(folder, with_desktop_files=True) != stamp
+    return folder_stamp(folder) != stamp and folder_stamp(folder, with_desktop_files=True) != stamp
 
 
 def check_reference(folder: str, stamp: str) -> None:

@@ -45,7 +45,7 @@ class TrainingData:
         self._sections = dataset_parts(config.dataset)
         self._stores = store_paths(config.store, self._sections)
         self._parts = [
-            TrainingPart(config, section, store, transform)
+            TrainingPart(config, section, store, transform, ranks, arguments.dataloader_num_workers)
             for section, store in zip(self._sections, self._stores, strict=True)
         ]
         self.built = join_parts(self._sections, [part.built for part in self._parts])
@@ -68,7 +68,7 @@ class TrainingData:
         # `prepare` checks the stores that it keeps, but not those that a section opens itself.
         check_stores(self.built, self._ranks)
         for part in self._parts:
-            part.prepare(self._ranks, self._arguments.dataloader_num_workers)
+            part.prepare()
         if self._config.store and self._ranks.is_main:
             say_unused_stores(self._config.store, self._stores)
         self._ranks.on_main(self._check_meshes)

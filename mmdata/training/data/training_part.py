@@ -5,6 +5,7 @@ from collections.abc import Sized
 from itertools import islice
 from typing import Any
 
+from mmdata.config.building import cache_options, store_request
 from mmdata.config.config import Config
 from mmdata.config.dataset_parts import DatasetPart
 from mmdata.config.packs import pack_as_configured
@@ -16,8 +17,8 @@ from mmdata.errors import DataError
 from mmdata.ranks import Ranks
 from mmdata.store.building.augmented_images import UnstorableAugmentationError
 from mmdata.store.building.contents import Contents, plan_contents
-from mmdata.store.building.preparation import PrepareRequest
-from mmdata.store.building.prepare import SHARD_BYTES, prepare_request
+from mmdata.store.building.prepare import prepare_request
+from mmdata.store.building.request import PrepareRequest
 from mmdata.store.reading.dataset import PreparedDataset
 from mmdata.training.data.mesh_search import check_all_meshes, check_first_meshes
 from mmdata.training.data.origins import at_origin, describe_origin
@@ -33,45 +34,67 @@ class TrainingPart:
         is_augmented: Whether a random transform may change the tokens or pixels in a way that no store can.
     """
 
-    def __init__(self, config: Config, part: DatasetPart, store: str | None, transform: Any) -> None:
-        self._part, self._transform, self._images = part, transform, config.store_images
+    def __init__(
+        self,
+        config: Config,
+        part: DatasetPart,
+        store: str | None,
+        transform: Any,
+        ranks: Ranks,
+        n_workers: int,
+    ) -> None:
+        self._config, self._part, self._transform = config, part, transform
+        self._ranks, self._n_workers = ranks, n_workers
         self._requirements = requirements = ModelRequirements.of(config)
-        self.is_augmented = False
+        self.is_augmented = self._is_prepared = False
         with part.naming_errors():
             self.items = self.samples = self.built = part.build(transform)
-            self._store = store if needs_store(part, self.built) else None
             requirements.check_dataset(self.built)
-            for sample in islice(all_samples(self.built), 1):
+            self._request = request = (
+                store_request(config, self.built, store) if store and needs_store(part, self.built) else None
+            )
+            if request and ranks.is_main:
+                # Before any sample, so that it is the one that `mmdata prepare` takes.
+                _ = request.inspection
+            checked = request.probed if request else self.built
+            for sample in islice(all_samples(checked), 1):
                 requirements.check_objective(is_pair=is_pair(sample))
-                with at_origin(self.built, 0):
+                with at_origin(checked, 0):
                     SampleChecks(None).check_meshes(sample, requirements)
+        # The other checks need to know the bad rows. Finding them builds every sample, so those are kept.
+        if checked is not self.built:
+            self.prepare()
+        with part.naming_errors():
             if isinstance(self.built, Sized) and not len(self.built):
                 raise DataError("the dataset has no samples")
             if not requirements.has_mesh_encoder:
                 check_first_meshes(self.built, requirements)
 
-    def prepare(self, ranks: Ranks, n_workers: int) -> None:
+    def prepare(self) -> None:
         """Build the store, or bring it up to date, and read the samples from it."""
+        if self._is_prepared:
+            return
+        self._is_prepared = True
         with self._part.naming_errors():
-            store = self._store
-            request = PrepareRequest(self.built, store, self._images, SHARD_BYTES) if store else None
-            if request or not all(isinstance(leaf, PreparedDataset) for leaf in replaced_leaves(self.built)):
-                self._use_store(request, ranks, n_workers)
+            if self._request or not all(
+                isinstance(leaf, PreparedDataset) for leaf in replaced_leaves(self.built)
+            ):
+                self._use_store(self._request)
             if not len(self.samples):
                 raise DataError("the dataset has no samples")
 
-    def _use_store(self, request: PrepareRequest | None, ranks: Ranks, n_workers: int) -> None:
+    def _use_store(self, request: PrepareRequest | None) -> None:
         # A stream can be trained on only through its store.
         can_do_without = isinstance(self.built, Sized)
         try:
-            contents = ranks.on_main(lambda: self._plan(request))
+            contents = self._ranks.on_main(lambda: self._plan(request))
             if contents.frozen_reasons and can_do_without:
                 self._leave_unstored(
                     f"{contents.frozen_reasons[0]}. So that each epoch gets fresh draws, the store and its "
                     "image features are not used. To store one draw, give the transform a seed"
                 )
             elif request:
-                self.samples = self._stored(request, contents, ranks, n_workers)
+                self.samples = self._stored(request, contents)
         except UnstorableAugmentationError as error:
             if not can_do_without:
                 raise
@@ -79,22 +102,24 @@ class TrainingPart:
 
     def _leave_unstored(self, reason: str) -> None:
         self.is_augmented = True
-        if self._store:
+        if self._request:
             warnings.warn(f"in {self._part.name}: " * self._part.is_listed + reason, stacklevel=1)
 
     def _plan(self, request: PrepareRequest | None) -> Contents:
         with warnings.catch_warnings(action="ignore"):
-            return request.planned.contents if request else plan_contents(self.built, self._images)
+            return (
+                request.planned.contents if request else plan_contents(self.built, self._config.store_images)
+            )
 
-    def _stored(
-        self, request: PrepareRequest, contents: Contents, ranks: Ranks, n_workers: int
-    ) -> PreparedDataset:
+    def _stored(self, request: PrepareRequest, contents: Contents) -> PreparedDataset:
         """Prepare the store on the first rank. Where inputs cannot be compared, each would build it again."""
-        opened = []
-        ranks.on_main(lambda: opened.append(prepare_request(request, n_workers)))
+        opened, cache = [], cache_options(self._config)
+        self._ranks.on_main(lambda: opened.append(prepare_request(request, self._n_workers, **cache)))
+        if selection := request.splitter.undecided:
+            selection.outcome = self._ranks.on_main(lambda: selection.outcome)
         if opened:
             return opened[0]
-        return PreparedDataset(request.path, **contents.user_transforms(self.built))
+        return PreparedDataset(request.path, **contents.user_transforms(self.built), **cache)
 
     def check_meshes(self, checks: SampleChecks) -> None:
         with self._part.naming_errors():

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from mmdata.errors import Code, DataError, located, suggest
+from mmdata.io.lookups import is_in
 from mmdata.io.media import images_in_cell, meshes_in_cell
 from mmdata.io.rows.row import Row, cell_of, find_column, required_cell, text_of
 from mmdata.io.url_paths import NO_OPTIONS, StorageOptions, Url, UrlPath, is_url, local_path
@@ -253,15 +254,13 @@ class Columns:
         folders = self._search_path("mesh", row)
         if isinstance(remote := folders[0], UrlPath):
             return next((file for file in files[:-1] if url_exists((remote / file).url)), files[-1])
-        return next(
-            (file for folder in folders for file in files if os.path.lexists(folder / file)), files[0]
-        )
+        return next((file for folder in folders for file in files if is_in(folder, file)), files[0])
 
     def _search_path(self, key: str, row: Mapping[str, Any]) -> Sequence[Path | UrlPath]:
         if key in self._folders:
             return [self._folders[key]]
         beside_data = [row.file.parent] if isinstance(row, Row) and row.file else []
-        return [*beside_data, Path.cwd()]
+        return [*beside_data, Path()]
 
 
 def checked_column_map(column_map: ColumnMap) -> Mapping[str, str | None]:

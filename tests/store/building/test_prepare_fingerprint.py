@@ -200,7 +200,8 @@ def test_a_mesh_folder_counts_whether_it_is_copied_or_referred_to(tmp_path, buil
         strip(n_cells).save(tmp_path / "m")
         assert (builds(dataset), builds(dataset)) == (True, False)
     (tmp_path / "m" / "points.memmap").touch()
-    assert builds(dataset)
+    # A reader knows a folder that the store refers to by its times.
+    assert builds(dataset) == (huge_bytes == 0)
 
 
 def test_a_relative_path_that_comes_to_name_another_file_counts(tmp_path, builds, monkeypatch):
@@ -264,16 +265,16 @@ def test_a_transform_that_fills_a_cache_is_still_the_same(tmp_path, capsys):
     assert len(calls) == n_calls
 
 
-def test_downloads_are_never_served_stale(tmp_path, builds, monkeypatch):
+def test_a_download_counts_as_fixed_unless_forced(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         rows = [{**ROWS[0], "image": f"http://127.0.0.1:{server.server_port}/a.png"}]
         try:
-            for colour in (RED, BLUE):
+            for colour, force, stored in ((RED, False, RED), (BLUE, False, RED), (BLUE, True, BLUE)):
                 Image.new("RGB", (2, 2), colour).save(tmp_path / "a.png")
-                with pytest.warns(UserWarning, match="downloads, which cannot be fingerprinted"):
-                    assert builds(multimodal_instruct_dataset(with_pixels, source=rows))
+                dataset = multimodal_instruct_dataset(with_pixels, source=rows)
+                assert prepare(dataset, tmp_path / "store", force=force)[0]["colours"] == [stored]
         finally:
             server.shutdown()

@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 import warnings
+from collections import UserList
 from pathlib import Path
 
 import pytest
@@ -27,7 +28,8 @@ SAMPLES = [
 
 @pytest.fixture(scope="module")
 def local(tmp_path_factory):
-    return prepare(SAMPLES, tmp_path_factory.mktemp("local") / "store", shard_bytes=60_000)
+    # The shards of a class that mmdata does not know are of even length.
+    return prepare(UserList(SAMPLES), tmp_path_factory.mktemp("local") / "store", shard_bytes=60_000)
 
 
 @pytest.fixture

@@ -1,0 +1,23 @@
+"""Looking for files. Each look raises an audit event, so that a store learns of those that were absent."""
+
+import os
+import sys
+from pathlib import Path
+
+LOOK_EVENT = "mmdata.look"
+LOOK_IN_ANY_CASE_EVENT = "mmdata.look_in_any_case"
+
+
+def is_in(folder: Path, name: str) -> bool:
+    sys.audit(LOOK_EVENT, folder, name)
+    return os.path.exists(folder / name)  # noqa: PTH110 (Path.exists raises on a name that is too long)
+
+
+def find_in_any_case(path: Path) -> Path | None:
+    """Find a file as Windows would, since files made there often name each other in another case."""
+    if path.is_file():
+        return path
+    sys.audit(LOOK_IN_ANY_CASE_EVENT, path)
+    with os.scandir(path.parent) as entries:
+        matches = [Path(e) for e in entries if e.name.casefold() == path.name.casefold() and e.is_file()]
+    return min(matches, default=None)

@@ -1,0 +1,168 @@
+import io
+import signal
+import tarfile
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from itertools import count
+
+import pytest
+
+from mmdata import ConcatDataset, PreparedDataset, StoreError, multimodal_instruct_dataset, prepare, verify
+from mmdata.store.building import bucket_area
+from mmdata.store.format.bucket import Bucket
+from mmdata.transforms import SamplePoints
+from tests.samples import assert_same, bytes_transform, strip, write_jsonl
+from tests.store.building.prepare_support import Squares, exit_code, forked, samples_of, take_log
+
+
+@pytest.fixture
+def url(bucket):
+    return f"{bucket}/store"
+
+
+@pytest.fixture
+def options(storage_options):
+    return {"storage_options": storage_options}
+
+
+def objects(s3, url, *, hidden=False):
+    found = s3.cat(url, recursive=True)
+    named = {name.removeprefix(url.removeprefix("s3://") + "/"): data for name, data in found.items()}
+    return {name: data for name, data in named.items() if hidden or not name.startswith(".")}
+
+
+def test_a_bucket_gets_the_local_stores_files_and_no_credentials(url, options, s3, tmp_path, capsys):
+    local = prepare(Squares(3), tmp_path / "local", shard_bytes=1)
+    assert_same(list(prepare(Squares(3), url, shard_bytes=1, num_workers=2, **options)), list(local))
+    stored = objects(s3, url)
+    assert stored.pop("manifest.json") == (local.path / "manifest.json").read_bytes()
+    assert stored.keys() == {f"shards/{entry.name}.tar" for entry in local.manifest.shards}
+    for name, data in stored.items():
+        with tarfile.open(fileobj=io.BytesIO(data)) as tar:
+            files = {member.name: tar.extractfile(member).read() for member in tar}
+        folder = local.path / name.removesuffix(".tar")
+        assert files == {str(each.relative_to(folder)): each.read_bytes() for each in folder.rglob("*.*")}
+    assert (
+        b"made-up" not in b"".join(objects(s3, url, hidden=True).values()) + capsys.readouterr().err.encode()
+    )
+
+
+def test_only_what_is_missing_is_built_again(url, options, s3, tmp_path, capsys):
+    dataset = Squares(3, log := tmp_path / "log")
+    second = prepare(dataset, url, shard_bytes=1, **options).manifest.shards[1]
+    clean = objects(s3, url, hidden=True)
+    take_log(log)
+    prepare(dataset, url, shard_bytes=1, **options)
+    assert (take_log(log), f"{url} is up to date" in capsys.readouterr().err) == ([], True)
+    s3.rm(f"{url}/shards/{second.name}.tar")
+    prepare(dataset, url, shard_bytes=1, **options)
+    assert (take_log(log), objects(s3, url, hidden=True)) == ([1], clean)
+
+
+def die_before_request(step):
+    """SIGKILL this process just before it changes an object for the `step`-th time."""
+    steps = count()
+
+    def dying(change):
+        def call(*arguments):
+            if next(steps) == step:
+                signal.raise_signal(signal.SIGKILL)
+            change(*arguments)
+
+        return call
+
+    Bucket.write, Bucket.delete = dying(Bucket.write), dying(Bucket.delete)
+
+
+@pytest.mark.parametrize("replacing", [False, True])
+@pytest.mark.slow
+def test_a_kill_at_every_request_leaves_old_new_or_unfinished_and_a_rerun_mends_it(
+    bucket, options, s3, tmp_path, replacing
+):
+    old, new = Squares(1, offset=5), Squares(2, log := tmp_path / "log", offset=9)
+    prepare(new, f"{bucket}/clean", shard_bytes=1, **options)
+    clean, seen, rebuilt = objects(s3, f"{bucket}/clean"), [], []
+    for step in count():
+        url = f"{bucket}/{step}"
+        if replacing:
+            prepare(old, url, shard_bytes=1, **options)
+        code = exit_code(
+            forked(lambda: (die_before_request(step), prepare(new, url, shard_bytes=1, **options)))
+        )
+        if code == 0:
+            break
+        assert code == -signal.SIGKILL
+        if replacing:
+            assert_same(list(PreparedDataset(url, **options)), samples_of(old))
+        else:
+            with pytest.raises(StoreError, match="unfinished" if step else "no store"):
+                PreparedDataset(url, **options)
+        seen.append(step)
+        take_log(log)
+        prepare(new, url, shard_bytes=1, **options)
+        rebuilt.append(take_log(log))
+        assert clean.items() <= objects(s3, url).items()
+        verify(url, **options)
+    assert len(seen) >= 6
+    assert (rebuilt[-1], [1] in rebuilt) == ([], True)
+
+
+def test_replaced_shards_stay_for_their_readers_and_go_after_a_week(url, options, s3, monkeypatch):
+    first = prepare([{"a": 1}], url, **options)
+    prepare([{"a": 2}], url, **options)
+    assert list(prepare([{"a": 3}], url, **options)) == [{"a": 3}]
+    assert (list(first), len(s3.ls(f"{url}/shards"))) == ([{"a": 1}], 3)
+    monkeypatch.setattr(bucket_area, "_KEPT_FOR", timedelta(seconds=-60))
+    assert list(prepare([{"a": 3}], url, **options)) == [{"a": 3}]
+    assert len(s3.ls(f"{url}/shards")) == 1
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "manifest.json", "shards/mine.txt"])
+def test_a_users_objects_are_left_as_they_are(url, options, s3, name):
+    s3.pipe(f"{url}/{name}", b"mine")
+    with pytest.raises(StoreError, match="not replaced"):
+        prepare([{"a": 1}], url, **options)
+    assert objects(s3, url, hidden=True) == {name: b"mine"}
+
+
+def test_a_bucket_that_does_not_exist_is_named_and_not_made(bucket, options, s3):
+    with pytest.raises(StoreError, match="cannot use the storage") as caught:
+        prepare([{"a": 1}], f"{bucket}-typo/store", **options)
+    assert caught.value.file.startswith(f"{bucket}-typo/store")
+    assert not s3.exists(f"{bucket}-typo")
+
+
+class WithoutTheFile(ThreadPoolExecutor):
+    """Runs each task while the file of rows is out of sight, as it is on another machine."""
+
+    def __init__(self, file):
+        super().__init__(1)
+        self.file = file
+
+    def submit(self, function, *arguments):
+        hidden = self.file.rename(self.file.with_suffix(".hidden"))
+        (future := super().submit(function, *arguments)).exception()
+        hidden.rename(self.file)
+        return future
+
+
+@pytest.mark.filterwarnings("ignore:skipp")
+@pytest.mark.parametrize("streaming", [False, True])
+def test_an_executors_workers_need_no_file_of_rows(url, options, tmp_path, streaming):
+    file = write_jsonl(tmp_path / "rows.jsonl", [{"input": f"q{n}", "output": "a"} for n in range(9)])
+    file.write_text(file.read_text() + "{not a row\n")
+    dataset = multimodal_instruct_dataset(bytes_transform, source=file, on_error="skip", streaming=streaming)
+    dataset = dataset if streaming else ConcatDataset([dataset, [{"tokens": [1]}], dataset])
+    with WithoutTheFile(file) as executor:
+        stored = prepare(dataset, url, executor=executor, shard_bytes=3000, **options)
+    assert_same(list(stored), list(dataset))
+
+
+def test_a_bucket_holds_its_huge_meshes(url, options, tmp_path, monkeypatch):
+    monkeypatch.setattr("mmdata.store.building.row_media.HUGE_MESH_BYTES", 1)
+    strip(9).save(tmp_path / "huge")
+    rows = [{"input": "q", "output": "a", "mesh": str(tmp_path / "huge")}]
+    dataset = multimodal_instruct_dataset(bytes_transform, source=rows, mesh_transform=SamplePoints(4))
+    expected, stored = dataset[0], prepare(dataset, url, **options)
+    (tmp_path / "huge").rename(tmp_path / "gone")
+    assert_same(stored[0], expected)
