@@ -4,7 +4,6 @@ import io
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from itertools import product
 from pathlib import Path
 from typing import Any
 from urllib.request import url2pathname
@@ -132,9 +131,10 @@ def _find_file(name: str, folders: Sequence[Path]) -> Path:
     if name.startswith("file:///"):  # As Qwen-VL's rows name a local file.
         name = url2pathname(name.removeprefix("file://"))
     spellings = dict.fromkeys([name, name.strip().replace("\\", "/")])
-    for folder, spelling in product(folders, spellings):
-        if is_in(folder, spelling):
-            return (folder / spelling).absolute()
+    for folder in folders:
+        for spelling in spellings:
+            if is_in(folder, spelling):
+                return (folder / spelling).absolute()
     first = (folders[0] / name).absolute()
     others = [str(folder.absolute()) for folder in folders if (folder / name).absolute() != first]
     also = f", nor in {', '.join(map(repr, others))}" if others else ""

@@ -84,7 +84,7 @@ class Rows:
     def files(self) -> list[Path]:
         return [file for _, file in self._parts if file is not None]
 
-    def part(self, positions: Sequence[int]) -> "Rows":
+    def part(self, positions: Sequence[int] | np.ndarray) -> "Rows":
         part = copy.copy(self)
         part.numbers = self.numbers[np.asarray(positions, dtype=int)]
         return part

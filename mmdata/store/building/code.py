@@ -116,7 +116,8 @@ def used_values(function: FunctionType) -> list[Any]:
 
 
 def _imported(code: CodeType, package: str | None) -> Iterator[ModuleType]:
-    for kind, arguments in modulefinder.ModuleFinder().scan_opcodes(code):  # type: ignore[attr-defined]
+    statements: Iterator[Any] = modulefinder.ModuleFinder().scan_opcodes(code)
+    for kind, arguments in statements:
         if kind != "store":
             level, members, name = (0, *arguments)[-3:]
             name = importlib.util.resolve_name("." * level + name, package)

@@ -184,8 +184,9 @@ class _Hasher(pickle.Pickler):
                 return [dict(value.items()), tuple(value.batch_size), value.names]
             case Rows():
                 self._findings.rows.append(value)
+                urls = [str(file) for file in value.files if not isinstance(file, Path)]
                 contents = (content for content, _ in value.contents(value.numbers))
-                return [b"".join(row_digests(contents, value.folder)), value.numbers]
+                return [b"".join(row_digests(contents, value.folder)), value.numbers, urls]
         state = getattr(value, "__dict__", {})
         if not code.is_library_class(kind):
             self.last_of_users = f"{kind.__qualname__}: "

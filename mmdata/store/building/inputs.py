@@ -91,7 +91,7 @@ def _file_state(file: str, earlier: State | None) -> State:
 def _file_digest(file: str, stamp: str) -> str:
     try:
         with open(file, "rb", buffering=0) as stream:  # noqa: PTH123
-            return hashlib.file_digest(stream, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+            return hashlib.file_digest(stream, xxhash.xxh3_128).hexdigest()
     except OSError:
         return f"unreadable {stamp}"
 

@@ -6,7 +6,7 @@ from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 from mmdata.datasets.streaming import StreamingDataset
 from mmdata.errors import DataError
@@ -118,7 +118,7 @@ class Preparation:
         else:
             say_update(self._area.store, self._journal.changes, self._earlier is not None, known, self._tasks)
         with (
-            progress("Preparing rows", known and sum(task.n_rows for task in known)) as advance,
+            progress("Preparing rows", sum(task.n_rows for task in known) if known else None) as advance,
             closing(self._results(chain([first], tasks), advance, n_workers, executor)) as results,
         ):
             for key, result in results:
@@ -143,7 +143,7 @@ class Preparation:
             # These workers need share no files, so each task brings its rows.
             dataset = context.dataset
             context = replace(context, dataset=with_held_rows(dataset, [{}] * len(sources_of(dataset))))
-            tasks = (task._replace(held=hold_rows(dataset, task.rows)) for task in tasks)  # type: ignore[arg-type]
+            tasks = (task._replace(held=hold_rows(dataset, cast(range, task.rows))) for task in tasks)
         return run_on_executor(executor, context, tasks, advance, n_workers)
 
     def finish(self) -> None:

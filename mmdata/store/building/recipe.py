@@ -14,7 +14,7 @@ from mmdata.store.building.code import version_of
 from mmdata.store.building.contents import runs_pipeline, without_epochs
 from mmdata.store.building.fingerprint import Findings, fingerprint
 from mmdata.store.building.row_media import MEDIA_LIBRARIES, MESH_LIBRARIES
-from mmdata.store.building.sources import rows_of, sources_of
+from mmdata.store.building.sources import local_files, rows_of, sources_of
 from mmdata.store.building.watching import Surroundings
 
 # Raise it with any change to mmdata that alters a stored sample. tests/store/test_sample_version.py tells.
@@ -97,7 +97,7 @@ def inspect_recipe(dataset: Any, settings: object, store: object) -> Inspection:
         libraries += [*MEDIA_LIBRARIES, *MESH_LIBRARIES.values()]
     all_rows += found.rows
     folders = {
-        "data": [str(file.parent) for rows in all_rows for file in rows.files],
+        "data": [str(file.parent) for file in local_files(all_rows)],
         "tree": [str(rows.folder) for rows in all_rows if rows.folder],
         # A module's `__file__` stands for its folder.
         "held": [str(Path(path).parent if path.endswith(".py") else Path(path)) for path in found.paths],
@@ -127,7 +127,7 @@ def inspect_recipe(dataset: Any, settings: object, store: object) -> Inspection:
     around = Surroundings(
         store,
         roots,
-        frozenset(str(file) for rows in all_rows for file in rows.files),
+        frozenset(map(str, local_files(all_rows))),
         [folder for folder in dict.fromkeys(searched) if folder != "/"],
         bool(found.names & _LISTING_NAMES),
     )

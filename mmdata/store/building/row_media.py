@@ -53,7 +53,7 @@ class _ImageFile:
 class RowMedia(MediaLoader):
     """Loads one row's media through the shared cache. It gives copies, since a transform may edit them."""
 
-    def __init__(self, decoded: LRUCache, *, copies_meshes: bool) -> None:
+    def __init__(self, decoded: LRUCache, *, copies_meshes: bool = False) -> None:
         self._decoded, self._copies_meshes = decoded, copies_meshes
         self._image_files: list[_ImageFile] = []
         self._references: list[MeshReference] = []

@@ -1,6 +1,6 @@
 """The datasets that a dataset's samples come from, and a digest of what each sample is made of."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import count, groupby, tee
 from pathlib import Path
@@ -52,10 +52,8 @@ def rows_of(source: Any) -> Any:
     return None
 
 
-def data_folders(dataset: Any) -> list[Path]:
-    """Return the folders of the files that hold the rows, where their media are looked for."""
-    of_sources = filter(None, map(rows_of, sources_of(dataset)))
-    return list(dict.fromkeys(file.parent for rows in of_sources for file in rows.files))
+def local_files(of_sources: Iterable[Any]) -> list[Path]:
+    return [file for rows in of_sources if rows is not None for file in rows.files if isinstance(file, Path)]
 
 
 def has_known_rows(dataset: Any) -> bool:
@@ -63,8 +61,13 @@ def has_known_rows(dataset: Any) -> bool:
 
 
 def items_of(dataset: Any, n_items: int) -> Iterator[Item]:
-    folders = data_folders(dataset)
-    place_of = cache(lambda number, file: (number, file and folders.index(file.parent)))
+    folders = list(dict.fromkeys(file.parent for file in local_files(map(rows_of, sources_of(dataset)))))
+
+    @cache
+    def place_of(source: int, file: Any) -> object:
+        """Tell where a row's media are. A local folder may move, and the files in it are compared."""
+        return source, folders.index(file.parent) if isinstance(file, Path) else file and str(file.parent)
+
     for number, source, indices in _runs(dataset, range(n_items)):
         if (rows := rows_of(source)) is not None:
             numbers = _row_numbers(source, indices)
@@ -78,9 +81,8 @@ def items_of(dataset: Any, n_items: int) -> Iterator[Item]:
 
 
 def _row_numbers(source: Any, indices: list[int]) -> list[int]:
-    return list(
-        (source.rows if isinstance(source, StreamingDataset) else source.selection).numbers[indices].tolist()
-    )
+    kept = source.selection if isinstance(source, RowDataset) else source.rows
+    return list(kept.numbers[indices].tolist())
 
 
 def _runs(dataset: Any, positions: range) -> Iterator[tuple[int, Any, list[int]]]:

@@ -61,7 +61,7 @@ def say_update(
 ) -> None:
     """Say what has changed, and how much will be built. Of a stream, only the first change is known."""
     reasons = list(dict.fromkeys(changes))
-    if len(changes) < len(left or [None]):
+    if len(changes) < (len(left) if left else 1):
         reasons.insert(0, "rows are new or have changed" if was_whole else "the last run did not finish")
     amount = "the parts that differ"
     if left is not None:

@@ -129,14 +129,15 @@ def build_samples(context: TaskContext, task: Task, summary: TaskSummary) -> Ite
         if stream.filter_fn is not None:
             stream.filter_fn = partial(_noting_row, stream.filter_fn)
         skips = Skips(allowed=stream.skip_bad_rows)
-        for at, (row, build_row) in enumerate(zip(task.rows, stream.row_builders(), strict=True)):
+        numbers = (row if isinstance(row, int) else row.position for row in task.rows)
+        for at, (number, build_row) in enumerate(zip(numbers, stream.row_builders(), strict=True)):
             item, n_errors = None, len(skips.errors)
             with skips.watching():
                 item = build_row()
             if item is None:
                 summary.left_out[at] = skips.errors[-1] if len(skips.errors) > n_errors else None
             else:
-                yield row if isinstance(row, int) else row.position, item
+                yield number, item
     else:
         assert isinstance(task.rows, range)
         builder = context.contents.builder(dataset, task.row_offset)

@@ -254,7 +254,8 @@ class Columns:
         folders = self._search_path("mesh", row)
         if isinstance(remote := folders[0], UrlPath):
             return next((file for file in files[:-1] if url_exists((remote / file).url)), files[-1])
-        return next((file for folder in folders for file in files if is_in(folder, file)), files[0])
+        local = (folder for folder in folders if isinstance(folder, Path))
+        return next((file for folder in local for file in files if is_in(folder, file)), files[0])
 
     def _search_path(self, key: str, row: Mapping[str, Any]) -> Sequence[Path | UrlPath]:
         if key in self._folders:
