@@ -17,7 +17,6 @@ def s3_endpoint():
 
 @pytest.fixture
 def storage_options(s3_endpoint, monkeypatch):
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     # A client that is given no options must reach the mock too, and nothing else.
     monkeypatch.setenv("AWS_ENDPOINT_URL", s3_endpoint)
     monkeypatch.setenv("no_proxy", "127.0.0.1")

@@ -13,6 +13,8 @@ from tests.watched_bucket import _watcher, watched  # noqa: F401
 
 # TRL reports each trainer that is made to the Hub.
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# An S3 client without credentials would ask the machine's metadata service for some.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

@@ -26,7 +26,7 @@ def options(storage_options):
 
 
 def objects(s3, url, *, hidden=False):
-    found = s3.cat(url, recursive=True)
+    found = s3.cat(s3.find(url))
     named = {name.removeprefix(url.removeprefix("s3://") + "/"): data for name, data in found.items()}
     return {name: data for name, data in named.items() if hidden or not name.startswith(".")}
 
