@@ -94,7 +94,7 @@ class JsonTable:
         field: str | None = None,
         allow_bad_rows: bool = False,
     ) -> None:
-        self._file = file
+        self.file = file
         self._stamp = _size_and_mtime(file)
         self._text: str | None = None
         is_json_lines = encoding is None and field is None and _starts_with_a_row(file)
@@ -134,15 +134,15 @@ class JsonTable:
             )
             return
         self._check_unchanged()
-        with self._file.open("rb") as stream:
+        with self.file.open("rb") as stream:
             for start, stop in spans:
                 stream.seek(start)
                 yield stream.read(stop - start).strip()
 
     def _check_unchanged(self) -> None:
-        if (stamp := _size_and_mtime(self._file)) != self._stamp:
+        if (stamp := _size_and_mtime(self.file)) != self._stamp:
             # A touch, or a copy by a backup, changes the time alone.
-            if stamp is None or _digest(self._file) != self._digest:
+            if stamp is None or _digest(self.file) != self._digest:
                 reason = "the file has changed since it was opened: build the dataset again"
                 raise DataError(reason, code=Code.BAD_SOURCE)
             self._stamp = stamp
@@ -152,7 +152,7 @@ class JsonTable:
         if self._text is not None:
             return _parse_row(self._text[start:stop])
         self._check_unchanged()
-        with self._file.open("rb", buffering=0) as stream:
+        with self.file.open("rb", buffering=0) as stream:
             stream.seek(start)
             return _parse_row(stream.read(stop - start))
 

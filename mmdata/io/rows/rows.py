@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from mmdata.errors import Code, DataError, located
+from mmdata.io.rows.json_files import JsonTable
 from mmdata.io.rows.row import ListTable, Row, Table, cells_or_error, raw_rows_of
 from mmdata.reprs import counted, quoted
 
@@ -84,6 +85,11 @@ class Rows:
     def files(self) -> list[Path]:
         return [file for _, file in self._parts if file is not None]
 
+    @property
+    def open_files(self) -> list[Path]:
+        """The files that reading a row opens, among them the local copies of those at URLs."""
+        return [table.file for table, _ in self._parts if isinstance(table, JsonTable)]
+
     def part(self, positions: Sequence[int] | np.ndarray) -> "Rows":
         part = copy.copy(self)
         part.numbers = self.numbers[np.asarray(positions, dtype=int)]
@@ -144,7 +150,7 @@ class StreamedRows:
     """The rows of a stream. Use `by_shard` only on a fresh one: `shuffle` and `take` break its shards."""
 
     first_file = folder = None
-    files = ()
+    files = open_files = ()
 
     def __init__(self, stream: "Stream", *, by_shard: bool) -> None:
         self._stream = stream

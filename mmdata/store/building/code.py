@@ -119,8 +119,8 @@ def _imported(code: CodeType, package: str | None) -> Iterator[ModuleType]:
     statements: Iterator[Any] = modulefinder.ModuleFinder().scan_opcodes(code)
     for kind, arguments in statements:
         if kind != "store":
-            level, members, name = (0, *arguments)[-3:]
-            name = importlib.util.resolve_name("." * level + name, package)
+            *levels, members, name = arguments
+            name = importlib.util.resolve_name("." * sum(levels) + name, package)
             if (top := name.partition(".")[0]) in sys.modules or importlib.util.find_spec(top):
                 module = importlib.import_module(top)
                 yield module if is_library(top) else __import__(name, fromlist=members)

@@ -127,7 +127,7 @@ def inspect_recipe(dataset: Any, settings: object, store: object) -> Inspection:
     around = Surroundings(
         store,
         roots,
-        frozenset(map(str, local_files(all_rows))),
+        frozenset(str(file) for rows in all_rows for file in rows.open_files),
         [folder for folder in dict.fromkeys(searched) if folder != "/"],
         bool(found.names & _LISTING_NAMES),
     )

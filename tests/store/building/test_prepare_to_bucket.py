@@ -1,8 +1,10 @@
 import io
+import shutil
 import signal
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from functools import partial
 from itertools import count
 
 import pytest
@@ -11,7 +13,7 @@ from mmdata import ConcatDataset, PreparedDataset, StoreError, multimodal_instru
 from mmdata.store.building import bucket_area
 from mmdata.store.format.bucket import Bucket
 from mmdata.transforms import SamplePoints
-from tests.samples import assert_same, bytes_transform, strip, write_jsonl
+from tests.samples import assert_same, bytes_transform, strip, write_jsonl, write_ply
 from tests.store.building.prepare_support import Squares, exit_code, forked, samples_of, take_log
 
 
@@ -82,13 +84,16 @@ def test_a_kill_at_every_request_leaves_old_new_or_unfinished_and_a_rerun_mends_
     old, new = Squares(1, offset=5), Squares(2, log := tmp_path / "log", offset=9)
     prepare(new, f"{bucket}/clean", shard_bytes=1, **options)
     clean, seen, rebuilt = objects(s3, f"{bucket}/clean"), [], []
+
+    def run_until(step, url):
+        die_before_request(step)
+        prepare(new, url, shard_bytes=1, **options)
+
     for step in count():
         url = f"{bucket}/{step}"
         if replacing:
             prepare(old, url, shard_bytes=1, **options)
-        code = exit_code(
-            forked(lambda: (die_before_request(step), prepare(new, url, shard_bytes=1, **options)))
-        )
+        code = exit_code(forked(partial(run_until, step, url)))
         if code == 0:
             break
         assert code == -signal.SIGKILL
@@ -166,3 +171,16 @@ def test_a_bucket_holds_its_huge_meshes(url, options, tmp_path, monkeypatch):
     expected, stored = dataset[0], prepare(dataset, url, **options)
     (tmp_path / "huge").rename(tmp_path / "gone")
     assert_same(stored[0], expected)
+
+
+def test_rows_at_a_url_count_by_their_contents_and_their_folder(bucket, options, s3, tmp_path, capsys):
+    for folder, n_cells in (("v1", 1), ("v2", 2)):
+        write_ply(tmp_path / "m.ply", strip(n_cells))
+        s3.put(str(tmp_path / "m.ply"), f"{bucket}/{folder}/m.ply")
+        s3.pipe(f"{bucket}/{folder}/rows.jsonl", b'{"input": "q", "output": "a", "mesh": "m.ply"}\n')
+        for is_repeat in (False, True):
+            source, cache = f"{bucket}/{folder}/rows.jsonl", tmp_path / "copies"
+            dataset = multimodal_instruct_dataset(bytes_transform, source=source, cache_dir=cache, **options)
+            assert prepare(dataset, tmp_path / "store")[0]["meshes"][0].n_cells == n_cells
+            assert ("is up to date" in capsys.readouterr().err) == is_repeat
+            shutil.rmtree(cache)
