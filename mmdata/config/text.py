@@ -9,6 +9,7 @@ import yaml
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from mmdata.config.credentials import SECRET_KEYS, shown_override
 from mmdata.config.live import with_sections
 from mmdata.config.value_types import COMPONENT
 from mmdata.errors import DataError, suggest
@@ -75,6 +76,8 @@ def _override_and_resolve(tree: DictConfig, overrides: Sequence[str]) -> dict[st
 
 
 def _as_data_error(error: OmegaConfBaseException) -> DataError:
+    if not set(str(error.full_key).split(".")).isdisjoint(SECRET_KEYS):
+        return DataError(f"{error.full_key} is not valid: a ${{...}} in it cannot be resolved")
     return DataError(f"{error.full_key or 'the config'} is not valid: {_first_line(error)}")
 
 
@@ -102,12 +105,12 @@ def _check_top_level(root: yaml.Node | None) -> None:
 
 def _apply_override(tree: DictConfig, override: str) -> None:
     key, has_value, text = (part.strip() for part in override.partition("="))
-    removes = key.startswith("~")
+    removes, shown = key.startswith("~"), shown_override(override)
     path = key.removeprefix("~").split(".")
     if removes == bool(has_value) or not all(path) or path[0] == _FOLDER_KEY:
-        raise DataError(f"an override looks like key.sub=value or ~key.sub, and {override!r} does not")
+        raise DataError(f"an override looks like key.sub=value or ~key.sub, and {shown!r} does not")
     if has_value and not text:
-        raise DataError(f"the override {override!r} has no value. For none, write {key}=null")
+        raise DataError(f"the override {shown!r} has no value. For none, write {key}=null")
     try:
         if removes:
             _remove(tree, path)
@@ -116,10 +119,13 @@ def _apply_override(tree: DictConfig, override: str) -> None:
     except DataError:
         raise
     except yaml.YAMLError as error:
-        reason = f"{getattr(error, 'problem', error)}. If it is meant as a text, put it in quotes"
-        raise DataError(f"the override {override!r} is not valid YAML: {reason}") from None
+        # The parser's words may quote the value.
+        problem = getattr(error, "problem", error) if shown == override else "it cannot be parsed"
+        reason = f"{problem}. If it is meant as a text, put it in quotes"
+        raise DataError(f"the override {shown!r} is not valid YAML: {reason}") from None
     except (OmegaConfBaseException, TypeError, ValueError) as error:
-        raise DataError(f"the override {override!r} is not valid: {_first_line(error)}") from None
+        problem = _first_line(error) if shown == override else type(error).__name__
+        raise DataError(f"the override {shown!r} is not valid: {problem}") from None
 
 
 def _parse_override_value(text: str) -> Any:

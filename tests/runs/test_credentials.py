@@ -103,6 +103,22 @@ def test_an_error_about_a_config_shows_none(mistake):
     assert (caught.value.code, "hush" in str(caught.value)) == ("bad_config", False)
 
 
+@pytest.mark.parametrize(
+    "override",
+    [
+        "storage_options.secret=*hush",
+        "storage_options={secret: hush",
+        "storage_options.secret=${hush}",
+        "storage_options.secret:hush",
+        "store=[s3://key:hush@bucket",
+    ],
+)
+def test_an_error_about_an_override_shows_none(override):
+    with pytest.raises(DataError) as caught:
+        mmdata.train({"model": "unused", "dataset": BUILDER | {"source": "rows.jsonl"}}, override)
+    assert (caught.value.code, "hush" in str(caught.value)) == ("bad_config", False)
+
+
 def test_a_report_shows_none(tmp_path):
     rows, out = write_jsonl(tmp_path / "rows.jsonl", [ROW]), tmp_path / "out"
     out.mkdir()
