@@ -10,6 +10,7 @@ from mmdata.config.components import instantiate
 from mmdata.config.config import Config
 from mmdata.config.dataset_parts import DatasetPart, dataset_parts
 from mmdata.config.part_stores import needs_store, say_unused_stores, store_paths
+from mmdata.config.store_settings import with_reader_options, with_transform_of_stores
 from mmdata.datasets.concat import ConcatDataset
 from mmdata.errors import DataError
 from mmdata.progress import say
@@ -47,22 +48,24 @@ def prepare_config(
     """Store the config's dataset, and return its store. For a list, return all the datasets joined."""
     if config.store is None:
         raise DataError("the config names no store: add the key 'store', or pass store=PATH")
+    store = config.store
+    config, transform = with_transform_of_stores(with_reader_options(config))
     parts = dataset_parts(config.dataset)
-    paths = store_paths(config.store, parts)
+    paths = store_paths(store, parts)
     cluster = nullcontext((None, 0)) if dask_address is None else dask_executor(dask_address)
     with cluster as (executor, n_threads):
-        transform, datasets = build_transform(config), []
+        datasets = []
         # All are opened first, so that a mistake in the last does not wait for the others' stores.
         for part in parts:
             with part.naming_errors():
                 datasets.append(part.build(transform))
 
-        def store(dataset: Any, path: Any) -> Any:
+        def prepared(dataset: Any, path: Any) -> Any:
             request = store_request(config, dataset, path, force=force)
             return prepare_request(request, n_workers or n_threads, executor, **cache_options(config))
 
-        stored = [_prepare_part(*each, store) for each in zip(parts, datasets, paths, strict=True)]
-    say_unused_stores(config.store, paths)
+        stored = [_prepare_part(*each, prepared) for each in zip(parts, datasets, paths, strict=True)]
+    say_unused_stores(store, paths)
     return ConcatDataset(stored) if parts[0].is_listed else stored[0]
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import xxhash
 
+from mmdata.config.credentials import without_secrets
 from mmdata.config.dataset_parts import DatasetPart
 from mmdata.local_paths import has_scheme
 from mmdata.progress import say
@@ -23,9 +24,7 @@ def store_paths(store: str | None, parts: Sequence[DatasetPart]) -> list[str | N
     paths: list[str | None] = []
     seen = Counter[str]()
     for part in parts:
-        section = {
-            key: value for key, value in part.section.items() if key not in ("packed", "storage_options")
-        }
+        section = without_secrets({key: value for key, value in part.section.items() if key != "packed"})
         seen[text := json.dumps(_portable(section, "." if has_scheme(store) else store), sort_keys=True)] += 1
         name = xxhash.xxh3_128_hexdigest(f"{seen[text]} {text}".encode())
         paths.append(f"{store.rstrip('/')}/{PARTS}/{name}")

@@ -1,4 +1,4 @@
-"""Version 2 of the store: a checked-in one opens whole, and docs/formats.md is enough to read one."""
+"""The store's format: each checked-in one opens whole, and docs/formats.md is enough to read one."""
 
 import hashlib
 import io
@@ -34,6 +34,18 @@ def test_store_of_format_2():
         assert stored[0]["meshes"] == [
             Normalize()(strip(9)).slice_cells([first_cell, first_cell + 1]).compact()
         ]
+
+
+def test_store_of_format_3():
+    """Its shards are archives, as in a bucket, and the second one's row counts from an offset."""
+    verify(HERE / "store-3")
+    stored = PreparedDataset(HERE / "store-3")
+    assert stored.manifest.provenance["sources"][0]["system_prompt"] == "s"
+    assert [bytes(sample["tokens"]) for sample in stored] == [b"sq0a", b"sq1a"]
+    for epoch, first_cells in enumerate([(7, 2), (1, 3)]):
+        stored.set_epoch(epoch)
+        expected = [[strip(9).slice_cells([first, first + 1]).compact()] for first in first_cells]
+        assert [sample["meshes"] for sample in stored] == expected
 
 
 def test_sizes_of_format_1():
@@ -72,6 +84,7 @@ class PlainReader:
 
     def __iter__(self):
         for shard in self.manifest["shards"]:
+            self.row_offset = shard.get("row_offset", 0)
             self.tensors = tensors_in(self.store / "shards" / shard["name"])
             hashed = [f"{k} {len(v)}\n".encode() + v.tobytes() for k, v in sorted(self.tensors.items())]
             assert xxhash.xxh3_128_hexdigest(b"".join(hashed)) == shard["name"]
@@ -123,7 +136,7 @@ class PlainReader:
         for described, indices in steps_in(self.settings["mesh_transforms"][transform])[first:]:
             if described:
                 step = getattr(mmdata.transforms, described["name"])(**json.loads(described["arguments"]))
-                text = str([[seed, self.epoch, row, position], indices])
+                text = str([[seed, self.epoch, row + self.row_offset, position], indices])
                 digest = hashlib.blake2b(text.encode(), digest_size=16).digest()
                 rng = np.random.default_rng(int.from_bytes(digest, "little"))
                 mesh = step(mesh, rng) if getattr(step, "random", False) else step(mesh)

@@ -8,7 +8,6 @@ import functools
 import gc
 import inspect
 import os
-import pickle
 import sys
 import types
 from collections.abc import Iterable
@@ -16,6 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any
 
+import cloudpickle  # type: ignore[import-untyped]
 import torch
 import xxhash
 from tensordict import TensorDict
@@ -84,7 +84,7 @@ def row_digests(rows: Iterable[object], folder: Path | None = None) -> Iterable[
             yield os.urandom(16)
 
 
-class _Hasher(pickle.Pickler):
+class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, findings: Findings | None, prefix: str = "") -> None:
         self._hash = xxhash.xxh3_128()
         super().__init__(types.SimpleNamespace(write=self._hash.update), protocol=4)
@@ -154,16 +154,8 @@ class _Hasher(pickle.Pickler):
                 return [value.__code__, code.given_values(value), vars(value), code.used_values(value)]
             case types.CodeType():
                 return code.code_parts(value)
-            case types.MethodType():
-                return [value.__func__, value.__self__]
-            case staticmethod() | classmethod():
-                return [type(value), value.__func__]
-            case property():
-                return [value.fget, value.fset]
             case functools.cached_property():
                 return [value.func]
-            case types.GetSetDescriptorType() | types.MemberDescriptorType():
-                return [value.__qualname__]
             case types.BuiltinFunctionType() if value.__module__ in sys.modules:
                 return self._library(value.__module__, value.__qualname__)
         return None
@@ -175,8 +167,6 @@ class _Hasher(pickle.Pickler):
         match value:
             case PurePath():
                 return ["path", os.fspath(value)]
-            case types.MappingProxyType():
-                return [dict(value)]
             case torch.Tensor():
                 digest = xxhash.xxh3_128_digest(bytes_of(flat_on_cpu(value.to_dense())))
                 return [str(value.dtype), tuple(value.shape), digest]
