@@ -43,7 +43,8 @@ def size_files(head: bytes) -> list[bytes]:
 
 def extract(data: bytes, shard: Path) -> None:
     try:
-        with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as tar:
+        # The default of 16 KiB would wait for the GIL at each write, beside the threads that download.
+        with tarfile.TarFile(fileobj=io.BytesIO(data), copybufsize=1 << 20) as tar:
             tar.extractall(shard, filter="data")
     except tarfile.TarError as error:
         raise StoreError(f"the shard's archive is damaged: {error}") from None

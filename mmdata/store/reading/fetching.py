@@ -27,7 +27,7 @@ _DOWNLOAD_THREADS = 4
 _SIZE_THREADS = 16
 # The rest of the cache keeps the shards that loader workers and slower ranks have yet to finish.
 _SHARE_TO_PLAN = 0.75
-_MARKS_OF_USE_A_PASS = 32
+_MARKS_OF_USE_A_PASS = 8
 _LEAST_REPEATS_TO_WARN = 8
 
 
