@@ -4,6 +4,7 @@ import os
 import shutil
 import threading
 
+import numpy as np
 import pytest
 
 import mmdata
@@ -92,9 +93,9 @@ def test_a_run_does_not_resume_in_another_order(small_config, store, saved, resu
 @pytest.mark.slow
 def test_two_ranks_train_from_a_bucket_with_a_cache_of_a_fifth(small_config, tmp_path, bucket, watched):
     (raw := tmp_path / "raw").mkdir()
-    rows = [{"input": f"Row {n}?", "output": f"{n} " * (1 + n % 3), "mesh": f"{n}.ply"} for n in range(120)]
+    rows = [{"input": f"Row {n}?", "output": f"{n} " * (1 + n % 3), "mesh": f"{n}.npy"} for n in range(120)]
     for number, row in enumerate(rows):
-        mmdata.write_mesh(strip(200 + number), raw / row["mesh"])
+        np.save(raw / row["mesh"], np.random.default_rng(number).random((600, 3), np.float32))
     transform = build_transform(load_config(small_config))
     dataset = mmdata.multimodal_instruct_dataset(transform, source=write_jsonl(raw / "rows.jsonl", rows))
     local = mmdata.prepare(dataset, tmp_path / "store", shard_bytes=25_000)
