@@ -91,21 +91,32 @@ def test_a_run_does_not_resume_in_another_order(small_config, store, saved, resu
 
 
 @pytest.mark.slow
-def test_two_ranks_train_from_a_bucket_with_a_cache_of_a_fifth(small_config, tmp_path, bucket, watched):
+def test_two_ranks_train_from_a_bucket_with_a_cache_of_a_fifth(
+    small_config, store, tmp_path, bucket, watched, storage_options
+):
     (raw := tmp_path / "raw").mkdir()
-    rows = [{"input": f"Row {n}?", "output": f"{n} " * (1 + n % 3), "mesh": f"{n}.npy"} for n in range(120)]
+    rows = [{"input": f"Row {n}?", "output": f"{n} " * (1 + n % 3), "mesh": f"{n}.npy"} for n in range(80)]
     for number, row in enumerate(rows):
-        np.save(raw / row["mesh"], np.random.default_rng(number).random((600, 3), np.float32))
+        np.save(raw / row["mesh"], np.random.default_rng(number).random((6000, 3), np.float32))
     transform = build_transform(load_config(small_config))
     dataset = mmdata.multimodal_instruct_dataset(transform, source=write_jsonl(raw / "rows.jsonl", rows))
-    local = mmdata.prepare(dataset, tmp_path / "store", shard_bytes=25_000)
+    local = mmdata.prepare(dataset, tmp_path / "local", shard_bytes=100_000)
     upload(local.path, bucket, watched.options)
     shutil.rmtree(raw)
 
     cache, limit = tmp_path / "cache", sum(locate(bucket, watched.options).sizes("shards").values()) // 5
     remote = opening(bucket, storage_options=watched.options, cache_dir=str(cache), cache_bytes=limit)
-    epoch = ("shuffle_window=2", "training.max_steps=30", "training.bf16=false", "training.save_steps=20")
-    (plan := tmp_path / "plan.json").write_text(json.dumps({"run": [str(small_config), *remote, *epoch]}))
+    epoch = ("shuffle_window=2", "training.max_steps=20", "training.bf16=false", "training.save_steps=12")
+    # A second run shares out the work on the features of another store.
+    other = opening(upload(store, f"{bucket}/other", storage_options), storage_options=storage_options)
+    frozen = (
+        *FROZEN,
+        *other,
+        f"cache_dir={tmp_path / 'features'}",
+        f"training.output_dir={tmp_path / 'frozen'}",
+    )
+    runs = {"run": [str(small_config), *remote, *epoch], "frozen": [str(small_config), *frozen]}
+    (plan := tmp_path / "plan.json").write_text(json.dumps(runs))
     peaks, is_over = [], threading.Event()
 
     def watch():
@@ -119,15 +130,16 @@ def test_two_ranks_train_from_a_bucket_with_a_cache_of_a_fifth(small_config, tmp
         is_over.set()
     losses = logged(json.loads((tmp_path / "rank-0.json").read_text())["run"]["log"])
     print(watched.downloads.values(), max(peaks), limit)
-    assert limit / 4 < max(peaks) <= limit
+    assert limit / 2 < max(peaks) <= limit
     assert "downloaded again" not in output
-    # One pass checks the meshes before the first step, and the epoch is the other.
+    assert len(feature_files(tmp_path / "features")) == 4
     assert watched.downloads.keys() == set(local.shard_names)
-    assert watched.downloads.total() <= 2.1 * len(local.shard_names)
+    # The checks before the first step read a few samples.
+    assert watched.downloads.total() <= 1.2 * len(local.shard_names)
 
     one_rank = (*opening(local.path), *epoch, "training.per_device_train_batch_size=4")
     alone = logged(run(small_config, *one_rank, f"training.output_dir={tmp_path / 'alone'}").log)
-    assert (len(losses), losses) == (30, pytest.approx(alone, rel=1e-4))
-    checkpoint = f"training.resume_from_checkpoint={tmp_path / 'run' / 'checkpoint-20'}"
+    assert (len(losses), losses) == (20, pytest.approx(alone, rel=1e-4))
+    checkpoint = f"training.resume_from_checkpoint={tmp_path / 'run' / 'checkpoint-12'}"
     resumed = run(small_config, *one_rank, checkpoint, f"training.output_dir={tmp_path / 'resumed'}")
-    assert logged(resumed.log)[-10:] == pytest.approx(losses[-10:], rel=1e-4)
+    assert logged(resumed.log)[-8:] == pytest.approx(losses[-8:], rel=1e-4)
