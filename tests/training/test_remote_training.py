@@ -100,12 +100,17 @@ def test_two_ranks_train_from_a_bucket_with_a_cache_of_a_fifth(
         np.save(raw / row["mesh"], np.random.default_rng(number).random((6000, 3), np.float32))
     transform = build_transform(load_config(small_config))
     dataset = mmdata.multimodal_instruct_dataset(transform, source=write_jsonl(raw / "rows.jsonl", rows))
-    local = mmdata.prepare(dataset, tmp_path / "local", shard_bytes=100_000)
-    upload(local.path, bucket, watched.options)
+    local = mmdata.prepare(dataset, tmp_path / "local", shard_bytes=200_000)
+    mmdata.prepare(dataset, f"{bucket}/store", shard_bytes=200_000, storage_options=storage_options)
     shutil.rmtree(raw)
 
-    cache, limit = tmp_path / "cache", sum(locate(bucket, watched.options).sizes("shards").values()) // 5
-    remote = opening(bucket, storage_options=watched.options, cache_dir=str(cache), cache_bytes=limit)
+    cache, limit = (
+        tmp_path / "cache",
+        sum(locate(bucket, storage_options).sizes("store/shards").values()) // 5,
+    )
+    remote = opening(
+        f"{bucket}/store", storage_options=watched.options, cache_dir=str(cache), cache_bytes=limit
+    )
     epoch = ("shuffle_window=2", "training.max_steps=20", "training.bf16=false", "training.save_steps=12")
     # A second run shares out the work on the features of another store.
     other = opening(upload(store, f"{bucket}/other", storage_options), storage_options=storage_options)
@@ -129,7 +134,6 @@ def test_two_ranks_train_from_a_bucket_with_a_cache_of_a_fifth(
     finally:
         is_over.set()
     losses = logged(json.loads((tmp_path / "rank-0.json").read_text())["run"]["log"])
-    print(watched.downloads.values(), max(peaks), limit)
     assert limit / 2 < max(peaks) <= limit
     assert "downloaded again" not in output
     assert len(feature_files(tmp_path / "features")) == 4
