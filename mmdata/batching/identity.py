@@ -21,7 +21,7 @@ def array_digest(arrays: Iterable[np.ndarray]) -> str:
     """Like `digest`, and fast for long arrays of integers."""
     hashed = hashlib.blake2b(digest_size=8)
     for array in arrays:
-        hashed.update(np.ascontiguousarray(array, "<i8"))
+        hashed.update(np.ascontiguousarray(array, "<i8").data)
     return hashed.hexdigest()
 
 

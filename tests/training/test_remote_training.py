@@ -95,13 +95,13 @@ def test_two_ranks_train_from_a_bucket_with_a_cache_of_a_fifth(
     small_config, store, tmp_path, bucket, watched, storage_options
 ):
     (raw := tmp_path / "raw").mkdir()
-    rows = [{"input": f"Row {n}?", "output": f"{n} " * (1 + n % 3), "mesh": f"{n}.npy"} for n in range(80)]
+    rows = [{"input": f"Row {n}?", "output": f"{n} " * (1 + n % 3), "mesh": f"{n}.npy"} for n in range(160)]
     for number, row in enumerate(rows):
-        np.save(raw / row["mesh"], np.random.default_rng(number).random((6000, 3), np.float32))
+        np.save(raw / row["mesh"], np.random.default_rng(number).random((2000, 3), np.float32))
     transform = build_transform(load_config(small_config))
     dataset = mmdata.multimodal_instruct_dataset(transform, source=write_jsonl(raw / "rows.jsonl", rows))
-    local = mmdata.prepare(dataset, tmp_path / "local", shard_bytes=200_000)
-    mmdata.prepare(dataset, f"{bucket}/store", shard_bytes=200_000, storage_options=storage_options)
+    local = mmdata.prepare(dataset, tmp_path / "local", shard_bytes=300_000)
+    mmdata.prepare(dataset, f"{bucket}/store", shard_bytes=300_000, storage_options=storage_options)
     shutil.rmtree(raw)
 
     cache, limit = (
@@ -111,7 +111,7 @@ def test_two_ranks_train_from_a_bucket_with_a_cache_of_a_fifth(
     remote = opening(
         f"{bucket}/store", storage_options=watched.options, cache_dir=str(cache), cache_bytes=limit
     )
-    epoch = ("shuffle_window=2", "training.max_steps=20", "training.bf16=false", "training.save_steps=12")
+    epoch = ("shuffle_window=2", "training.max_steps=40", "training.bf16=false", "training.save_steps=32")
     # A second run shares out the work on the features of another store.
     other = opening(upload(store, f"{bucket}/other", storage_options), storage_options=storage_options)
     frozen = (
@@ -143,7 +143,7 @@ def test_two_ranks_train_from_a_bucket_with_a_cache_of_a_fifth(
 
     one_rank = (*opening(local.path), *epoch, "training.per_device_train_batch_size=4")
     alone = logged(run(small_config, *one_rank, f"training.output_dir={tmp_path / 'alone'}").log)
-    assert (len(losses), losses) == (20, pytest.approx(alone, rel=1e-4))
-    checkpoint = f"training.resume_from_checkpoint={tmp_path / 'run' / 'checkpoint-12'}"
+    assert (len(losses), losses) == (40, pytest.approx(alone, rel=1e-4))
+    checkpoint = f"training.resume_from_checkpoint={tmp_path / 'run' / 'checkpoint-32'}"
     resumed = run(small_config, *one_rank, checkpoint, f"training.output_dir={tmp_path / 'resumed'}")
     assert logged(resumed.log)[-8:] == pytest.approx(losses[-8:], rel=1e-4)

@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import torch
 from rich.filesize import decimal
-from tensordict import TensorDict
 from torch.utils.data import get_worker_info
 
 from mmdata.errors import DataError, StoreError
@@ -65,18 +65,16 @@ class Fetcher:
             raise StoreError(reason, file=self._source.url_of(entry))
         return shard
 
-    def load(self, entry: ShardEntry) -> TensorDict:
+    def load(self, entry: ShardEntry) -> Any:
         """Map the shard's files, after fetching them if need be."""
         folder = self.cache.shard_folder(entry.name)
-        tree: TensorDict
         if was_ready := self.cache.use(entry.name):
             with suppress(StoreError):  # It was evicted just now, or is damaged.
-                return (tree := load_memmap(folder))
+                return load_memmap(folder)
         with self.cache.holding(entry.name):
             if self._fetch(entry, check=was_ready) and entry.name in self._opened:
                 self._count_repeat(entry)
-            tree = load_memmap(folder)
-        return tree
+            return load_memmap(folder)
 
     def _fetch(self, entry: ShardEntry, check: bool = False) -> bool:
         """Download a shard that this thread holds unless the cache has it, and say whether it did."""

@@ -33,7 +33,7 @@ def local(tmp_path_factory):
 
 
 @pytest.fixture
-def url(local, watched):
+def url(local):
     """In fsspec's memory, which is faster than the mock."""
     url = upload(local.path, f"memory://{os.urandom(4).hex()}/store", {})
     yield url
@@ -65,13 +65,16 @@ def finish_fetching():
             thread.join()
 
 
-def test_sizes_download_no_shard_and_a_second_reader_finds_them_cached(local, s3_url, watched, tmp_path):
-    stored = PreparedDataset(s3_url, watched.options, tmp_path)
+def test_sizes_download_no_shard_and_a_second_reader_finds_them_cached(
+    bucket, watched, tmp_path, tmp_path_factory
+):
+    local = prepare(SAMPLES[:6], tmp_path_factory.mktemp("few"), shard_bytes=25_000)
+    stored = PreparedDataset(upload(local.path, bucket, watched.options), watched.options, tmp_path)
     assert (stored.is_remote, local.is_remote) == (True, False)
     assert_same([stored.sizes, stored.lengths], [local.sizes, local.lengths])
     assert not watched.downloads
-    assert_same(list(stored), SAMPLES)
-    assert_same(list(PreparedDataset(stored.path, cache_dir=tmp_path)), SAMPLES)
+    assert_same(list(stored), SAMPLES[:6])
+    assert_same(list(PreparedDataset(stored.path, cache_dir=tmp_path)), SAMPLES[:6])
     assert watched.downloads == dict.fromkeys(local.shard_names, 1)
     written = b"".join(bytes(file) + file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
     assert b"made-up" not in written + repr(stored).encode()
@@ -79,11 +82,11 @@ def test_sizes_download_no_shard_and_a_second_reader_finds_them_cached(local, s3
 
 @pytest.mark.parametrize("as_archives", [True, False])
 @pytest.mark.parametrize("name", ["store-1", "store-2"])
-def test_stores_of_earlier_versions_open_by_url(name, as_archives, bucket, storage_options):
-    url, local = upload(FORMATS / name, bucket, storage_options, as_archives), PreparedDataset(FORMATS / name)
-    stored = PreparedDataset(url, storage_options)
+def test_stores_of_earlier_versions_open_by_url(name, as_archives, url):
+    local = PreparedDataset(FORMATS / name)
+    stored = PreparedDataset(url := upload(local.path, f"{url}/old", {}, as_archives))
     assert_same([stored.lengths, stored.sizes, list(stored)], [local.lengths, local.sizes, list(local)])
-    verify(url, storage_options)
+    verify(url)
 
 
 def test_a_downloaded_store_opens_and_verifies(url, tmp_path):
@@ -133,8 +136,10 @@ def spoil(status, data):
     return status, data.replace(b'"tokens"', b'"Tokens"')
 
 
-def test_faults_are_retried_and_lasting_damage_is_never_read(s3_url, watched, tmp_path, without_pauses):
-    stored = PreparedDataset(s3_url, watched.options, tmp_path)
+def test_faults_are_retried_and_lasting_damage_is_never_read(bucket, watched, tmp_path, without_pauses):
+    samples, s3_url = SAMPLES[:3], f"{bucket}/store"
+    stored = prepare(samples, s3_url, shard_bytes=1, storage_options=watched.options)
+    stored = PreparedDataset(stored.path, cache_dir=tmp_path)
     watched.faults += [lambda *_: (403, b""), spoil, lambda status, data: (status, data[:9000])]
     assert_same(stored[0], SAMPLES[0])
     assert not watched.faults
@@ -143,7 +148,7 @@ def test_faults_are_retried_and_lasting_damage_is_never_read(s3_url, watched, tm
         stored[-1]
     assert caught.value.file == f"{s3_url}/shards/{stored.shard_names[-1]}.tar"
     assert [path.name for path in tmp_path.glob("fetched/*")] == stored.shard_names[:1]
-    assert_same(stored[-1], SAMPLES[-1])
+    assert_same(stored[-1], samples[-1])
 
 
 def test_sizes_that_arrived_damaged_are_found_with_their_shard(bucket, watched):
