@@ -1,6 +1,6 @@
-"""An epoch from a mock of S3, beside litdata's: with an empty cache, a full one, and from a local folder.
+"""An epoch from a mock of S3, beside litdata's: with an empty cache and a full one, and a local store.
 
-    python benchmarks/object_storage.py [--samples 1500] [--side 256] [--shard-mb 12] [--rounds 3]
+    python benchmarks/object_storage.py [--samples 1500] [--side 256] [--shard-mb 48] [--rounds 3]
 
 It needs litdata, boto3, s3fs, moto and openssl. The mock is a process of its own on the loopback interface,
 so this measures each reader's own work and no network. Each epoch is shuffled and runs in a new process. Its
@@ -83,6 +83,10 @@ def make_samples(count: int, side: int) -> list[dict[str, torch.Tensor]]:
     return samples
 
 
+def size_of(samples: list[dict[str, torch.Tensor]]) -> int:
+    return sum(each.nbytes for sample in samples for each in sample.values())
+
+
 def hashes(batch: list[dict[str, torch.Tensor]]) -> list[str]:
     """Reads every byte, as a collator would."""
     return [
@@ -143,11 +147,15 @@ def write_both(samples: list[dict], folder: Path, shard_bytes: int, endpoint: st
     import s3fs
 
     s3fs.S3FileSystem(endpoint_url=endpoint).mkdir("benchmark")
-    write_litdata(samples, folder / "litdata", "s3://benchmark/litdata", shard_bytes, endpoint)
     prepare(samples, folder / "mmdata", shard_bytes=shard_bytes)
     options = {"endpoint_url": endpoint}
     stored = prepare(samples, "s3://benchmark/mmdata", shard_bytes=shard_bytes, storage_options=options)
-    return len(stored.shard_lengths)
+    # mmdata's shards vary below their limit, and litdata's chunks get their average size.
+    n_shards = len(stored.shard_lengths)
+    write_litdata(
+        samples, folder / "litdata", "s3://benchmark/litdata", size_of(samples) // n_shards, endpoint
+    )
+    return n_shards
 
 
 def measure(folder: Path, endpoint: str, options: argparse.Namespace) -> None:
@@ -155,7 +163,7 @@ def measure(folder: Path, endpoint: str, options: argparse.Namespace) -> None:
     import s3fs  # noqa: F401  Imported here so that no epoch pays for it.
 
     samples = make_samples(options.samples, options.side)
-    expected, n_bytes = sorted(hashes(samples)), sum(each.nbytes for s in samples for each in s.values())
+    expected, n_bytes = sorted(hashes(samples)), size_of(samples)
     n_shards = in_new_process(partial(write_both, samples, folder, int(options.shard_mb * 1e6), endpoint))
     del samples
 
@@ -172,11 +180,11 @@ def measure(folder: Path, endpoint: str, options: argparse.Namespace) -> None:
         for library, settings, loader in contenders:
             url, cache = f"s3://benchmark/{library}", folder / "cache"
             cases = {"cold": partial(loader, url, cache), "warm": partial(loader, url, cache)}
-            cases["local"] = partial(loader, str(folder / library), cache)
             if library == "mmdata":
+                cases["local"] = partial(loader, str(folder / library), cache)
                 cases["cold, cache of a fifth"] = partial(loader, url, cache / "b", cache_bytes=n_bytes // 5)
             # These two are compared closely, and are short.
-            for case in [*cases, *["warm", "local"] * 2 * (library == "mmdata")]:
+            for case in [*cases, *["warm", "local"] * (library == "mmdata")]:
                 *elapsed, seen = in_new_process(partial(epoch, cases[case]))
                 assert seen == expected, (library, settings, case)
                 seconds[library, case][settings].append(elapsed)
@@ -207,7 +215,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--samples", type=int, default=1500)
     parser.add_argument("--side", type=int, default=256)
-    parser.add_argument("--shard-mb", type=float, default=12)
+    parser.add_argument("--shard-mb", type=float, default=48)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
@@ -216,6 +224,7 @@ def main() -> None:
         FORK.Process(target=serve, args=(sender, (certificate, key)), daemon=True).start()
         sender.close()
         keep_to_the_mock(endpoint := receiver.recv(), certificate)
+        os.environ["MMDATA_CACHE_DIR"] = f"{folder}/default-cache"
         measure(Path(folder), endpoint, options)
 
 
