@@ -71,9 +71,8 @@ def main():
             (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
             seconds, stored = timed_prepare(folder, transform)
             first, before, names = first or seconds, names, {entry.name for entry in stored.manifest.shards}
-            print(
-                f"| {change} | {seconds:.1f} | {seconds / first:.1%} | {len(names - before)} of {len(names)} |"
-            )
+            shards = f"{len(names - before)} of {len(names)}"
+            print(f"| {change} | {seconds:.1f} | {seconds / first:.1%} | {shards} |")
         _, clean = timed_prepare(folder, transform, "clean")
         assert list(map(digest, stored)) == list(map(digest, clean))
 
