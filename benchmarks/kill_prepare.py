@@ -2,7 +2,9 @@
 
 Runs are forked, so that none pays for imports. Half replace an earlier store, and half use two workers.
 
-    python benchmarks/kill_prepare.py [--kills 200]
+With --bucket, the store is in a mock of S3 on the loopback interface.
+
+    python benchmarks/kill_prepare.py [--kills 200] [--bucket]
 """
 
 import argparse

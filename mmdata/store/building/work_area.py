@@ -17,6 +17,7 @@ from mmdata.errors import StoreError
 from mmdata.memmap.manifest import added_paths
 from mmdata.progress import say
 from mmdata.store.building.tasks import TaskResult
+from mmdata.store.format import archives
 from mmdata.store.format.manifest import (
     FEATURES,
     MANIFEST,
@@ -96,6 +97,16 @@ class WorkArea:
             self._discard(target)
         (folder / entry.name).rename(target)
         flush(target.parent)
+
+    def unpack_archives(self) -> None:
+        """Turn the shards of a store that was downloaded from a bucket into folders, so that they are kept."""
+        for file in _matching(self.store / SHARDS, f"*{archives.SUFFIX}"):
+            # A damaged one is built again, like a missing one.
+            with suppress(StoreError):
+                if not file.with_suffix("").exists():
+                    archives.extract(file.read_bytes(), self.staging / file.stem)
+                    (self.staging / file.stem).rename(file.with_suffix(""))
+            file.unlink()
 
     def stamp_if_intact(self, entry: ShardEntry, stamp: Any) -> Any:
         """Return the shard's stamp, or None if it is damaged. It is read in full if that is a new one."""
@@ -195,6 +206,7 @@ def work_area(store: Path) -> Iterator[WorkArea]:
         try:
             shutil.rmtree(area.staging.parent, ignore_errors=True)
             area.staging.mkdir(parents=True)
+            area.unpack_archives()
             yield area
         finally:
             shutil.rmtree(area.staging.parent, ignore_errors=True)
@@ -225,7 +237,10 @@ def _check_is_ours(store: Path) -> None:
     # NFS gives such a name to a file that is deleted while open.
     others = [path for path in paths if path.name not in ours and not path.name.startswith(".nfs")]
     for name in (SHARDS, FEATURES, PARTS):
-        others += [path for path in _matching(store, f"{name}/*") if not SHARD_NAME.fullmatch(path.name)]
+        inside = _matching(store, f"{name}/*")
+        others += [
+            path for path in inside if not SHARD_NAME.fullmatch(path.name.removesuffix(archives.SUFFIX))
+        ]
     if others:
         raise StoreError(
             f"holds {str(others[0].relative_to(store))!r}, which mmdata did not write, "

@@ -184,3 +184,13 @@ def test_rows_at_a_url_count_by_their_contents_and_their_folder(bucket, options,
             assert prepare(dataset, tmp_path / "store")[0]["meshes"][0].n_cells == n_cells
             assert ("is up to date" in capsys.readouterr().err) == is_repeat
             shutil.rmtree(cache)
+
+
+def test_a_store_that_is_downloaded_keeps_its_shards(url, options, s3, tmp_path):
+    dataset = Squares(2, log := tmp_path / "log")
+    prepare(dataset, url, shard_bytes=1, meshes="copy", **options)
+    s3.get(url, str(tmp_path / "store"), recursive=True)
+    take_log(log)
+    stored = prepare(dataset, tmp_path / "store", shard_bytes=1, meshes="copy")
+    assert (take_log(log), stored.uses_cache) == ([], False)
+    assert_same(list(stored), samples_of(Squares(2)))
