@@ -3,10 +3,12 @@
 import functools
 import importlib.metadata
 import importlib.util
+import inspect
 import modulefinder
 import site
 import sys
 import sysconfig
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -23,7 +25,11 @@ LIBRARY_FOLDERS = tuple(
     for folder in (sysconfig.get_path("stdlib"), *site.getsitepackages(), *mmdata.__path__)
     for spelling in (folder, Path(folder).resolve())
 )
+_RUN_ANY_CODE = {"eval", "exec", "globals", "__import__"}
 _NOT_BEHAVIOUR = {
+    # pydantic derives these from a model's fields and methods, and puts addresses into them.
+    *("__pydantic_core_schema__", "__pydantic_decorators__", "__pydantic_parent_namespace__"),
+    *("__pydantic_serializer__", "__pydantic_validator__", "__pydantic_setattr_handlers__", "__signature__"),
     *("__annotations__", "__dataclass_fields__", "__dataclass_params__", "__dict__", "__doc__"),
     *("__firstlineno__", "__orig_bases__", "__parameters__", "__slotnames__", "__weakref__", "_abc_impl"),
 }
@@ -43,17 +49,25 @@ def is_library(module_name: str | None) -> bool:
 
 @functools.cache
 def _is_installed(place: str, package: str) -> bool:
-    if place.startswith(LIBRARY_FOLDERS) or place.endswith(".so"):
-        return True
-    roots = [str(path.parent) for path in (Path(place), *Path(place).parents) if path.stem == package]
-    return any(package in _packages_installed_in(root) for root in roots)
+    return (
+        place.startswith(LIBRARY_FOLDERS) or place.endswith(".so") or bool(_installed_files(place, package))
+    )
+
+
+def _installed_files(place: str, package: str) -> list[str]:
+    """Return the lines, each with a file's name and hash, that pip recorded for the package at `place`."""
+    roots = (path.parent for path in (Path(place), *Path(place).parents) if path.stem == package)
+    return [line for root in roots for line in _records_in(root).get(package, ())]
 
 
 @functools.cache
-def _packages_installed_in(folder: str) -> set[str]:
-    # An .egg-info, which a user's own project may have, lists its sources too, but has no RECORD.
-    installed = (each for each in importlib.metadata.distributions(path=[folder]) if each.read_text("RECORD"))
-    return {file.parts[0].removesuffix(".py") for each in installed for file in each.files or ()}
+def _records_in(folder: Path) -> dict[str, list[str]]:
+    by_package = defaultdict(list)
+    for record in sorted(folder.glob("*.dist-info/RECORD")):
+        for line in record.read_text(errors="replace").splitlines():
+            if ".pyc," not in line:
+                by_package[line.partition("/")[0].partition(".")[0]].append(line)
+    return by_package
 
 
 @functools.cache
@@ -69,10 +83,13 @@ def library_identity(module_name: str) -> tuple[str, ...]:
     package = module_name.partition(".")[0]
     if package in (mmdata.__name__, *sys.stdlib_module_names):
         return (package,)
-    # The file counts too, since a user may reinstall a package under one version.
-    file = Path(vars(sys.modules[module_name]).get("__file__") or "")
-    digest = xxhash.xxh3_128_hexdigest(file.read_bytes()) if file.is_file() else ""
-    return package, version_of(package) or str(vars(sys.modules[package]).get("__version__")), digest
+    file, top = vars(sys.modules[module_name]).get("__file__") or "", vars(sys.modules[package])
+    digest = xxhash.xxh3_128("".join(_installed_files(file, package)).encode())
+    # The source counts too, since it may be edited in place. In a folder of the user's, all of it does.
+    folders = [Path(each) for each in top.get("__path__", ()) if not each.startswith(LIBRARY_FOLDERS)]
+    for each in (Path(file), *sorted(path for folder in folders for path in folder.rglob("*.py"))):
+        digest.update(each.read_bytes() if each.is_file() else b"")
+    return package, version_of(package) or str(top.get("__version__")), digest.hexdigest()
 
 
 def code_parts(code: CodeType) -> list[Any]:
@@ -104,9 +121,11 @@ def used_values(function: FunctionType) -> list[Any]:
     """Return the globals that the function names, and the modules that it imports."""
     names, codes = names_in(function), list(_with_nested(function.__code__))
     # The body of a class looks up its globals in another way than a function does.
-    of_classes = {name for code in codes if "__qualname__" in code.co_names for name in code.co_names}
+    of_classes = {
+        name for code in codes if not code.co_flags & inspect.CO_OPTIMIZED for name in code.co_names
+    }
     used = {*nestedglobals(function), *of_classes} - {"__name__"}
-    if unknown := (used & {"eval", "exec", "globals", "__import__"}) | (names & {"import_module"}):
+    if unknown := (used - function.__globals__.keys()) & _RUN_ANY_CODE | names & {"import_module"}:
         raise ValueError(f"{function.__qualname__} calls {min(unknown)}")
     values = [function.__globals__[name] for name in sorted(used & function.__globals__.keys())]
     modules = [

@@ -8,9 +8,11 @@ import functools
 import gc
 import inspect
 import os
+import re
 import sys
 import types
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any
@@ -24,6 +26,8 @@ from mmdata.io.rows.rows import Rows
 from mmdata.memmap.dense import bytes_of, flat_on_cpu
 from mmdata.store.building import code
 
+# In its plainest spelling, since other texts that start with a slash must count letter by letter.
+_ABSOLUTE_PATH = re.compile(r"(/(?!\.\.?(/|$))[^/\0-\x1f]+)+/?")
 _NUMBERS = frozenset({int, float, bool})
 # What a tokenizer notes of its past and its files, and its second copy of the back end's vocabulary.
 _TOKENIZER_NOTES = (
@@ -80,7 +84,8 @@ def row_digests(rows: Iterable[object], folder: Path | None = None) -> Iterable[
     for row in rows:
         try:
             yield xxhash.xxh3_128_digest(row) if type(row) is bytes else hasher.digest(row)
-        except Exception:
+        except Exception as error:
+            warnings.warn(f"rows that cannot be hashed are built every time: {error}", stacklevel=1)
             yield os.urandom(16)
 
 
@@ -107,20 +112,16 @@ class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
             return xxhash.xxh3_128_intdigest(value)
         if kind in (list, tuple) and _NUMBERS.issuperset(map(type, value)):
             return repr(value)
-        if kind in (set, frozenset):
-            return ("set", *sorted(value, key=lambda each: _Hasher(None).digest(each)))
+        if isinstance(value, set | frozenset):
+            return (kind, getattr(value, "__dict__", None), *sorted(value, key=_Hasher(None).digest))
         return ("tuple", *value) if kind is tuple else None
 
     def _text(self, text: str) -> str:
         if self._notes_texts:
             self._findings.texts.add(text)
             paths = self._findings.paths
-            if (
-                text[:1] == "/"
-                and text.isprintable()
-                and (text in paths or len(paths) < self._findings.max_paths)
-            ):
-                return f"\0{paths.setdefault(text, len(paths))}"
+            if _ABSOLUTE_PATH.fullmatch(text) and (text in paths or len(paths) < self._findings.max_paths):
+                return f"\0{paths.setdefault(text, len(paths))} {text.endswith('/')}"
         return text.removeprefix(self._prefix)
 
     def reducer_override(self, value: Any) -> Any:
@@ -181,9 +182,13 @@ class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
         if not code.is_library_class(kind):
             self.last_of_users = f"{kind.__qualname__}: "
             if isinstance(reduced := value.__reduce_ex__(4), str):
+                if code.is_library(
+                    value.__module__
+                ):  # Such as a function of Cython's, whose type is in no module.
+                    return self._library(value.__module__, reduced)
                 raise ValueError(f"{reduced} is known only by its name")
             # What a user's `__getstate__` leaves out can still shape the samples that are built here.
-            return [kind, *(list(each) if inspect.isgenerator(each) else each for each in reduced), state]
+            return [kind, *(list(each) if isinstance(each, Iterator) else each for each in reduced), state]
         if "__wrapped__" in state:
             return [kind, value.__wrapped__, _cached_results(value)]
         if "deprecation_warnings" in state and kind.__module__.startswith("transformers."):

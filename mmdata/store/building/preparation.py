@@ -175,6 +175,8 @@ class Preparation:
         found = self._inspection
         if not found.obstacle and found.surroundings.searched and self._request.has_built_samples:
             after = self._request.inspect()
+            if self._built and not self._is_fresh and after.recipe.difference(found.recipe):
+                say("A transform keeps state. If its samples depend on earlier rows, force a full build")
             if not after.obstacle and after.recipe.paths == found.recipe.paths:
                 self._journal.add_alias(after.recipe)
 

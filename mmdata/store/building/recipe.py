@@ -35,7 +35,7 @@ class Recipe(NamedTuple):
     Attributes:
         digests: One for each part, under the name that a message gives it.
         paths: The absolute paths that the parts hold, which their digests leave out.
-        anchors: Folders that move with the project: the working folder, the store and those of the rows.
+        anchors: Folders that move with the project: the store, the working folder and those of the rows.
     """
 
     digests: dict[str, str | None]
@@ -50,9 +50,13 @@ class Recipe(NamedTuple):
         for name, digest in self.digests.items():
             if digest is None or digest != earlier.digests.get(name):
                 return f"{name} has changed" if digest else f"{name} cannot be compared"
-        moves = [pair for pair in zip(earlier.anchors, self.anchors, strict=False) if all(pair)]
         for was, now in zip(earlier.paths, self.paths, strict=True):
-            if was != now and all(os.path.relpath(was, a) != os.path.relpath(now, b) for a, b in moves):
+            # While the old path is there, it may be another version of the data, unless the store came along.
+            moves = list(zip(earlier.anchors, self.anchors, strict=False))[
+                : 1 if os.path.lexists(was) else None
+            ]
+            has_moved = any(a and b and os.path.relpath(was, a) == os.path.relpath(now, b) for a, b in moves)
+            if was != now and not has_moved:
                 return f"the path {was} is now {now}"
         return None
 
@@ -108,8 +112,8 @@ def inspect_recipe(dataset: Any, settings: object, store: object) -> Inspection:
         for number, folder in enumerate(of_kind if kind == "held" else dict.fromkeys(of_kind))
     }
     anchors = [
-        Path.cwd(),
         store if isinstance(store, Path) else "",
+        Path.cwd(),
         *folders["data"][:1],
         *folders["tree"][:1],
     ]
@@ -130,6 +134,7 @@ def inspect_recipe(dataset: Any, settings: object, store: object) -> Inspection:
         frozenset(str(file) for rows in all_rows for file in rows.open_files),
         [folder for folder in dict.fromkeys(searched) if folder != "/"],
         bool(found.names & _LISTING_NAMES),
+        bool(opaque),
     )
     return Inspection(
         recipe,

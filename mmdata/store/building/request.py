@@ -57,7 +57,7 @@ class PrepareRequest:
 
     @cached_property
     def inspection(self) -> Inspection:
-        """Ask for it before any sample is built, since a transform may keep what it has read."""
+        """Once it is taken, no sample may be built unwatched, since a transform may keep what it reads."""
         return self.inspect()
 
     def inspect(self) -> Inspection:
@@ -80,7 +80,7 @@ class PrepareRequest:
             warnings.simplefilter("always", UserWarning)
             with unwatched():
                 for file in self.inspection.held_files:
-                    watcher.note_opened("file", file)
+                    watcher.note_opened("file", file, is_held=True)
             contents = plan_contents(self.probed, self._images, copies_meshes=self._copies_meshes)
         self.has_built_samples = True
         draws_when_read = contents.settings["mesh_transforms"] or "image_transforms" in contents.settings

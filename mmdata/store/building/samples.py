@@ -18,7 +18,7 @@ from mmdata.store.building.augmented_images import AugmentedImageBuilder
 from mmdata.store.building.images import ImageBuilder, RowVision
 from mmdata.store.building.meshes import PendingMesh, SplitMeshTransform
 from mmdata.store.building.row_media import RowMedia
-from mmdata.store.building.watching import note_row
+from mmdata.store.building.watching import note_row, transforming
 from mmdata.store.format.deferred import Deferred
 from mmdata.store.format.mesh_leaves import MeshSnapshot
 from mmdata.store.format.records import digest
@@ -42,6 +42,7 @@ class StoringPipeline(Pipeline):
     copies_meshes: bool = False
     decoded: LRUCache = field(default_factory=partial(LRUCache, _DECODED_BYTES))
 
+    @transforming()
     def __call__(self, row: dict[str, Any], key: RandomKey) -> Sample:
         if not self.messages.is_ours:
             note_row(row)

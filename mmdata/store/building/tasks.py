@@ -20,7 +20,7 @@ from mmdata.io.rows.rows import FetchedRow, HeldRows
 from mmdata.store.building.contents import Contents
 from mmdata.store.building.inputs import WORKING_FOLDER, Inputs
 from mmdata.store.building.sources import with_held_rows
-from mmdata.store.building.watching import Surroundings, note_row, unwatched, watching
+from mmdata.store.building.watching import Surroundings, note_row, transforming, unwatched, watching
 from mmdata.store.format.archives import SUFFIX, archive
 from mmdata.store.format.bucket import Bucket
 from mmdata.store.format.manifest import SHARDS, ShardEntry
@@ -144,6 +144,7 @@ def build_samples(context: TaskContext, task: Task, summary: TaskSummary) -> Ite
         yield from ((index, builder[index]) for index in task.rows)
 
 
+@transforming()
 def _noting_row(filter_fn: RowFilter, row: dict[str, Any]) -> bool:
     """A filter may ask whether the row's file exists, which raises no audit event."""
     note_row(row)

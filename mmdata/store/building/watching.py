@@ -35,6 +35,7 @@ class Surroundings:
         data_files: The files of the rows, which count by the rows themselves.
         searched: Where other code than mmdata's may look for a file that a row names. Empty without any.
         lists_folders: Whether that code may list a folder that Python also lists to import modules.
+        has_other_dataset: Whether such code also runs outside the pipelines, where rows are read.
     """
 
     store: object
@@ -42,6 +43,7 @@ class Surroundings:
     data_files: frozenset[str]
     searched: list[str]
     lists_folders: bool
+    has_other_dataset: bool
 
     def roots_here(self) -> dict[str, str]:
         return self.roots | {WORKING_FOLDER: str(Path.cwd())}
@@ -60,9 +62,9 @@ class Watcher:
         self.own: Inputs = {}
         self.shared: Inputs = {}
         self.roots = around.roots_here()
-        self.is_reading_media = False
+        self.is_reading_media = self.is_transforming = False
         self._around = around
-        self._seen = set(around.data_files)
+        self._seen: set[str] = set()
         self._labels = {".": [WORKING_FOLDER]}
         for label, folder in around.roots.items():
             self._labels.setdefault(folder, []).append(label)
@@ -79,6 +81,8 @@ class Watcher:
         path = os.fsdecode(arguments[0] or ".")
         absolute = str(Path(path).absolute())
         ignored = (*LIBRARY_FOLDERS, f"{self._around.store}/")
+        if absolute in self._around.data_files and not self.is_transforming:
+            return
         if event == LOOK_IN_ANY_CASE_EVENT:
             self.note_media("any case", path)
         elif absolute in self._seen or f"{absolute}/".startswith(ignored) or _IGNORED.search(f"{absolute}/"):
@@ -127,9 +131,10 @@ class Watcher:
             for folder in self._around.searched:
                 self._look(folder, str(cell))
 
-    def note_opened(self, kind: str, path: str) -> None:
+    def note_opened(self, kind: str, path: str, *, is_held: bool = False) -> None:
         """Record what other code reads. Where it got the path from can only be inferred."""
-        inputs = self.shared if self._around.searched else self.own
+        runs_other_code = self._around.searched and (self.is_transforming or self._around.has_other_dataset)
+        inputs = self.shared if runs_other_code or is_held else self.own
         root = self._root_above(path, "held", "tree") if path.startswith("/") else "."
         self._record(inputs, kind, path, root)
         if not root and kind == "file":
@@ -143,7 +148,7 @@ class Watcher:
         )
 
     def _record(self, inputs: Inputs, kind: str, path: str | Path, root: str) -> None:
-        if (absolute := str(Path(path).absolute())) in self._around.data_files:
+        if (absolute := str(Path(path).absolute())) in self._around.data_files and inputs is self.own:
             return
         labels = self._labels.get(root if root[:1] in ("/", "") else ".", ())
         start = self.roots[labels[0]] if labels else ""
@@ -167,6 +172,19 @@ def unwatched() -> Iterator[Watcher | None]:
         yield watcher
     finally:
         _watcher.reset(token)
+
+
+@contextmanager
+def transforming() -> Iterator[None]:
+    """Mark where transforms and filters run, as against where their rows are read."""
+    if (watcher := _watcher.get()) is None:
+        yield
+        return
+    watcher.is_transforming = True
+    try:
+        yield
+    finally:
+        watcher.is_transforming = False
 
 
 def note_row(row: Mapping[str, Any]) -> None:

@@ -99,7 +99,7 @@ class WorkArea:
         flush(target.parent)
 
     def unpack_archives(self) -> None:
-        """Turn the shards of a store that was downloaded from a bucket into folders, so that they are kept."""
+        """Turn the shards of a store that was downloaded from a bucket into folders."""
         for file in _matching(self.store / SHARDS, f"*{archives.SUFFIX}"):
             # A damaged one is built again, like a missing one.
             with suppress(StoreError):
@@ -237,10 +237,8 @@ def _check_is_ours(store: Path) -> None:
     # NFS gives such a name to a file that is deleted while open.
     others = [path for path in paths if path.name not in ours and not path.name.startswith(".nfs")]
     for name in (SHARDS, FEATURES, PARTS):
-        inside = _matching(store, f"{name}/*")
-        others += [
-            path for path in inside if not SHARD_NAME.fullmatch(path.name.removesuffix(archives.SUFFIX))
-        ]
+        inside = {path: path.name.removesuffix(archives.SUFFIX) for path in _matching(store, f"{name}/*")}
+        others += [path for path, stem in inside.items() if not SHARD_NAME.fullmatch(stem)]
     if others:
         raise StoreError(
             f"holds {str(others[0].relative_to(store))!r}, which mmdata did not write, "

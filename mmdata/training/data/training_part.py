@@ -53,9 +53,6 @@ class TrainingPart:
             self._request = request = (
                 store_request(config, self.built, store) if store and needs_store(part, self.built) else None
             )
-            if request and ranks.is_main:
-                # Before any sample, so that it is the one that `mmdata prepare` takes.
-                _ = request.inspection
             checked = request.probed if request else self.built
             for sample in islice(all_samples(checked), 1):
                 requirements.check_objective(is_pair=is_pair(sample))

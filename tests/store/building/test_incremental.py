@@ -27,6 +27,7 @@ from mmdata import (
 from mmdata.errors import DataLossWarning
 from mmdata.messages.message import meshes_of
 from mmdata.store.building import code, recipe
+from mmdata.store.building.fingerprint import fingerprint
 from mmdata.transforms import SamplePoints
 from tests.samples import BLUE, RED, assert_same, bytes_transform, strip, write_jsonl, write_ply
 from tests.store.building.prepare_support import take_log
@@ -425,3 +426,55 @@ def test_a_store_can_hold_its_huge_meshes(tmp_path, monkeypatch):
     assert_same(stores["copy"][0], expected)
     with pytest.raises(StoreError, match="refers to this mesh folder"):
         stores["auto"][0]
+
+
+def test_a_transform_that_reads_the_file_of_rows_counts_it_for_all(tmp_path, store):
+    rows, file = [{"input": f"q{number}", "output": "a"} for number in range(60)], tmp_path / "rows.jsonl"
+
+    def with_example(sample):
+        return bytes_transform(sample) | {"example": file.read_text()[:30]}
+
+    for rows[0]["output"] in "ab":
+        assert store(multimodal_instruct_dataset(with_example, source=write_jsonl(file, rows))) > 1
+
+
+def test_another_version_of_the_data_is_no_move(tmp_path, store):
+    for name in ("v1", "v2"):
+        project(tmp_path / name, 1)
+        transform = functools.partial(
+            lambda at, x: bytes_transform(x) | {"at": at.parts[-2]}, tmp_path / name / "images"
+        )
+        assert store(multimodal_instruct_dataset(transform, source=tmp_path / name / "rows.jsonl")) == 1
+
+
+def test_a_text_that_looks_like_a_path_counts_as_text(store):
+    for text in ("/", "//", "/a", "/a/", "/a/.", "/b/../a", "/b"):
+        transform = functools.partial(lambda text, sample: bytes_transform(sample) | {"text": text}, text)
+        assert store(multimodal_instruct_dataset(transform, source=[{"input": "q", "output": "a"}])) == 1
+
+
+def test_an_image_of_an_image_folder_builds_its_shard_alone(tmp_path, store):
+    rows = [{"file_name": row.pop("image"), **row} for row in project(tmp_path / "data", 60)]
+    (tmp_path / "data" / "rows.jsonl").unlink()
+    write_jsonl(tmp_path / "data" / "metadata.jsonl", rows)
+    for is_changed in (False, True):
+        n_new = store(
+            multimodal_instruct_dataset(with_colours, source=tmp_path / "data", cache_dir=tmp_path / "c")
+        )
+        assert (n_new == 1 and " in 1 of " in store.said) == is_changed
+        paint(tmp_path / "data" / "images" / "7.png", BLUE)
+
+
+@pytest.mark.parametrize("changed", ["tools-1.dist-info/RECORD", "my_tools/inner.py"])
+def test_a_library_counts_by_its_files_whatever_its_distribution_is_called(tmp_path, monkeypatch, changed):
+    files = {"tools-1.dist-info/RECORD": "my_tools/_fast.so,sha256=", "my_tools/inner.py": "K = "}
+    digests = []
+    for number, value in enumerate("112"):
+        for name, start in (files | {"my_tools/__init__.py": "#"}).items():
+            (file := tmp_path / str(number) / name).parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(start + (value if name == changed else "0"))
+        monkeypatch.syspath_prepend(tmp_path / str(number))
+        monkeypatch.delitem(sys.modules, "my_tools", raising=False)
+        code.library_identity.cache_clear()
+        digests.append(fingerprint(importlib.import_module("my_tools")).digest)
+    assert digests[0] == digests[1] != digests[2]

@@ -1,7 +1,9 @@
+import functools
+
 import pytest
 from typer.testing import CliRunner
 
-from mmdata import HuggingFaceTransform
+from mmdata import HuggingFaceTransform, Message, PreparedDataset, SFTDataset
 from mmdata.cli.main import app
 from tests.samples import write_jsonl
 from tests.training.support import logged, run
@@ -25,3 +27,19 @@ def test_training_finds_the_bad_rows_while_it_builds_the_store(small_config, tmp
         outcome = CliRunner().invoke(app, ["prepare", str(small_config), *overrides, *flags])
         assert says in outcome.stderr
         assert "Skipped 2 rows" in outcome.stderr
+
+
+def test_a_file_that_a_transform_reads_before_the_store_is_built_counts(small_config, tmp_path):
+    def build(transform):
+        read = functools.cache(lambda: (tmp_path / "answer.txt").read_text())
+
+        def to_messages(row):
+            return {"messages": [Message("user", "q"), Message("assistant", read())]}
+
+        return SFTDataset(source=[{"a": 1}], message_transform=to_messages, model_transform=transform)
+
+    for answer in ("a", "a b c"):
+        (tmp_path / "answer.txt").write_text(answer)
+        overrides = [f"store={tmp_path}/store", f"training.output_dir={tmp_path}/{len(answer)}"]
+        result = run(small_config, *overrides, dataset={"_component_": build})
+        assert PreparedDataset(tmp_path / "store")[0]["tokens"] == result.dataset[0]["tokens"]
