@@ -11,17 +11,20 @@ import argparse
 import contextlib
 import io
 import multiprocessing
+import os
 import random
-import shutil
 import statistics
 import tempfile
 import time
 from collections import Counter
 from pathlib import Path
 
+import fsspec
+from object_storage import mock_of_s3
+
 from mmdata import Mesh, PreparedDataset, StoreError, multimodal_instruct_dataset, prepare, verify
 
-SHARD_BYTES = 8000
+SHARD_BYTES = 32_000
 
 
 def bytes_transform(sample):
@@ -53,20 +56,36 @@ def seconds_of_a_run(dataset, store, n_workers):
     began = time.perf_counter()
     start(dataset, store, n_workers).join()
     seconds = time.perf_counter() - began
-    shutil.rmtree(store)
+    delete(store)
     return seconds
 
 
+def files_of(store):
+    files, root = fsspec.url_to_fs(store, use_listings_cache=False)
+    return {name.removeprefix(f"{root}/"): files.cat_file(name) for name in files.find(root)}
+
+
 def contents(store):
-    files = [store / "manifest.json", *(store / "shards").rglob("*.*")]
-    return {file.relative_to(store): file.read_bytes() for file in files}
+    return {name: data for name, data in files_of(store).items() if not name.startswith(".")}
+
+
+def delete(store):
+    files, root = fsspec.url_to_fs(store, use_listings_cache=False)
+    if files.exists(root):
+        files.rm(root, recursive=True)
+
+
+def copy(store, target):
+    for name, data in files_of(store).items():
+        with fsspec.open(f"{target}/{name}", "wb") as stream:
+            stream.write(data)
 
 
 def what_is_left(store, known):
     try:
         samples = list(PreparedDataset(store))
     except StoreError:
-        assert not (store / "manifest.json").exists()
+        assert "manifest.json" not in contents(store)
         return "no store, or an unfinished one"
     verify(store)
     (name,) = [name for name, expected in known.items() if samples == expected]
@@ -76,22 +95,27 @@ def what_is_left(store, known):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=200)
-    n_kills, draw = parser.parse_args().kills, random.Random(0)
+    parser.add_argument("--bucket", action="store_true")
+    options, draw = parser.parse_args(), random.Random(0)
     old, new = make_dataset("old "), make_dataset("new ")
     known = {"the earlier store": list(old), "the new store": list(new)}
     left, resumed = Counter(), Counter()
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        quiet_prepare(old, folder / "old")
-        quiet_prepare(new, folder / "clean")
-        clean = contents(folder / "clean")
+        folder, os.environ["MMDATA_CACHE_DIR"] = name, f"{name}/cache"
+        if options.bucket:
+            mock_of_s3(Path(name))
+            fsspec.filesystem("s3").mkdir(folder := "s3://benchmark")
+        quiet_prepare(old, f"{folder}/old")
+        quiet_prepare(new, f"{folder}/clean")
+        clean = contents(f"{folder}/clean")
         seconds = {
-            n: statistics.median(seconds_of_a_run(new, folder / "timed", n) for _ in range(3)) for n in (0, 2)
+            n: statistics.median(seconds_of_a_run(new, f"{folder}/timed", n) for _ in range(3))
+            for n in (0, 2)
         }
-        while left.total() < n_kills:
-            store, n_workers, replacing = folder / "store", draw.choice((0, 2)), draw.random() < 0.5
+        while left.total() < options.kills:
+            store, n_workers, replacing = f"{folder}/store", draw.choice((0, 2)), draw.random() < 0.5
             if replacing:
-                shutil.copytree(folder / "old", store)
+                copy(f"{folder}/old", store)
             process = start(new, store, n_workers)
             time.sleep(draw.uniform(0, 1.1 * seconds[n_workers]))
             process.kill()
@@ -102,8 +126,10 @@ def main():
                 assert state in known or not replacing
                 left[state] += 1
                 resumed[state] += "keeping" in quiet_prepare(new, store)
-                assert contents(store) == clean
-            shutil.rmtree(store, ignore_errors=True)
+                # A bucket keeps the replaced shards for their readers.
+                found = contents(store)
+                assert found.items() >= clean.items() if options.bucket and replacing else found == clean
+            delete(store)
     print(
         "| the kill left | kills | reruns that kept shards | reruns equal to a clean run |\n|---|---|---|---|"
     )

@@ -73,6 +73,16 @@ def keep_to_the_mock(endpoint: str, certificate: str) -> None:
     )
 
 
+def mock_of_s3(folder: Path) -> str:
+    """Start the mock, point every S3 client at it, and return its endpoint."""
+    certificate, key = write_certificate(folder)
+    receiver, sender = FORK.Pipe(duplex=False)
+    FORK.Process(target=serve, args=(sender, (certificate, key)), daemon=True).start()
+    sender.close()
+    keep_to_the_mock(endpoint := receiver.recv(), certificate)
+    return endpoint
+
+
 def make_samples(count: int, side: int) -> list[dict[str, torch.Tensor]]:
     rng, samples = np.random.default_rng(0), []
     for _ in range(count):
@@ -219,13 +229,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        certificate, key = write_certificate(Path(folder))
-        receiver, sender = FORK.Pipe(duplex=False)
-        FORK.Process(target=serve, args=(sender, (certificate, key)), daemon=True).start()
-        sender.close()
-        keep_to_the_mock(endpoint := receiver.recv(), certificate)
-        os.environ["MMDATA_CACHE_DIR"] = f"{folder}/default-cache"
-        measure(Path(folder), endpoint, options)
+        measure(Path(folder), mock_of_s3(Path(folder)), options)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Which samples share a pack, decided from their sizes alone."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,6 +34,17 @@ def plan_packs(sizes: np.ndarray, limits: np.ndarray) -> PackPlan:
     shares = sizes / limits
     n_groups = int(shares.sum(axis=0).max()) // _PACKS_OF_A_GROUP + 1
     return min((_first_fit_plan(sizes, limits, order, n_groups) for order in _orders(shares)), key=len)
+
+
+def plan_packs_within(sizes: np.ndarray, limits: np.ndarray, lengths: Sequence[int]) -> PackPlan:
+    """Plan runs of samples that have these lengths, so that no pack holds samples of two."""
+    indices, offsets, start = [np.empty(0, np.int64)], [np.zeros(1, np.int64)], 0
+    for length in lengths:
+        plan = plan_packs(sizes[start : start + length], limits)
+        indices.append(plan.indices + start)
+        offsets.append(plan.offsets[1:] + start)
+        start += length
+    return PackPlan(np.concatenate(indices), np.concatenate(offsets))
 
 
 def _orders(shares: np.ndarray) -> Iterator[np.ndarray]:

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from mmdata.batching.pack_plan import plan_first_packs, plan_packs
+from mmdata.batching.pack_plan import plan_first_packs, plan_packs, plan_packs_within
 from mmdata.datasets.epoch import WatchesEpoch, pass_epoch, whole_number
 from mmdata.datasets.sample import Sample, checked_index
+from mmdata.datasets.sharded import Sharded
 from mmdata.datasets.sizes import PACKED_SAMPLES, sample_sizes, size_of
 from mmdata.errors import Code, DataError, located
 from mmdata.messages.masks import IGNORE_INDEX
@@ -35,6 +36,7 @@ class PackedDataset(WatchesEpoch, Dataset[Sample]):
         padding_idx: The token that fills a pack. `Collator` pads with its transform's instead.
         max_packs: Use only as many of the first samples as fit in this many packs.
         split_across_pack: Must be False.
+        within_shards: Fill each pack from one shard of a store, as a sampler's `shuffle_window` needs.
     """
 
     # torchtune's recipes ask a dataset for this.
@@ -51,6 +53,7 @@ class PackedDataset(WatchesEpoch, Dataset[Sample]):
         padding_idx: int = 0,
         max_packs: int | None = None,
         split_across_pack: bool = False,
+        within_shards: bool = False,
     ) -> None:
         refuse_splitting(split_across_pack)
         if getattr(ds, "packed", False):
@@ -67,13 +70,20 @@ class PackedDataset(WatchesEpoch, Dataset[Sample]):
         }
         if max_packs is not None:
             whole_number("max_packs", max_packs, least=1)
+        if within_shards and (max_packs or not isinstance(ds, Sharded)):
+            raise DataError("within_shards needs a store itself as the dataset, and no max_packs")
 
         sizes = {name: values.numpy() for name, values in sample_sizes(ds).items()}
         self._check_each_fits(sizes)
         limits = np.array([limit - int(limit * headroom) for limit in self._limits.values()])
         # A sample that reaches into the headroom gets a pack of its own.
         table = np.minimum(np.stack([sizes[name] for name in self._limits], axis=1), limits)
-        self._plan = plan_first_packs(table, limits, max_packs) if max_packs else plan_packs(table, limits)
+        if within_shards:
+            self._plan = plan_packs_within(table, limits, ds.shard_lengths)
+        else:
+            self._plan = (
+                plan_first_packs(table, limits, max_packs) if max_packs else plan_packs(table, limits)
+            )
         self._totals = {name: self._plan.totals(values) for name, values in sizes.items()}
 
     @property

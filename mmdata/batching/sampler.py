@@ -251,7 +251,7 @@ def _shard_map(dataset: Any, window: int | None) -> ShardMap | None:
     if shards.is_scattered:
         _warn(
             "most packs hold samples of several shards, which shuffle_window cannot keep together: "
-            "store the packs, with prepare(PackedDataset(...), path), and read that store"
+            "pack each store with PackedDataset(store, within_shards=True)"
         )
     return shards
 

@@ -122,6 +122,16 @@ def test_packs_that_span_shards_warn_and_stored_packs_do_not(stores, tmp_path, r
     assert not [each for each in recwarn if "shuffle_window" in str(each.message)]
 
 
+def test_packs_within_shards_keep_to_the_window(stores):
+    packs = PackedDataset(stores[0], max_seq_len=24, within_shards=True)
+    assert sorted(index for pack in range(len(packs)) for index in packs.sample_indices(pack)) == list(
+        range(400)
+    )
+    assert most_in_use(packs, list(ResumableSampler(packs, shuffle_window=2)), stores[0]) == 2
+    with pytest.raises(DataError, match="within_shards"):
+        PackedDataset(samples(0, 4), max_seq_len=24, within_shards=True)
+
+
 def test_a_store_inside_an_unknown_class_warns(stores):
     class Hidden:
         dataset = stores[0]

@@ -90,6 +90,13 @@ def test_a_run_does_not_resume_in_another_order(small_config, store, saved, resu
         run(small_config, *settings, f"shuffle_window={resumed}")
 
 
+@pytest.mark.parametrize(("window", "n_packs"), [("null", 1), ("2", 4)])
+def test_a_window_packs_each_shard_apart(small_config, store, tmp_path, window, n_packs):
+    settings = (f"shuffle_window={window}", "transform.max_seq_len=512", "training.max_steps=1")
+    run(small_config, *opening(store, packed=True), *settings, "training.save_steps=1")
+    assert json.loads((tmp_path / "run/checkpoint-1/resume.json").read_text())["run"]["samples"] == n_packs
+
+
 @pytest.mark.slow
 def test_two_ranks_train_from_a_bucket_with_a_cache_of_a_fifth(
     small_config, store, tmp_path, bucket, watched, storage_options

@@ -73,7 +73,7 @@ class TrainingData:
             say_unused_stores(self._config.store, self._stores)
         self._ranks.on_main(self._check_meshes)
         for part in self._parts:
-            part.pack()
+            part.pack(within_shards=self._config.shuffle_window is not None)
         self.samples = join_parts(self._sections, [part.samples for part in self._parts])
         self.items = join_parts(self._sections, [part.items for part in self._parts])
         self.samples_digest = _digest_of_stores(self.samples)

@@ -122,9 +122,11 @@ class TrainingPart:
         with self._part.naming_errors():
             check_all_meshes(self.samples, self.built, checks, self._requirements)
 
-    def pack(self) -> None:
+    def pack(self, within_shards: bool) -> None:
         with self._part.naming_errors():
-            self.items = pack_as_configured(self.samples, self._part.section, self._transform)
+            self.items = pack_as_configured(
+                self.samples, self._part.section, self._transform, within_shards=within_shards
+            )
 
     def describe(self, index: int) -> str:
         # A store has the indices of the built dataset, and only that knows their rows.
