@@ -216,7 +216,7 @@ def test_each_damaged_or_missing_file_of_a_checkpoint_is_named(small_config, tmp
 
 
 @pytest.mark.parametrize(
-    "key", ["training.output_dir", "store", "init_from", "training.resume_from_checkpoint"]
+    "key", ["training.output_dir", "cache_dir", "init_from", "training.resume_from_checkpoint"]
 )
 def test_a_url_is_refused_and_makes_no_folder(small_config, tmp_path, monkeypatch, key):
     monkeypatch.chdir(tmp_path)

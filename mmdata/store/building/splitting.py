@@ -5,6 +5,7 @@ A task ends after a row whose digest is below a threshold. An edit then moves no
 
 import math
 from collections.abc import Iterable, Iterator, Sized
+from functools import partial
 from itertools import chain, islice, pairwise
 from typing import Any, Literal
 
@@ -86,14 +87,17 @@ class TaskSplitter:
 
     def tasks(self, rows_per_task: int, numbering: Numbering) -> Iterator[Task]:
         """Yield the tasks in order. A key means the same samples in any run with the same recipe."""
+        # A few rows stay together, so that the media which they share are stored once.
+        is_few = len(self.first_rows(rows_per_task // 2 + 1) or ()) <= rows_per_task // 2
+        chunks = partial(_chunks, average=1 << 64 if is_few else rows_per_task)
         if self._fetched is not None:
-            for items, rows in _chunks(map(_fetched_item, self._fetched), rows_per_task):
+            for items, rows in chunks(map(_fetched_item, self._fetched)):
                 yield _task(items, rows, numbering)
         elif self.n_rows is None:
             yield Task("all", None)
         elif self.follows_contents:
-            for items, at in _chunks(
-                zip(items_of(self.dataset, self.n_rows), range(self.n_rows), strict=True), rows_per_task
+            for items, at in chunks(
+                zip(items_of(self.dataset, self.n_rows), range(self.n_rows), strict=True)
             ):
                 yield _task(items, range(at[0], at[-1] + 1), numbering)
         elif n_tasks := math.ceil(self.n_rows / rows_per_task):

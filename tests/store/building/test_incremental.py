@@ -478,3 +478,9 @@ def test_a_library_counts_by_its_files_whatever_its_distribution_is_called(tmp_p
         code.library_identity.cache_clear()
         digests.append(fingerprint(importlib.import_module("my_tools")).digest)
     assert digests[0] == digests[1] != digests[2]
+
+
+def test_a_few_rows_make_one_shard_whatever_they_hold(tmp_path):
+    for start in range(0, 400, 20):
+        samples = [{"value": value} for value in range(start, start + 20)]
+        assert len(prepare(samples, tmp_path, shard_bytes=4000).manifest.shards) == 1
