@@ -1,7 +1,8 @@
-"""Refusing a URL where only a local path works, since it would pass for a folder called "s3:"."""
+"""Paths that must be local. A URL there would pass for a folder called "s3:"."""
 
 import os
 import re
+from pathlib import Path
 
 from mmdata.errors import DataError
 
@@ -21,3 +22,10 @@ def refuse_url(path: str | os.PathLike[str], what: str) -> None:
             f"{what} must be a local path, and this is a URL ({found[1]}://...). "
             "Use a local or mounted folder, and copy the files to or from there"
         )
+
+
+def cache_folder(cache_dir: str | os.PathLike[str] | None) -> Path:
+    """Return the folder for local copies of remote data."""
+    default = os.environ.get("MMDATA_CACHE_DIR") or f"{os.environ.get('XDG_CACHE_HOME') or '~/.cache'}/mmdata"
+    refuse_url(cache_dir or default, "cache_dir")
+    return Path(cache_dir or default).expanduser().absolute()

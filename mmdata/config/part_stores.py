@@ -25,7 +25,7 @@ def store_paths(store: str | None, parts: Sequence[DatasetPart]) -> list[str | N
     seen = Counter[str]()
     for part in parts:
         section = without_secrets({key: value for key, value in part.section.items() if key != "packed"})
-        seen[text := json.dumps(_portable(section, "." if has_scheme(store) else store), sort_keys=True)] += 1
+        seen[text := json.dumps(_portable(section, store), sort_keys=True)] += 1
         name = xxhash.xxh3_128_hexdigest(f"{seen[text]} {text}".encode())
         paths.append(f"{store.rstrip('/')}/{PARTS}/{name}")
     return paths
@@ -38,8 +38,10 @@ def _portable(value: Any, store: str) -> Any:
     if isinstance(value, list):
         return [_portable(item, store) for item in value]
     if isinstance(value, str | Path):
-        is_absolute = Path(value).is_absolute()
-        return os.path.relpath(value, Path(store).expanduser()) if is_absolute else str(value)
+        if not Path(value).is_absolute():
+            return str(value)
+        # No local path keeps its place beside a bucket.
+        return Path(value).name if has_scheme(store) else os.path.relpath(value, Path(store).expanduser())
     # Two live objects may get one name. `prepare` still compares what they hold.
     return value if value is None or isinstance(value, int | float) else type(value).__qualname__
 

@@ -90,6 +90,12 @@ class _StoreCheck:
             )
         self._check_token_ids()
         self._check_placeholders()
+        if not self._records:
+            warnings.warn(
+                f"{self._store.path} does not record what made its tokens, so make sure that it was this "
+                "model's tokenizer and template",
+                stacklevel=1,
+            )
         for name in sorted({each.name for each in self._records} - {self._own.name}):
             warnings.warn(
                 f"{self._store.path} was made with the model transform {name}, and the run will batch and "

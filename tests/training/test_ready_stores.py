@@ -223,7 +223,8 @@ def test_a_store_without_a_record_gets_the_checks_that_are_possible(folder, tmp_
         folder / "lm", section(edited(folder / "meshes", tmp_path / "b", dict.clear)), tmp_path / "run"
     )
     assert "mesh_tokens" in refusal(values, tmp_path / "second")
-    run = mmdata.train(values, "transform.mesh_tokens=4")
+    with pytest.warns(UserWarning, match="does not record what made its tokens"):
+        run = mmdata.train(values, "transform.mesh_tokens=4")
     with pytest.raises(DataError, match="could not record its mesh transform"):
         run.ask("Cells?", mesh=mmdata.Mesh([[0.0, 0, 0]]))
 

@@ -18,6 +18,7 @@ from mmdata.errors import Code, DataError, located
 from mmdata.io import file_systems, http_files
 from mmdata.io.retries import AbsentError, PassingError, with_retries
 from mmdata.io.url_paths import Url, UrlPath, is_http
+from mmdata.local_paths import cache_folder
 
 # What the back ends call a tag that changes with an object's content. A time may stay the same.
 _TAGS = ("ETag", "etag", "md5Hash", "blob_id")
@@ -97,10 +98,7 @@ def _is_shown(names: list[str], patterns: list[str]) -> bool:
 
 def local_copy(file: UrlPath, cache_dir: str | os.PathLike[str] | None) -> Path:
     """Return a copy of the file as it is now. Older copies stay, since a running job may read them."""
-    default = os.environ.get("MMDATA_CACHE_DIR") or Path(
-        os.environ.get("XDG_CACHE_HOME") or "~/.cache", "mmdata"
-    )
-    cache = Path(cache_dir or default).expanduser().absolute() / "rows"
+    cache = cache_folder(cache_dir) / "rows"
     with located(file=file):
         try:
             cache.mkdir(parents=True, exist_ok=True)

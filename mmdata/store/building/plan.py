@@ -38,8 +38,9 @@ def plan_tasks(context: TaskContext, splitter: TaskSplitter) -> tuple[TaskPlan, 
         rates = _probe(
             context, splitter.spaced_rows(_N_PROBES), watcher, min(context.shard_bytes, _TASK_BYTES)
         )
-    if rates.written >= _LARGE_BYTES:
-        # Large media are often named by many rows, which tasks of a few rows would each store again.
+    # Large media are often named by many rows, which tasks of a few rows would each store again.
+    # And if no row was built, all of those were bad ones.
+    if rates.written >= _LARGE_BYTES or not rates.written + rates.shared:
         n_rows = min(max(2 * _N_PROBES, (splitter.n_rows or 512) // 16), 256)
         with watching(context.surroundings) as second:
             rates = _probe(context, splitter.first_rows(n_rows), second, context.shard_bytes)

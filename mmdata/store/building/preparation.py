@@ -10,7 +10,9 @@ from typing import Any, cast
 
 from mmdata.datasets.streaming import StreamingDataset
 from mmdata.errors import DataError
+from mmdata.io.url_paths import is_url
 from mmdata.progress import progress, say
+from mmdata.reprs import counted
 from mmdata.store.building.bucket_area import BucketArea
 from mmdata.store.building.journal import Journal
 from mmdata.store.building.plan import is_outgrown, plan_tasks
@@ -18,8 +20,9 @@ from mmdata.store.building.provenance import describe_provenance
 from mmdata.store.building.request import PrepareRequest
 from mmdata.store.building.runners import Results, run_in_pool, run_in_process, run_on_executor
 from mmdata.store.building.sources import hold_rows, sources_of, with_held_rows
-from mmdata.store.building.summary import left_out_of, say_estimate, say_summary, say_update
-from mmdata.store.building.tasks import Task, TaskContext, TaskSummary
+from mmdata.store.building.summary import left_out_of, say_estimate, say_summary, say_update, skipped_in
+from mmdata.store.building.tasks import Task, TaskContext, TaskSummary, build_samples
+from mmdata.store.building.watching import watching
 from mmdata.store.building.work_area import WorkArea
 from mmdata.store.format.bucket import Bucket
 from mmdata.store.format.manifest import Manifest
@@ -89,8 +92,6 @@ class Preparation:
         return self._each_unfinished() if self._splitter.is_fetched else list(self._each_unfinished())
 
     def _each_unfinished(self) -> Iterator[Task]:
-        dataset = self._splitter.dataset
-        skips_bad_rows = isinstance(dataset, StreamingDataset) and dataset.skip_bad_rows
         for task in self._splitter.tasks(self._journal.plan.rows_per_task, self._journal.storage.numbering):
             # A stream's rows would fill the memory.
             self._tasks.append(
@@ -101,8 +102,25 @@ class Preparation:
             if task.key not in self._summaries:
                 finished = self._journal.finished(task.key)
                 self._summaries[task.key] = finished or TaskSummary()
-                if finished is None or (any(finished.left_out.values()) and not skips_bad_rows):
+                if finished is None or not self._still_skips(task, finished):
                     yield task
+
+    def _still_skips(self, task: Task, finished: TaskSummary) -> bool:
+        """Whether the task's bad rows are still to be skipped. Those with a bad URL are tried again."""
+        dataset, errors = self._splitter.dataset, {at: each for at, each in finished.left_out.items() if each}
+        if errors and not (isinstance(dataset, StreamingDataset) and dataset.skip_bad_rows):
+            return False
+        for at in (at for at, error in errors.items() if is_url(error.file)):
+            assert task.rows is not None
+            row = Task("", task.rows[at : at + 1])
+            context = self._context(self._journal.plan.shard_bytes)
+            with watching(context.surroundings) as watcher:
+                samples = list(build_samples(context, row, TaskSummary()))
+            self._journal.begin(watcher.shared)
+            if samples:
+                self._journal.changes.append(f"{errors[at].file} can now be read")
+                return False
+        return True
 
     def build(self, n_workers: int, executor: Executor | None) -> None:
         """Run the unfinished tasks."""
@@ -155,6 +173,10 @@ class Preparation:
         left_out = left_out_of(self._splitter.dataset, done)
         if self._splitter.undecided:
             self._splitter.undecided.settle(left_out)
+        errors = [] if self._splitter.undecided else list(filter(None, left_out.values()))
+        skipped = [*skipped_in(self._request.dataset), *errors]
+        if skipped and not shards and self._earlier and self._earlier.shards:
+            raise DataError(f"every row was skipped, so the store stays as it was. The first: {skipped[0]}")
         settings, headline = self._journal.storage.settings, f"{self._area.store} is up to date"
         if self._built or self._earlier is None or self._earlier[:2] != (shards, settings):
             provenance = describe_provenance(self._request.dataset)
@@ -167,8 +189,9 @@ class Preparation:
         self._area.delete_unused_shards()
         self._add_recipe_after_build()
         n_bytes = sum(map(self._area.shard_bytes, {entry.name: entry for entry in shards}.values()))
-        errors = [] if self._splitter.undecided else list(filter(None, left_out.values()))
-        say_summary(headline, self._request.dataset, [each for _, each in done], errors, n_bytes)
+        say_summary(headline, [each for _, each in done], skipped, n_bytes)
+        if errors:  # A stream has no other way to report them.
+            _warn(f"skipped {counted(len(skipped), 'bad row')}. The first: {skipped[0]}")
 
     def _add_recipe_after_build(self) -> None:
         """Also accept the recipe from after the build, since a transform may have filled its caches."""

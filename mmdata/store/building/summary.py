@@ -10,7 +10,6 @@ from rich.filesize import decimal
 from mmdata.datasets.selection import LeftOut
 from mmdata.datasets.streaming import StreamingDataset
 from mmdata.datasets.wrappers import held_by, walk
-from mmdata.errors import DataError
 from mmdata.progress import say
 from mmdata.reprs import counted, listed
 from mmdata.store.building.bucket_area import BucketArea
@@ -71,24 +70,20 @@ def say_update(
 
 
 def say_summary(
-    headline: str, dataset: Any, summaries: Sequence[TaskSummary], errors: Sequence[DataError], n_bytes: int
+    headline: str, summaries: Sequence[TaskSummary], skipped: Sequence[Exception], n_bytes: int
 ) -> None:
-    """`errors` are those of the skipped rows that the dataset has not reported itself."""
     shards = [entry for summary in summaries for entry in summary.shards]
     n_samples, n_cut = sum(entry.samples for entry in shards), sum(each.n_cut for each in summaries)
-    skipped = [*_skipped_in(dataset), *errors]
     say(
         f"{headline}: {counted(n_samples, 'sample')}, {counted(len(shards), 'shard')}, {decimal(n_bytes)}. "
         f"Skipped {counted(len(skipped), 'row')}, cut {n_cut:,}"
         + (f"\nThe first skipped: {skipped[0]}" if skipped else "")
     )
-    if errors:
-        warnings.warn(f"skipped {counted(len(skipped), 'bad row')}. The first: {skipped[0]}", stacklevel=1)
     if n_cut:
         warnings.warn(f"{n_cut} of {n_samples} samples were cut to max_seq_len", stacklevel=1)
 
 
-def _skipped_in(dataset: Any) -> list[Exception]:
+def skipped_in(dataset: Any) -> list[Exception]:
     """Return the errors of the rows that the dataset, or those it wraps, left out before they were stored."""
     if isinstance(dataset, StreamingDataset):
         return []

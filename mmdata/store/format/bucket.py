@@ -10,7 +10,7 @@ from typing import Any
 
 import fsspec
 
-from mmdata.errors import DataError, StoreError
+from mmdata.errors import Code, DataError, StoreError
 from mmdata.io.url_paths import StorageOptions, Url, url_name
 from mmdata.local_paths import has_scheme
 
@@ -83,7 +83,9 @@ class Bucket:
                 f"{type(error).__name__}: {error}"
             )
             raise StoreError(
-                f"cannot use the storage ({reason})", file=f"{self}/{name}".rstrip("/")
+                f"cannot use the storage ({reason})",
+                file=f"{self}/{name}".rstrip("/"),
+                code=Code.NETWORK_FAULT,
             ) from None
 
 

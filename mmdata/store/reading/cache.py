@@ -18,22 +18,12 @@ from pathlib import Path
 
 from mmdata.datasets.epoch import whole_number
 from mmdata.errors import DataError, StoreError
-from mmdata.local_paths import refuse_url
+from mmdata.local_paths import cache_folder
 from mmdata.store.format.manifest import SHARD_NAME, ShardEntry
 from mmdata.store.format.shards import check_contents
 from mmdata.store.reading.locks import locked
 
-_DIR_VARIABLE = "MMDATA_CACHE_DIR"
 _BYTES_VARIABLE = "MMDATA_CACHE_BYTES"
-
-
-def cache_folder(cache_dir: str | os.PathLike[str] | None) -> Path:
-    if cache_dir is None:
-        cache_dir = (
-            os.environ.get(_DIR_VARIABLE) or f"{os.environ.get('XDG_CACHE_HOME') or '~/.cache'}/mmdata"
-        )
-    refuse_url(cache_dir, "cache_dir")
-    return Path(cache_dir).expanduser().absolute()
 
 
 class ShardCache:

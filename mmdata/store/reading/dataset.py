@@ -19,12 +19,13 @@ from mmdata.datasets.sample import Sample, checked_index
 from mmdata.datasets.sharded import Sharded
 from mmdata.datasets.sizes import SIZE_NAMES
 from mmdata.errors import Code, DataError, StoreError, located
+from mmdata.local_paths import cache_folder
 from mmdata.reprs import counted
 from mmdata.store.format.archives import SUFFIX
 from mmdata.store.format.bucket import Bucket, locate
 from mmdata.store.format.manifest import SHARDS, Manifest, hold
 from mmdata.store.format.shards import Shard
-from mmdata.store.reading.cache import ShardCache, cache_folder
+from mmdata.store.reading.cache import ShardCache
 from mmdata.store.reading.downloads import ShardSource, download_manifest
 from mmdata.store.reading.fetching import CachedShard, Fetcher
 from mmdata.store.reading.restoring import Restorer
@@ -58,12 +59,6 @@ class PreparedDataset(HasEpoch, Sharded, Dataset[Sample]):
         pixels: "uint8" gives "pixel_values" at a quarter of the size, for `normalize` to finish.
     """
 
-    # For readers that an earlier release pickled.
-    image_transform: ImageTransform | Sequence[ImageTransform] | None = None
-    cache_dir: Path | None = None
-    _cache_bytes: int | None = None
-    _source: ShardSource | None = None
-
     def __init__(
         self,
         path: str | os.PathLike[str] | Bucket,
@@ -82,7 +77,7 @@ class PreparedDataset(HasEpoch, Sharded, Dataset[Sample]):
         if isinstance(self.path, Bucket):
             # `prepare` keeps a bucket's replaced shards for some days, in place of a lease.
             self._remote_manifest = download_manifest(self.path)
-            self._source = ShardSource(self.path)
+            self._source: ShardSource | None = ShardSource(self.path)
         else:
             self._lease = hold(self.path)
             self._source = _archives_in(self.path, self._lease.manifest)

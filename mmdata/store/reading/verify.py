@@ -93,6 +93,8 @@ def _damage_in_copy(write: Callable[[Path], None], entry: ShardEntry, name: str)
             write(copy := Path(scratch, entry.name))
             check_shard(copy, entry)
         except (StoreError, DataError) as error:
+            if error.code == Code.NETWORK_FAULT:  # It says nothing of the shard.
+                raise
             # A mesh folder that the shard refers to keeps its own name.
             file = name if (error.file or scratch).startswith(scratch) else error.file
             return StoreError(error.reason, file=file, code=error.code)

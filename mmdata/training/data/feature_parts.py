@@ -10,9 +10,9 @@ import torch
 from rich.filesize import decimal
 from transformers import TrainingArguments
 
+from mmdata.local_paths import cache_folder
 from mmdata.ranks import Ranks
 from mmdata.store.format.features import FeaturePart, plan_parts
-from mmdata.store.reading.cache import cache_folder
 from mmdata.store.reading.dataset import PreparedDataset
 from mmdata.store.reading.verify import damage_in
 from mmdata.training.data.store_checks import own_share

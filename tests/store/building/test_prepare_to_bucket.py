@@ -8,8 +8,19 @@ from functools import partial
 from itertools import count
 
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 
-from mmdata import ConcatDataset, PreparedDataset, StoreError, multimodal_instruct_dataset, prepare, verify
+from mmdata import (
+    ConcatDataset,
+    DataError,
+    PreparedDataset,
+    StoreError,
+    multimodal_instruct_dataset,
+    prepare,
+    verify,
+)
+from mmdata.config.dataset_parts import dataset_parts
+from mmdata.config.part_stores import store_paths
 from mmdata.store.building import bucket_area
 from mmdata.store.format.bucket import Bucket
 from mmdata.transforms import SamplePoints
@@ -194,3 +205,47 @@ def test_a_store_that_is_downloaded_keeps_its_shards(url, options, s3, tmp_path)
     stored = prepare(dataset, tmp_path / "store", shard_bytes=1, meshes="copy")
     assert (take_log(log), stored.uses_cache) == ([], False)
     assert_same(list(stored), samples_of(Squares(2)))
+
+
+@pytest.mark.filterwarnings("ignore:skipp")
+def test_a_row_that_was_skipped_for_its_url_is_tried_again(bucket, options, s3, tmp_path, capsys):
+    write_ply(tmp_path / "m.ply", strip(1))
+    rows = [{"input": "q", "output": "a", "mesh": f"{bucket}/{name}.ply"} for name in "ab"]
+    dataset = multimodal_instruct_dataset(
+        bytes_transform, source=rows, on_error="skip", streaming=True, **options
+    )
+    for n_samples, name in enumerate("ab", 1):
+        s3.put(str(tmp_path / "m.ply"), f"{bucket}/{name}.ply")
+        assert [len(prepare(dataset, tmp_path / "store")) for _ in range(2)] == [n_samples] * 2
+        assert capsys.readouterr().err.count("is up to date") == 1
+    s3.rm(s3.find(bucket))
+    with pytest.raises(DataError, match="every row was skipped"):
+        prepare(dataset, tmp_path / "store", force=True)
+    assert len(PreparedDataset(tmp_path / "store")) == 2
+
+
+def test_a_fault_of_the_storage_is_not_taken_for_damage(monkeypatch):
+    prepare([{"a": 1}], url := "memory://faulty/store")
+    read = MemoryFileSystem.cat_file
+
+    def refuse_shards(files, path, **options):
+        if path.endswith(".tar"):
+            raise PermissionError("Access Denied")
+        return read(files, path, **options)
+
+    monkeypatch.setattr(MemoryFileSystem, "cat_file", refuse_shards)
+    monkeypatch.setattr("mmdata.store.reading.downloads._PAUSES", ())
+    with pytest.raises(StoreError, match="Access Denied") as caught:
+        verify(url)
+    assert (caught.value.code, "Delete" in str(caught.value)) == ("network_fault", False)
+
+
+def test_a_lists_stores_in_a_bucket_have_the_same_names_from_anywhere(tmp_path, monkeypatch):
+    def names(project):
+        (tmp_path / project).mkdir()
+        monkeypatch.chdir(tmp_path if project == "a" else tmp_path / project)
+        sections = [{"source": f"{tmp_path}/{project}/{folder}/rows.jsonl"} for folder in "xy"]
+        return store_paths("memory://lists", dataset_parts(sections))
+
+    assert (first := names("a")) == names("b")
+    assert len(set(first)) == 2
