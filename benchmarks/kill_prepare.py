@@ -17,6 +17,7 @@ import statistics
 import tempfile
 import time
 from collections import Counter
+from itertools import count
 from pathlib import Path
 
 import fsspec
@@ -55,28 +56,17 @@ def start(dataset, store, n_workers):
 def seconds_of_a_run(dataset, store, n_workers):
     began = time.perf_counter()
     start(dataset, store, n_workers).join()
-    seconds = time.perf_counter() - began
-    delete(store)
-    return seconds
+    return time.perf_counter() - began
 
 
-def files_of(store):
+def contents(store, *, with_notes=False):
     files, root = fsspec.url_to_fs(store, use_listings_cache=False)
-    return {name.removeprefix(f"{root}/"): files.cat_file(name) for name in files.find(root)}
-
-
-def contents(store):
-    return {name: data for name, data in files_of(store).items() if not name.startswith(".")}
-
-
-def delete(store):
-    files, root = fsspec.url_to_fs(store, use_listings_cache=False)
-    if files.exists(root):
-        files.rm(root, recursive=True)
+    names = (name.removeprefix(f"{root}/") for name in files.find(root))
+    return {name: files.cat_file(f"{root}/{name}") for name in names if with_notes or name[0] != "."}
 
 
 def copy(store, target):
-    for name, data in files_of(store).items():
+    for name, data in contents(store, with_notes=True).items():
         with fsspec.open(f"{target}/{name}", "wb") as stream:
             stream.write(data)
 
@@ -105,15 +95,15 @@ def main():
         if options.bucket:
             mock_of_s3(Path(name))
             fsspec.filesystem("s3").mkdir(folder := "s3://benchmark")
+        stores = (f"{folder}/{number}" for number in count())
         quiet_prepare(old, f"{folder}/old")
         quiet_prepare(new, f"{folder}/clean")
         clean = contents(f"{folder}/clean")
         seconds = {
-            n: statistics.median(seconds_of_a_run(new, f"{folder}/timed", n) for _ in range(3))
-            for n in (0, 2)
+            n: statistics.median(seconds_of_a_run(new, next(stores), n) for _ in range(3)) for n in (0, 2)
         }
         while left.total() < options.kills:
-            store, n_workers, replacing = f"{folder}/store", draw.choice((0, 2)), draw.random() < 0.5
+            store, n_workers, replacing = next(stores), draw.choice((0, 2)), draw.random() < 0.5
             if replacing:
                 copy(f"{folder}/old", store)
             process = start(new, store, n_workers)
@@ -129,12 +119,11 @@ def main():
                 # A bucket keeps the replaced shards for their readers.
                 found = contents(store)
                 assert found.items() >= clean.items() if options.bucket and replacing else found == clean
-            delete(store)
     print(
         "| the kill left | kills | reruns that kept shards | reruns equal to a clean run |\n|---|---|---|---|"
     )
-    for state, count in left.most_common():
-        print(f"| {state} | {count} | {resumed[state]} | {count} |")
+    for state, n_kills in left.most_common():
+        print(f"| {state} | {n_kills} | {resumed[state]} | {n_kills} |")
 
 
 if __name__ == "__main__":

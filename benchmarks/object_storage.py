@@ -49,7 +49,7 @@ def serve(sender, certificate_and_key: tuple[str, str]) -> None:
     from moto.server import DomainDispatcherApplication, create_backend_app
     from werkzeug.serving import make_server
 
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    logging.getLogger("werkzeug").setLevel(logging.CRITICAL)
     app = DomainDispatcherApplication(create_backend_app)
     server = make_server("127.0.0.1", 0, app, threaded=True, ssl_context=certificate_and_key)
     sender.send(f"https://127.0.0.1:{server.port}")

@@ -194,7 +194,7 @@ def run_mmdata(
     }
     peak, seconds = watch_memory(), {}
     with (
-        timing(recipe, "build_transform", seconds),
+        timing(recipe, "with_transform_of_stores", seconds),
         timing(recipe, "build_model", seconds),
         timing(recipe.TrainingData, "fit_to", seconds),
         timing(recipe.MeshTrainer, "train", seconds),
@@ -202,7 +202,7 @@ def run_mmdata(
         timing(recipe, "train", outer := {}),
     ):
         log = recipe.train(Config.from_dict(values | keys)).log
-    whole = outer["train"] - seconds["build_transform"] - seconds["build_model"]
+    whole = outer["train"] - seconds["with_transform_of_stores"] - seconds["build_model"]
     return Timing(whole, seconds["train"], seconds["get_batch_samples"], seconds["fit_to"], peak(), log)
 
 
