@@ -3,7 +3,7 @@
 import copy
 import warnings
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -129,7 +129,7 @@ class RowDataset(HasPipeline, Dataset[Sample]):
         if not skip and not bad_rows_are_tolerated.get() and pipeline.messages.has_marks(columns):
             self._refuse_bad_answers()
 
-    @property
+    @cached_property
     def skipped(self) -> list[DataError]:
         """The error of each row that `on_error="skip"` left out."""
         return list(self.selection.outcome[1].values())

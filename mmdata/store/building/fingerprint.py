@@ -15,7 +15,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, cast
 
 import cloudpickle  # type: ignore[import-untyped]
 import torch
@@ -188,17 +188,29 @@ class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
                     return self._library(value.__module__, reduced)
                 raise ValueError(f"{reduced} is known only by its name")
             # What a user's `__getstate__` leaves out can still shape the samples that are built here.
-            return [kind, *(list(each) if isinstance(each, Iterator) else each for each in reduced), state]
+            return [kind, *_listed(reduced), state]
         if "__wrapped__" in state:
             return [kind, value.__wrapped__, _cached_results(value)]
         if "deprecation_warnings" in state and kind.__module__.startswith("transformers."):
             kept = (name for name in state if name not in _TOKENIZER_NOTES and not name.endswith("_file"))
             return [kind, {name: state[name] for name in kept}]
-        if cached := [
-            name for name in state if isinstance(getattr(kind, name, None), functools.cached_property)
-        ]:
-            return [kind, {name: each for name, each in state.items() if name not in cached}]
+        if cached := _cached_properties(cast(type, kind)):
+            # The same form whether or not any is filled in yet.
+            parts = _listed(value.__reduce_ex__(4))
+            if len(parts) > 2 and type(parts[2]) is dict:
+                parts[2] = {name: each for name, each in parts[2].items() if name not in cached}
+            return parts
         return None
+
+
+def _listed(reduced: Iterable[Any]) -> list[Any]:
+    return [list(each) if isinstance(each, Iterator) else each for each in reduced]
+
+
+@functools.cache
+def _cached_properties(kind: type) -> set[str]:
+    members = (member for base in kind.__mro__ for member in vars(base).items())
+    return {name for name, each in members if isinstance(each, functools.cached_property)}
 
 
 def _cached_results(function: Any) -> list[Any]:

@@ -484,3 +484,10 @@ def test_a_few_rows_make_one_shard_whatever_they_hold(tmp_path):
     for start in range(0, 400, 20):
         samples = [{"value": value} for value in range(start, start + 20)]
         assert len(prepare(samples, tmp_path, shard_bytes=4000).manifest.shards) == 1
+
+
+def test_a_program_may_still_set_a_datasets_skipped():
+    dataset = multimodal_instruct_dataset(bytes_transform, source=[{"input": "q", "output": "a"}])
+    dataset.skipped = ["mine"]
+    dataset.skipped.append("more")
+    assert dataset.skipped == ["mine", "more"]

@@ -120,6 +120,13 @@ def test_values_that_print_or_compare_alike_differ():
     assert len({fingerprint(value).digest for value in values} - {None}) == len(values)
 
 
+def test_a_cached_property_that_is_filled_in_changes_no_digest():
+    dataset = multimodal_instruct_dataset(bytes_transform, source=ROWS)
+    before = fingerprint(dataset).digest
+    assert dataset.skipped == []
+    assert fingerprint(dataset).digest == before is not None
+
+
 def test_no_op_builds_no_sample_and_writes_no_file(tmp_path):
     store, dataset = tmp_path / "store", Squares(3, log := tmp_path / "log")
     prepare(dataset, store)
