@@ -16,7 +16,7 @@ from mmdata.datasets.wrappers import held_by, leaves
 from mmdata.errors import Code, DataError, located
 from mmdata.families.architectures import without_weights
 from mmdata.families.parts import ModelParts
-from mmdata.store.building.provenance import Source, TransformRecord, describe_transform, sources_of
+from mmdata.store.building.provenance import Source, TransformRecord, describe_transform, recorded_sources
 from mmdata.store.reading.dataset import PreparedDataset
 from mmdata.transforms.messages.chosen_rejected import SIDES
 
@@ -76,7 +76,7 @@ class _StoreCheck:
     ) -> None:
         self._store, self._indices, self._transform, self._own = store, indices, transform, own
         self._model_config = model_config
-        self._sources = sources_of(store)
+        self._sources = recorded_sources(store)
         self._records = [source.transform for source in self._sources if source.transform]
         self._sizes = {name: sizes[torch.as_tensor(indices)] for name, sizes in store.sizes.items()}
 

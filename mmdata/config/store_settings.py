@@ -13,7 +13,7 @@ from mmdata.config.live import live_value
 from mmdata.config.store_fit import settings_that_count
 from mmdata.datasets.sft import source_datasets
 from mmdata.errors import DataError
-from mmdata.store.building.provenance import portable_settings, sources_of
+from mmdata.store.building.provenance import portable_settings, recorded_sources
 from mmdata.store.reading.dataset import PreparedDataset
 
 logger = logging.getLogger(__name__)
@@ -58,7 +58,7 @@ def _settings_of_stores(config: Config) -> dict[str, Any]:
     needed: dict[str, Any] = {}
     limits = []
     for store in (store for stores in of_parts for store in stores):
-        for source in sources_of(store):
+        for source in recorded_sources(store):
             settings = portable_settings(source.transform.settings) if source.transform else {}
             limits.append(settings.pop("max_seq_len", None))
             if settings:

@@ -1,6 +1,7 @@
 """Which of its rows a dataset keeps."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 
@@ -48,12 +49,9 @@ class Selection:
         left_out: dict[int, DataError | None] = {}
         skips = Skips(allowed=skips_bad_rows)
         for position in with_progress(range(len(self._numbers)), "Checking rows"):
-            n_errors = len(skips.errors)
-            with skips.watching():
-                if not keeps(position):
-                    left_out[position] = None
-            if len(skips.errors) > n_errors:
-                left_out[position] = skips.errors[-1]
+            is_kept, error = skips.attempt(partial(keeps, position))
+            if not is_kept:
+                left_out[position] = error
         return left_out
 
     def leave_out(self, rows: LeftOut) -> None:

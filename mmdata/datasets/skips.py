@@ -1,11 +1,14 @@
 """The bad rows that `on_error="skip"` leaves out."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeVar
 
 from mmdata.errors import Code, DataError, DataLossWarning
 from mmdata.io.rows.source import bad_rows_are_tolerated
+
+T = TypeVar("T")
 
 
 class Skips:
@@ -35,6 +38,12 @@ class Skips:
             self.errors.append(
                 DataError(error.reason, row=error.row, column=error.column, file=error.file, code=error.code)
             )
+
+    def attempt(self, work: Callable[[], T]) -> tuple[T | None, DataError | None]:
+        """Return the result of the work on one row, or else its error if that is skipped."""
+        with self.watching():
+            return work(), None
+        return None, self.errors[-1]
 
     def report(self) -> None:
         report_skipped(self.errors, self._n_rows)

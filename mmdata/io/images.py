@@ -9,8 +9,8 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from mmdata.errors import Code, DataError, located
-from mmdata.io.url_paths import StorageOptions, Url, local_path
-from mmdata.io.urls import is_url, read_url, url_name
+from mmdata.io.url_paths import StorageOptions, Url, is_url, local_path, url_name
+from mmdata.io.urls import read_url
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 

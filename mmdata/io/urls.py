@@ -8,9 +8,7 @@ from urllib.parse import unquote_to_bytes
 from mmdata.errors import Code, DataError, located
 from mmdata.io import file_systems, http_files
 from mmdata.io.retries import MAX_BYTES, MAX_SECONDS, AbsentError, TooLargeError, with_retries
-from mmdata.io.url_paths import Url, is_http, protocol_of
-from mmdata.io.url_paths import is_url as is_url
-from mmdata.io.url_paths import url_name as url_name
+from mmdata.io.url_paths import Url, is_http, protocol_of, url_name
 
 
 def read_url(url: str) -> bytes:

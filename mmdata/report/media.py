@@ -14,7 +14,7 @@ from PIL.Image import Image
 
 from mmdata.io.images import ImageSource
 from mmdata.io.lru_cache import LRUCache
-from mmdata.io.urls import url_name
+from mmdata.io.url_paths import url_name
 from mmdata.mesh.any_mesh import fields_of, parts_of
 from mmdata.mesh.domain import AnyMesh
 from mmdata.mesh.mesh import Mesh

@@ -21,7 +21,7 @@ from mmdata.report.media import facts_of
 from mmdata.report.survey import Survey
 from mmdata.report.tally import MediaTally, TokenTally, count_cut, count_trained
 from mmdata.report.watching import Visit, count_rows, datasets_to_read, visits
-from mmdata.store.building.provenance import sources_of
+from mmdata.store.building.provenance import recorded_sources
 from mmdata.store.building.tasks import one_thread
 from mmdata.store.reading.dataset import PreparedDataset
 from mmdata.transforms.messages.chosen_rejected import SIDES
@@ -49,7 +49,9 @@ class SplitReader:
                 with tolerating_bad_rows():
                     dataset = build()
                 stores = (each for each in source_datasets(dataset) if isinstance(each, PreparedDataset))
-                split.made_by = [each for store in stores for each in sources_of(store) if each.transform]
+                split.made_by = [
+                    each for store in stores for each in recorded_sources(store) if each.transform
+                ]
                 with one_thread():
                     self._read_rows(dataset)
                 self._add_figures(dataset)

@@ -14,7 +14,7 @@ from mmdata.datasets.sft import MessageDataset, source_datasets
 from mmdata.datasets.wrappers import children_of
 from mmdata.errors import StoreError
 from mmdata.runs.trust import MESH_TRANSFORMS
-from mmdata.store.building.provenance import sources_of, system_prompt_of
+from mmdata.store.building.provenance import recorded_sources, system_prompt_of
 from mmdata.store.reading.dataset import PreparedDataset
 from mmdata.transforms.meshes.as_config import as_config
 from mmdata.transforms.tokens.huggingface import HuggingFaceTransform
@@ -57,7 +57,9 @@ def save_preprocessing(config: Config, transform: Any, dataset: Any, folder: Pat
 def _system_prompts(section: dict[str, Any], sources: list[Any]) -> list[str | None]:
     if not all(isinstance(source, MessageDataset | PreparedDataset) for source in sources):
         return [section.get("new_system_prompt")]
-    stored = [made for each in sources if isinstance(each, PreparedDataset) for made in sources_of(each)]
+    stored = [
+        made for each in sources if isinstance(each, PreparedDataset) for made in recorded_sources(each)
+    ]
     built = [system_prompt_of(each) for each in sources if isinstance(each, MessageDataset)]
     return built + [made.system_prompt for made in stored]
 
@@ -80,7 +82,7 @@ def _stored_mesh_transforms(
     store: PreparedDataset, named: dict[str, Any] | None
 ) -> Iterator[dict[str, Any] | None]:
     """`named` is the transform that the section gives a store again, since it has a user's steps."""
-    for source in sources_of(store):
+    for source in recorded_sources(store):
         if source.mesh_transform is not None:
             described = json.loads(source.mesh_transform)
             # A store may come from anyone, and `train` builds what a run records.

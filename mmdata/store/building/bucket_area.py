@@ -73,9 +73,6 @@ class BucketArea:
             self.store.delete(f"{_NOTES}/{name}.json")
             del self._records[name]
 
-    def delete_journal(self) -> None:
-        self.delete_records(self.record_names())
-
     def commit_shards(self, result: TaskResult) -> list[Any]:
         """Return the stamps of the shards, which their task has uploaded."""
         self._sizes |= zip(map(_archive_name, result.summary.shards), result.uploaded_bytes, strict=True)

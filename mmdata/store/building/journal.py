@@ -78,8 +78,7 @@ class Journal:
 
     def start_over(self, recipe: Recipe, storage: StorageDecision, plan: TaskPlan) -> None:
         # The header goes first, since the other records count only beside it.
-        self._area.delete_records({_HEADER}.intersection(self._area.record_names()))
-        self._area.delete_journal()
+        self._area.delete_records(sorted(self._area.record_names(), key=lambda name: name != _HEADER))
         self._header, self._shared = {"recipes": [recipe], "storage": storage, "plan": plan}, {}
 
     def begin(self, shared: Inputs) -> None:

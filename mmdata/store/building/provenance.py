@@ -66,7 +66,7 @@ def describe_provenance(dataset: Any) -> dict[str, Any]:
     transforms: dict[int, TransformRecord] = {}
     for leaf in source_datasets(dataset):
         if isinstance(leaf, PreparedDataset):
-            sources += sources_of(leaf)
+            sources += recorded_sources(leaf)
         elif isinstance(leaf, HasPipeline):
             if id(transform := leaf.model_transform) not in transforms:
                 transforms[id(transform)] = describe_transform(transform)
@@ -76,7 +76,7 @@ def describe_provenance(dataset: Any) -> dict[str, Any]:
     return {"sources": [asdict(each) for at, each in enumerate(sources) if each not in sources[:at]]}
 
 
-def sources_of(store: PreparedDataset) -> list[Source]:
+def recorded_sources(store: PreparedDataset) -> list[Source]:
     """Read a store's record. A store that has none gives one source of which nothing is known."""
     try:
         return _SOURCES.validate_python(store.manifest.provenance.get("sources") or [{}])

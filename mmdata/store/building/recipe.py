@@ -17,7 +17,7 @@ from mmdata.store.building.row_media import MEDIA_LIBRARIES, MESH_LIBRARIES
 from mmdata.store.building.sources import local_files, rows_of, sources_of
 from mmdata.store.building.watching import Surroundings
 
-# Raise it with any change to mmdata that alters a stored sample. tests/store/test_sample_version.py tells.
+# Raise it with any change to mmdata that alters a stored sample. The frozen samples in tests/formats tell.
 SAMPLE_VERSION = 1
 
 _STAGES = ("the message transform", "the mesh transform", "the image transform", "the model transform")
@@ -50,13 +50,13 @@ class Recipe(NamedTuple):
         for name, digest in self.digests.items():
             if digest is None or digest != earlier.digests.get(name):
                 return f"{name} has changed" if digest else f"{name} cannot be compared"
+        moves = list(zip(earlier.anchors, self.anchors, strict=False))
         for was, now in zip(earlier.paths, self.paths, strict=True):
+            if was == now:
+                continue
             # While the old path is there, it may be another version of the data, unless the store came along.
-            moves = list(zip(earlier.anchors, self.anchors, strict=False))[
-                : 1 if os.path.lexists(was) else None
-            ]
-            has_moved = any(a and b and os.path.relpath(was, a) == os.path.relpath(now, b) for a, b in moves)
-            if was != now and not has_moved:
+            counted = moves[:1] if os.path.lexists(was) else moves
+            if not any(a and b and os.path.relpath(was, a) == os.path.relpath(now, b) for a, b in counted):
                 return f"the path {was} is now {now}"
         return None
 

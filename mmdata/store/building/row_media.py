@@ -13,7 +13,8 @@ from mmdata.errors import located
 from mmdata.io.images import ImageSource, load_image
 from mmdata.io.lru_cache import LRUCache
 from mmdata.io.media import MediaLoader
-from mmdata.io.urls import read_url, url_name
+from mmdata.io.url_paths import url_name
+from mmdata.io.urls import read_url
 from mmdata.mesh.domain import AnyMesh
 from mmdata.store.building.watching import reading_media, unwatched
 from mmdata.store.format.deferred import Deferred

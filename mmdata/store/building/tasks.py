@@ -131,11 +131,9 @@ def build_samples(context: TaskContext, task: Task, summary: TaskSummary) -> Ite
         skips = Skips(allowed=stream.skip_bad_rows)
         numbers = (row if isinstance(row, int) else row.position for row in task.rows)
         for at, (number, build_row) in enumerate(zip(numbers, stream.row_builders(), strict=True)):
-            item, n_errors = None, len(skips.errors)
-            with skips.watching():
-                item = build_row()
+            item, error = skips.attempt(build_row)
             if item is None:
-                summary.left_out[at] = skips.errors[-1] if len(skips.errors) > n_errors else None
+                summary.left_out[at] = error
             else:
                 yield number, item
     else:

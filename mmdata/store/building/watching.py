@@ -64,6 +64,7 @@ class Watcher:
         self.roots = around.roots_here()
         self.is_reading_media = self.is_transforming = False
         self._around = around
+        self._ignored = (*LIBRARY_FOLDERS, f"{around.store}/")
         self._seen: set[str] = set()
         self._labels = {".": [WORKING_FOLDER]}
         for label, folder in around.roots.items():
@@ -80,12 +81,15 @@ class Watcher:
             return
         path = os.fsdecode(arguments[0] or ".")
         absolute = str(Path(path).absolute())
-        ignored = (*LIBRARY_FOLDERS, f"{self._around.store}/")
         if absolute in self._around.data_files and not self.is_transforming:
             return
         if event == LOOK_IN_ANY_CASE_EVENT:
             self.note_media("any case", path)
-        elif absolute in self._seen or f"{absolute}/".startswith(ignored) or _IGNORED.search(f"{absolute}/"):
+        elif (
+            absolute in self._seen
+            or f"{absolute}/".startswith(self._ignored)
+            or _IGNORED.search(f"{absolute}/")
+        ):
             return
         elif event != "open":
             is_import = not self._around.lists_folders and {path, absolute} & {

@@ -72,10 +72,6 @@ class WorkArea:
         for name in names:
             (self._journal_folder / f"{name}.json").unlink()
 
-    def delete_journal(self) -> None:
-        if self._journal_folder.exists():
-            self._discard(self._journal_folder)
-
     def commit_shards(self, result: TaskResult) -> list[Any]:
         """Move a task's shards into the store, and return their stamps."""
         assert result.folder is not None

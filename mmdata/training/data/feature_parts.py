@@ -3,14 +3,16 @@
 import logging
 import os
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import torch
+import xxhash
 from rich.filesize import decimal
 from transformers import TrainingArguments
 
 from mmdata.local_paths import cache_folder
+from mmdata.memmap.dense import bytes_of
 from mmdata.ranks import Ranks
 from mmdata.store.format.features import FeaturePart, plan_parts
 from mmdata.store.reading.dataset import PreparedDataset
@@ -29,6 +31,12 @@ class NoFeaturesError(Exception):
 
 def precision_of(arguments: TrainingArguments) -> torch.dtype | None:
     return torch.bfloat16 if arguments.bf16 else torch.float16 if arguments.fp16 else None
+
+
+def hash_tensors(hashed: xxhash.xxh3_128, tensors: Mapping[str, torch.Tensor]) -> None:
+    for name, tensor in tensors.items():
+        hashed.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        hashed.update(bytes_of(tensor.cpu().flatten().contiguous()))
 
 
 def takes_features(stored: PreparedDataset) -> bool:

@@ -20,14 +20,13 @@ from mmdata.families.feature_trial import check_features
 from mmdata.families.features import Tower, Unit, UnknownFeaturesError, join_features
 from mmdata.families.joining import FEATURES, PIXEL_KEYS
 from mmdata.families.parts import VISION_PARTS, ModelParts
-from mmdata.memmap.dense import bytes_of
 from mmdata.models.image_features import FeatureCache
 from mmdata.progress import progress
 from mmdata.ranks import Ranks
 from mmdata.store.format.features import FeaturePart, RowFeatures
 from mmdata.store.reading.dataset import PreparedDataset
 from mmdata.training.data.feature_dataset import FeatureDataset
-from mmdata.training.data.feature_parts import FeatureParts, NoFeaturesError, precision_of
+from mmdata.training.data.feature_parts import FeatureParts, NoFeaturesError, hash_tensors, precision_of
 from mmdata.transforms.messages.chosen_rejected import SIDES
 
 logger = logging.getLogger(__name__)
@@ -82,10 +81,10 @@ class _FeatureBuilder:
         processors = self._stored.manifest.contents.get("image_processors")
         settings = [config, processors, transformers.__version__, self.precision]
         hashed = xxhash.xxh3_128(json.dumps(settings, sort_keys=True, default=str).encode())
-        for name, weights in model.state_dict().items():
-            if self._parts.part_of(name) in VISION_PARTS:
-                hashed.update(f"{name} {weights.dtype} {list(weights.shape)}".encode())
-                hashed.update(bytes_of(weights.cpu().flatten()))
+        weights = model.state_dict().items()
+        hash_tensors(
+            hashed, {name: each for name, each in weights if self._parts.part_of(name) in VISION_PARTS}
+        )
         return hashed.hexdigest()
 
     def obstacle(self, missing: list[FeaturePart], collator: Collator, kept: FeatureParts) -> str | None:

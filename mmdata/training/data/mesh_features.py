@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -14,7 +14,6 @@ from transformers import TrainingArguments
 from mmdata.batching.mesh_batch import collate_meshes
 from mmdata.batching.mesh_inputs import MeshInputs
 from mmdata.datasets.sample import MESH_FEATURES, Sample, with_prefixes
-from mmdata.memmap.dense import bytes_of
 from mmdata.mesh.domain import AnyMesh
 from mmdata.models.encoders.calling import encode
 from mmdata.progress import progress
@@ -22,7 +21,7 @@ from mmdata.ranks import Ranks
 from mmdata.store.format.features import FeaturePart
 from mmdata.store.reading.dataset import PreparedDataset
 from mmdata.training.data.feature_dataset import FeatureDataset
-from mmdata.training.data.feature_parts import FeatureParts, precision_of
+from mmdata.training.data.feature_parts import FeatureParts, hash_tensors, precision_of
 
 logger = logging.getLogger(__name__)
 
@@ -54,12 +53,6 @@ def with_mesh_features(
     return FeatureDataset(reader, parts, _MESH_KEYS, dict)
 
 
-def _hash_tensors(hashed: xxhash.xxh3_128, tensors: Mapping[str, Tensor]) -> None:
-    for name, tensor in tensors.items():
-        hashed.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
-        hashed.update(bytes_of(tensor.cpu().flatten().contiguous()))
-
-
 class _FeatureBuilder:
     def __init__(
         self, stored: PreparedDataset, backbone: nn.Module, inputs: MeshInputs, arguments: TrainingArguments
@@ -70,12 +63,12 @@ class _FeatureBuilder:
         """For each shard, hash all else that shapes its features, and count those of its largest row."""
         settings = [self._inputs.fields, self._inputs.globals, precision_of(self._arguments)]
         hashed = xxhash.xxh3_128(json.dumps(settings, default=str).encode())
-        _hash_tensors(hashed, self._backbone.state_dict())
+        hash_tensors(hashed, self._backbone.state_dict())
         keys, counts, start = [], [], 0
         for points in self._stored.sizes["mesh_points"].split(self._stored.shard_lengths):
             # One row's features show a change to the backbone's code or options, which its weights do not.
             (trial,) = self._features_of([start + int(points.argmax())])
-            _hash_tensors(of_shard := hashed.copy(), trial)
+            hash_tensors(of_shard := hashed.copy(), trial)
             keys.append(of_shard.hexdigest())
             counts.append(max(sum(each.numel() for each in trial.values()), 1))
             start += len(points)
