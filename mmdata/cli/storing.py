@@ -21,8 +21,8 @@ def prepare(
     force: Annotated[bool, typer.Option("--force", help="Build every sample, and download again.")] = False,
 ) -> None:
     """Build those of a config's samples that its store lacks."""
-    from mmdata.config.building import prepare_config
     from mmdata.config.config import load_config
+    from mmdata.config.stores.preparing import prepare_config
     from mmdata.datasets.wrappers import leaves
     from mmdata.store.reading.dataset import PreparedDataset
 

@@ -16,8 +16,8 @@ from mmdata.config.credentials import hide_in_urls
 from mmdata.config.dataset_parts import DatasetPart, dataset_parts
 from mmdata.config.packs import configured_pack_length
 from mmdata.config.requirements import ModelRequirements, SampleChecks
-from mmdata.config.store_fit import check_fit
-from mmdata.config.store_settings import with_reader_options, with_transform_of_stores
+from mmdata.config.stores.fit import check_fit
+from mmdata.config.stores.settings import with_reader_options, with_transform_of_stores
 from mmdata.config.trainable import check_model
 from mmdata.errors import Code, DataError, DataLossWarning, StoreError, located
 from mmdata.families.architectures import read_model_config

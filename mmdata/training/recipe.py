@@ -12,9 +12,9 @@ from transformers import TrainerCallback, TrainingArguments
 
 from mmdata.config.config import Config
 from mmdata.config.dataset_parts import dataset_parts
-from mmdata.config.store_fit import check_fit
-from mmdata.config.store_settings import with_reader_options, with_transform_of_stores
-from mmdata.config.token_ids import CheckedTokenIds, count_embeddings
+from mmdata.config.stores.fit import check_fit
+from mmdata.config.stores.settings import with_reader_options, with_transform_of_stores
+from mmdata.config.stores.token_ids import CheckedTokenIds, count_embeddings
 from mmdata.config.trainable import check_model
 from mmdata.datasets.sft import source_datasets
 from mmdata.datasets.wrappers import children_of

@@ -6,8 +6,8 @@ import torch
 from PIL import Image
 
 import mmdata
-from mmdata.config.building import prepare_config
 from mmdata.config.config import load_config
+from mmdata.config.stores.preparing import prepare_config
 from tests.report.support import Shake, pair
 from tests.samples import COLUMN_MAP, bytes_transform, strip, write_jsonl, write_ply
 

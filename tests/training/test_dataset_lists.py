@@ -8,8 +8,8 @@ import torch
 
 import mmdata
 from mmdata import Collator, DataError, StoreError
-from mmdata.config.building import prepare_config
 from mmdata.config.config import load_config
+from mmdata.config.stores.preparing import prepare_config
 from mmdata.report.inspection import inspect_source
 from mmdata.report.survey import Scope
 from mmdata.report.terminal import report_lines

@@ -16,8 +16,9 @@ from peft import PeftModel
 from transformers import AutoModelForImageTextToText
 
 import mmdata
-from mmdata.config.building import build_transform, prepare_config
+from mmdata.config.building import build_transform
 from mmdata.config.config import Config, load_config
+from mmdata.config.stores.preparing import prepare_config
 from mmdata.training import recipe
 from tests.families import vision_families
 from tests.tiny_models import SMOLLM, SMOLVLM

@@ -9,7 +9,7 @@ import xxhash
 
 from mmdata.errors import DataError
 from mmdata.store.building.bucket_area import BucketArea
-from mmdata.store.building.inputs import (
+from mmdata.store.building.changes.inputs import (
     ABSENT,
     WORKING_FOLDER,
     Inputs,
@@ -18,11 +18,11 @@ from mmdata.store.building.inputs import (
     state_of,
     to_rows,
 )
+from mmdata.store.building.changes.watching import Surroundings
 from mmdata.store.building.plan import TaskPlan
 from mmdata.store.building.recipe import Recipe
 from mmdata.store.building.splitting import Numbering
 from mmdata.store.building.tasks import TaskResult, TaskSummary
-from mmdata.store.building.watching import Surroundings
 from mmdata.store.building.work_area import WorkArea
 from mmdata.store.format.manifest import ShardEntry
 

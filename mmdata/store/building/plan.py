@@ -5,10 +5,10 @@ import warnings
 from contextlib import suppress
 from typing import NamedTuple
 
-from mmdata.store.building.inputs import Inputs
+from mmdata.store.building.changes.inputs import Inputs
+from mmdata.store.building.changes.watching import Watcher, watching
 from mmdata.store.building.splitting import TaskSplitter
 from mmdata.store.building.tasks import Task, TaskContext, TaskRows, TaskSummary, build_samples
-from mmdata.store.building.watching import Watcher, watching
 from mmdata.store.format.shards import ShardWriter
 
 _N_PROBES = 8

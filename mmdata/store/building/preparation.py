@@ -14,6 +14,7 @@ from mmdata.io.url_paths import is_url
 from mmdata.progress import progress, say
 from mmdata.reprs import counted
 from mmdata.store.building.bucket_area import BucketArea
+from mmdata.store.building.changes.watching import watching
 from mmdata.store.building.journal import Journal
 from mmdata.store.building.plan import is_outgrown, plan_tasks
 from mmdata.store.building.provenance import describe_provenance
@@ -22,7 +23,6 @@ from mmdata.store.building.runners import Results, run_in_pool, run_in_process, 
 from mmdata.store.building.sources import hold_rows, sources_of, with_held_rows
 from mmdata.store.building.summary import left_out_of, say_estimate, say_summary, say_update, skipped_in
 from mmdata.store.building.tasks import Task, TaskContext, TaskSummary, build_samples
-from mmdata.store.building.watching import watching
 from mmdata.store.building.work_area import WorkArea
 from mmdata.store.format.bucket import Bucket
 from mmdata.store.format.manifest import Manifest

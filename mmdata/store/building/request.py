@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mmdata.errors import DataError
+from mmdata.store.building.changes.inputs import Inputs
+from mmdata.store.building.changes.watching import unwatched, watching
 from mmdata.store.building.contents import MESH_CHOICES, Contents, plan_contents
-from mmdata.store.building.inputs import Inputs
 from mmdata.store.building.journal import StorageDecision
 from mmdata.store.building.recipe import Inspection, inspect_recipe
 from mmdata.store.building.splitting import TaskSplitter
 from mmdata.store.building.tasks import one_thread
-from mmdata.store.building.watching import unwatched, watching
 from mmdata.store.format.bucket import Bucket, locate
 
 SHARD_BYTES = 256 << 20

@@ -16,7 +16,7 @@ from mmdata.io.media import MediaLoader
 from mmdata.io.url_paths import url_name
 from mmdata.io.urls import read_url
 from mmdata.mesh.domain import AnyMesh
-from mmdata.store.building.watching import reading_media, unwatched
+from mmdata.store.building.changes.watching import reading_media, unwatched
 from mmdata.store.format.deferred import Deferred
 from mmdata.store.format.mesh_leaves import copy_of, mesh_bytes
 from mmdata.store.format.references import MeshReference

@@ -14,7 +14,7 @@ from mmdata.datasets.row_dataset import RowDataset
 from mmdata.datasets.streaming import StreamingDataset
 from mmdata.datasets.wrappers import children_of, overrides_samples, with_children
 from mmdata.io.rows.rows import HeldRows, Rows
-from mmdata.store.building.fingerprint import row_digests
+from mmdata.store.building.changes.fingerprint import row_digests
 
 # Each sample of these is one sample of a dataset inside.
 _SELECTING = (ConcatDataset, MixedDataset, torch.utils.data.ConcatDataset, torch.utils.data.Subset)

@@ -18,7 +18,7 @@ from mmdata.datasets.streaming import StreamingDataset
 from mmdata.datasets.wrappers import map_leaves
 from mmdata.errors import DataError
 from mmdata.io.rows.rows import FetchedRow, Rows
-from mmdata.store.building.fingerprint import row_digests
+from mmdata.store.building.changes.fingerprint import row_digests
 from mmdata.store.building.sources import Item, has_known_rows, items_of, rows_of
 from mmdata.store.building.tasks import Task, TaskRows
 

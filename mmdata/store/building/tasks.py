@@ -17,10 +17,10 @@ from mmdata.datasets.skips import Skips
 from mmdata.datasets.streaming import StreamingDataset
 from mmdata.errors import DataError, StoreError, located
 from mmdata.io.rows.rows import FetchedRow, HeldRows
+from mmdata.store.building.changes.inputs import WORKING_FOLDER, Inputs
+from mmdata.store.building.changes.watching import Surroundings, note_row, transforming, unwatched, watching
 from mmdata.store.building.contents import Contents
-from mmdata.store.building.inputs import WORKING_FOLDER, Inputs
 from mmdata.store.building.sources import with_held_rows
-from mmdata.store.building.watching import Surroundings, note_row, transforming, unwatched, watching
 from mmdata.store.format.archives import SUFFIX, archive
 from mmdata.store.format.bucket import Bucket
 from mmdata.store.format.manifest import SHARDS, ShardEntry

@@ -10,8 +10,8 @@ from mmdata.batching.collator import Collator
 from mmdata.batching.identity import digest
 from mmdata.config.config import Config
 from mmdata.config.dataset_parts import dataset_parts, join_parts
-from mmdata.config.part_stores import say_unused_stores, store_paths
 from mmdata.config.requirements import SampleChecks
+from mmdata.config.stores.paths import say_unused_stores, store_paths
 from mmdata.datasets.mixed import MixedDataset
 from mmdata.datasets.wrappers import replaced_leaves
 from mmdata.errors import DataError

@@ -5,12 +5,12 @@ from collections.abc import Sized
 from itertools import islice
 from typing import Any
 
-from mmdata.config.building import cache_options, store_request
 from mmdata.config.config import Config
 from mmdata.config.dataset_parts import DatasetPart
 from mmdata.config.packs import pack_as_configured
-from mmdata.config.part_stores import needs_store
 from mmdata.config.requirements import ModelRequirements, SampleChecks, all_samples
+from mmdata.config.stores.paths import needs_store
+from mmdata.config.stores.preparing import cache_options, store_request
 from mmdata.datasets.sample import is_pair
 from mmdata.datasets.wrappers import replaced_leaves
 from mmdata.errors import DataError

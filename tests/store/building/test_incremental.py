@@ -26,8 +26,9 @@ from mmdata import (
 )
 from mmdata.errors import DataLossWarning
 from mmdata.messages.message import meshes_of
-from mmdata.store.building import code, recipe
-from mmdata.store.building.fingerprint import fingerprint
+from mmdata.store.building import recipe
+from mmdata.store.building.changes import code
+from mmdata.store.building.changes.fingerprint import fingerprint
 from mmdata.transforms import SamplePoints
 from tests.samples import BLUE, RED, assert_same, bytes_transform, strip, write_jsonl, write_ply
 from tests.store.building.prepare_support import take_log

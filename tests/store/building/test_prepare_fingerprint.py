@@ -14,8 +14,8 @@ import torch
 from PIL import Image
 
 from mmdata import HuggingFaceTransform, multimodal_instruct_dataset, prepare
-from mmdata.store.building import inputs
-from mmdata.store.building.fingerprint import fingerprint
+from mmdata.store.building.changes import inputs
+from mmdata.store.building.changes.fingerprint import fingerprint
 from mmdata.transforms import SampleCells
 from tests.samples import BLUE, COLUMN_MAP, RED, assert_same, bytes_transform, strip, write_jsonl, write_ply
 from tests.store.building.prepare_support import Squares, samples_of, take_log
@@ -140,7 +140,7 @@ def test_no_op_builds_no_sample_and_writes_no_file(tmp_path):
 def test_fingerprint_is_the_same_in_another_process(tiny_vlm, rows_file, vlm_transform):
     script = f"""
 from mmdata import HuggingFaceTransform, multimodal_instruct_dataset
-from mmdata.store.building.fingerprint import fingerprint
+from mmdata.store.building.changes.fingerprint import fingerprint
 transform = HuggingFaceTransform({str(tiny_vlm)!r}, mesh_tokens=3)
 dataset = multimodal_instruct_dataset(transform, source={str(rows_file)!r}, column_map={COLUMN_MAP})
 print(fingerprint(dataset).digest)

@@ -20,7 +20,7 @@ from mmdata import (
     verify,
 )
 from mmdata.config.dataset_parts import dataset_parts
-from mmdata.config.part_stores import store_paths
+from mmdata.config.stores.paths import store_paths
 from mmdata.store.building import bucket_area
 from mmdata.store.format.bucket import Bucket
 from mmdata.transforms import SamplePoints

@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import Subset
 
 from mmdata.batching.collator import Collator
-from mmdata.config.token_ids import TOKEN_KEYS, check_token_ids, count_embeddings, token_lists
+from mmdata.config.stores.token_ids import TOKEN_KEYS, check_token_ids, count_embeddings, token_lists
 from mmdata.datasets.sample import is_pair, one_side
 from mmdata.datasets.sft import MessageDataset
 from mmdata.datasets.wrappers import held_by, leaves

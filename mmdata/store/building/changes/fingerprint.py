@@ -24,7 +24,7 @@ from tensordict import TensorDict
 
 from mmdata.io.rows.rows import Rows
 from mmdata.memmap.dense import bytes_of, flat_on_cpu
-from mmdata.store.building import code
+from mmdata.store.building.changes import code
 
 # In its plainest spelling, since other texts that start with a slash must count letter by letter.
 _ABSOLUTE_PATH = re.compile(r"(/(?!\.\.?(/|$))[^/\0-\x1f]+)+/?")

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from mmdata.config.components import COMPONENT, instantiate, nested_sections
+from mmdata.config.building import build_transform
+from mmdata.config.components import COMPONENT, nested_sections
 from mmdata.config.config import DEFAULT_TRANSFORM, Config
 from mmdata.config.dataset_parts import DatasetPart, dataset_parts, opens_store
 from mmdata.config.live import live_value
-from mmdata.config.store_fit import settings_that_count
+from mmdata.config.stores.fit import settings_that_count
 from mmdata.datasets.sft import source_datasets
 from mmdata.errors import DataError
 from mmdata.store.building.provenance import portable_settings, recorded_sources
@@ -45,11 +46,11 @@ def with_transform_of_stores(config: Config) -> tuple[Config, Any]:
             completed.transform["processor_kwargs"] = kwargs | own
         # Another model may not know the settings. `check_fit` then tells how that model differs.
         with suppress(DataError):
-            transform = instantiate(completed.transform_component)
+            transform = build_transform(completed)
             if taken := [f"{key}={stored[key]}" for key in stored if key not in config.transform]:
                 logger.info("The transform takes these settings from the store: %s", ", ".join(taken))
             return completed, transform
-    return config, instantiate(config.transform_component)
+    return config, build_transform(config)
 
 
 def _settings_of_stores(config: Config) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import xxhash
 
 from mmdata.desktop_files import is_desktop_file
-from mmdata.store.building.code import version_of
+from mmdata.store.building.changes.code import version_of
 from mmdata.store.format.references import folder_stamp
 
 ABSENT = "absent"

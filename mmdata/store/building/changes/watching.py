@@ -17,8 +17,8 @@ from typing import Any
 
 from mmdata.desktop_files import is_desktop_file
 from mmdata.io.lookups import LOOK_EVENT, LOOK_IN_ANY_CASE_EVENT
-from mmdata.store.building.code import LIBRARY_FOLDERS
-from mmdata.store.building.inputs import WORKING_FOLDER, Input, Inputs, state_of
+from mmdata.store.building.changes.code import LIBRARY_FOLDERS
+from mmdata.store.building.changes.inputs import WORKING_FOLDER, Input, Inputs, state_of
 
 _EVENTS = frozenset({"open", "os.listdir", "os.scandir", LOOK_EVENT, LOOK_IN_ANY_CASE_EVENT})
 # Code is covered by the fingerprint, and which of it gets loaded depends on what ran before.

@@ -1,0 +1,1 @@
+"""The stores that a config builds or opens."""

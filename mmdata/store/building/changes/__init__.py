@@ -1,0 +1,1 @@
+"""Telling whether code, values and files are what they were."""
