@@ -32,6 +32,8 @@ _OPENERS: dict[str, tuple[bytes, Callable[[IO[bytes]], Any]]] = {
 _MAGIC_BYTES = 10
 _CHUNK = 1 << 20
 _UNCOUNTED_BYTES = 64 << 20
+# Measured coordinates compress less than this, so a file of them is read however large it is.
+_USUAL_RATIO = 20
 
 
 def without_compression(name: str) -> str:
@@ -80,6 +82,12 @@ def limited_chunks(stream: IO[bytes]) -> Iterator[bytes]:
 
 def check_expanded(n_bytes: int) -> None:
     MAX_EXPANDED_BYTES.check(n_bytes, "bytes in it once it is expanded")
+
+
+def check_compression_ratio(n_bytes: int, file_size: int) -> None:
+    """Apply `MAX_EXPANDED_BYTES` only to a file that expands more than real data does."""
+    if n_bytes > _USUAL_RATIO * file_size:
+        check_expanded(n_bytes)
 
 
 class _Decompressing(io.RawIOBase):

@@ -9,11 +9,10 @@ from mmdata.errors import Code, DataError, located
 from mmdata.io.archives import is_archive_name, member_key
 from mmdata.io.members import open_archive
 from mmdata.io.meshes.formats import FORMATS, extension_of, recognise
+from mmdata.io.meshes.locating.places import find
 from mmdata.io.meshes.options import ReadOptions
-from mmdata.io.meshes.places import find
 from mmdata.io.meshes.read import is_mesh_path, read_mesh
-from mmdata.io.meshes.refused import NOT_READ
-from mmdata.io.meshes.source import Source
+from mmdata.io.meshes.source import Source, UnsupportedFormatError
 from mmdata.io.url_paths import MemberName, Url, split_member
 from mmdata.local_paths import refuse_url
 from mmdata.memmap.save import save_memmap
@@ -73,7 +72,8 @@ def convert(source: str | Path, target: Path, *, reorder: bool, keep_ids: bool) 
         except DataError as error:
             extension = extension_of(path.name)
             # Fluent's .msh and PLOT3D's .xyz are told from formats that are read only by their content.
-            if not (extension in _SHARED or _UNREAD.fullmatch(extension) or NOT_READ in error.reason):
+            is_unsupported = _UNREAD.fullmatch(extension) or isinstance(error, UnsupportedFormatError)
+            if extension not in _SHARED and not is_unsupported:
                 raise
             if extension in _SHARED and error.code == Code.BAD_MESH_FILE and not _is_recognised(meshes[path]):
                 done.passed_over.append(path)

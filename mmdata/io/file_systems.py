@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from mmdata.errors import Code, DataError
-from mmdata.io.retries import AbsentError, PassingError, TooLargeError
+from mmdata.io.retries import AbsentError, TooLargeError, TransientError
 from mmdata.io.url_paths import Url, protocol_of
 
 # A row may come from anyone. These open further URLs, write local files, or run code.
@@ -34,7 +34,7 @@ def opened(url: Url) -> Iterator[tuple[Any, str]]:
         files, path = fsspec.url_to_fs(protocol + url[len(protocol) :], **options)
         files.invalidate_cache()
         yield files, path
-    except (DataError, PassingError, TooLargeError):
+    except (DataError, TransientError, TooLargeError):
         raise
     except FileNotFoundError:
         raise AbsentError("there is no such file", code=Code.MISSING_FILE) from None
@@ -48,7 +48,7 @@ def opened(url: Url) -> Iterator[tuple[Any, str]]:
         if type(error) is ValueError:
             raise DataError(f"cannot download it: {reason}") from None
         # In doubt it passes, so that no row is skipped for it.
-        raise PassingError(reason) from None
+        raise TransientError(reason) from None
 
 
 def download(url: Url, max_bytes: float, deadline: float) -> bytes:
@@ -65,5 +65,5 @@ def download(url: Url, max_bytes: float, deadline: float) -> bytes:
     if len(data) > max_bytes:
         raise TooLargeError
     if size not in (None, len(data)):
-        raise PassingError(f"the download has {len(data)} bytes in place of {size}")
+        raise TransientError(f"the download has {len(data)} bytes in place of {size}")
     return data

@@ -14,7 +14,7 @@ from urllib.error import HTTPError
 from urllib.parse import quote, urlsplit
 
 from mmdata.errors import DataError
-from mmdata.io.retries import MAX_SECONDS, AbsentError, PassingError, TooLargeError
+from mmdata.io.retries import MAX_SECONDS, AbsentError, TooLargeError, TransientError
 from mmdata.io.url_paths import Url
 
 _CHUNK = 1 << 20
@@ -34,7 +34,7 @@ def download(url: Url, max_bytes: float, deadline: float) -> bytes:
         reason = url.hide_secrets(str(cause))
         if isinstance(cause, str | ValueError | http.client.InvalidURL | ssl.SSLCertVerificationError):
             raise DataError(f"cannot download it: {reason}") from None
-        raise PassingError(reason) from None
+        raise TransientError(reason) from None
     encodings = ",".join(headers.get_all("Content-Encoding", [])).lower().split(",")
     # Servers also put a character set there, which changes no byte.
     for encoding in reversed([each.strip() for each in encodings if each.strip() in _COMPRESSIONS]):
@@ -72,7 +72,7 @@ def _get(url: str, max_bytes: float, deadline: float) -> tuple[bytes, Message]:
             if time.monotonic() > deadline:
                 raise TimeoutError
         if response.length:
-            raise PassingError(f"the download stopped {response.length} bytes short")
+            raise TransientError(f"the download stopped {response.length} bytes short")
         return bytes(data), response.headers
 
 
@@ -83,9 +83,9 @@ def _error_for_status(error: HTTPError) -> Exception:
         from urllib3 import Retry, exceptions
 
         try:
-            return PassingError(reason, Retry().parse_retry_after(error.headers.get("Retry-After", "0")))
+            return TransientError(reason, Retry().parse_retry_after(error.headers.get("Retry-After", "0")))
         except (exceptions.InvalidHeader, ValueError, OverflowError):
-            return PassingError(reason)
+            return TransientError(reason)
     return (AbsentError if error.code >= 400 else DataError)(f"cannot download it: {reason}")
 
 
@@ -108,7 +108,7 @@ def _decompress(data: bytes, encoding: str, max_bytes: float) -> bytes:
             if len(decoded) > max_bytes:
                 raise TooLargeError
     except EOFError:
-        raise PassingError("the compressed download stopped short") from None
+        raise TransientError("the compressed download stopped short") from None
     except (OSError, zlib.error, exceptions.DecodeError):
         raise DataError(f"it is not valid {encoding}, which is its Content-Encoding") from None
     return bytes(decoded)

@@ -22,7 +22,7 @@ MAX_SECONDS = Limit("MMDATA_MAX_DOWNLOAD_SECONDS", 60)
 MAX_RETRIES = Limit("MMDATA_MAX_DOWNLOAD_RETRIES", 5)
 
 
-class PassingError(Exception):
+class TransientError(Exception):
     """An attempt failed, and the next may not. `wait` is the pause in seconds that the server asks for."""
 
     def __init__(self, reason: str, wait: float = 0) -> None:
@@ -39,13 +39,13 @@ class TooLargeError(Exception):
 
 
 def with_retries(attempt: Callable[[float], T], max_seconds: float = math.inf) -> T:
-    """Call `attempt` with its deadline on the monotonic clock, until it raises no `PassingError`."""
+    """Call `attempt` with its deadline on the monotonic clock, until it raises no `TransientError`."""
     deadline, max_retries = time.monotonic() + max_seconds, MAX_RETRIES.read()
     more_time = f"more than {max_seconds:g} seconds. Set {MAX_SECONDS.variable} to allow more"
     for n_tries in itertools.count(1):
         try:
             return attempt(deadline) if math.isinf(deadline) else _before(deadline, attempt)
-        except PassingError as error:
+        except TransientError as error:
             # Jitter keeps workers from coming back together. The global generator belongs to the transforms.
             backoff = min(_FIRST_WAIT * 2 ** min(n_tries - 1, 16), _LONGEST_WAIT)
             wait = max(error.wait, backoff * random.SystemRandom().uniform(0.5, 1))
@@ -77,5 +77,5 @@ def _before(deadline: float, attempt: Callable[[float], T]) -> T:
     thread.start()
     thread.join(deadline - time.monotonic())
     if not outcome.done():
-        raise PassingError("timed out")
+        raise TransientError("timed out")
     return outcome.result()

@@ -7,8 +7,8 @@ import numpy as np
 
 from mmdata.errors import DataError, StoreError
 from mmdata.io.meshes.arrays.zarr_stores import is_zarr, read_zarr
-from mmdata.io.meshes.geometry import check_points
 from mmdata.io.meshes.options import ReadOptions
+from mmdata.io.meshes.parsing.geometry import check_points
 from mmdata.io.meshes.source import Source
 from mmdata.io.meshes.vtk.foam_cases import is_foam_case
 from mmdata.io.meshes.vtk.solver_files import read_foam_case

@@ -11,14 +11,14 @@ from mmdata.io.meshes import off, refused, stl, xyz
 from mmdata.io.meshes.arrays import hdf5, numpy_files
 from mmdata.io.meshes.cad import brep, collada, three_mf
 from mmdata.io.meshes.decks.reader import is_abaqus, is_nastran, read_abaqus, read_nastran
-from mmdata.io.meshes.geometry import Geometry
 from mmdata.io.meshes.gltf.reader import read_gltf
 from mmdata.io.meshes.gmsh.reader import read_gmsh
 from mmdata.io.meshes.obj.reader import read_obj
+from mmdata.io.meshes.parsing.geometry import Geometry
+from mmdata.io.meshes.parsing.text import decode
 from mmdata.io.meshes.ply.reader import read_ply
 from mmdata.io.meshes.scans.reader import read_e57, read_las, read_pcd
 from mmdata.io.meshes.source import Source
-from mmdata.io.meshes.text import decode
 from mmdata.io.meshes.vtk import solver_files
 from mmdata.io.meshes.vtk.reader import is_vtk, read_vtk, read_vtkhdf
 from mmdata.mesh.domain import AnyMesh

@@ -8,10 +8,11 @@ import re
 import numpy as np
 
 from mmdata.errors import DataError
-from mmdata.io.meshes.fields import color_fields, narrow, trailing_colors
-from mmdata.io.meshes.geometry import Geometry
+from mmdata.io.meshes.parsing.colors import color_fields, trailing_colors
+from mmdata.io.meshes.parsing.dtypes import narrow
+from mmdata.io.meshes.parsing.geometry import Geometry
+from mmdata.io.meshes.parsing.text import Lines, decode, whole_numbers
 from mmdata.io.meshes.source import Source
-from mmdata.io.meshes.text import Lines, decode, whole_numbers
 from mmdata.mesh.splitting.ragged import Array, Fields, Ragged, runs
 
 KEYWORD = re.compile(r"\s*+(?:#.*+\s*+)*+((?:ST|C|N|4)*+)(?i:OFF)([ \t]+BINARY)?")

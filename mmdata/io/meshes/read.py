@@ -11,9 +11,9 @@ import numpy as np
 from mmdata.errors import Code, DataError, located
 from mmdata.io.meshes.folders import is_mesh_folder, read_folder
 from mmdata.io.meshes.formats import FORMATS, extension_of, format_named, recognise
-from mmdata.io.meshes.geometry import Geometry, to_mesh
+from mmdata.io.meshes.locating.places import Folder, find
 from mmdata.io.meshes.options import ReadOptions
-from mmdata.io.meshes.places import Folder, find
+from mmdata.io.meshes.parsing.geometry import Geometry, to_mesh
 from mmdata.io.meshes.source import MeshFileWarning, Source
 from mmdata.io.meshes.vtk.foam_cases import is_foam_case
 from mmdata.io.url_paths import StorageOptions, Url, is_url, url_name
@@ -116,7 +116,6 @@ def _parse(source: Source, file_type: str | None) -> AnyMesh:
         if actual is None or actual == "h5":  # Several solvers' formats are HDF5 inside.
             raise
         if FORMATS[actual].read is not format.read and not format.recognises(source.data):
-            raise DataError(
-                f"{error.reason}. It looks like {actual.upper()}: give it that extension", code=error.code
-            ) from None
+            reason = f"{error.reason}. It looks like {actual.upper()}: give it that extension"
+            raise type(error)(reason, code=error.code) from None
         raise

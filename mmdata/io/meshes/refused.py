@@ -6,12 +6,10 @@ import struct
 from collections.abc import Callable
 from typing import NamedTuple, NoReturn, TypeVar
 
-from mmdata.errors import DataError
-from mmdata.io.meshes.source import Source
+from mmdata.io.meshes.source import Source, UnsupportedFormatError
 
 T = TypeVar("T")
 
-NOT_READ = "which mmdata does not read"
 _MAX_BLOCKS = 100_000
 
 
@@ -21,7 +19,9 @@ class Refused(NamedTuple):
     recognises: Callable[[bytes], bool]
 
     def read(self, source: Source) -> NoReturn:
-        raise DataError(f"is {self.what}, {NOT_READ}; export it as {self.instead}")
+        raise UnsupportedFormatError(
+            f"is {self.what}, which mmdata does not read; export it as {self.instead}"
+        )
 
     def before(self, read: Callable[[Source], T]) -> Callable[[Source], T]:
         """Guard the reader of another format that has the same extension."""

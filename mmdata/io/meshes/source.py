@@ -21,6 +21,10 @@ class MeshFileWarning(UserWarning):
     """A mesh file was read, but a part of it was left out or is in doubt."""
 
 
+class UnsupportedFormatError(DataError):
+    """The file is of a known mesh format that has no reader."""
+
+
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="mmdata-") as folder:

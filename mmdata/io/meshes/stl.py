@@ -11,10 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mmdata.errors import DataError
-from mmdata.io.meshes.fields import narrow, scale_to_uint8
-from mmdata.io.meshes.geometry import Geometry
+from mmdata.io.meshes.parsing.colors import scale_to_uint8
+from mmdata.io.meshes.parsing.dtypes import narrow
+from mmdata.io.meshes.parsing.geometry import Geometry
+from mmdata.io.meshes.parsing.text import Keywords, Lines, decode
 from mmdata.io.meshes.source import Source
-from mmdata.io.meshes.text import Keywords, Lines, decode
 from mmdata.mesh.splitting.ragged import Array, Fields, Ragged, runs
 
 _HEADER_SIZE = 84

@@ -5,12 +5,12 @@ import re
 import numpy as np
 
 from mmdata.errors import DataError
-from mmdata.io.meshes.clouds import cloud_from_columns, cloud_from_table
-from mmdata.io.meshes.columns import Columns, warn_of_guessed_names
-from mmdata.io.meshes.fields import narrow
-from mmdata.io.meshes.geometry import Geometry
+from mmdata.io.meshes.parsing.clouds import cloud_from_columns, cloud_from_table
+from mmdata.io.meshes.parsing.columns import Columns, warn_of_guessed_names
+from mmdata.io.meshes.parsing.dtypes import narrow
+from mmdata.io.meshes.parsing.geometry import Geometry
+from mmdata.io.meshes.parsing.text import Lines, decode
 from mmdata.io.meshes.source import Source
-from mmdata.io.meshes.text import Lines, decode
 from mmdata.mesh.splitting.ragged import Array
 
 # A line that starts with a number, or with one bad cell and then only numbers, is a point and not a title.

@@ -16,7 +16,7 @@ from mmdata.atomic import flush
 from mmdata.desktop_files import is_desktop_file
 from mmdata.errors import Code, DataError, located
 from mmdata.io import file_systems, http_files
-from mmdata.io.retries import AbsentError, PassingError, with_retries
+from mmdata.io.retries import AbsentError, TransientError, with_retries
 from mmdata.io.url_paths import Url, UrlPath, is_http
 from mmdata.local_paths import cache_folder
 
@@ -128,7 +128,7 @@ def _copy(file: UrlPath, draft: Path, cache: Path, deadline: float) -> Path:
                 None,
                 draft.stat().st_size,
             ):
-                raise PassingError("the file changed, or was cut, while it was downloaded")
+                raise TransientError("the file changed, or was cut, while it was downloaded")
     if version is None:
         with draft.open("rb") as stream:
             version = hashlib.file_digest(stream, xxhash.xxh3_128).hexdigest()

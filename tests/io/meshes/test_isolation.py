@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from mmdata.errors import DataError
-from mmdata.io.meshes.isolation import read_isolated
+from mmdata.io.meshes.parsing.isolation import read_isolated
 
 HERE = "tests.io.meshes.test_isolation"
 

@@ -13,12 +13,13 @@ from mmdata.io.meshes.arrays.selection import (
     Selection,
     find,
 )
-from mmdata.io.meshes.clouds import as_coordinates, cloud_from_columns, cloud_from_table
-from mmdata.io.meshes.columns import Columns
-from mmdata.io.meshes.fields import color_fields, widen_unsigned
-from mmdata.io.meshes.geometry import Geometry, to_mesh
+from mmdata.io.meshes.parsing.clouds import as_coordinates, cloud_from_columns, cloud_from_table
+from mmdata.io.meshes.parsing.colors import color_fields
+from mmdata.io.meshes.parsing.columns import Columns
+from mmdata.io.meshes.parsing.dtypes import widen_unsigned
+from mmdata.io.meshes.parsing.geometry import Geometry, to_mesh
+from mmdata.io.meshes.parsing.text import whole_numbers
 from mmdata.io.meshes.source import Source
-from mmdata.io.meshes.text import whole_numbers
 from mmdata.mesh.domain import AnyMesh, DomainMesh
 from mmdata.mesh.splitting.ragged import Array, Fields, Ragged, check_indices
 

@@ -8,7 +8,7 @@ import numpy as np
 from mmdata.extras import require_extra
 from mmdata.io.meshes.arrays.assembly import assemble
 from mmdata.io.meshes.arrays.selection import StoredArray, select
-from mmdata.io.meshes.isolation import run_isolated
+from mmdata.io.meshes.parsing.isolation import run_isolated
 from mmdata.io.meshes.source import Source
 from mmdata.mesh.domain import AnyMesh
 

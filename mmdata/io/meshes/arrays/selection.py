@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mmdata.errors import DataError, suggest
-from mmdata.io.meshes.growth import check_expansion
+from mmdata.io.compression import check_compression_ratio
 from mmdata.io.meshes.options import ReadOptions
 
 SOLID_NAMES = ("tetrahedra", "tetra", "tets")
@@ -88,7 +88,7 @@ def select(
         found = f"{points[0]!r} has the shape {arrays[points[0]].shape}" if points else "it holds one case"
         raise DataError(f"index= picks a shape from a stack (n_shapes, n_points, 3), but {found}")
     n_bytes = sum(expanded_bytes(arrays[name], place is None) for name, place in places.items())
-    check_expansion(n_bytes, file_size)
+    check_compression_ratio(n_bytes, file_size)
     return Selection(points, places, n_bytes, other_stacks, groups)
 
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from mmdata.errors import DataError, suggest
 from mmdata.extras import require_extra
+from mmdata.io.compression import check_compression_ratio
 from mmdata.io.meshes.arrays.assembly import assemble
 from mmdata.io.meshes.arrays.selection import StoredArray, expanded_bytes, holds_numbers, select
-from mmdata.io.meshes.fields import widen_unsigned
-from mmdata.io.meshes.growth import check_expansion
+from mmdata.io.meshes.parsing.dtypes import widen_unsigned
 from mmdata.io.meshes.source import Source
 from mmdata.mesh.domain import AnyMesh
 
@@ -50,7 +50,7 @@ def read_zarr(folder: Path, source: Source) -> AnyMesh | dict[str, Any]:
         if name is not None or not is_saved_mesh:
             return _read_arrays(members, name, dict(group.attrs), size, source)
         source.options.check_taken(("key",), "a PhysicsNeMo mesh")
-        check_expansion(sum(expanded_bytes(_describe(array)) for array in _leaves(group)), size)
+        check_compression_ratio(sum(expanded_bytes(_describe(array)) for array in _leaves(group)), size)
         return _read_tree(group, source)
     except DataError:
         raise

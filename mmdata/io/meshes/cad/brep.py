@@ -5,10 +5,10 @@ import numpy as np
 from mmdata.errors import DataError
 from mmdata.extras import require_extra
 from mmdata.io.compression import MAX_EXPANDED_BYTES
-from mmdata.io.meshes.fields import narrow
-from mmdata.io.meshes.geometry import Geometry
 from mmdata.io.meshes.gltf.reader import read_gltf
-from mmdata.io.meshes.isolation import run_isolated
+from mmdata.io.meshes.parsing.dtypes import narrow
+from mmdata.io.meshes.parsing.geometry import Geometry
+from mmdata.io.meshes.parsing.isolation import run_isolated
 from mmdata.io.meshes.source import Source, scratch_folder
 from mmdata.mesh.splitting.ragged import Ragged
 

@@ -13,10 +13,10 @@ import numpy as np
 from mmdata.errors import DataError
 from mmdata.extras import require_extra
 from mmdata.io.meshes.cad.parts import Node, Part, flatten, plain_look
-from mmdata.io.meshes.fields import scale_to_uint8
-from mmdata.io.meshes.geometry import Geometry
+from mmdata.io.meshes.parsing.colors import scale_to_uint8
+from mmdata.io.meshes.parsing.geometry import Geometry
+from mmdata.io.meshes.parsing.textures import load_texture
 from mmdata.io.meshes.source import Source
-from mmdata.io.meshes.textures import load_texture
 from mmdata.mesh.interop.scenes import join_fields
 from mmdata.mesh.interop.textures import FaceTexture, TextureImage, join_textures, triangle_texture
 from mmdata.mesh.splitting.polygons import triangulate

@@ -7,9 +7,9 @@ from graphlib import CycleError, TopologicalSorter
 import numpy as np
 
 from mmdata.errors import DataError
-from mmdata.io.meshes.fields import narrow
-from mmdata.io.meshes.geometry import Geometry, at_first_corner
-from mmdata.io.meshes.growth import check_copies
+from mmdata.io.meshes.parsing.dtypes import narrow
+from mmdata.io.meshes.parsing.geometry import Geometry, at_first_corner
+from mmdata.io.meshes.parsing.instances import check_copies
 from mmdata.io.meshes.source import Source
 from mmdata.mesh.interop.scenes import join_fields, normal_matrices, unit_vectors
 from mmdata.mesh.interop.textures import FaceTexture, join_textures, triangle_texture

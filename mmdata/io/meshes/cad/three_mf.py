@@ -8,12 +8,12 @@ import numpy as np
 
 from mmdata.errors import DataError
 from mmdata.extras import require_extra
+from mmdata.io.compression import check_compression_ratio
 from mmdata.io.meshes.cad.parts import Node, Part, flatten
-from mmdata.io.meshes.geometry import Geometry
-from mmdata.io.meshes.growth import check_expansion
-from mmdata.io.meshes.isolation import run_isolated
+from mmdata.io.meshes.parsing.geometry import Geometry
+from mmdata.io.meshes.parsing.isolation import run_isolated
+from mmdata.io.meshes.parsing.textures import load_texture
 from mmdata.io.meshes.source import Source
-from mmdata.io.meshes.textures import load_texture
 from mmdata.mesh.interop.textures import FaceTexture, TextureImage
 from mmdata.mesh.splitting.ragged import check_indices
 from mmdata.mesh.tensors.textures import CLAMP, MIRROR, REPEAT
@@ -32,7 +32,7 @@ def read_3mf(source: Source) -> Geometry:
     try:
         with source.open() as file, zipfile.ZipFile(file) as archive:
             n_bytes = sum(member.file_size for member in archive.infolist())
-            check_expansion(n_bytes, file.seek(0, io.SEEK_END))
+            check_compression_ratio(n_bytes, file.seek(0, io.SEEK_END))
     except (zipfile.BadZipFile, NotImplementedError, UnicodeError, OSError) as error:
         raise DataError(f"is cut off, or is not a 3MF file: {error}") from None
     with source.on_disk(alone=True) as path:

@@ -15,7 +15,7 @@ import meshio
 import numpy as np
 
 from mmdata.errors import DataError
-from mmdata.io.meshes.meshio_cells import corner_arrays
+from mmdata.io.meshes.parsing.meshio_cells import corner_arrays
 
 # Each family of types, and for each of its node counts the type of that shape that meshio knows.
 _FAMILIES = {

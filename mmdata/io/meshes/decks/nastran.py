@@ -15,7 +15,7 @@ import numpy as np
 
 from mmdata.errors import DataError
 from mmdata.io.meshes.decks.nastran_systems import plain_real, to_basic
-from mmdata.io.meshes.meshio_cells import corner_arrays
+from mmdata.io.meshes.parsing.meshio_cells import corner_arrays
 
 # For each shape, the card that meshio reads, its number of corners, and the cards that start with those.
 _SHAPES = (

@@ -6,10 +6,10 @@ from pathlib import PureWindowsPath
 from mmdata.errors import Code, DataError
 from mmdata.extras import require_extra
 from mmdata.io.compression import MAX_EXPANDED_BYTES
-from mmdata.io.meshes.geometry import Geometry
-from mmdata.io.meshes.isolation import read_isolated
+from mmdata.io.meshes.parsing.geometry import Geometry
+from mmdata.io.meshes.parsing.isolation import read_isolated
+from mmdata.io.meshes.parsing.text import decode
 from mmdata.io.meshes.source import Source
-from mmdata.io.meshes.text import decode
 from mmdata.limits import Limit
 from mmdata.mesh.splitting.cells import Cells, split_cells
 from mmdata.mesh.splitting.ragged import Ragged

@@ -11,9 +11,9 @@ from urllib.parse import unquote
 import numpy as np
 
 from mmdata.errors import DataError
+from mmdata.io.meshes.parsing.text import decode
+from mmdata.io.meshes.parsing.textures import load_texture
 from mmdata.io.meshes.source import Source
-from mmdata.io.meshes.text import decode
-from mmdata.io.meshes.textures import load_texture
 from mmdata.mesh.splitting.ragged import Array, check_indices
 
 Json = dict[str, Any]

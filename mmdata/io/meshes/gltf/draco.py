@@ -6,7 +6,7 @@ from mmdata.errors import DataError
 from mmdata.extras import require_extra
 from mmdata.io.compression import check_expanded
 from mmdata.io.meshes.gltf.document import Document
-from mmdata.io.meshes.isolation import read_isolated
+from mmdata.io.meshes.parsing.isolation import read_isolated
 
 _EXTENSION = "KHR_draco_mesh_compression"
 _READER = "mmdata.io.meshes.gltf.draco_child:decode"

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mmdata.io.meshes.fields import linear_to_srgb, scale_to_uint8, srgb_to_linear
 from mmdata.io.meshes.gltf.document import Document, Json
+from mmdata.io.meshes.parsing.colors import linear_to_srgb, scale_to_uint8, srgb_to_linear
 from mmdata.mesh.interop.textures import FaceTexture, TextureImage, triangle_texture
 from mmdata.mesh.splitting.ragged import Array, Fields
 from mmdata.mesh.tensors.textures import CLAMP, MIRROR, REPEAT

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from mmdata.errors import DataError
-from mmdata.io.meshes.fields import color_fields, linear_to_srgb, widen_unsigned
 from mmdata.io.meshes.gltf.document import Document, Json
 from mmdata.io.meshes.gltf.materials import BaseColor, base_color
-from mmdata.io.meshes.text import whole_numbers
+from mmdata.io.meshes.parsing.colors import color_fields, linear_to_srgb
+from mmdata.io.meshes.parsing.dtypes import widen_unsigned
+from mmdata.io.meshes.parsing.text import whole_numbers
 from mmdata.mesh.splitting.polygons import polyline_segments, split_strips
 from mmdata.mesh.splitting.ragged import Array, Fields, Ragged, check_indices
 

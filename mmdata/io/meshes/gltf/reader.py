@@ -7,12 +7,12 @@ GPU instances, and gives zeros for compressed positions.
 import numpy as np
 
 from mmdata.errors import DataError
-from mmdata.io.meshes.fields import narrow
-from mmdata.io.meshes.geometry import Geometry
 from mmdata.io.meshes.gltf.document import Document
 from mmdata.io.meshes.gltf.draco import decode_draco
 from mmdata.io.meshes.gltf.primitives import MeshPart, read_parts
 from mmdata.io.meshes.gltf.scene import Placement, place_meshes
+from mmdata.io.meshes.parsing.dtypes import narrow
+from mmdata.io.meshes.parsing.geometry import Geometry
 from mmdata.io.meshes.source import Source
 from mmdata.mesh.interop.scenes import join_fields, normal_matrices, unit_vectors
 from mmdata.mesh.interop.textures import FaceTexture, join_textures

@@ -8,7 +8,7 @@ import numpy as np
 
 from mmdata.errors import DataError
 from mmdata.io.meshes.gltf.document import Document, Json
-from mmdata.io.meshes.growth import check_copies
+from mmdata.io.meshes.parsing.instances import check_copies
 from mmdata.mesh.interop.scenes import quaternion_matrices
 from mmdata.mesh.splitting.ragged import Array
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from meshio import gmsh
 
-from mmdata.io.meshes.meshio_cells import SHAPES, corner_arrays
+from mmdata.io.meshes.parsing.meshio_cells import SHAPES, corner_arrays
 
 
 def count_nodes(file: str) -> list[tuple[int, int]]:

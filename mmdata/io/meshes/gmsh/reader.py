@@ -9,12 +9,12 @@ import numpy as np
 
 from mmdata.errors import DataError
 from mmdata.extras import require_extra
-from mmdata.io.meshes.geometry import Geometry
 from mmdata.io.meshes.gmsh.sections import Header, Scanner, Section, split_sections
-from mmdata.io.meshes.isolation import read_isolated
+from mmdata.io.meshes.parsing.geometry import Geometry
+from mmdata.io.meshes.parsing.isolation import read_isolated
+from mmdata.io.meshes.parsing.text import decode, whole_numbers
+from mmdata.io.meshes.parsing.times import choose_time
 from mmdata.io.meshes.source import Source
-from mmdata.io.meshes.text import decode, whole_numbers
-from mmdata.io.meshes.times import choose_time
 from mmdata.mesh.splitting.cells import Cells, split_cells
 from mmdata.mesh.splitting.ragged import Array, Fields, Ragged
 from mmdata.mesh.splitting.shapes import SHAPE_OF_TYPE

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mmdata.errors import DataError
-from mmdata.io.meshes.text import Lines, decode, parse_numbers, whole_numbers
+from mmdata.io.meshes.parsing.text import Lines, decode, parse_numbers, whole_numbers
 from mmdata.mesh.splitting.ragged import Array
 
 _OPENING = re.compile(rb"\s*+\$(\w{1,99})[ \t]*\r?\n")

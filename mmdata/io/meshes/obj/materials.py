@@ -9,11 +9,11 @@ from pathlib import PureWindowsPath
 
 import numpy as np
 
-from mmdata.io.meshes.fields import scale_to_uint8
-from mmdata.io.meshes.geometry import Geometry, at_first_corner
+from mmdata.io.meshes.parsing.colors import has_varied_colors, scale_to_uint8
+from mmdata.io.meshes.parsing.geometry import Geometry, at_first_corner
+from mmdata.io.meshes.parsing.text import decode
+from mmdata.io.meshes.parsing.textures import load_texture
 from mmdata.io.meshes.source import Source
-from mmdata.io.meshes.text import decode
-from mmdata.io.meshes.textures import has_varied_colors, load_texture
 from mmdata.mesh.interop.textures import FaceTexture, TextureImage
 from mmdata.mesh.splitting.ragged import Array, Ragged, runs
 from mmdata.mesh.tensors.textures import CLAMP, REPEAT

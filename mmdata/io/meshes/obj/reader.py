@@ -10,11 +10,12 @@ import numpy as np
 import pyarrow.compute as pc
 
 from mmdata.errors import DataError
-from mmdata.io.meshes.fields import narrow, trailing_colors
-from mmdata.io.meshes.geometry import Geometry
 from mmdata.io.meshes.obj.materials import argument, color_vertices, face_texture, read_materials
+from mmdata.io.meshes.parsing.colors import trailing_colors
+from mmdata.io.meshes.parsing.dtypes import narrow
+from mmdata.io.meshes.parsing.geometry import Geometry
+from mmdata.io.meshes.parsing.text import Keywords, Lines, decode, parse_numbers, whole_numbers
 from mmdata.io.meshes.source import Source
-from mmdata.io.meshes.text import Keywords, Lines, decode, parse_numbers, whole_numbers
 from mmdata.mesh.splitting.polygons import polyline_segments
 from mmdata.mesh.splitting.ragged import Array, Ragged, runs
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from mmdata.errors import DataError
-from mmdata.io.meshes.columns import Columns, packed
+from mmdata.io.meshes.parsing.columns import Columns, packed
+from mmdata.io.meshes.parsing.text import Lines, decode, parse_numbers, whole_numbers
 from mmdata.io.meshes.ply.header import Element, Header, Property
-from mmdata.io.meshes.text import Lines, decode, parse_numbers, whole_numbers
 from mmdata.mesh.splitting.ragged import Array, Ragged, runs
 
 

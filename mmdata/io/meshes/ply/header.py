@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from mmdata.errors import DataError
-from mmdata.io.meshes.text import decode
+from mmdata.io.meshes.parsing.text import decode
 
 INDEX_LISTS = ("vertex_indices", "vertex_index")
 

@@ -7,14 +7,15 @@ concave faces wrongly, and splits vertices at texture seams.
 import numpy as np
 
 from mmdata.errors import DataError
-from mmdata.io.meshes.columns import Columns, take_columns, to_fields, warn_of_guessed_names
-from mmdata.io.meshes.fields import narrow, scale_to_uint8
-from mmdata.io.meshes.geometry import Geometry
+from mmdata.io.meshes.parsing.colors import scale_to_uint8
+from mmdata.io.meshes.parsing.columns import Columns, take_columns, to_fields, warn_of_guessed_names
+from mmdata.io.meshes.parsing.dtypes import narrow
+from mmdata.io.meshes.parsing.geometry import Geometry
+from mmdata.io.meshes.parsing.text import whole_numbers
 from mmdata.io.meshes.ply.body import read_elements
 from mmdata.io.meshes.ply.header import INDEX_LISTS, Header, split_header
 from mmdata.io.meshes.ply.textures import apply_textures
 from mmdata.io.meshes.source import Source
-from mmdata.io.meshes.text import whole_numbers
 from mmdata.mesh.splitting.polygons import split_strips
 from mmdata.mesh.splitting.ragged import Array, Fields, Ragged
 

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from mmdata.io.meshes.geometry import Geometry, at_first_corner
+from mmdata.io.meshes.parsing.colors import has_varied_colors
+from mmdata.io.meshes.parsing.geometry import Geometry, at_first_corner
+from mmdata.io.meshes.parsing.textures import load_texture
 from mmdata.io.meshes.source import Source
-from mmdata.io.meshes.textures import has_varied_colors, load_texture
 from mmdata.mesh.interop.textures import FaceTexture, TextureImage
 from mmdata.mesh.splitting.ragged import Array, Ragged, check_indices
 

@@ -10,7 +10,8 @@ from pye57 import E57, ScanHeader, libe57
 from pye57.utils import convert_spherical_to_cartesian, get_node
 
 from mmdata.errors import DataError
-from mmdata.io.meshes.fields import narrow, scale_to_uint8
+from mmdata.io.meshes.parsing.colors import scale_to_uint8
+from mmdata.io.meshes.parsing.dtypes import narrow
 from mmdata.mesh.interop.scenes import join_fields, quaternion_matrices
 from mmdata.mesh.splitting.ragged import Array, Fields
 

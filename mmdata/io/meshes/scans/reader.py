@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from mmdata.extras import require_extra
-from mmdata.io.meshes.clouds import cloud_from_columns
-from mmdata.io.meshes.fields import widen_unsigned
-from mmdata.io.meshes.geometry import Geometry
-from mmdata.io.meshes.growth import check_expansion
-from mmdata.io.meshes.isolation import run_isolated
+from mmdata.io.compression import check_compression_ratio
+from mmdata.io.meshes.parsing.clouds import cloud_from_columns
+from mmdata.io.meshes.parsing.dtypes import widen_unsigned
+from mmdata.io.meshes.parsing.geometry import Geometry
+from mmdata.io.meshes.parsing.isolation import run_isolated
 from mmdata.io.meshes.source import Source
 from mmdata.mesh.splitting.ragged import Array, Fields
 
@@ -41,7 +41,7 @@ def read_e57(source: Source) -> Geometry:
 def _run(source: Source, module: str) -> Any:
     with source.on_disk(alone=True) as path:
         size = path.stat().st_size
-        check_expansion(n_bytes := run_isolated(f"{module}:measure", path, size, _GROWTH), size)
+        check_compression_ratio(n_bytes := run_isolated(f"{module}:measure", path, size, _GROWTH), size)
         return run_isolated(f"{module}:read", path, max(size, n_bytes), _GROWTH)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mmdata.errors import DataError
-from mmdata.io.meshes.times import choose_time
+from mmdata.io.meshes.parsing.times import choose_time
 from mmdata.io.meshes.vtk.companions import list_folder
 
 _TIME = re.compile(r"-?\d+\.?\d*(?:e[-+]?\d+)?")

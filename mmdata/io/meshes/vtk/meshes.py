@@ -3,8 +3,8 @@
 from typing import Any
 
 from mmdata.errors import DataError
-from mmdata.io.meshes.fields import widen_unsigned
-from mmdata.io.meshes.geometry import check_points
+from mmdata.io.meshes.parsing.dtypes import widen_unsigned
+from mmdata.io.meshes.parsing.geometry import check_points
 from mmdata.io.meshes.source import Source
 from mmdata.mesh.domain import AnyMesh, DomainMesh
 from mmdata.mesh.interop.blocks import to_domain

@@ -13,7 +13,7 @@ from vtkmodules.vtkCommonCore import vtkOutputWindow, vtkStringOutputWindow
 from vtkmodules.vtkCommonExecutionModel import vtkStreamingDemandDrivenPipeline
 
 from mmdata.errors import DataError
-from mmdata.io.meshes.times import choose_time
+from mmdata.io.meshes.parsing.times import choose_time
 from mmdata.mesh.interop.vtk_arrays import to_arrays, to_blocks, to_text
 
 _MESSAGE = re.compile(r"(ERROR|Warning): In .*, line \d+\n(?:\w+ \(\w+\): )?\s*(.*)")

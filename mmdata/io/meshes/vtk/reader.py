@@ -7,9 +7,9 @@ from typing import Any
 
 from mmdata.errors import DataError
 from mmdata.extras import require_extra
-from mmdata.io.meshes.isolation import read_isolated
+from mmdata.io.meshes.parsing.isolation import read_isolated
+from mmdata.io.meshes.parsing.text import decode
 from mmdata.io.meshes.source import Source
-from mmdata.io.meshes.text import decode
 from mmdata.io.meshes.vtk import companions
 from mmdata.io.meshes.vtk.meshes import from_blocks
 from mmdata.io.meshes.vtk.solver_files import COMPRESSED_GROWTH, GROWTH, read_solver_file

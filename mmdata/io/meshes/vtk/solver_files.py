@@ -12,10 +12,10 @@ import numpy as np
 from mmdata.errors import DataError
 from mmdata.extras import require_extra
 from mmdata.io.lookups import is_in
-from mmdata.io.meshes.isolation import run_isolated
-from mmdata.io.meshes.source import Source, scratch_folder
-from mmdata.io.meshes.text import decode
-from mmdata.io.meshes.times import choose_time
+from mmdata.io.meshes.parsing.isolation import run_isolated
+from mmdata.io.meshes.parsing.text import decode
+from mmdata.io.meshes.parsing.times import choose_time
+from mmdata.io.meshes.source import Source, UnsupportedFormatError, scratch_folder
 from mmdata.io.meshes.vtk import companions
 from mmdata.io.meshes.vtk.foam_cases import plan_reading
 from mmdata.io.meshes.vtk.meshes import from_blocks
@@ -86,7 +86,9 @@ def is_tecplot(data: bytes) -> bool:
 
 def read_tecplot(source: Source) -> AnyMesh:
     if source.data.startswith((b"#!TDV", b"#!SZPLT")):
-        raise DataError("is a binary Tecplot file, which mmdata does not read; export it as ASCII or CGNS")
+        raise UnsupportedFormatError(
+            "is a binary Tecplot file, which mmdata does not read; export it as ASCII or CGNS"
+        )
     require_extra("vtk")
     with scratch_folder() as folder:
         size = (file := folder / "mesh").write_bytes(decode(source.data).encode())

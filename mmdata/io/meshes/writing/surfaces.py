@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mmdata.io.meshes.fields import narrow
+from mmdata.io.meshes.parsing.dtypes import narrow
 from mmdata.mesh.interop.arrays import MeshArrays, as_arrays
 from mmdata.mesh.mesh import Mesh, tensors_of
 from mmdata.mesh.splitting.ragged import Array, Fields

@@ -9,7 +9,7 @@ import numpy as np
 from vtkmodules.vtkIOGeometry import vtkTecplotReader
 
 from mmdata.errors import DataError
-from mmdata.io.meshes.times import choose_time
+from mmdata.io.meshes.parsing.times import choose_time
 from mmdata.io.meshes.vtk.pipeline import Log, read_at
 from mmdata.mesh.splitting import shapes
 

@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from mmdata.errors import DataError
-from mmdata.io.meshes.isolation_child import receive
+from mmdata.io.meshes.parsing import isolation_child
 from mmdata.io.meshes.source import scratch_folder
 
-_START = "import sys; sys.path[:] = sys.argv[1:]; from mmdata.io.meshes.isolation_child import serve; serve()"
+_START = f"import sys; sys.path[:] = sys.argv[1:]; from {isolation_child.__name__} import serve; serve()"
 
 
 class _ReaderProcess:
@@ -36,7 +36,7 @@ class _ReaderProcess:
                 assert process.stdout is not None
                 with suppress(BrokenPipeError, EOFError):
                     os.write(process.stdin.fileno(), json.dumps(request).encode() + b"\n")
-                    reply = receive(process.stdout)
+                    reply = isolation_child.receive(process.stdout)
             finally:
                 if reply is None:
                     self.stop()

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mmdata.io.meshes.fields import to_uint8_colors, widen_unsigned
+from mmdata.io.meshes.parsing.colors import to_uint8_colors
+from mmdata.io.meshes.parsing.dtypes import widen_unsigned
+from mmdata.io.meshes.parsing.text import as_text
 from mmdata.io.meshes.source import Source
-from mmdata.io.meshes.text import as_text
 from mmdata.mesh.splitting.ragged import Array, Fields, Ragged
 
 Columns = dict[str, Array | Ragged]

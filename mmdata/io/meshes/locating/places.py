@@ -13,10 +13,10 @@ from mmdata.io.archives import Archive, is_archive_name
 from mmdata.io.compression import read_limited
 from mmdata.io.members import open_archive, open_member
 from mmdata.io.meshes.formats import FORMATS, extension_of
-from mmdata.io.meshes.member_source import MemberSource
+from mmdata.io.meshes.locating.member_source import MemberSource
+from mmdata.io.meshes.locating.url_source import UrlSource
 from mmdata.io.meshes.options import ReadOptions, split_options, split_url_options
 from mmdata.io.meshes.source import FileSource, Source, scratch_folder
-from mmdata.io.meshes.url_source import UrlSource
 from mmdata.io.url_paths import Url, UrlPath, is_http, local_path, protocol_of, split_member
 from mmdata.io.urls import url_exists
 from mmdata.memmap.layout import META_FILE

@@ -1,18 +1,10 @@
 """Limits on small files that describe more than any memory holds, by compression or by instancing."""
 
-from mmdata.io.compression import check_expanded
 from mmdata.limits import Limit
 
 MAX_INSTANCED_NUMBERS = Limit("MMDATA_MAX_INSTANCED_NUMBERS", 50_000_000)
 # An instance's matrix, and the arrays of a part that is placed on its own, take as much as so many numbers.
 _MATRIX, _PART = 16, 128
-# Measured coordinates compress less than this, so a file of them is read however large it is.
-_USUAL_RATIO = 20
-
-
-def check_expansion(n_bytes: int, file_size: int) -> None:
-    if n_bytes > _USUAL_RATIO * file_size:
-        check_expanded(n_bytes)
 
 
 def check_copies(n_numbers: int, n_matrices: int, n_parts: int = 0) -> None:

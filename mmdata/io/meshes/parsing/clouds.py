@@ -3,9 +3,10 @@
 import numpy as np
 
 from mmdata.errors import DataError
-from mmdata.io.meshes.columns import Columns, take_columns, to_fields
-from mmdata.io.meshes.fields import color_fields, widen_unsigned
-from mmdata.io.meshes.geometry import Geometry
+from mmdata.io.meshes.parsing.colors import color_fields
+from mmdata.io.meshes.parsing.columns import Columns, take_columns, to_fields
+from mmdata.io.meshes.parsing.dtypes import widen_unsigned
+from mmdata.io.meshes.parsing.geometry import Geometry
 from mmdata.io.meshes.source import Source
 from mmdata.mesh.splitting.ragged import Array, Fields
 

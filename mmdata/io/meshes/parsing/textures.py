@@ -25,8 +25,3 @@ def load_texture(data: bytes | None, name: str, source: Source) -> Array | None:
             raise
         source.warn(f"left out the texture {name!r}, which is not a readable image")
         return None
-
-
-def has_varied_colors(colors: Array | None) -> bool:
-    """Whether the vertex colours vary. Editors save one plain colour beside a texture."""
-    return colors is not None and bool((colors != colors[:1]).any())

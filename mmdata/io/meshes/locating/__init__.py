@@ -1,0 +1,1 @@
+"""Finding a mesh file on disk, at a URL or in an archive."""

@@ -1,0 +1,1 @@
+"""What the readers of mesh formats share."""
