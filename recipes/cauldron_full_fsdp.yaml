@@ -1,4 +1,5 @@
-# A full fine-tune on conversations about charts, with the weights and the optimizer sharded over the GPUs.
+# A full fine-tune on conversations about charts, on several GPUs.
+# The weights and the optimizer are sharded over the GPUs.
 #   torchrun --nproc-per-node 8 -m mmdata train recipes/cauldron_full_fsdp.yaml
 model: HuggingFaceTB/SmolVLM-Instruct
 transform:

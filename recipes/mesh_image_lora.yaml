@@ -1,4 +1,5 @@
-# Your own rows with an image, a mesh, both or neither. LoRA and a new mesh encoder train together.
+# LoRA on your own rows with an image, a mesh, both or neither.
+# A new mesh encoder trains with it. A row looks like this:
 #   {"question": "Is the flange bent?", "answer": "Yes.", "picture": "17.jpg", "geometry": "17.stl"}
 #   mmdata train recipes/mesh_image_lora.yaml dataset.source=FILE eval_dataset.source=FILE
 model: HuggingFaceTB/SmolVLM-256M-Instruct

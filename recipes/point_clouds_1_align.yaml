@@ -1,4 +1,4 @@
-# Coloured point clouds for a text-only model. Stage 1 of 2: only the mesh encoder trains, on captions.
+# Coloured point clouds, stage 1 of 2: the mesh encoder learns from captions.
 # Unpack the clouds of RunsenXu/PointLLM, the files ID_8192.npy, into one folder.
 #   mmdata train recipes/point_clouds_1_align.yaml dataset.mesh_dir=FOLDER
 model: HuggingFaceTB/SmolLM2-135M-Instruct

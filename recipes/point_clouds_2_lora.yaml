@@ -1,4 +1,5 @@
-# Stage 2 of 2: LoRA learns to follow instructions, and the encoder of stage 1 keeps training at a lower rate.
+# Coloured point clouds, stage 2 of 2: LoRA learns to follow instructions.
+# Run point_clouds_1_align first. Its encoder keeps training, at a lower rate.
 #   mmdata train recipes/point_clouds_2_lora.yaml dataset.mesh_dir=FOLDER
 # The model, mesh_tokens and the encoder's fields and width must be those of stage 1.
 model: HuggingFaceTB/SmolLM2-135M-Instruct

@@ -1,4 +1,5 @@
-# QLoRA on Qwen3-VL, for your own rows with an image, a mesh, both or neither. It needs bitsandbytes.
+# QLoRA on Qwen3-VL, for your own rows with an image, a mesh, both or neither.
+# It needs the extra `qlora`. A row looks like this:
 #   {"question": "Is the flange bent?", "answer": "Yes.", "picture": "17.jpg", "geometry": "17.stl"}
 #   mmdata train recipes/qwen3_vl_qlora.yaml dataset.source=FILE eval_dataset.source=FILE
 model: Qwen/Qwen3-VL-8B-Instruct

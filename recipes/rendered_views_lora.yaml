@@ -1,4 +1,5 @@
-# A stock vision model sees each mesh as four rendered images. The result is a plain peft adapter.
+# A stock vision model sees each of your meshes as four rendered images.
+# The result is a plain peft adapter. A row looks like this:
 #   {"part": "bracket", "scan": "17.ply", "defects": ["crack", "burr"]}
 #   mmdata train recipes/rendered_views_lora.yaml dataset.source=FILE eval_dataset.source=FILE \
 #     dataset.scan_dir=FOLDER
@@ -8,7 +9,8 @@ transform:
   processor_kwargs: {do_image_splitting: false}
 
 dataset:
-  # A builder of your own: this is builders/inspections.py, in the working directory. Any builder works.
+  # Any builder works. This one shows how to write your own: it is builders/inspections.py, with
+  # transforms/inspection_messages.py, in the working directory.
   _component_: builders.inspections.inspection_dataset
   source: data/inspections/train.jsonl
   scan_dir: data/inspections/scans

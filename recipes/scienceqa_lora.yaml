@@ -1,4 +1,5 @@
-# Multiple-choice questions about images, with LoRA. The result is a plain peft adapter.
+# LoRA on ScienceQA's multiple-choice questions about images.
+# The result is a plain peft adapter.
 #   mmdata train recipes/scienceqa_lora.yaml
 model: HuggingFaceTB/SmolVLM-256M-Instruct
 transform:

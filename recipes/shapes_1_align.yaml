@@ -1,4 +1,4 @@
-# Name the class of a mesh or point cloud. Stage 1 of 2: the encoder learns the embeddings of the class names.
+# Name the class of a shape, stage 1 of 2: the mesh encoder learns the names.
 # FOLDER holds chair/train/*.off and chair/test/*.off, or train/chair/ and test/chair/, in any mesh format.
 #   mmdata train recipes/shapes_1_align.yaml dataset.source=FOLDER
 model: HuggingFaceTB/SmolLM2-135M-Instruct

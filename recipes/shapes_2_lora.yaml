@@ -1,4 +1,5 @@
-# Stage 2 of 2: LoRA learns to answer from the frozen encoder of stage 1, and the test split is scored.
+# Name the class of a shape, stage 2 of 2: LoRA learns to answer.
+# Run shapes_1_align first. Its encoder stays frozen, and the test split is scored.
 #   mmdata train recipes/shapes_2_lora.yaml dataset.source=FOLDER
 # The model, mesh_tokens and the encoder's sizes and mirror must be those of stage 1.
 model: HuggingFaceTB/SmolLM2-135M-Instruct

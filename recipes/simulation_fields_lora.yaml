@@ -1,4 +1,5 @@
-# Questions about the fields of huge simulation meshes, with LoRA on a text-only model.
+# LoRA on your own questions about the fields of huge simulation meshes.
+# The model is text-only. A row looks like this:
 #   {"input": "Does the flow separate?", "output": "Yes, behind the mirror.", "mesh": "case-17.vtu"}
 # Convert the solver's files once, so that a mesh opens without being parsed:
 #   mmdata convert FOLDER data/simulations/meshes --reorder

@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from mmdata.cli import asking, evaluating, exporting, inspecting, storing, training
+from mmdata.cli import asking, evaluating, exporting, inspecting, recipes, storing, training
 from mmdata.cli.common import say
 from mmdata.errors import DataError, StoreError
 
@@ -17,6 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(training.demo)
+app.command()(recipes.recipes)
 app.command()(inspecting.inspect)
 app.command()(storing.prepare)
 app.command()(storing.verify)
