@@ -49,10 +49,9 @@ def empty_working_directory(tmp_path, monkeypatch):
 def run_command(command):
     """Run a command in this process, and return what it prints."""
     words = command.words
-    if is_training(command) and not any(word.startswith("training.max_steps=") for word in words):
-        words = [*words, "training.max_steps=2"]
-    if any(word.startswith("recipes/") for word in words) and not Path("recipes").exists():
-        Path("recipes").symlink_to(ROOT / "recipes")
+    if is_training(command):
+        asked = re.search(r"training\.max_steps=(\d+)", " ".join(words))
+        words = [*words, f"training.max_steps={min(int(asked[1]), 4) if asked else 2}"]
     logger, printed = logging.getLogger("mmdata"), io.StringIO()
     with (
         mock.patch.object(sys, "argv", ["mmdata", *words]),
