@@ -15,7 +15,7 @@ from mmdata.batching.packed import join_samples
 from mmdata.datasets.sample import MESH_FEATURES, one_side
 from mmdata.datasets.sizes import PACKED_SAMPLES
 from mmdata.errors import DataError
-from mmdata.families.joining import FEATURE_KEYS, RANKS_IN_A_ROW, concatenate, zeros
+from mmdata.families.joining import FEATURE_KEYS, RANKS_IN_A_ROW, allocate, concatenate
 from mmdata.families.packs import PackedModel
 from mmdata.families.parts import without_adapter
 from mmdata.families.positions import Packs
@@ -143,7 +143,7 @@ class Collator:
         return batch
 
     def _pad(self, rows: Sequence[Any], value: int) -> torch.Tensor:
-        tensors = [torch.as_tensor(row) for row in rows]
+        tensors = [_from_list(row) if type(row) is list else torch.as_tensor(row) for row in rows]
         return torch.nn.utils.rnn.pad_sequence(tensors, True, value, self.padding_side)
 
     def _mesh_token_mask(self, sample: Mapping[str, Any]) -> torch.Tensor:
@@ -179,7 +179,8 @@ class Collator:
         per_token = all(t.shape[:1] == (len(samples[index]["tokens"]),) for index, t in present.items())
         if per_token:
             shape[0] = max(len(sample["tokens"]) for sample in samples)
-        stacked = zeros([len(samples), *shape], dtype)
+        n_whole = sum(list(tensor.shape) == shape for tensor in present.values())
+        stacked = allocate([len(samples), *shape], dtype, zeroed=n_whole < len(samples))
         for index, tensor in present.items():
             place = [slice(size) for size in tensor.shape]
             if per_token and self.padding_side == "left":
@@ -226,10 +227,19 @@ def _as_tensor(value: object) -> torch.Tensor | None:
     if isinstance(value, np.ndarray | np.generic):
         return torch.tensor(np.array(value)) if value.dtype.kind in "biuf" else None
     items = value if isinstance(value, list) else [value]
-    if not all(isinstance(item, int | float | np.number | np.bool_) for item in items):
+    if not all(issubclass(kind, int | float | np.number | np.bool_) for kind in set(map(type, items))):
         return None
+    if items is not value:
+        return torch.tensor(value)
     # An empty list has no type of its own, and bool yields to that of the other samples.
-    return torch.tensor(value) if items else torch.empty(0, dtype=torch.bool)
+    return _from_list(items) if items else torch.empty(0, dtype=torch.bool)
+
+
+def _from_list(items: list[Any]) -> torch.Tensor:
+    # NumPy reads a list of integers several times faster than torch.
+    if set(map(type, items)) == {int}:
+        return torch.from_numpy(np.array(items, np.int64))
+    return torch.tensor(items)
 
 
 class PreferenceCollator(Collator):

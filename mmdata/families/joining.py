@@ -21,18 +21,19 @@ def concatenate(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
     """Concatenate along the first axis and zero-pad the others, as unequal numbers of tiles need."""
     shape = [max(sizes) for sizes in zip(*(tensor.shape[1:] for tensor in tensors), strict=True)]
     dtype = reduce(torch.promote_types, (tensor.dtype for tensor in tensors))
-    joined = zeros([sum(map(len, tensors)), *shape], dtype)
+    is_padded = any(list(tensor.shape[1:]) != shape for tensor in tensors)
+    joined = allocate([sum(map(len, tensors)), *shape], dtype, zeroed=is_padded)
     for place, tensor in zip(joined.split(list(map(len, tensors))), tensors, strict=True):
         place[tuple(map(slice, tensor.shape))] = tensor
     return joined
 
 
-def zeros(shape: list[int], dtype: torch.dtype) -> torch.Tensor:
-    """Allocate zeros through NumPy, which asks for huge pages where torch does not."""
+def allocate(shape: list[int], dtype: torch.dtype, *, zeroed: bool = False) -> torch.Tensor:
+    """Allocate a tensor through NumPy, which asks for huge pages where torch does not."""
     # Page faults are most of the cost of stacking tiles.
     if not (n_bytes := math.prod(shape) * dtype.itemsize):
         return torch.zeros(shape, dtype=dtype)
-    return torch.from_numpy(np.zeros(n_bytes, np.uint8)).view(dtype).view(shape)
+    return torch.from_numpy((np.zeros if zeroed else np.empty)(n_bytes, np.uint8)).view(dtype).view(shape)
 
 
 def patches_of_images(inputs: Mapping[str, Any]) -> list[int] | None:
