@@ -1,6 +1,7 @@
 """What a vision model takes beside its tokens, for any processor that passes the trial."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 from PIL import Image
@@ -9,6 +10,7 @@ from transformers import PreTrainedTokenizerBase
 from mmdata.errors import Code, DataError
 from mmdata.families.layout import InputLayout, MismatchError, find_layout, process_row
 from mmdata.families.pixels import standalone_image_processor
+from mmdata.families.tiling import is_tiling, passes_trial, tile_images
 
 
 class VisionInputs:
@@ -43,10 +45,23 @@ class VisionInputs:
                 code=Code.UNSUPPORTED_MEDIA,
             )
         try:
-            return self._layout.split(process_row(self._processor, images))
+            return self._by_tiling(images) if self._can_tile else self._by_processor(images)
         except ValueError as error:
             reason = f"the model's processor refuses an image: {error}"
             raise DataError(reason, code=Code.BAD_IMAGE) from error
+
+    def _by_processor(self, images: list[Image.Image]) -> tuple[list[str], dict[str, Any]]:
+        return self._layout.split(process_row(self._processor, images))
+
+    def _by_tiling(self, images: list[Image.Image]) -> tuple[list[str], dict[str, Any]]:
+        outputs = tile_images(self._processor.image_processor, images)
+        texts = [self._processor.replace_image_token(outputs, number) for number in range(len(images))]
+        return texts, {key: outputs[key][0] for key in self.keys}
+
+    @cached_property
+    def _can_tile(self) -> bool:
+        is_known = is_tiling(self._processor) and is_tiling(self._processor.image_processor)
+        return is_known and passes_trial(self._by_tiling, self._by_processor)
 
     def of_tokens(self, tokens: Sequence[int]) -> dict[str, list[int]]:
         if self._layout.token_types is None:

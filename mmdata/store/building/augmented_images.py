@@ -12,7 +12,8 @@ from mmdata.errors import DataError, StoreError
 from mmdata.io.lru_cache import LRUCache
 from mmdata.store.building.row_media import RowMedia, image_digest
 from mmdata.store.format.deferred import Deferred
-from mmdata.store.reading.augmented_images import ImageProcessor, as_input, other_size_reason, sizes_of
+from mmdata.store.format.pixels import PixelConverter
+from mmdata.store.reading.augmented_images import as_input, other_size_reason, sizes_of
 
 _CACHE_BYTES = 16 << 20
 # Small, large, wide and tall, for processors that count patches and those that choose tiles.
@@ -70,7 +71,7 @@ class AugmentedImageBuilder:
         described: Mapping[str, Any],
     ) -> None:
         self._vision, self._stage, self._plan, self._number = vision, stage, plan, number
-        self._processor = ImageProcessor(described)
+        self._processor = PixelConverter(described)
         self._layouts = LRUCache(_CACHE_BYTES)
         self._checked_counts: set[int] = set()
 

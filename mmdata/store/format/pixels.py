@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from PIL.Image import Image
 
 from mmdata.errors import StoreError
 from mmdata.families.pixels import is_image_processor, marks_padding, real_pixels, run_length
+from mmdata.families.tiling import gives_own_tiles, tile_images
 
 
 def describe_processor(processor: Any) -> dict[str, Any]:
@@ -85,15 +87,14 @@ class PixelConverter:
         return (values - black).mul_(255 / (white - black)).round_().clamp_(0, 255).to(torch.uint8)
 
     def from_tiles(self, tiles: Sequence[Any], shape: Sequence[int], as_uint8: bool = False) -> torch.Tensor:
-        from mmdata.store.format.pixel_kernels import look_up
-
         sizes = [_size_of(tile, shape) for tile in tiles]
         if sum(sizes) != math.prod(shape):
             raise ValueError(f"the tiles do not fill the shape {list(shape)}")
         # NumPy asks Linux for huge pages and torch does not. Page faults are most of the cost of many tiles.
         values = np.empty(shape, np.uint8 if as_uint8 else np.float32)
         layout = (-1, 3, run_length(shape))
-        for tile, out in zip(tiles, np.split(values.ravel(), np.cumsum(sizes)[:-1]), strict=True):
+        for tile, size, stop in zip(tiles, sizes, accumulate(sizes), strict=True):
+            out = values.ravel()[stop - size : stop]
             if isinstance(tile, int):
                 out[:] = 0
             elif isinstance(tile, list):
@@ -106,18 +107,48 @@ class PixelConverter:
             elif as_uint8:
                 out[:] = tile.numpy().ravel()
             else:
-                look_up(tile.numpy().reshape(layout), self.table.numpy(), out.reshape(layout))
+                self._fill(tile.numpy().reshape(layout), out.reshape(layout))
         return torch.from_numpy(values)
 
+    def _fill(self, pixels: np.ndarray, out: np.ndarray) -> None:
+        from mmdata.store.format.pixel_kernels import look_up, standardize
+
+        if self._mean_and_std is None or pixels.shape[2] == 1:
+            look_up(pixels, self.table.numpy(), out)
+        else:
+            standardize(pixels, self._mean_and_std, out)
+
+    @cached_property
+    def _mean_and_std(self) -> np.ndarray | None:
+        """Each channel's, on the scale of uint8, if `(pixel - mean) / std` gives the table bit for bit."""
+        config = self.described["config"]
+        try:
+            given = [torch.tensor(config[key]).float().expand(3) for key in ("image_mean", "image_std")]
+            both = torch.stack(given, dim=1) * (1 / config["rescale_factor"])
+        except (LookupError, TypeError, RuntimeError, ZeroDivisionError):
+            return None
+        table = (torch.arange(256, dtype=torch.float32) - both[:, :1]) / both[:, 1:]
+        return both.numpy() if torch.equal(table.view(torch.int32), self.table.view(torch.int32)) else None
+
     def process(self, images: list[Image], shape: Sequence[int], as_uint8: bool = False) -> torch.Tensor:
-        options = {"do_rescale": False, "do_normalize": False} if as_uint8 else {}
-        values: torch.Tensor = self._processor([images], return_tensors="pt", **options)["pixel_values"]
+        values: torch.Tensor = self.outputs(images, as_uint8)["pixel_values"]
         if tuple(values.shape) not in (tuple(shape), (1, *shape)):
             raise StoreError(
                 f"the image processor gives pixels of shape {list(values.shape)}, but gave {list(shape)} "
                 "when the store was prepared: prepare it again with this version of transformers"
             )
         return (values.to(torch.uint8) if as_uint8 else values).reshape(*shape)
+
+    def outputs(self, images: list[Image], as_uint8: bool = False) -> dict[str, Any]:
+        """Return all that the image processor gives for these RGB images, as one row."""
+        if self._can_tile:
+            return tile_images(self._processor, images, as_uint8)
+        options = {"do_rescale": False, "do_normalize": False} if as_uint8 else {}
+        return dict(self._processor([images], return_tensors="pt", **options))
+
+    @cached_property
+    def _can_tile(self) -> bool:
+        return gives_own_tiles(self._processor)
 
     @cached_property
     def _processor(self) -> Any:

@@ -50,14 +50,6 @@ def other_size_reason(sizes: list[list[int]], stored: list[list[int]], epoch: in
     )
 
 
-class ImageProcessor(PixelConverter):
-    """Gives all the outputs of a store's image processor, and not only its pixels."""
-
-    def outputs(self, images: list[Image], as_uint8: bool = False) -> dict[str, Any]:
-        options = {"do_rescale": False, "do_normalize": False} if as_uint8 else {}
-        return dict(self._processor([images], return_tensors="pt", **options))
-
-
 def as_input(output: Any, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor | None:
     """Give an image processor's output the shape and type that it has in a sample, if it can have them."""
     if output is None or (values := torch.as_tensor(output)).numel() != math.prod(shape):
@@ -71,7 +63,7 @@ class AugmentedImages:
     def __init__(self, settings: Mapping[str, Any], stages: list[ImageStage], as_uint8: bool) -> None:
         _check_stages(stages, settings.get("image_transforms", ()))
         self._stages = stages
-        self._processors = list(map(ImageProcessor, settings["image_processors"])) if stages else []
+        self._processors = list(map(PixelConverter, settings["image_processors"])) if stages else []
         self._as_uint8 = as_uint8
 
     def restore(
@@ -94,7 +86,7 @@ class AugmentedImages:
 
     def _outputs(self, source: list[Any], epoch: int) -> dict[str, Any]:
         processor_number, stage_number, files, sizes, seed, row = source
-        processor: ImageProcessor = self._processors[processor_number]
+        processor: PixelConverter = self._processors[processor_number]
         stage, originals = self._stages[stage_number], [load_image(data) for data in files]
         with carrying_errors(row):
             images = stage.apply_to_all(originals, RandomKey(seed, epoch, row))
