@@ -4,13 +4,15 @@ import ast
 import difflib
 import os
 import re
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property, wraps
 from multiprocessing import current_process
 from typing import ParamSpec, Self, TypeVar
+
+from mmdata.reprs import listed
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -52,10 +54,7 @@ class Code(StrEnum):
     MEDIA_MISMATCH = "media_mismatch", "the row's images or meshes do not match their places in the turns"
     MISSING_FILE = "missing_file", "there is no such file"
     BAD_URL = "bad_url", "the URL cannot be read"
-    NETWORK_FAULT = (
-        "network_fault",
-        "the download failed for a reason that may pass",
-    )
+    NETWORK_FAULT = "network_fault", "the download failed for a reason that may pass"
     UNKNOWN_IMAGE_FORMAT = "unknown_image_format", "this is not an image in a format that Pillow reads"
     BAD_IMAGE = "bad_image", "the image is damaged or cannot be used"
     IMAGE_TRANSFORM_FAILED = "image_transform_failed", "the image transform does not give an image"
@@ -119,7 +118,7 @@ class _LocatedError(Exception):
 
     @cached_property
     def __notes__(self) -> list[str]:  # type: ignore[override]
-        # A traceback prints the notes, so one takes the code out of a DataLoader's worker, which is a daemon.
+        # A DataLoader's worker, which is a daemon, sends back only a traceback. A note puts the code in it.
         return [f"{_CODE_NOTE}{self.code}"] if current_process().daemon else []
 
     def _restore_from_worker_traceback(self, traceback: str) -> None:
@@ -160,7 +159,7 @@ class StoreError(_LocatedError):
 
 
 class TransformOutputError(TypeError, ValueError):
-    """A model transform gave the wrong kind of result. That is no row's fault, so no row is skipped for it.
+    """A model transform gave the wrong kind of result. The row is not at fault, so it is never skipped.
 
     It is a ValueError too, as in torchtune.
     """
@@ -173,7 +172,7 @@ class DataLossWarning(UserWarning):
 # Every row passes through several of these, and contextlib's forms cost three times as much.
 @dataclass(kw_only=True)
 class located(AbstractContextManager["located"]):
-    """Give a DataError or StoreError that is raised inside the place and the code that it still lacks."""
+    """Add a row, column, file or code to a DataError or StoreError that is raised inside and lacks it."""
 
     row: int | None = None
     column: str | None = None
@@ -201,11 +200,21 @@ class located(AbstractContextManager["located"]):
                 error.code = str(self.code)
 
 
+@contextmanager
+def as_data_error(reason: str, kinds: tuple[type[Exception], ...] = (Exception,)) -> Iterator[None]:
+    """Turn another library's error into a DataError. `reason` may name `{error}` and its type, `{kind}`."""
+    try:
+        yield
+    except DataError:
+        raise
+    except kinds as error:
+        raise DataError(reason.format(error=error, kind=type(error).__name__)) from error
+
+
 def suggest(name: object, choices: Iterable[object]) -> str:
     """Return the end of a message about an unknown name: the nearest choice, and all of them."""
     names = [str(choice) for choice in choices]
     by_folded = {choice.casefold(): choice for choice in names}
     nearest = difflib.get_close_matches(str(name).casefold(), by_folded, n=1)
     hint = f"Did you mean {by_folded[nearest[0]]!r}? " if nearest else ""
-    listed = ", ".join(map(repr, names[:30])) + (", ..." if len(names) > 30 else "")
-    return f"{hint}There are: {listed}" if names else "There are none"
+    return f"{hint}There are: {listed(map(repr, names), 30)}" if names else "There are none"

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import IO
 
 from mmdata.desktop_files import is_desktop_file
-from mmdata.errors import Code, DataError, suggest
+from mmdata.errors import Code, DataError, as_data_error, suggest
 from mmdata.io.compression import (
     MAX_EXPANDED_BYTES,
     check_expanded,
@@ -33,6 +33,8 @@ _UTF8_FLAG = 0x800
 _MAX_KEPT_BYTES = 64 << 20
 _BYTES_PER_ENTRY = 600
 _MAX_LINKS = 40
+# For any error, since zipfile, tarfile and each decompressor have their own.
+_DAMAGED = "the archive is damaged or cannot be read: {error}"
 
 
 def is_archive_name(name: str) -> bool:
@@ -40,7 +42,7 @@ def is_archive_name(name: str) -> bool:
 
 
 def member_key(name: str) -> str:
-    """Return the one spelling of a name, which Windows, macOS and `tar -cf a.tar .` each write their way."""
+    """Normalize a member's name. Windows, macOS and `tar -cf a.tar .` each spell it differently."""
     # As when it is unpacked, no name leads above the top.
     return unicodedata.normalize("NFC", posixpath.normpath("/" + name.replace("\\", "/")).lstrip("/"))
 
@@ -71,11 +73,11 @@ class Archive(ABC):
         return [name for name in names if not is_desktop_file(posixpath.basename(name))]
 
     def find_in_any_case(self, name: str) -> str | None:
-        return name if self.is_file(name) else self._by_folded.get(member_key(name).casefold())
+        return name if self.is_file(name) else self._by_casefold.get(member_key(name).casefold())
 
     def read(self, name: str) -> bytes:
-        check_expanded(size := self._sizes[key := self._existing(name)])
-        with _reporting_damage(), self._open(key) as member:
+        check_expanded(size := self._sizes[key := self._existing_key(name)])
+        with as_data_error(_DAMAGED), self._open(key) as member:
             return member.read(size)
 
     def unpack(self, keys: Collection[str], target: Path) -> None:
@@ -84,22 +86,22 @@ class Archive(ABC):
         MAX_EXPANDED_BYTES.check(sum(self._sizes[key] for key in keys), what)
         keys = [key for key in keys if not os.path.isfile(target / key)]  # noqa: PTH113 (Path may raise)
         # In the archive's order, which a compressed tar needs to be read only once.
-        for key in sorted(keys, key=self._place):
-            with _reporting_damage(), self._open(key) as member:
+        for key in sorted(keys, key=self._offset):
+            with as_data_error(_DAMAGED), self._open(key) as member:
                 (target / key).parent.mkdir(parents=True, exist_ok=True)
                 with (target / key).open("wb") as file:
                     shutil.copyfileobj(member, file)
 
-    def _place(self, key: str) -> int:
+    def _offset(self, key: str) -> int:
         return 0
 
-    def _existing(self, name: str) -> str:
+    def _existing_key(self, name: str) -> str:
         if (key := member_key(name)) in self._sizes:
             return key
         if self._range_below(key):
             raise DataError("is a folder of the archive, and not a file")
         # The usual slip is to leave out the archive's top folder.
-        alike = self._by_last_part.get(posixpath.basename(key).casefold())
+        alike = self._by_file_name.get(posixpath.basename(key).casefold())
         hint = f"Did you mean {alike!r}?" if alike else suggest(key, self._sorted[:31])
         raise DataError(f"the archive has no member {key!r}. {hint}", code=Code.MISSING_FILE)
 
@@ -114,17 +116,17 @@ class Archive(ABC):
         return sorted(self._sizes)
 
     @cached_property
-    def _by_folded(self) -> dict[str, str]:
+    def _by_casefold(self) -> dict[str, str]:
         return {key.casefold(): key for key in reversed(self._sorted)}
 
     @cached_property
-    def _by_last_part(self) -> dict[str, str]:
+    def _by_file_name(self) -> dict[str, str]:
         return {posixpath.basename(key).casefold(): key for key in reversed(self._sorted)}
 
 
 def list_archive(file: IO[bytes]) -> Archive:
     """List a zip or a tar, whichever its content is. The archive keeps the file."""
-    with _reporting_damage():
+    with as_data_error(_DAMAGED):
         is_zip = file.read(4) in (b"PK\3\4", b"PK\5\6")
         file.seek(0)
         return _Zip(file) if is_zip else _Tar(file)
@@ -182,11 +184,11 @@ class _Tar(Archive):
             assert member is not None
             yield member
 
-    def _place(self, key: str) -> int:
+    def _offset(self, key: str) -> int:
         return self._members[key].offset
 
     def _range_below(self, folder: str) -> range:
-        # Whatever is not a listed file ends up here, and may be in the part that was not listed.
+        # This is asked of every name that is not a listed file, which may be in the part left unlisted.
         if self._too_large is not None:
             what = f"bytes in the archive's member {self._too_large.name!r}, which ends its listing"
             MAX_EXPANDED_BYTES.check(self._too_large.size, what)
@@ -210,13 +212,3 @@ def _link_target(entry: tarfile.TarInfo, entries: Mapping[str, tarfile.TarInfo])
             break
         entry = entries[key]
     return None
-
-
-@contextmanager
-def _reporting_damage() -> Iterator[None]:
-    try:
-        yield
-    except DataError:
-        raise
-    except Exception as error:  # zipfile, tarfile and each decompressor have errors of their own.
-        raise DataError(f"the archive is damaged or cannot be read: {error}") from error

@@ -9,7 +9,7 @@ from mmdata.errors import Code, DataError, located
 from mmdata.io.archives import is_archive_name, member_key
 from mmdata.io.members import open_archive
 from mmdata.io.meshes.formats import FORMATS, extension_of, recognise
-from mmdata.io.meshes.locating.places import find
+from mmdata.io.meshes.locating.places import find_source
 from mmdata.io.meshes.options import ReadOptions
 from mmdata.io.meshes.read import is_mesh_path, read_mesh
 from mmdata.io.meshes.source import Source, UnsupportedFormatError
@@ -149,7 +149,7 @@ def _is_mesh_name(name: str) -> bool:
 
 
 def _is_recognised(source: str) -> bool:
-    found = find(Url(source) if split_member(source) else source, ReadOptions(), None)
+    found = find_source(Url(source) if split_member(source) else source, ReadOptions(), None)
     if not isinstance(found, Source):
         return True
     with found.open() as file:

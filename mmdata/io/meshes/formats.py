@@ -61,7 +61,7 @@ def _is_msh(data: bytes) -> bool:
     return _text_matches(r"\s*+\$(?:MeshFormat|Comments)")(data) or refused.FLUENT.recognises(data)
 
 
-def _refusal(format: refused.Refused) -> Format:
+def _refusal(format: refused.RefusedFormat) -> Format:
     return Format(format.read, format.recognises)
 
 
@@ -85,7 +85,7 @@ FORMATS = {
     **dict.fromkeys(("dae", "zae"), Format(collada.read_collada, collada.is_collada)),
     "pcd": Format(read_pcd, _text_matches(r"\s*+(?:#.*+\s*+)*+(?:VERSION .*+\s*+)?FIELDS ")),
     **dict.fromkeys(("vtk", "vtp", "vtu", "vts", "vtr", "vti"), Format(read_vtk, is_vtk)),
-    "msh": Format(refused.FLUENT.before(read_gmsh), _is_msh, _TIME),
+    "msh": Format(refused.FLUENT.guard(read_gmsh), _is_msh, _TIME),
     **dict.fromkeys(
         ("vtm", "pvtu", "pvtp", "pvts", "pvtr", "pvti"), Format(solver_files.read_pieces, is_vtk)
     ),
@@ -118,7 +118,7 @@ FORMATS = {
     **dict.fromkeys(("bdf", "nas", "fem"), Format(read_nastran, is_nastran)),
     "dat": Format(_read_dat, lambda data: is_nastran(data) or solver_files.is_tecplot(data), _TIME),
     # Bare numbers could be many things, so only the extension says that they are points.
-    "xyz": Format(refused.PLOT3D.before(xyz.read_xyz), lambda data: False),
+    "xyz": Format(refused.PLOT3D.guard(xyz.read_xyz)),
 }
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from mmdata.errors import Code, DataError, located
 from mmdata.io.meshes.folders import is_mesh_folder, read_folder
 from mmdata.io.meshes.formats import FORMATS, extension_of, format_named, recognise
-from mmdata.io.meshes.locating.places import Folder, find
+from mmdata.io.meshes.locating.places import Folder, find_source
 from mmdata.io.meshes.options import ReadOptions
 from mmdata.io.meshes.parsing.geometry import Geometry, to_mesh
 from mmdata.io.meshes.source import MeshFileWarning, Source
@@ -21,8 +21,8 @@ from mmdata.mesh.domain import AnyMesh
 
 _LFS_POINTER = b"version https://git-lfs"
 # A larger file is not read whole just to improve an error.
-_MAX_SECOND_LOOK_BYTES = 256 << 20
-_NOT_THE_FORMATS_FAULT = (Code.NETWORK_FAULT, Code.OVER_LIMIT, Code.MISSING_EXTRA)
+_MAX_RECOGNISED_BYTES = 256 << 20
+_UNRELATED_TO_FORMAT = (Code.NETWORK_FAULT, Code.OVER_LIMIT, Code.MISSING_EXTRA)
 
 
 def read_mesh(
@@ -54,7 +54,7 @@ def read_mesh(
     if isinstance(source, str) and is_url(source):
         source = Url(source, StorageOptions(storage_options))
     with located(file=(name := _name_of(source)), code=Code.BAD_MESH_FILE):
-        found = find(source, ReadOptions(time, tolerance, index, key), file_type)
+        found = find_source(source, ReadOptions(time, tolerance, index, key), file_type)
         if isinstance(found, Folder):
             losses: list[str] = []
             with found.on_disk() as folder:
@@ -110,7 +110,7 @@ def _parse(source: Source, file_type: str | None) -> AnyMesh:
             content = format.read(source)
             return to_mesh(content, source) if isinstance(content, Geometry) else content
     except DataError as error:
-        if error.code in _NOT_THE_FORMATS_FAULT or size > _MAX_SECOND_LOOK_BYTES:
+        if error.code in _UNRELATED_TO_FORMAT or size > _MAX_RECOGNISED_BYTES:
             raise
         actual = recognise(source.data)
         if actual is None or actual == "h5":  # Several solvers' formats are HDF5 inside.

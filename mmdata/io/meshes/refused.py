@@ -13,7 +13,7 @@ T = TypeVar("T")
 _MAX_BLOCKS = 100_000
 
 
-class Refused(NamedTuple):
+class RefusedFormat(NamedTuple):
     what: str
     instead: str
     recognises: Callable[[bytes], bool]
@@ -23,12 +23,12 @@ class Refused(NamedTuple):
             f"is {self.what}, which mmdata does not read; export it as {self.instead}"
         )
 
-    def before(self, read: Callable[[Source], T]) -> Callable[[Source], T]:
-        """Guard the reader of another format that has the same extension."""
+    def guard(self, read: Callable[[Source], T]) -> Callable[[Source], T]:
+        """Wrap the reader of another format with the same extension, so that it refuses this one."""
         return lambda source: self.read(source) if self.recognises(source.data) else read(source)
 
 
-def _starts(pattern: bytes) -> Callable[[bytes], bool]:
+def _starts_with(pattern: bytes) -> Callable[[bytes], bool]:
     return lambda data: re.match(pattern, data[:1024], re.DOTALL) is not None
 
 
@@ -55,11 +55,11 @@ def _is_plot3d(data: bytes) -> bool:
     return False
 
 
-FBX = Refused("an FBX file", "GLB or OBJ", _starts(rb"Kaydara FBX|\s*; FBX"))
-USD = Refused("a USD file", "GLB or OBJ", _starts(rb"PXR-USDC|#usda |PK\x03\x04.{26}[^\0]*?\.usd"))
-FLUENT = Refused(
+FBX = RefusedFormat("an FBX file", "GLB or OBJ", _starts_with(rb"Kaydara FBX|\s*; FBX"))
+USD = RefusedFormat("a USD file", "GLB or OBJ", _starts_with(rb"PXR-USDC|#usda |PK\x03\x04.{26}[^\0]*?\.usd"))
+FLUENT = RefusedFormat(
     "a Fluent mesh or legacy case",
     "a .cas.h5 case, CGNS or EnSight Gold",
-    _starts(rb'\s*\((?:[01]\s+["\w]|2\s+[23]\s*\)|(?:4|10)\s+\()'),
+    _starts_with(rb'\s*\((?:[01]\s+["\w]|2\s+[23]\s*\)|(?:4|10)\s+\()'),
 )
-PLOT3D = Refused("a PLOT3D file", "CGNS, or from ParaView as .vtm", _is_plot3d)
+PLOT3D = RefusedFormat("a PLOT3D file", "CGNS, or from ParaView as .vtm", _is_plot3d)

@@ -3,7 +3,7 @@
 import io
 import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
@@ -13,6 +13,8 @@ from mmdata.errors import Code, DataError
 from mmdata.io.compression import decompressed, read_limited, without_compression
 from mmdata.io.lookups import find_in_any_case
 from mmdata.io.meshes.options import ReadOptions
+
+Warn = Callable[[str], None]
 
 NO_READ_OPTIONS = ReadOptions()
 
@@ -36,7 +38,7 @@ class Source:
 
     Attributes:
         name: The file's name, without its folder and the suffix of its compression. It may be empty.
-        losses: What `warn` was told.
+        losses: The warnings so far.
     """
 
     def __init__(
@@ -51,10 +53,11 @@ class Source:
         self.options = options
         self.losses = [] if losses is None else losses
 
-    def warn(self, loss: str) -> None:
-        """Note something that was left out. The user is told once the whole file has been read."""
-        if loss not in self.losses:
-            self.losses.append(loss)
+    def warn(self, *losses: str) -> None:
+        """Note what was left out. The user is told once the whole file has been read."""
+        for loss in losses:
+            if loss not in self.losses:
+                self.losses.append(loss)
 
     @cached_property
     def data(self) -> bytes:
@@ -77,7 +80,10 @@ class Source:
             yield path
 
     def read_beside(self, name: str) -> bytes | None:
-        """Read a file that this one names, or return None. A URL or absolute path counts by name."""
+        """Read a file that this one names, or return None.
+
+        A URL or an absolute path is looked for by its file name alone, beside this file.
+        """
         named = PureWindowsPath(name.strip().strip('"'))
         places = [named.name] if named.anchor or "://" in name else [named.as_posix(), named.name]
         found = (self._read_at(place) for place in dict.fromkeys(places) if named.name)

@@ -29,7 +29,7 @@ def is_stl(data: bytes) -> bool:
 
 def read_stl(source: Source) -> Geometry:
     data = source.data
-    # Binary files may start with "solid" too, so the size has the first word.
+    # Binary files may start with "solid" too, so the size is checked first.
     is_text = len(data) != _binary_size(data) and _is_text(data)
     corners, face_data = _read_text(source) if is_text else _read_binary(source)
     if "normals" in face_data and not face_data["normals"].any():

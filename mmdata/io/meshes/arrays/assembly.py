@@ -1,4 +1,4 @@
-"""Make a mesh of named arrays: their names say which are cells, and their lengths where the others belong."""
+"""Make a mesh of named arrays. The cells are found by name, and each field's place by its length."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from mmdata.io.meshes.arrays.selection import (
     FACE_NAMES,
     SOLID_NAMES,
     Selection,
-    find,
+    find_name,
 )
 from mmdata.io.meshes.parsing.clouds import as_coordinates, cloud_from_columns, cloud_from_table
 from mmdata.io.meshes.parsing.colors import color_fields
@@ -29,7 +29,7 @@ _FLAT = 0.05
 
 
 def assemble(selection: Selection, arrays: Fields, attributes: dict[str, Any], source: Source) -> AnyMesh:
-    """Take the `arrays` that were read for `selection`. A file's `attributes` become global data."""
+    """Make a mesh of the `arrays` that were read for `selection`. The `attributes` become global data."""
     for what, names in (("groups", selection.groups), ("stacks", selection.other_stacks)):
         if names:
             source.warn(f"left out the {what} {list(names[:10])}; name one with key=")
@@ -85,7 +85,7 @@ def _take_cells(arrays: Fields, geometry: Geometry, source: Source) -> int | Non
     n_points = len(geometry.points)
     # A single number is a count, and one number a point is a field, such as the cell that a particle is in.
     tables = {n: a for n, a in arrays.items() if a.shape not in ((), (n_points,)) or n.lower() in FACE_NAMES}
-    if (name := find(tables, CELL_NAMES)) is None:
+    if (name := find_name(tables, CELL_NAMES)) is None:
         return None
     table, kind = arrays.pop(name), name.lower()
     if others := [n for n, a in tables.items() if n != name and n.lower() in CELL_NAMES and a.ndim == 2]:

@@ -21,7 +21,7 @@ def is_hdf5(data: bytes) -> bool:
 
 
 def is_vtkhdf(source: Source) -> bool:
-    """Whether the name of VTK's group stands among the root's names. This needs no h5py."""
+    """Whether the name of VTK's group is among the root's names. This needs no h5py."""
     with source.open() as file:
         return b"\0VTKHDF\0" in (start := file.read(1 << 16)) or b"\6VTKHDF" in start
 
@@ -38,8 +38,7 @@ def read_hdf5(source: Source) -> AnyMesh:
         read = run_isolated(
             f"{_CHILD}:read", path, n_bytes, _GROWTH, group=found["group"], places=selection.places
         )
-    for loss in found["losses"]:
-        source.warn(loss)
+    source.warn(*found["losses"])
     arrays = {name: np.ndarray(shape, stored[name].dtype, data) for name, (shape, data) in read.items()}
     return assemble(selection, arrays, found["attributes"], source)
 

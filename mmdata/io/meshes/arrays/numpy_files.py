@@ -13,7 +13,7 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from mmdata.errors import DataError
+from mmdata.errors import DataError, as_data_error
 from mmdata.io.meshes.arrays.assembly import assemble
 from mmdata.io.meshes.arrays.selection import Selection, StoredArray, holds_numbers, select
 from mmdata.io.meshes.source import Source
@@ -50,14 +50,13 @@ def read_npy(source: Source) -> AnyMesh:
 
 
 def read_npz(source: Source) -> AnyMesh:
-    try:
-        with source.open() as file, zipfile.ZipFile(file) as archive:
-            size = file.seek(0, io.SEEK_END)
-            selection, arrays = _read_shape(_open_members(archive, file, size, source), size, source)
-    except DataError:
-        raise
-    except (*_ZIP_FAULTS, OverflowError) as error:
-        raise DataError(f"is cut off, or is not an NPZ file: {error}") from None
+    with (
+        as_data_error("is cut off, or is not an NPZ file: {error}", (*_ZIP_FAULTS, OverflowError)),
+        source.open() as file,
+        zipfile.ZipFile(file) as archive,
+    ):
+        size = file.seek(0, io.SEEK_END)
+        selection, arrays = _read_shape(_open_members(archive, file, size, source), size, source)
     return assemble(selection, arrays, {}, source)
 
 
@@ -102,18 +101,14 @@ def _seek_content(file: IO[bytes], member: zipfile.ZipInfo) -> IO[bytes]:
 def _open_array(stream: IO[bytes], size: int, is_compressed: bool) -> _OpenArray | None:
     """Describe the array in the next `size` bytes, or return None if it holds anything but numbers."""
     start, formats = stream.tell(), np.lib.format
-    try:
+    # The header is a Python literal, and a damaged one fails in the tokenizer in many ways.
+    with as_data_error("is cut off, or is not an NPY file: {error!s:.100}"):
         major, _ = formats.read_magic(stream)
         read_header = formats.read_array_header_1_0 if major == 1 else formats.read_array_header_2_0
         # From a copy, since a header may claim any length.
         header = io.BytesIO(stream.read(min(size, 1 << 14)))
         with warnings.catch_warnings(action="ignore"):
             shape, is_fortran, dtype = read_header(header)
-    except DataError:
-        raise
-    except Exception as error:
-        # The header is a Python literal, and a damaged one fails in the tokenizer in many ways.
-        raise DataError(f"is cut off, or is not an NPY file: {error!s:.100}") from None
     if not holds_numbers(dtype):
         return None
     skipped = formats.MAGIC_LEN + header.tell()

@@ -18,7 +18,7 @@ CELL_NAMES = (*SOLID_NAMES, *GENERAL_CELL_NAMES, *FACE_NAMES)
 CASE_POINTS = {"volume": "volume_mesh_centers", "surface": "surface_mesh_centers", "stl": "stl_coordinates"}
 
 _POINT_NAMES = ("points", "xyz", "vertices", "verts", "pos", "positions", "coords", "coord", "pc")
-# These give way to three arrays x, y and z.
+# Three arrays x, y and z are preferred to these.
 _RARER_POINT_NAMES = ("coordinates", "nodes", "mesh_pos", "point_cloud", "pointcloud", "data")
 
 
@@ -53,7 +53,7 @@ def holds_numbers(dtype: np.dtype[Any]) -> bool:
     return all(member.kind in "biuf" and member.itemsize <= 8 for member in members)
 
 
-def find(arrays: Mapping[str, object], names: tuple[str, ...]) -> str | None:
+def find_name(arrays: Mapping[str, object], names: tuple[str, ...]) -> str | None:
     """Return the first of the names that is there, as the file spells it."""
     spelled = {name.lower(): name for name in arrays}
     return next((spelled[name] for name in names if name in spelled), None)
@@ -103,14 +103,14 @@ def _find_points(arrays: Mapping[str, StoredArray], key: str | None, groups: Seq
         if key not in arrays:
             raise DataError(f"has no array of numbers named {key!r}. {suggest(key, [*arrays, *groups])}")
         return [key]
-    if name := find(arrays, _POINT_NAMES):
+    if name := find_name(arrays, _POINT_NAMES):
         return [name]
     if len(arrays) == 1 and not groups:
         return list(arrays)
-    axes = [name for axis in "xyz" if (name := find(arrays, (axis,))) and not arrays[name].dtype.names]
+    axes = [name for axis in "xyz" if (name := find_name(arrays, (axis,))) and not arrays[name].dtype.names]
     if len(axes) == 3 and len(shapes := {arrays[axis].shape for axis in axes}) == len(min(shapes)) == 1:
         return axes
-    if name := find(arrays, _RARER_POINT_NAMES):
+    if name := find_name(arrays, _RARER_POINT_NAMES):
         return [name]
     if arrays.keys() & CASE_POINTS.values():
         return []

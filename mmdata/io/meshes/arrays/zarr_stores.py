@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mmdata.errors import DataError, suggest
+from mmdata.errors import DataError, as_data_error, suggest
 from mmdata.extras import require_extra
 from mmdata.io.compression import check_compression_ratio
 from mmdata.io.meshes.arrays.assembly import assemble
@@ -20,7 +20,7 @@ from mmdata.mesh.domain import AnyMesh
 
 _NON_TENSOR = "__tensordict_non_tensor__"
 _MESH_GROUPS = {"interior", "point_data", "cell_data", "global_data"}
-# Looking for a chunk takes as long as expanding so many bytes, even if it is absent.
+# Looking for a chunk, even an absent one, takes as long as expanding this many bytes.
 _CHUNK_COST = 1 << 15
 
 
@@ -33,7 +33,8 @@ def read_zarr(folder: Path, source: Source) -> AnyMesh | dict[str, Any]:
     require_extra("arrays", "zarr")
     import zarr
 
-    try:
+    # Each codec has errors of its own.
+    with as_data_error("is not a readable zarr store ({kind}: {error!s:.200})"):
         size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
         top: Any = zarr.open(folder, mode="r")
         if isinstance(top, zarr.Array):
@@ -52,10 +53,6 @@ def read_zarr(folder: Path, source: Source) -> AnyMesh | dict[str, Any]:
         source.options.check_taken(("key",), "a PhysicsNeMo mesh")
         check_compression_ratio(sum(expanded_bytes(_describe(array)) for array in _leaves(group)), size)
         return _read_tree(group, source)
-    except DataError:
-        raise
-    except Exception as error:  # Each codec has errors of its own.
-        raise DataError(f"is not a readable zarr store ({type(error).__name__}: {error!s:.200})") from error
 
 
 def _read_arrays(

@@ -10,15 +10,14 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from mmdata.errors import DataError
+from mmdata.errors import DataError, as_data_error
 from mmdata.extras import require_extra
-from mmdata.io.meshes.cad.parts import Node, Part, flatten, plain_look
+from mmdata.io.meshes.cad.parts import Node, Part, flatten, join_parts, white_texture
 from mmdata.io.meshes.parsing.colors import scale_to_uint8
 from mmdata.io.meshes.parsing.geometry import Geometry
 from mmdata.io.meshes.parsing.textures import load_texture
 from mmdata.io.meshes.source import Source
-from mmdata.mesh.interop.scenes import join_fields
-from mmdata.mesh.interop.textures import FaceTexture, TextureImage, join_textures, triangle_texture
+from mmdata.mesh.interop.textures import FaceTexture, TextureImage, triangle_texture
 from mmdata.mesh.splitting.polygons import triangulate
 from mmdata.mesh.splitting.ragged import Array, Fields, Ragged, check_indices
 
@@ -31,7 +30,8 @@ def read_collada(source: Source) -> Geometry:
     require_extra("cad", "collada")
     if source.data.startswith(b"PK"):  # pycollada would expand it without a limit.
         raise DataError("is a zip; name the .dae file in it, as in zip://MEMBER::ARCHIVE")
-    try:
+    # pycollada trusts much of what a file says.
+    with as_data_error("is not valid COLLADA ({kind}: {error!s:.200})"):
         document = _load(source)
         if document.scene is None:
             raise DataError(f"holds no scene{''.join(f'. {error}' for error in document.errors[:1])}")
@@ -40,10 +40,6 @@ def read_collada(source: Source) -> Geometry:
         if document.animations:
             source.warn("kept the pose at rest and left out the animations")
         geometry = flatten(_Scene(source).group(document.scene.nodes), source)
-    except DataError:
-        raise
-    except Exception as error:  # pycollada trusts much of what a file says.
-        raise DataError(f"is not valid COLLADA ({type(error).__name__}: {error!s:.200})") from error
     geometry.global_data["meters_per_unit"] = document.assetInfo.unitmeter or 1.0
     return geometry
 
@@ -108,7 +104,8 @@ class _Scene:
                 if primitive.vertex is not None and not isinstance(primitive, LineSet):
                     binding = next((each for each in bindings if each.symbol == primitive.material), None)
                     parts.setdefault(id(primitive.vertex), []).append(self._primitive(primitive, binding))
-            self._nodes[key] = Node(children=[(np.eye(4), Node(self._join(each))) for each in parts.values()])
+            joined = (join_parts(p, p[0].points.astype(np.float64), self._source) for p in parts.values())
+            self._nodes[key] = Node(children=[(np.eye(4), Node(part)) for part in joined])
         return self._nodes[key]
 
     def _primitive(self, primitive: Any, binding: Any) -> Part:
@@ -135,10 +132,12 @@ class _Scene:
                 offset, *_, table = next((each for each in sets if each[3] in wanted[:1]), sets[0])
                 check_indices(indices[:, offset], len(table.data), kind)
                 inputs[name] = table.data[indices[corners, offset], : 2 if name == "uv" else 3]
-        look = self._look(binding, inputs.pop("colors", None), inputs.get("uv"), len(corners))
-        return Part(primitive.vertex, vertices[corners], look, inputs)
+        texture = self._texture(binding, inputs.pop("colors", None), inputs.get("uv"), len(corners))
+        return Part(primitive.vertex, vertices[corners], texture, inputs)
 
-    def _look(self, binding: Any, colors: Array | None, uv: Array | None, count: int) -> FaceTexture | None:
+    def _texture(
+        self, binding: Any, colors: Array | None, uv: Array | None, count: int
+    ) -> FaceTexture | None:
         from collada.material import Map
 
         diffuse = binding.target.effect.diffuse if binding else None
@@ -146,7 +145,7 @@ class _Scene:
             if uv is None:
                 self._source.warn("left out a texture, for want of coordinates")
             elif image := self._image(unquote(diffuse.sampler.surface.image.path)):
-                return triangle_texture(image, uv, plain_look(count).colors)
+                return triangle_texture(image, uv, white_texture(count).colors)
         elif colors is None and diffuse is not None:
             colors = np.broadcast_to(diffuse[:3], (count, 3, 3))
         return None if colors is None else triangle_texture(None, None, scale_to_uint8(colors, 1))
@@ -156,13 +155,3 @@ class _Scene:
             pixels = load_texture(self._source.read_beside(name), name, self._source)
             self._images[name] = None if pixels is None else TextureImage(pixels)
         return self._images[name]
-
-    def _join(self, parts: list[Part]) -> Part:
-        counts = [len(part.triangles) for part in parts]
-        looks = [part.look or plain_look(len(part.triangles)) for part in parts]
-        return Part(
-            parts[0].points.astype(np.float64),
-            np.concatenate([part.triangles for part in parts]),
-            join_textures(looks) if any(part.look for part in parts) else None,
-            join_fields([part.corner_data for part in parts], counts, self._source.warn),
-        )

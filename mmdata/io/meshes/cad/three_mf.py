@@ -37,8 +37,7 @@ def read_3mf(source: Source) -> Geometry:
         raise DataError(f"is cut off, or is not a 3MF file: {error}") from None
     with source.on_disk(alone=True) as path:
         model = run_isolated(_READER, path, n_bytes, _GROWTH)
-    for loss in model["losses"]:
-        source.warn(loss)
+    source.warn(*model["losses"])
     images = {
         int(group): TextureImage(pixels, (_WRAPS.get(along_u, CLAMP), _WRAPS.get(along_v, CLAMP)))
         for group, (name, data, along_u, along_v) in model["textures"].items()
@@ -61,6 +60,6 @@ def _to_part(mesh: dict[str, Any], images: dict[int, TextureImage]) -> Part:
     if "colors" in mesh:
         used = [group for group in np.unique(mesh["groups"]).tolist() if group in images]
         image_ids = np.where(np.isin(mesh["groups"], used), np.searchsorted(used, mesh["groups"]), -1)
-        part.look = FaceTexture([images[group] for group in used], image_ids, mesh["uv"], mesh["colors"])
+        part.texture = FaceTexture([images[group] for group in used], image_ids, mesh["uv"], mesh["colors"])
         part.corner_data = {"uv": mesh["uv"]} if used else {}
     return part

@@ -79,15 +79,15 @@ class _Model:
             properties[properties[:, 0] == 0] = group, place, place, place
         if not properties[:, 0].any():
             return arrays
-        looks = np.tile(np.array([255, 255, 255, 0, 0], np.float32), (len(properties), 3, 1))
+        values = np.tile(np.array([255, 255, 255, 0, 0], np.float32), (len(properties), 3, 1))
         for group in set(properties[:, 0].tolist()) - {0}:
             chosen = properties[:, 0] == group
             places, inverse = np.unique(properties[chosen, 1:], return_inverse=True)
-            looks[chosen] = np.array(self._looks(group, places.tolist()))[inverse]
-        colors, uv = looks[..., :3].astype(np.uint8), looks[..., 3:]
+            values[chosen] = np.array(self._property_values(group, places.tolist()))[inverse]
+        colors, uv = values[..., :3].astype(np.uint8), values[..., 3:]
         return arrays | {"groups": properties[:, 0], "colors": colors, "uv": uv}
 
-    def _looks(self, group: int, places: list[int]) -> list[list[float]]:
+    def _property_values(self, group: int, places: list[int]) -> list[list[float]]:
         """Return properties as red, green, blue, u and v."""
         match self._model.GetPropertyTypeByID(group).name:
             case "BaseMaterial":

@@ -52,8 +52,7 @@ def read_nastran(source: Source) -> Geometry:
 
 def _read(solver: str, text: str, source: Source) -> Geometry:
     arrays = read_isolated(f"mmdata.io.meshes.decks.{solver}:read_arrays", text.encode(), _GROWTH)
-    for loss in arrays["losses"]:
-        source.warn(loss)
+    source.warn(*arrays["losses"])
     cells = Cells(arrays["types"], Ragged(arrays["corners"], arrays["sizes"]))
     simplices, parents = split_cells(arrays["points"], cells, source.warn)
     labels = {name: values[parents] for name, values in arrays["labels"].items() if len(parents)}

@@ -43,7 +43,5 @@ def decode_draco(document: Document) -> None:
             if primitive.get("mode", 4) not in (4, 5):
                 raise DataError("a compressed primitive has faces, but is not drawn as triangles")
             # Draco gives a list of triangles even for a strip.
-            primitive["mode"], primitive["indices"] = (
-                4,
-                document.add_decoded(None, arrays["faces"].reshape(-1, 1)),
-            )
+            primitive["mode"] = 4
+            primitive["indices"] = document.add_decoded(None, arrays["faces"].reshape(-1, 1))

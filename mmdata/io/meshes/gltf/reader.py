@@ -6,15 +6,16 @@ GPU instances, and gives zeros for compressed positions.
 
 import numpy as np
 
-from mmdata.errors import DataError
+from mmdata.errors import DataError, as_data_error
 from mmdata.io.meshes.gltf.document import Document
 from mmdata.io.meshes.gltf.draco import decode_draco
 from mmdata.io.meshes.gltf.primitives import MeshPart, read_parts
 from mmdata.io.meshes.gltf.scene import Placement, place_meshes
 from mmdata.io.meshes.parsing.dtypes import narrow
 from mmdata.io.meshes.parsing.geometry import Geometry
+from mmdata.io.meshes.parsing.instances import Instances
 from mmdata.io.meshes.source import Source
-from mmdata.mesh.interop.scenes import join_fields, normal_matrices, unit_vectors
+from mmdata.mesh.interop.scenes import join_fields
 from mmdata.mesh.interop.textures import FaceTexture, join_textures
 from mmdata.mesh.splitting.ragged import Array, Fields, Ragged, check_indices
 
@@ -23,12 +24,8 @@ _MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, Type
 
 
 def read_gltf(source: Source) -> Geometry:
-    try:
+    with as_data_error("is not valid glTF ({kind}: {error})", _MALFORMED):
         return _join(_read_scene(Document(source)), source)
-    except DataError:
-        raise
-    except _MALFORMED as error:
-        raise DataError(f"is not valid glTF ({type(error).__name__}: {error})") from error
 
 
 def _read_scene(document: Document) -> list[MeshPart]:
@@ -46,29 +43,19 @@ def _read_scene(document: Document) -> list[MeshPart]:
 
 
 def _instantiate(part: MeshPart, placement: Placement) -> MeshPart:
-    """Move every instance of a part to world coordinates. Arrays are indexed by instance, then vertex."""
+    """Move every instance of a part to world coordinates."""
     matrices = placement.matrices[:, None]
     if placement.joints is not None and "JOINTS_0" in part.fields:
         matrices = _skinning_matrices(placement.joints, part.fields)[None]
-    linear = matrices[..., :3, :3]
-    turns, signs = normal_matrices(linear)
+    instances = Instances(matrices)
     fields = {name: np.concatenate([values] * len(matrices)) for name, values in part.fields.items()}
-    if "normals" in fields and (linear != np.eye(3)).any():
-        fields["normals"] = unit_vectors(_transform_vectors(turns, part.fields["normals"]).reshape(-1, 3))
-    if "TANGENT" in fields:
-        tangents = part.fields["TANGENT"]
-        turned = unit_vectors(_transform_vectors(linear, tangents[:, :3]).reshape(-1, 3))
-        fields["TANGENT"] = np.column_stack([turned, (signs * tangents[:, 3]).reshape(-1)]).astype(np.float32)
-    points = _transform_vectors(linear, part.points) + matrices[..., :3, 3]
-    signs = np.broadcast_to(signs, points.shape[:2])
-    cells = [_repeat_cells(table, signs) for table in part.cells]
-    return MeshPart(points.reshape(-1, 3), fields, cells, part.base_colors)
-
-
-def _transform_vectors(matrices: Array, vectors: Array) -> Array:
-    if matrices.shape[1] == 1:
-        return np.asarray(vectors @ matrices[:, 0].transpose(0, 2, 1))
-    return np.asarray(matrices @ vectors[..., None])[..., 0]
+    if "normals" in fields and (instances.linear != np.eye(3)).any():
+        fields["normals"] = instances.normals(part.fields["normals"])
+    if (tangents := part.fields.get("TANGENT")) is not None:
+        turned, handedness = instances.tangents(tangents[:, :3]), instances.signs * tangents[:, 3]
+        fields["TANGENT"] = np.column_stack([turned, handedness.reshape(-1)]).astype(np.float32)
+    cells = [instances.cells(table, len(part.points)) for table in part.cells]
+    return MeshPart(instances.points(part.points), fields, cells, part.base_colors)
 
 
 def _skinning_matrices(joints: Array, fields: Fields) -> Array:
@@ -81,16 +68,6 @@ def _skinning_matrices(joints: Array, fields: Fields) -> Array:
     blended = sum(joints[i] * w[:, None, None] for i, w in zip(indices.T, weights.T, strict=True))
     total = weights.sum(axis=1)[:, None, None]
     return np.where(total > 0, blended / total, np.eye(4))
-
-
-def _repeat_cells(cells: Array, signs: Array) -> Array:
-    n_instances, n_points = signs.shape
-    repeated = cells + n_points * np.arange(n_instances)[:, None, None]
-    if cells.shape[1] == 3:
-        # A mirror turns triangles inside out, and reversing them turns them back.
-        mirrored = signs[:, cells[:, 0]] < 0
-        repeated[mirrored] = repeated[mirrored][:, [0, 2, 1]]
-    return np.asarray(repeated.reshape(-1, cells.shape[1]))
 
 
 def _join(parts: list[MeshPart], source: Source) -> Geometry:

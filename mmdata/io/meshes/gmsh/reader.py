@@ -29,7 +29,7 @@ _GROWTH = 256
 
 
 def read_gmsh(source: Source) -> Geometry:
-    require_extra("gmsh")
+    require_extra("meshio")
     sections = list(split_sections(_without_blank_lines(source.data)))
     header = Header.of(_only_section(sections, "MeshFormat"))
     node_tags = header.node_tags(_only_section(sections, "Nodes"))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from mmdata.errors import DataError
+from mmdata.errors import DataError, as_data_error
 from mmdata.io.archives import Archive, is_archive_name
 from mmdata.io.compression import read_limited
 from mmdata.io.members import open_archive, open_member
@@ -44,8 +44,8 @@ class Folder:
             yield top / self.path
 
 
-def find(source: object, options: ReadOptions, file_type: str | None) -> Source | Folder:
-    """Return what is to be read, with any options that follow its name."""
+def find_source(source: object, options: ReadOptions, file_type: str | None) -> Source | Folder:
+    """Return the file or folder to read, with any options that follow its name."""
     if isinstance(source, bytes | bytearray | memoryview):
         return Source(bytes(source), "", options)
     if isinstance(source, Url):
@@ -55,11 +55,6 @@ def find(source: object, options: ReadOptions, file_type: str | None) -> Source 
     if hasattr(source, "read"):
         return _in_open_file(source, options, file_type)  # type: ignore[arg-type]
     raise DataError(f"expected a path, a URL, bytes or an open file, not {source!r:.80}")
-
-
-def meshes_in(archive: Archive, folder: str = "") -> list[str]:
-    """List the mesh files below a folder of an archive."""
-    return [name for name in archive.files_below(folder) if extension_of(name) in FORMATS]
 
 
 def _at_path(path: Path, options: ReadOptions, file_type: str | None) -> Source | Folder:
@@ -78,7 +73,7 @@ def _at_url(url: Url, options: ReadOptions, file_type: str | None) -> Source | F
         return UrlSource(url, options)
     plain, text = split_url_options(url)
     member = split_member(url)
-    # Options inside a member's name are the archive's to tell apart.
+    # Options that follow a member's name are split off later, when the archive can say if it has that name.
     if member and not split_options(member.archive)[1]:
         text = ""
     if text and not _exists(Url(member.archive, url.options) if member else url):
@@ -91,7 +86,7 @@ def _at_url(url: Url, options: ReadOptions, file_type: str | None) -> Source | F
 
 
 def _exists(place: Url) -> bool:
-    """Whether a name with a "#" is a file's own. An http server is never sent that part."""
+    """Whether a file has this whole name, with its "#". An http server is never sent that part."""
     if "://" not in place or protocol_of(place) == "file":
         return os.path.lexists(local_path(place))
     return not is_http(place) and url_exists(place)
@@ -108,7 +103,8 @@ def _in_archive(archive: Archive, name: str, options: ReadOptions) -> Source | F
         name, options = plain, options.with_text(text)
     if archive.is_file(name) or (name and name not in archive):
         return MemberSource(archive, name, options)
-    files, meshes = archive.files_below(name), meshes_in(archive, name)
+    files = archive.files_below(name)
+    meshes = [each for each in files if extension_of(each) in FORMATS]
     if len(meshes) == 1:
         return MemberSource(archive, meshes[0], options)
     if not meshes and (saved := _saved_folder(files)) is not None:
@@ -132,11 +128,7 @@ def _in_open_file(file: IO[bytes], options: ReadOptions, file_type: str | None) 
     with suppress(AttributeError, OSError, ValueError):
         if file.tell() == 0 and os.path.samestat(os.fstat(file.fileno()), Path(name).stat()):
             return _at_path(Path(name), options, file_type)
-    try:
+    with as_data_error("cannot be read: {error}"):  # The file may be of any library.
         if isinstance(file.read(0), str):
             raise DataError("is open as text: open it with 'rb'")
         return Source(read_limited(file), Path(name).name, options)
-    except DataError:
-        raise
-    except Exception as error:  # The file may be of any library.
-        raise DataError(f"cannot be read: {error}") from error

@@ -30,10 +30,8 @@ class Material:
     image: TextureImage | None = None
 
     def load_image(self, load: Callable[[str], Array | None]) -> None:
-        if (
-            self.texture is not None
-            and (pixels := load(str(self.folder / self.texture.strip('"')))) is not None
-        ):
+        pixels = None if self.texture is None else load(str(self.folder / self.texture.strip('"')))
+        if pixels is not None:
             wrap = CLAMP if self.options.get("clamp", "").strip() == "on" else REPEAT
             self.image = TextureImage(pixels, (wrap, wrap))
 
@@ -86,11 +84,8 @@ def face_texture(
             chosen = chosen[has_uv[chosen]]
             corners = runs(faces.starts[chosen], faces.sizes[chosen])
             # Kd does not multiply the image: exporters leave it grey or black beside one.
-            image_ids[chosen], uv[corners], colors[corners] = (
-                len(images),
-                material.transform(uv[corners]),
-                255,
-            )
+            colors[corners] = 255
+            image_ids[chosen], uv[corners] = len(images), material.transform(uv[corners])
             images.append(material.image)
     return FaceTexture(images, image_ids, uv, colors)
 
@@ -118,7 +113,7 @@ def color_vertices(geometry: Geometry, faces: Ragged, labels: Array, materials: 
 def _read_libraries(libraries: list[str], source: Source) -> dict[str, Material]:
     materials: dict[str, Material] = {}
     for library in dict.fromkeys(libraries):
-        # Blanks part several libraries, or belong to the name of one.
+        # A blank may separate two libraries, or be part of the name of one.
         is_one_name = source.read_beside(library) is not None
         for name in [library] if is_one_name else re.split(r"(?<=\.mtl)\s+", library):
             if (data := source.read_beside(name)) is None:

@@ -14,8 +14,10 @@ from mmdata.mesh.splitting.ragged import Array, Fields
 _MAX_COLUMNS = 64
 # Coordinates, colours and normals.
 _USUAL_COLUMNS = 9
-# Fractions that all stay below the first are taken for displacements, and below the second they may be.
-_TOO_DARK, _SURELY_BRIGHT = 0.1, 0.5
+# Three columns that stay below this are taken for displacements, and not for colours.
+_TOO_DARK = 0.1
+# Below this they are read as colours, with a warning.
+_SURELY_BRIGHT = 0.5
 
 
 def cloud_from_table(table: Array, source: Source) -> Geometry:

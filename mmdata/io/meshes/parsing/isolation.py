@@ -79,7 +79,7 @@ os.register_at_fork(after_in_child=_child.forget)
 def read_isolated(reader: str, data: bytes, growth: int) -> Any:
     """Run `reader`, named "module:function", on a file of `data`. It may return JSON values and arrays.
 
-    Its memory and time are bounded by what a file can need that grows `growth` times as it is read.
+    Its memory and time are limited to what it needs if the data grows `growth` times as it is read.
     """
     with scratch_folder() as folder:
         file = folder / "mesh"
@@ -88,7 +88,7 @@ def read_isolated(reader: str, data: bytes, growth: int) -> Any:
 
 
 def run_isolated(reader: str, file: Path, n_bytes: int, growth: int, **arguments: Any) -> Any:
-    """Run `reader` on a file where it lies, which has `n_bytes` together with the files that it names."""
+    """Run `reader` on a file in place. `n_bytes` is its size plus that of the files that it names."""
     request = {
         "reader": reader,
         "file": str(file.absolute()),

@@ -33,8 +33,7 @@ def read_pcd(source: Source) -> Geometry:
 def read_e57(source: Source) -> Geometry:
     require_extra("scans", "pye57")
     scan = _run(source, "mmdata.io.meshes.scans.e57_child")
-    for loss in scan["losses"]:
-        source.warn(loss)
+    source.warn(*scan["losses"])
     return _valid_points(scan["points"], scan["fields"], source)
 
 

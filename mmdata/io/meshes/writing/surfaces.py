@@ -1,17 +1,15 @@
 """PLY, OBJ and STL files, through trimesh."""
 
 import re
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from mmdata.io.meshes.parsing.dtypes import narrow
+from mmdata.io.meshes.source import Warn
 from mmdata.mesh.interop.arrays import MeshArrays, as_arrays
 from mmdata.mesh.mesh import Mesh, tensors_of
 from mmdata.mesh.splitting.ragged import Array, Fields
-
-Warn = Callable[[str], None]
 
 _PLY_COLUMNS = {"colors": ("red", "green", "blue"), "normals": ("nx", "ny", "nz"), "uv": ("s", "t")}
 _PLY_RESERVED = ("x", "y", "z", "vertex", "vertex_indices", "count", "index")

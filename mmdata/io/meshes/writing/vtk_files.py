@@ -5,7 +5,6 @@ import html
 import secrets
 import shutil
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +13,13 @@ import torch
 from tensordict import NonTensorDataBase
 
 from mmdata.atomic import flush
+from mmdata.io.meshes.source import Warn
 from mmdata.mesh.any_mesh import SameMesh, rewrite_fields
 from mmdata.mesh.domain import AnyMesh, DomainMesh
 from mmdata.mesh.interop.pyvista_meshes import to_pyvista
 from mmdata.mesh.mesh import Mesh, tensors_of
 from mmdata.mesh.tensors.named_fields import Field
 
-Warn = Callable[[str], None]
 _TOKEN_BYTES = 6
 
 

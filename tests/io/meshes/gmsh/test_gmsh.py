@@ -113,5 +113,5 @@ def test_a_bad_file_is_refused_in_silence(capfd, text, reason):
 
 def test_a_missing_extra_is_named_with_its_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "meshio", None)
-    with pytest.raises(DataError, match=r"`pip install '\.\[gmsh\]'` in mmdata's folder"):
+    with pytest.raises(DataError, match=r"`pip install '\.\[meshio\]'` in mmdata's folder"):
         read_mesh(HOUSE_GMSH_2.encode())
