@@ -39,9 +39,9 @@ class AnswerFile:
         self._stream.seek(0)
         count, waiting = 0, iter(rows)
         for line in self._stream:
-            if not line.endswith(b"\n"):  # A stop cut it off.
+            if not line.endswith(b"\n"):  # The line was cut off when predict was stopped.
                 break
-            if (row := next(waiting, None)) is None or not self._answers(line, row):
+            if (row := next(waiting, None)) is None or not self._is_answer(line, row):
                 raise DataError(f"is of other rows, from line {count + 1} on. {_ADVICE}", file=self._file)
             count += 1
             self._n_whole_bytes += len(line)
@@ -56,7 +56,7 @@ class AnswerFile:
             if recorded.get(name) != value:
                 raise DataError(f"was written with another {name}. {_ADVICE}", file=self._file)
 
-    def _answers(self, line: bytes, row: Mapping[str, Any]) -> bool:
+    def _is_answer(self, line: bytes, row: Mapping[str, Any]) -> bool:
         try:
             cells = json.loads(line)
         except ValueError:
@@ -68,7 +68,7 @@ class AnswerFile:
         )
 
     def start(self) -> None:
-        """Make ready to add to the lines that were counted. Until now, nothing was changed."""
+        """Prepare to append after the lines that were counted. Nothing is written before this call."""
         if not self._n_whole_bytes:
             write_atomically(self._record, json.dumps(self._origin).encode())
         self._stream.truncate(self._n_whole_bytes)

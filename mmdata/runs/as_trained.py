@@ -1,4 +1,4 @@
-"""Giving a dataset section that the user names later the preprocessing that a run was trained with."""
+"""Adding a run's preprocessing to a dataset section that the user names after training."""
 
 import logging
 import warnings

@@ -129,7 +129,7 @@ def _apply(values: dict[str, Any], override: str, keys: Collection[str]) -> dict
 
 
 def _without_choices(section: Any, where: str, keys: Collection[str]) -> Any:
-    """Drop the split and its like from a section that gets another source, unless the user typed them."""
+    """Drop the CHOICES_WITHIN_SOURCE of a section that gets another source, unless the user typed them."""
     if not isinstance(section, dict) or where in keys or "eval_dataset" in keys:
         return section
     stale = [

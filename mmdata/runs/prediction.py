@@ -20,10 +20,9 @@ from mmdata.local_paths import refuse_url
 from mmdata.models.loading import has_bf16
 from mmdata.progress import progress, with_progress
 from mmdata.runs.answer_file import open_answers
-from mmdata.runs.encoder_inputs import saved_mesh_inputs
 from mmdata.runs.prompt_rows import PromptRows, folder_of, open_prompts
 from mmdata.runs.run_folder import RUN_FILE, SavedRun, read_run
-from mmdata.runs.saved_model import checked_device, load_model, load_transform
+from mmdata.runs.saved_model import checked_device, load_model, load_transform, saved_mesh_inputs
 from mmdata.runs.weights import WeightsInfo
 
 

@@ -81,15 +81,13 @@ def _mesh_transforms(section: dict[str, Any], sources: list[Any]) -> list[dict[s
 def _stored_mesh_transforms(
     store: PreparedDataset, named: dict[str, Any] | None
 ) -> Iterator[dict[str, Any] | None]:
-    """`named` is the transform that the section gives a store again, since it has a user's steps."""
+    """Describe a store's mesh transforms. `named`, the config's, stands in for one it could not record."""
     for source in recorded_sources(store):
         if source.mesh_transform is not None:
             described = json.loads(source.mesh_transform)
             # A store may come from anyone, and `train` builds what a run records.
-            if not {each.get(COMPONENT) for _, each in nested_sections(described, "")} <= {
-                None,
-                *MESH_TRANSFORMS,
-            }:
+            names = {each.get(COMPONENT) for _, each in nested_sections(described, "")}
+            if not names <= {None, *MESH_TRANSFORMS}:
                 raise StoreError("its mesh transform is none of this mmdata's", file=str(store.path))
             yield described
         elif not source.mesh_transform_known and (source.transform or store.sizes["mesh_points"].any()):
@@ -102,11 +100,9 @@ def shared_mesh_transform(dataset: Any) -> Any:
     found = [each.mesh_transform for each in parts if each.mesh_transform]
     # What a store applied before it was written shows only in its record, which the run has read.
     stores = [each for each in parts if isinstance(each, PreparedDataset) and not each.mesh_transform]
-    if (
-        not found
-        or not callable(found[0])
-        or any(any(_stored_mesh_transforms(each, None)) for each in stores)
-    ):
+    if not found or not callable(found[0]):
+        return None
+    if any(any(_stored_mesh_transforms(each, None)) for each in stores):
         return None
     return found[0] if all(each == found[0] for each in found) else None
 

@@ -19,7 +19,7 @@ from mmdata.io.rows.files import READER_OPTIONS
 from mmdata.report.proposing.column_overrides import without_replaced
 from mmdata.runs import trust
 from mmdata.runs.as_trained import as_trained
-from mmdata.runs.evaluation_settings import CHOICES_WITHIN_SOURCE, holds_store
+from mmdata.runs.evaluation_settings import CHOICES_WITHIN_SOURCE, holds_store, key_of
 from mmdata.runs.run_folder import SavedRun
 from mmdata.transforms.images.generators import seeded_generators
 from mmdata.transforms.messages.columns import MEDIA_COLUMNS
@@ -41,7 +41,7 @@ class PromptRows:
     dataset: MessageDataset
 
     def chat(self, index: int, row: dict[str, Any]) -> dict[str, Any]:
-        """Return the conversation of the row at `index`. Its random draws are those of an evaluation."""
+        """Return the conversation of the row at `index`, with the same random choices as in an evaluation."""
         with seeded_generators(key := self.dataset.random_key(index)._replace(epoch=0)):
             return self.dataset.pipeline.conversations(row, key)[0]
 
@@ -54,8 +54,7 @@ def open_prompts(
     sections = _sections(run)
     if name is not None and name not in sections:
         raise DataError(f"the run's config has no section {name!r}. {suggest(name, sections)}")
-    # A name that the user typed is the user's choice, and not the folder's.
-    typed = re.findall(r"[\w.]+", " ".join(each for each in overrides if COMPONENT in each))
+    typed = trust.typed_names(each for each in overrides if COMPONENT in each)
     misfits: dict[str, DataError] = {}
     fitting: dict[str, PromptRows] = {}
     for each in sections if name is None else [name]:
@@ -69,7 +68,7 @@ def open_prompts(
             misfits[each] = error
             continue
         if not trust_code:
-            trust.refuse_code(choices, trust.DATASETS | set(typed), run.folder)
+            trust.refuse_code(choices, trust.DATASETS | typed, run.folder)
         try:
             fitting[each] = _open_first_with_media(choices, source, transform)
         except DataError as error:
@@ -89,7 +88,7 @@ def open_prompts(
 
 
 def _reads_alike(rows: PromptRows, other: PromptRows) -> bool:
-    """Whether the two word the first row alike, and the other has no mesh transform or the same."""
+    """Whether both give the first row the same text, and `other` has no mesh transform or the same one."""
     wordings = []
     for each in (rows, other):
         with each.dataset.reading(0) as row:
@@ -100,7 +99,7 @@ def _reads_alike(rows: PromptRows, other: PromptRows) -> bool:
 
 
 def _check_overrides(overrides: Sequence[str]) -> None:
-    for key in (each.partition("=")[0].strip().removeprefix("~") for each in overrides):
+    for key in map(key_of, overrides):
         top, _, inner = key.partition(".")
         if top != "dataset" or inner in ("source", *_ONLY_FOR_TRAINING):
             raise DataError(
@@ -114,16 +113,11 @@ def _sections(run: SavedRun) -> dict[str, Section]:
     sections: dict[str, Section] = {}
     config: dict[str, Any] = {"dataset": run.config.dataset, "eval_dataset": run.config.eval_dataset or []}
     for key, value in config.items():
-        named = (
-            {f"{key}.{at}": each for at, each in enumerate(value)}
-            if isinstance(value, list)
-            else {key: value}
-        )
-        # A layout of text alone would also fit rows with media, and pass those over.
-        sections |= sorted(
-            named.items(),
-            key=lambda item: (-_count_renamed_media(item[1]), not item[1].get("mesh_transform")),
-        )
+        is_list = isinstance(value, list)
+        named = [(f"{key}.{at}", each) for at, each in enumerate(value)] if is_list else [(key, value)]
+        # Sections with media come first, since a text-only section also fits rows with media.
+        named.sort(key=lambda item: (-_count_renamed_media(item[1]), not item[1].get("mesh_transform")))
+        sections |= named
     return sections
 
 
@@ -138,7 +132,7 @@ def _count_renamed_media(section: Section) -> int:
 
 
 def _for_source(section: Section, source: str) -> Section:
-    """Leave out what belongs to the training rows. A file of their format keeps the reader's options."""
+    """Drop the keys that describe the training rows. Reader options stay if the file has their format."""
     suffix = re.escape(Path(source.removesuffix(".gz")).suffix)
     trained_on = f"{section.get('source')} {section.get('data_files')}"
     kept = READER_OPTIONS if suffix and re.search(rf"(?i){suffix}\b", trained_on) else ()

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -12,30 +12,25 @@ import torch
 
 from mmdata.datasets.sample import RandomKey
 from mmdata.datasets.stages import MeshStage
-from mmdata.errors import DataError, located, suggest
+from mmdata.errors import DataError, located
 from mmdata.extras import require_extra
-from mmdata.io.media import images_in_cell, meshes_in_cell
 from mmdata.memmap.metadata import read_metadata
 from mmdata.messages.message import Message, meshes_of
+from mmdata.runs.prompts import Prompt, to_chat
 from mmdata.transforms.meshes.compose import MeshTransform, without_augmentation
-from mmdata.transforms.messages.conversations import OpenAIToMessages
-from mmdata.transforms.messages.input_output import exchange
 
 if TYPE_CHECKING:
     from mmdata.evaluation.generation import Answerer
     from mmdata.models.model import MeshLanguageModel
     from mmdata.runs.run_folder import SavedRun
 
-Prompt = str | Mapping[str, Any] | Sequence[Message] | Sequence[Mapping[str, Any]]
-_PROMPT_KEYS = ("question", "image", "mesh")
-_CHAT_KEYS = ("messages", "tools", "image", "images", "mesh", "meshes")
 # Every prompt gets the same random key, so that its answer does not depend on its place in a batch.
 _RANDOM_KEY = RandomKey(0, 0, 0)
 
 
 @dataclass
-class _Refusal:
-    """Stands in for the `Answerer` of a transform that can train a model, and cannot make prompts."""
+class _RefusingAnswerer:
+    """Stands in for the `Answerer` of a transform that can train a model but cannot make prompts."""
 
     reason: str
 
@@ -63,7 +58,7 @@ class Run:
     mesh_transform: MeshTransform | None
     system_prompt: str | None
     _folder: Path
-    _answerer: "Answerer | _Refusal"
+    _answerer: "Answerer | _RefusingAnswerer"
     _encoder_is_untrained: bool
     _settings: dict[str, Any]
     metrics: dict[str, Any] = field(default_factory=dict)
@@ -108,7 +103,7 @@ class Run:
         return answers
 
     def _chat(self, prompt: Prompt) -> dict[str, Any]:
-        chat = _conversation(prompt)
+        chat = to_chat(prompt)
         messages = chat["messages"]
         if self.system_prompt is not None and messages[0].role != "system":
             messages.insert(0, Message("system", self.system_prompt))
@@ -160,10 +155,10 @@ def recorded_mesh_transform(saved: "SavedRun") -> Any:
     from mmdata.config.components import instantiate
 
     recorded = saved.preprocessing
+    if not recorded.mesh_transform_known:
+        return _unknown_mesh_transform
     with located(file=saved.folder):
-        return (
-            instantiate(recorded.mesh_transform) if recorded.mesh_transform_known else _unknown_mesh_transform
-        )
+        return instantiate(recorded.mesh_transform)
 
 
 def run_of_model(
@@ -173,15 +168,15 @@ def run_of_model(
     from mmdata.evaluation.generation import Answerer
     from mmdata.evaluation.results import METRICS_FILE
     from mmdata.models.loading import has_bf16
-    from mmdata.runs.encoder_inputs import saved_mesh_inputs
     from mmdata.runs.run_folder import FINAL_FOLDER
+    from mmdata.runs.saved_model import saved_mesh_inputs
 
     # The model is built, so its encoder's code is imported already.
     mesh_inputs = saved_mesh_inputs(saved, trust_code=True)
     try:
-        answerer: Answerer | _Refusal = Answerer(transform, mesh_inputs)
+        answerer: Answerer | _RefusingAnswerer = Answerer(transform, mesh_inputs)
     except DataError as error:
-        answerer = _Refusal(error.reason)
+        answerer = _RefusingAnswerer(error.reason)
     metrics_file = saved.folder.parent / METRICS_FILE
     has_metrics = saved.folder.name == FINAL_FOLDER and metrics_file.is_file()
     settings = {
@@ -206,42 +201,3 @@ def _unknown_mesh_transform(mesh: object) -> NoReturn:
         "the run could not record its mesh transform, since its datasets had several, or it was code of your "
         "own. In Python, set the `mesh_transform` of what load_run returns"
     )
-
-
-def _conversation(prompt: Prompt) -> dict[str, Any]:
-    if isinstance(prompt, str):
-        prompt = {"question": prompt}
-    if not isinstance(prompt, Mapping):
-        prompt = {"messages": prompt}
-    if "role" in prompt:
-        raise DataError("this is one message, and generate takes a list of conversations: pass [messages]")
-    if "messages" not in prompt:
-        return {"messages": [_question(prompt)]}
-    for key in prompt.keys() - _CHAT_KEYS:
-        raise DataError(f"a prompt has the unknown key {key!r}. {suggest(key, _CHAT_KEYS)}")
-    turns = prompt["messages"]
-    if not isinstance(turns, Sequence) or not turns:
-        raise DataError(f"a prompt is a text, a dict or a list of messages, not {turns!r:.80}")
-    if all(isinstance(turn, Message) for turn in turns):
-        for key in prompt.keys() - {"messages", "tools"}:
-            raise DataError(f"a list of Message holds its own media, so the prompt cannot have {key!r}")
-        chat = {**prompt, "messages": list(turns)}
-    else:
-        chat = OpenAIToMessages()(prompt)
-    if (role := chat["messages"][-1].role) not in ("user", "ipython"):
-        raise DataError(f"a prompt's last message must be the user's or a tool's, not the {role}'s")
-    return chat
-
-
-def _question(prompt: Mapping[str, Any]) -> Message:
-    for key in prompt.keys() - _PROMPT_KEYS:
-        raise DataError(f"a prompt has the unknown key {key!r}. {suggest(key, _PROMPT_KEYS)}")
-    folders = [Path.cwd()]
-    media: dict[str, list[Any]] = {
-        "image": images_in_cell(prompt.get("image"), folders),
-        "mesh": meshes_in_cell(prompt.get("mesh"), folders),
-    }
-    question = prompt.get("question")
-    if not isinstance(question, str) or not (question.strip() or any(media.values())):
-        raise DataError(f"a prompt needs a text as its question, not {question!r:.80}")
-    return exchange(media, question, "")[0]

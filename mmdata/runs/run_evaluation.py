@@ -1,9 +1,8 @@
 """Scoring a saved run on held-out rows."""
 
 import os
-import re
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +19,10 @@ from mmdata.models.loading import has_bf16
 from mmdata.ranks import Ranks
 from mmdata.runs import trust
 from mmdata.runs.as_trained import as_trained
-from mmdata.runs.encoder_inputs import saved_mesh_inputs
 from mmdata.runs.evaluation_settings import evaluation_settings, holds_store, key_of
 from mmdata.runs.preprocessing import lacks_mesh_transform
 from mmdata.runs.run_folder import EVAL_FOLDER, read_run
-from mmdata.runs.saved_model import checked_device, load_model, load_transform
+from mmdata.runs.saved_model import checked_device, load_model, load_transform, saved_mesh_inputs
 
 
 def evaluate_run(
@@ -47,13 +45,13 @@ def evaluate_run(
     run = read_run(path)
     run.verify()
     values = evaluation_settings(run.config, overrides)
-    sections = without_image_transforms(listed_sections(values["eval_dataset"]))
-    # A Python object or a store does not show in the config what was done to its rows.
-    # The config's own held-out sections are read as training read them.
-    is_renamed = run.config.eval_dataset is None or any(
+    sections = _without_image_transforms(listed_sections(values["eval_dataset"]))
+    # The config does not show how a store or a Python object preprocessed the training rows. So a section
+    # that the user names gets the run's record of that. The config's own held-out sections stay as they are.
+    is_users_section = run.config.eval_dataset is None or any(
         COMPONENT in each for each in overrides if key_of(each).startswith("eval_dataset")
     )
-    if is_renamed and all(map(_hides_preprocessing, listed_sections(run.config.dataset))):
+    if is_users_section and all(map(_hides_preprocessing, listed_sections(run.config.dataset))):
         sections = [as_trained(section, run) for section in sections]
     if not trust_code:
         _refuse_untyped_code(sections, values["metrics"], overrides, run.folder)
@@ -91,27 +89,22 @@ def _hides_preprocessing(section: dict[str, Any]) -> bool:
     return is_unsaved(section.get(COMPONENT)) or holds_store(section)
 
 
-def without_image_transforms(node: Any) -> Any:
+def _without_image_transforms(node: Any) -> Any:
     """Copy a config section without the `image_transform` of mmdata's datasets, so that none is imported."""
     if isinstance(node, list):
-        return [without_image_transforms(item) for item in node]
+        return [_without_image_transforms(item) for item in node]
     if not isinstance(node, dict):
         return node
     # To a user's own builder, the key may mean something else.
     unused = {"image_transform"} if str(node.get(COMPONENT)).startswith("mmdata.") else set()
-    return {key: without_image_transforms(value) for key, value in node.items() if key not in unused}
+    return {key: _without_image_transforms(value) for key, value in node.items() if key not in unused}
 
 
 def _refuse_untyped_code(sections: list[Any], metrics: Any, overrides: Sequence[str], folder: Path) -> None:
-    """A name that the user typed is the user's choice, and not the folder's."""
     of_metrics = [each for each in overrides if key_of(each).partition(".")[0] == "metrics"]
     of_datasets = [each for each in overrides if COMPONENT in each and each not in of_metrics]
-    trust.refuse_code(sections, trust.DATASETS | _names_in(of_datasets), folder)
-    trust.refuse_code_in_metrics(metrics, trust.METRICS | _names_in(of_metrics), folder)
-
-
-def _names_in(overrides: Iterable[str]) -> set[str]:
-    return {name for each in overrides for name in re.findall(r"[\w.]+", each.partition("=")[2])}
+    trust.refuse_code(sections, trust.DATASETS | trust.typed_names(of_datasets), folder)
+    trust.refuse_code_in_metrics(metrics, trust.METRICS | trust.typed_names(of_metrics), folder)
 
 
 def _device_of_rank(device: str | None) -> str:

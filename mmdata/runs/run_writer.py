@@ -34,7 +34,7 @@ _ADDED_LATER = (RUN_FILE, EVAL_FOLDER, f"{EVAL_FOLDER}/{METRICS_FILE}", f"{EVAL_
 
 
 class RunWriter:
-    """Gathers all that a run holds beside its weights when it is made, and reads no input after that.
+    """Writes a run's files other than its weights. It reads all of its input when it is made.
 
     Args:
         dataset: What the config's dataset section built, not its store.
@@ -81,10 +81,8 @@ def is_run(folder: Path) -> bool:
     """Whether the folder holds a run, and none of the user's files."""
     try:
         record = read_metadata(folder / RUN_FILE)
-        return bool(record["format"] == FORMAT) and set(_names_in(folder)) <= {
-            *_ADDED_LATER,
-            *record["files"],
-        }
+        written = {*_ADDED_LATER, *record["files"]}
+        return bool(record["format"] == FORMAT) and written.issuperset(_names_in(folder))
     except (OSError, StoreError, LookupError, TypeError):
         return False
 

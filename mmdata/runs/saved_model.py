@@ -7,7 +7,10 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers import AutoProcessor
 
+from mmdata.batching.mesh_inputs import MeshInputs
 from mmdata.config.components import COMPONENT, instantiate
+from mmdata.config.encoder_section import MeshEncoderConfig
+from mmdata.config.requirements import mesh_inputs_of
 from mmdata.errors import DataError, StoreError, located
 from mmdata.families.architectures import HUB_KEYS, read_model_config
 from mmdata.local_paths import refuse_url
@@ -51,9 +54,7 @@ def load_model(
 
     `in_float32` gives the same values in plain float32 layers, even if the run rounds or quantizes them.
     """
-    section, field_width = run.config.mesh_encoder, run.weights_info.field_width
-    if not trust_code and section is not None and field_width is not None:
-        trust.refuse_code(section.component, trust.ENCODERS, run.folder)
+    section, field_width = _encoder_section(run, trust_code), run.weights_info.field_width
     device = checked_device(device)
     adapter = _adapter_config(run, trust_code) if run.weights_info.language_model == "adapter" else None
     language_model = _load_base(run, base_model, device, trust_code)
@@ -74,6 +75,23 @@ def load_model(
     model = MeshLanguageModel(language_model, encoder)
     model.encoder_sizes = sizes
     return model.requires_grad_(False).to(device).eval()
+
+
+def saved_mesh_inputs(run: SavedRun, *, trust_code: bool) -> MeshInputs:
+    """Return what the run's mesh encoder reads."""
+    if _encoder_section(run, trust_code) is None:
+        return MeshInputs(run.config.mesh_fields, run.config.mesh_globals)
+    with located(file=run.folder):
+        return mesh_inputs_of(run.config)
+
+
+def _encoder_section(run: SavedRun, trust_code: bool) -> MeshEncoderConfig | None:
+    """Return the saved encoder's section, if any. Using it imports code, which must be trusted."""
+    if (section := run.config.mesh_encoder) is None or run.weights_info.field_width is None:
+        return None
+    if not trust_code:
+        trust.refuse_code(section.component, trust.ENCODERS, run.folder)
+    return section
 
 
 def checked_device(device: str | torch.device | None) -> torch.device:

@@ -1,6 +1,7 @@
 """Refusing the code that a run folder names unless the user trusts it, since it may come from anyone."""
 
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,11 @@ _PLAIN_MODEL_KWARGS = {
     *("attn_implementation", "experts_implementation", "dtype", "quantization_config"),
     *("revision", "subfolder", "variant", "use_safetensors", "local_files_only", "low_cpu_mem_usage"),
 }
+
+
+def typed_names(overrides: Iterable[str]) -> set[str]:
+    """Return the dotted names in these overrides' values. They are trusted, since the user typed them."""
+    return {name for each in overrides for name in re.findall(r"[\w.]+", each.partition("=")[2])}
 
 
 def refuse_code(node: Any, allowed: Collection[str], folder: Path) -> None:
@@ -59,10 +65,8 @@ def refuse_code_in_model(name: str, model_config: Any, folder: Path) -> None:
 
 def refuse_code_in_model_kwargs(settings: Mapping[str, Any], model_config: Any, folder: Path) -> None:
     """Allow only the arguments that load no code, and new values for the config's own settings."""
-    own = {key for key in model_config.to_dict() if not key.startswith("_")} - {
-        "auto_map",
-        "transformers_weights",
-    }
+    own = {key for key in model_config.to_dict() if not key.startswith("_")}
+    own -= {"auto_map", "transformers_weights"}
     for key, value in settings.items():
         text = f"{key}={value}"
         if key not in own | _PLAIN_MODEL_KWARGS or ("_implementation" in text and "/" in text):

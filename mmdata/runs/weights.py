@@ -84,13 +84,13 @@ def save_weights(
 
 
 def weight_bytes(model: MeshLanguageModel) -> int:
-    """Count about how much `save_weights` will write."""
+    """Estimate the bytes that `save_weights` will write."""
     is_whole = _kind(model.language_model) == "whole"
     return sum(each.nbytes for each in model.parameters() if is_whole or each.requires_grad)
 
 
 def check_loadable(model: MeshLanguageModel, folder: Path) -> None:
-    """Make those checks of `load_weights` that read no weights."""
+    """Run the checks of `load_weights` that need not read the weights."""
     weights_info, kind = WeightsInfo.read(folder), _kind(model.language_model)
     if weights_info.language_model != kind:
         reason = f"the weights are for {_KINDS[weights_info.language_model]}, not for {_KINDS[kind]}"
@@ -104,7 +104,7 @@ def load_weights(model: MeshLanguageModel, folder: Path) -> None:
     check_loadable(model, folder)
     if (kind := _kind(model.language_model)) == "whole":
         saved = load_pretrained(str(folder), torch.float32, is_saved_run=True).state_dict()
-        model.language_model.load_state_dict(_fitted(saved, model.language_model.state_dict(), folder))
+        model.language_model.load_state_dict(_fit_to_model(saved, model.language_model.state_dict(), folder))
     elif kind == "adapter":
         load_adapter(model.language_model, folder)
     load_encoder(model.mesh_encoder, folder)
@@ -123,7 +123,7 @@ def load_adapter(language_model: Any, folder: Path) -> None:
             raise StoreError(f"the adapter was trained with lora.{key}={saved}, not {own}", file=folder)
     tensors = _read_tensors(folder / _ADAPTER_FILE)
     expected = get_peft_model_state_dict(language_model, save_embedding_layers=False)
-    set_peft_model_state_dict(language_model, _fitted(tensors, expected, folder / _ADAPTER_FILE))
+    set_peft_model_state_dict(language_model, _fit_to_model(tensors, expected, folder / _ADAPTER_FILE))
 
 
 def load_encoder(encoder: nn.Module | None, folder: Path) -> None:
@@ -132,7 +132,7 @@ def load_encoder(encoder: nn.Module | None, folder: Path) -> None:
         raise StoreError(f"the weights include {saved} mesh encoder, and the model has {own}", file=folder)
     if encoder is not None:
         tensors = _read_tensors(folder / _ENCODER_FILE)
-        encoder.load_state_dict(_fitted(tensors, encoder.state_dict(), folder / _ENCODER_FILE))
+        encoder.load_state_dict(_fit_to_model(tensors, encoder.state_dict(), folder / _ENCODER_FILE))
 
 
 def _kind(language_model: Any) -> str:
@@ -152,7 +152,9 @@ def _read_tensors(file: Path) -> dict[str, Tensor]:
         raise StoreError(f"is missing or damaged: {error}", file=file) from None
 
 
-def _fitted(saved: Mapping[str, Tensor], expected: Mapping[str, Tensor], file: Path) -> dict[str, Tensor]:
+def _fit_to_model(
+    saved: Mapping[str, Tensor], expected: Mapping[str, Tensor], file: Path
+) -> dict[str, Tensor]:
     """Check the shapes, and keep only this rank's shard of each tensor that the model has sharded."""
     for name in sorted({*saved, *expected}):
         here, there = (list(each[name].shape) if name in each else "absent" for each in (saved, expected))
