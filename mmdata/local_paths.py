@@ -1,4 +1,4 @@
-"""Paths that must be local. A URL there would pass for a folder called "s3:"."""
+"""Paths that must be local. A URL would otherwise be taken for a folder called "s3:"."""
 
 import os
 import re
@@ -11,6 +11,7 @@ _URL = re.compile(r"\s*(?:\w+::)*([A-Za-z][A-Za-z0-9+.-]+):/")
 
 
 def has_scheme(path: str | os.PathLike[str]) -> bool:
+    """Whether the path starts like a URL. Unlike in `is_url`, "file://" and Path("s3://a") count."""
     return _URL.match(os.fsdecode(path)) is not None
 
 

@@ -41,6 +41,11 @@ def is_archive_name(name: str) -> bool:
     return _SUFFIX.search(without_compression(name)) is not None
 
 
+def archive_protocol(name: str) -> str:
+    """Return the protocol that names this archive's members, as in "zip://a.obj::parts.zip"."""
+    return "zip" if name.lower().endswith(".zip") else "tar"
+
+
 def member_key(name: str) -> str:
     """Normalize a member's name. Windows, macOS and `tar -cf a.tar .` each spell it differently."""
     # As when it is unpacked, no name leads above the top.

@@ -17,7 +17,7 @@ _REFUSED = re.compile(
 
 @contextmanager
 def opened(url: Url) -> Iterator[tuple[Any, str]]:
-    """Give the URL's file system and its path there. Errors inside become ours, without any secret."""
+    """Yield the URL's file system and path. An error inside becomes one of mmdata's, without secrets."""
     import fsspec
 
     protocol = protocol_of(url)
@@ -30,7 +30,7 @@ def opened(url: Url) -> Iterator[tuple[Any, str]]:
     protocols, given = fsspec.available_protocols(), url.options.values
     options = {key: value for key, value in given.items() if key not in protocols} | given.get(protocol, {})
     try:
-        # Asked for each time, since a connection does not survive a fork. fsspec keeps one for each process.
+        # Not cached here, since a connection does not survive a fork. fsspec caches one for each process.
         files, path = fsspec.url_to_fs(protocol + url[len(protocol) :], **options)
         files.invalidate_cache()
         yield files, path
@@ -47,7 +47,7 @@ def opened(url: Url) -> Iterator[tuple[Any, str]]:
         # urllib3's and aiohttp's errors of the network may be ValueErrors too, but never plain ones.
         if type(error) is ValueError:
             raise DataError(f"cannot download it: {reason}") from None
-        # In doubt it passes, so that no row is skipped for it.
+        # Any other error counts as transient, so that no row is skipped for it.
         raise TransientError(reason) from None
 
 

@@ -1,4 +1,4 @@
-"""Looking for files. Each look raises an audit event, so that a store learns of those that were absent."""
+"""Looking for files. Each lookup raises an audit event, so that a store also records absent files."""
 
 import os
 import sys
@@ -20,6 +20,7 @@ def is_in(folder: Path, name: str) -> bool:
 
 
 def is_archive_for(folder: Path, name: str) -> bool:
+    """Whether `name` is to be looked up in an archive: `folder` is a file, and `name` is relative."""
     return not name.startswith("/") and os.path.isfile(folder)  # noqa: PTH113
 
 

@@ -9,7 +9,7 @@ _ABSENT = object()
 
 
 class LRUCache:
-    """Keeps the values that were used last, up to `max_bytes`, and always the very last. It pickles empty."""
+    """Keeps the most recently used values, up to `max_bytes` but at least one. A pickled copy is empty."""
 
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes

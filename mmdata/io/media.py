@@ -6,30 +6,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
-from urllib.request import url2pathname
 
 import numpy as np
 import torch
 from PIL.Image import Image
 
-from mmdata.errors import Code, DataError, located
-from mmdata.io.archives import is_archive_name
+from mmdata.errors import DataError, located
 from mmdata.io.images import ImageSource, load_image
-from mmdata.io.lookups import is_archive_for, is_in
+from mmdata.io.media_paths import locate_media, with_archive_located
 from mmdata.io.meshes.formats import FORMATS, extension_of
-from mmdata.io.meshes.options import split_options, split_url_options
 from mmdata.io.meshes.read import read_mesh
 from mmdata.io.rows.row_globals import with_globals
-from mmdata.io.url_paths import (
-    NO_OPTIONS,
-    MemberName,
-    StorageOptions,
-    Url,
-    UrlPath,
-    is_url,
-    split_member,
-    url_name,
-)
+from mmdata.io.url_paths import NO_OPTIONS, StorageOptions, Url, UrlPath, is_url
 from mmdata.mesh.domain import AnyMesh
 
 
@@ -60,6 +48,7 @@ _loader: ContextVar[MediaLoader | None] = ContextVar("media loader", default=Non
 
 
 def read_with(loader: MediaLoader, read: Callable[[Any], list[Any]], row: object) -> list[Any]:
+    """Call `read` on the row, with `loader` decoding its media."""
     token = _loader.set(loader)
     try:
         return read(row)
@@ -103,7 +92,7 @@ def meshes_in_cell(
 def _sources(
     cell: Any, folders: Sequence[Path | UrlPath], options: StorageOptions
 ) -> Iterator[tuple[object, str | None]]:
-    """Yield each medium of the cell, with its file type where only a name beside the bytes tells it."""
+    """Yield each medium of the cell, and for bytes the file type of the path that comes with them."""
     if cell is None or (isinstance(cell, str) and not cell.strip()):
         return
     # pandas holds a column of lists as arrays of objects.
@@ -118,59 +107,13 @@ def _sources(
         else:
             yield bytes(cell["bytes"]), _file_type(cell.get("path") or "")
     elif is_url(cell):
-        yield _with_archive_located(Url(cell, options), folders), None
+        yield with_archive_located(Url(cell, options), folders), None
     elif isinstance(cell, str | os.PathLike):
-        yield _locate(os.fspath(cell), folders), None
+        yield locate_media(os.fspath(cell), folders), None
     else:
         yield bytes(cell) if isinstance(cell, bytearray | memoryview) else cell, None
-
-
-def _locate(name: str, folders: Sequence[Path | UrlPath]) -> Path | Url:
-    """A folder at a URL is the only place for a relative path, since each look elsewhere costs a request."""
-    remote = next((folder for folder in folders if isinstance(folder, UrlPath)), None)
-    if remote is not None and not name.strip().startswith(("/", "file:///")):
-        plain, after = split_url_options(name.strip())
-        if is_archive_name(remote.name) and not split_member(remote.url):
-            remote = UrlPath(_member_of(remote.url, ""))
-        url = _with_archive_located((remote / plain.replace("\\", "/")).url, [Path()])
-        return Url(f"{url}#{after}", url.options) if after else url
-    return _find_file(name, [folder if isinstance(folder, Path) else Path("/") for folder in folders])
-
-
-def _with_archive_located(url: Url, folders: Sequence[Path | UrlPath]) -> Url:
-    """The path of a member's archive starts where any other relative path does."""
-    if (member := split_member(url)) is None or is_url(member.archive):
-        return url
-    archive = _locate(os.path.expanduser(member.archive), folders)  # noqa: PTH111 (Path's form may raise)
-    options = archive.options if isinstance(archive, Url) and archive.options else url.options
-    return Url(str(member._replace(archive=str(archive))), options)
-
-
-def _member_of(archive: Url, name: str) -> Url:
-    protocol = "zip" if url_name(archive).lower().endswith(".zip") else "tar"
-    return Url(str(MemberName(protocol, name, archive)), archive.options)
 
 
 def _file_type(name: str) -> str | None:
     extension = extension_of(name)
     return extension if extension in FORMATS else None
-
-
-def _find_file(name: str, folders: Sequence[Path]) -> Path | Url:
-    if name.startswith("file:///"):  # As Qwen-VL's rows name a local file.
-        name = url2pathname(name.removeprefix("file://"))
-    spellings = dict.fromkeys([name, name.strip().replace("\\", "/")])
-    for folder in folders:
-        for spelling in spellings:
-            plain, after = split_options(spelling)
-            if is_archive_for(folder, spelling):
-                # The archive words the error for a member that it lacks, since it knows the others.
-                with located(file=folder, code=Code.BAD_SOURCE):
-                    member = spelling if is_in(folder, spelling) else spelling.strip()
-                return _member_of(Url(str(folder.absolute())), member)
-            if is_in(folder, spelling) or (after and is_in(folder, plain)):
-                return (folder / spelling).absolute()
-    first = (folders[0] / name).absolute()
-    others = [str(folder.absolute()) for folder in folders if (folder / name).absolute() != first]
-    also = f", nor in {', '.join(map(repr, others))}" if others else ""
-    raise DataError(f"there is no such file{also}", file=first, code=Code.MISSING_FILE)

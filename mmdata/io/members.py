@@ -46,18 +46,18 @@ def open_member(url: Url) -> tuple[Archive, str]:
 
 
 def open_archive(place: Path | Url) -> Archive:
-    """Return the archive as it is now. One over http(s) is downloaded whole, and any other read in parts."""
+    """Open the archive's current version. Over http(s) it is downloaded whole, and else read by ranges."""
     if isinstance(place, Path):
-        return _local(Path(os.path.expanduser(place)).absolute())  # noqa: PTH111 (Path's form may raise)
+        return _open_local(Path(os.path.expanduser(place)).absolute())  # noqa: PTH111 (Path's form may raise)
     with located(code=Code.BAD_URL):
         if is_http(place):
-            return _cached(place, partial(_downloaded, place))
+            return _cached(place, partial(_download_archive, place))
         if protocol_of(place) == "data":
             raise DataError("an archive in a data URL is not supported")
-        info = _ask(place, lambda files, path: files.info(path))
+        info = _request(place, lambda files, path: files.info(path))
     if info["type"] == "directory":
         raise DataError("the archive is a folder")
-    file = _FileInParts(partial(_read_remote, place), info["size"])
+    file = _RangeReader(partial(_read_remote, place), info["size"])
     key = place, repr(place.options.values), repr(info)
     return _cached(key, lambda: list_archive(io.BufferedReader(file, _REMOTE_BUFFER_BYTES)))
 
@@ -70,21 +70,23 @@ def read_and_keep(archive: Archive, name: str) -> bytes:
 def _cached(key: Hashable, make: Callable[[], Archive]) -> Archive:
     # The limit decides how far a compressed tar is listed.
     key = key, MAX_EXPANDED_BYTES.read()
-    return _cache.entries.get(key, make, lambda archive: _share(archive.n_bytes + _REMOTE_BUFFER_BYTES))
+    return _cache.entries.get(
+        key, make, lambda archive: _counted_size(archive.n_bytes + _REMOTE_BUFFER_BYTES)
+    )
 
 
-def _share(n_bytes: int) -> int:
-    """Count no archive as more than a part of the cache, or two huge ones would push each other out."""
+def _counted_size(n_bytes: int) -> int:
+    """Cap the size that an archive counts for in the cache, or two huge ones would evict each other."""
     return min(n_bytes, _CACHE_BYTES // 6)
 
 
-def _downloaded(url: Url) -> Archive:
+def _download_archive(url: Url) -> Archive:
     archive = list_archive(io.BytesIO(data := download(url)))
     archive.n_bytes += len(data)
     return archive
 
 
-def _local(path: Path) -> Archive:
+def _open_local(path: Path) -> Archive:
     try:
         if not stat.S_ISREG((status := path.stat()).st_mode):
             raise DataError("the archive is not a regular file")
@@ -96,7 +98,7 @@ def _local(path: Path) -> Archive:
         raise
     except (OSError, ValueError) as error:
         raise DataError(f"the archive cannot be read: {getattr(error, 'strerror', error)}") from error
-    file = _FileInParts(partial(_read_local, path), status.st_size)
+    file = _RangeReader(partial(_read_local, path), status.st_size)
     key = path, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
     return _cached(key, lambda: list_archive(io.BufferedReader(file, _LOCAL_BUFFER_BYTES)))
 
@@ -110,18 +112,20 @@ def _read_local(path: Path, start: int, stop: int) -> bytes:
 @located(code=Code.BAD_URL)
 def _read_remote(url: Url, start: int, stop: int) -> bytes:
     MAX_BYTES.check(stop - start, "bytes to download")
-    return bytes(_ask(url, lambda files, path: files.cat_file(path, start=start, end=stop)))
+    return bytes(_request(url, lambda files, path: files.cat_file(path, start=start, end=stop)))
 
 
-def _ask(url: Url, request: Callable[[Any, str], T]) -> T:
+def _request(url: Url, send: Callable[[Any, str], T]) -> T:
+    """Call `send` with the URL's file system and path, with retries."""
+
     def attempt(deadline: float) -> T:
         with opened(url) as (files, path):
-            return request(files, path)
+            return send(files, path)
 
     return with_retries(attempt, MAX_SECONDS.read())
 
 
-class _FileInParts(io.RawIOBase):
+class _RangeReader(io.RawIOBase):
     """A seekable file that holds no descriptor or connection, so that thousands can be kept."""
 
     def __init__(self, read: Callable[[int, int], bytes], size: int) -> None:

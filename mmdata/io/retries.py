@@ -1,4 +1,4 @@
-"""Trying a download again after a fault that may pass, within the limits that the environment sets."""
+"""Trying a download again after a transient fault, within the limits that the environment sets."""
 
 import itertools
 import math
@@ -23,7 +23,7 @@ MAX_RETRIES = Limit("MMDATA_MAX_DOWNLOAD_RETRIES", 5)
 
 
 class TransientError(Exception):
-    """An attempt failed, and the next may not. `wait` is the pause in seconds that the server asks for."""
+    """An attempt failed, but the next may work. `wait` is the server's Retry-After, in seconds."""
 
     def __init__(self, reason: str, wait: float = 0) -> None:
         super().__init__(reason)
@@ -44,9 +44,9 @@ def with_retries(attempt: Callable[[float], T], max_seconds: float = math.inf) -
     more_time = f"more than {max_seconds:g} seconds. Set {MAX_SECONDS.variable} to allow more"
     for n_tries in itertools.count(1):
         try:
-            return attempt(deadline) if math.isinf(deadline) else _before(deadline, attempt)
+            return attempt(deadline) if math.isinf(deadline) else _run_with_deadline(deadline, attempt)
         except TransientError as error:
-            # Jitter keeps workers from coming back together. The global generator belongs to the transforms.
+            # Jitter keeps workers from retrying together. The global generator belongs to the transforms.
             backoff = min(_FIRST_WAIT * 2 ** min(n_tries - 1, 16), _LONGEST_WAIT)
             wait = max(error.wait, backoff * random.SystemRandom().uniform(0.5, 1))
             if time.monotonic() >= deadline:
@@ -62,7 +62,7 @@ def with_retries(attempt: Callable[[float], T], max_seconds: float = math.inf) -
     raise DataError(reason, code=Code.NETWORK_FAULT)
 
 
-def _before(deadline: float, attempt: Callable[[float], T]) -> T:
+def _run_with_deadline(deadline: float, attempt: Callable[[float], T]) -> T:
     """Run the attempt in a thread, since a socket's timeout starts over with each byte that trickles in."""
     outcome: Future[T] = Future()
 

@@ -23,6 +23,7 @@ _SHORTEST_SECRET = 4
 
 
 def is_url(text: object) -> bool:
+    """Whether the value is a text that is read as a URL. A data URL is one, and a file URL is not."""
     return isinstance(text, str) and _URL.match(text) is not None
 
 

@@ -12,7 +12,7 @@ from mmdata.io.url_paths import Url, protocol_of, split_member, url_name
 
 
 def read_url(url: str) -> bytes:
-    """Download the URL. A `Url` brings its storage options. A fault that may pass has its own error code."""
+    """Download the URL. A `Url` brings its storage options. A transient fault has its own error code."""
     if split_member(url):
         with located(file=url_name(url)):
             archive, name = open_member(Url(url))

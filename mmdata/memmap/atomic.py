@@ -34,13 +34,12 @@ def replace_folder(path: str | os.PathLike[str], *, is_ours: Callable[[Path], bo
     clear_dead_attempts(target)
     check_replaceable(target, is_ours)
     with staging_beside(target) as staging:
-        # A private or group folder stays one.
+        # The new folder keeps the permissions of the old one.
         with suppress(FileNotFoundError):
             shutil.copymode(target, staging.folder)
         yield staging.folder
         _flush_tree(staging.folder)
-        with _keeping_working_directory(target):
-            _commit(staging.folder, staging, is_ours)
+        _commit(staging.folder, staging, is_ours)
         flush(target.parent)
 
 
@@ -51,16 +50,15 @@ def move_over(folder: Path, path: Path, *, is_ours: Callable[[Path], bool]) -> N
     with staging_beside(target) as staging:
         with suppress(FileNotFoundError):
             shutil.copymode(target, folder)
-        with _keeping_working_directory(target):
-            _commit(folder, staging, is_ours)
-        # After an exchange it holds what was replaced, which the staging then deletes.
+        _commit(folder, staging, is_ours)
+        # After an exchange, `folder` holds the old contents. The staging deletes them.
         with suppress(FileNotFoundError):
             folder.rename(staging.folder)
         flush(target.parent)
 
 
 def check_replaceable(target: Path, is_ours: Callable[[Path], bool]) -> None:
-    # A verdict on a folder that another save swapped meanwhile says nothing, so it is asked for again.
+    # If another save swaps the folder during the check, the check is repeated.
     while (identity := folder_identity(target)) is not None:
         try:
             _check_existing(target, is_ours)
@@ -87,16 +85,17 @@ def _check_existing(target: Path, is_ours: Callable[[Path], bool]) -> None:
 
 
 def _commit(folder: Path, staging: Staging, is_ours: Callable[[Path], bool]) -> None:
-    while True:
-        check_replaceable(staging.target, is_ours)
-        if rename_if_vacant(folder, staging.target):
-            return
-        # Where there is no exchange, another save may take the target away, or fill the gap, at any step.
-        with suppress(FileNotFoundError):
-            if _exchange(folder, staging.target):
+    with _keeping_working_directory(staging.target):
+        while True:
+            check_replaceable(staging.target, is_ours)
+            if rename_if_vacant(folder, staging.target):
                 return
-            shutil.rmtree(staging.set_aside, ignore_errors=True)
-            staging.target.rename(staging.set_aside)
+            # Without an atomic exchange, another save may remove or create the target at any step.
+            with suppress(FileNotFoundError):
+                if _exchange(folder, staging.target):
+                    return
+                shutil.rmtree(staging.set_aside, ignore_errors=True)
+                staging.target.rename(staging.set_aside)
 
 
 def _exchange(first: Path, second: Path) -> bool:

@@ -17,7 +17,7 @@ class Staging:
     """The paths of one attempt to replace `target`.
 
     Its lock file is made first and removed last. The lock dies with the process, which is how a killed
-    attempt is told from a live one.
+    attempt differs from a live one.
     """
 
     def __init__(self, target: Path, lock_file: Path) -> None:

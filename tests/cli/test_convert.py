@@ -90,9 +90,12 @@ def test_mistakes_are_explained_and_change_nothing(command, raw, monkeypatch, ca
     assert sorted(raw.rglob("*")) == before
 
 
-@pytest.mark.parametrize("name", ["b.fbx", "b.usdz", "b.SLDPRT", "b.blend.gz", "b.msh"])
+TOLD_BY_CONTENT = {"b.msh": b'(0 "Fluent")', "b.tec": b"#!TDV112", "b.xyz": b"2 2\n" + b"0.5 " * 8}
+
+
+@pytest.mark.parametrize("name", ["b.fbx", "b.usdz", "b.SLDPRT", "b.blend.gz", *TOLD_BY_CONTENT])
 def test_a_mesh_that_cannot_be_read_fails_the_command_after_the_rest(command, raw, tmp_path, capsys, name):
-    (raw / name).write_bytes(b'(0 "Fluent")' if name == "b.msh" else b"\0" * 99)
+    (raw / name).write_bytes(TOLD_BY_CONTENT.get(name, b"\0" * 99))
     (raw / "forces.dat").write_text("# time drag\n0.1 2.5\n")
     assert command("convert", raw, tmp_path / "out") == 1
     said = capsys.readouterr()

@@ -27,13 +27,14 @@ from mmdata.store.format.shards import check_contents
 
 T = TypeVar("T")
 
-# The seconds before each new attempt. A back end has its own retries within one.
+# The seconds before each new attempt. They are few, since the back end has retries of its own.
 _PAUSES = (0.25, 1, 4)
 # Asking for a known size saves a request. Without one, s3fs reads a large object in parallel ranges.
 _MOST_BYTES_IN_ONE_RANGE = 64 << 20
 
 
 def _retried(work: Callable[[], T]) -> T:
+    """Retry after any StoreError but a missing shard, since a download may also arrive damaged."""
     for pause in _PAUSES:
         try:
             return work()
@@ -57,7 +58,7 @@ def _part_stores(store: Bucket) -> list[Bucket]:
 
 
 def stores_in_bucket(store: Bucket) -> list[Bucket]:
-    """Return the URL's own store, unless it has only those of a list, and then those."""
+    """Return the stores at the URL: its own, and those of a list of datasets. Either kind may be absent."""
     parts = _part_stores(store)
     has_own = not parts or store.read(MANIFEST) is not None or any(map(store.sizes, (SHARDS, WORK)))
     return [store] * has_own + parts
@@ -106,7 +107,7 @@ class ShardSource:
             raise StoreError(f"the shard is damaged ({error.reason})", file=self.url_of(entry)) from None
 
     def sizes(self, entry: ShardEntry) -> list[torch.Tensor]:
-        """Read the shard's SIZE_FILES, or as many as it has, without the rest."""
+        """Read those of the SIZE_FILES that the shard has, without downloading the rest of it."""
         return _retried(partial(self._sizes_once, entry))
 
     def _sizes_once(self, entry: ShardEntry) -> list[torch.Tensor]:
