@@ -21,7 +21,7 @@ from mmdata.config.value_types import Nullable, naming_keys, one_of
 from mmdata.errors import Code, DataError, located
 from mmdata.families.architectures import hub_settings
 from mmdata.local_paths import refuse_url
-from mmdata.store.building.contents import IMAGE_CHOICES, MESH_CHOICES
+from mmdata.store.building.choices import IMAGE_CHOICES, MESH_CHOICES
 
 PRETRAINED_PARTS = ("language_model", "vision_tower", "connector")
 FREEZABLE = (*PRETRAINED_PARTS, "mesh_encoder", "mesh_projector")

@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
-import transformers
 
 from mmdata.errors import Code, DataError
 from mmdata.families.parts import ModelParts
@@ -19,6 +18,8 @@ def hub_settings(model_kwargs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def read_model_config(name: str, model_kwargs: Mapping[str, Any] | None = None) -> Any:
+    import transformers  # It is slow to import, and rows can be inspected without a model.
+
     try:
         return transformers.AutoConfig.from_pretrained(
             name, trust_remote_code=False, **hub_settings(model_kwargs or {})
@@ -29,6 +30,8 @@ def read_model_config(name: str, model_kwargs: Mapping[str, Any] | None = None) 
 
 def auto_class(config: Any) -> Any:
     """Return the Auto class of transformers that loads the whole model, with its vision tower."""
+    import transformers
+
     is_causal = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
     reads_images = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
     if reads_images and (hasattr(config, "vision_config") or not is_causal):

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 from PIL import Image
-from transformers import PreTrainedTokenizerBase
 
 from mmdata.errors import Code, DataError
 from mmdata.families.layout import InputLayout, MismatchError, find_layout, process_row
@@ -22,6 +21,8 @@ class VisionInputs:
     """
 
     def __init__(self, processor: Any) -> None:
+        from transformers import PreTrainedTokenizerBase
+
         self._processor = processor
         self._layout, self.image_processor = InputLayout(), None
         if not isinstance(processor, PreTrainedTokenizerBase):

@@ -4,13 +4,14 @@ import re
 from typing import Any
 
 from torch import nn
-from transformers.pytorch_utils import Conv1D
 
 from mmdata.errors import Code, DataError, suggest
 
 
 def lora_targets(model: Any, names: str | list[str] | None) -> str:
     """Return a regex for the decoder's linear layers: a bare "q_proj" would adapt the vision tower too."""
+    from transformers.pytorch_utils import Conv1D
+
     if isinstance(names, str) and names.isidentifier():
         names = [names]
     if isinstance(names, str) and names != "all-linear":

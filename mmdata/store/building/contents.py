@@ -15,6 +15,7 @@ from mmdata.store.building.augmented_images import (
     AugmentedImageBuilder,
     fits_any_size,
 )
+from mmdata.store.building.choices import IMAGE_CHOICES
 from mmdata.store.building.images import ImageBuilder
 from mmdata.store.building.meshes import SplitMeshTransform
 from mmdata.store.building.probes import count_probed, first_samples, probing
@@ -23,9 +24,6 @@ from mmdata.store.format import mesh_steps
 from mmdata.store.format.pixels import describe_processor
 from mmdata.store.format.records import digest
 from mmdata.store.reading.augmented_images import describe_image_transform
-
-IMAGE_CHOICES = ("auto", "tiles", "encoded")
-MESH_CHOICES = ("auto", "copy", "refer")
 
 _PIPELINE_DATASETS = (RowDataset, StreamingDataset)
 # How many draws of an image transform to compare in size, over all the probed rows.

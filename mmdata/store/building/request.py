@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from mmdata.errors import DataError
 from mmdata.store.building.changes.inputs import Inputs
 from mmdata.store.building.changes.watching import unwatched, watching
-from mmdata.store.building.contents import MESH_CHOICES, Contents, plan_contents
+from mmdata.store.building.choices import MESH_CHOICES
+from mmdata.store.building.contents import Contents, plan_contents
 from mmdata.store.building.journal import StorageDecision
 from mmdata.store.building.recipe import Inspection, inspect_recipe
 from mmdata.store.building.splitting import TaskSplitter

@@ -4,8 +4,6 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from transformers import AutoProcessor
-
 from mmdata.errors import Code, DataError, located, suggest
 from mmdata.families.architectures import HUB_KEYS
 from mmdata.families.pixels import call_settings
@@ -16,6 +14,8 @@ def load_processor(model: Any, settings: Mapping[str, Any]) -> Any:
         if settings:
             raise DataError("processor_kwargs cannot be applied to a processor that is already loaded")
         return model
+    from transformers import AutoProcessor  # It is slow to import, and a config is checked without it.
+
     try:
         processor = AutoProcessor.from_pretrained(os.fspath(model), **settings)
     except (OSError, ValueError, TypeError, ImportError) as error:
