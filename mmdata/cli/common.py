@@ -1,6 +1,9 @@
 """What the commands share."""
 
+import gc
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -23,3 +26,22 @@ TrustCode = Annotated[
 def say(text: str, *, to_stderr: bool = False) -> None:
     """Print with control characters spelled out, since the text may quote users' data."""
     print(printable(text), file=sys.stderr if to_stderr else sys.stdout, flush=True)
+
+
+@contextmanager
+def slow_imports() -> Iterator[None]:
+    """Keep the garbage collector off the objects of the libraries that are imported in the block.
+
+    torch and those above it make over a million objects that live to the end. Searching them for garbage,
+    while they load and again at exit, takes a third of a short command's time.
+    """
+    # A program that already has torch is calling the command, and its heap is its own.
+    if "torch" in sys.modules:
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from mmdata.cli.common import BaseModel, Beams, Device, Overrides, RunFolder, TrustCode, say
+from mmdata.cli.common import BaseModel, Beams, Device, Overrides, RunFolder, TrustCode, say, slow_imports
 from mmdata.evaluation.results import SHUFFLE_SUFFIXES, Evaluation
 from mmdata.extras import require_extra
 from mmdata.reprs import counted
@@ -32,8 +32,14 @@ def evaluate(
 ) -> None:
     """Score a trained model on held-out rows, and again with their images and their meshes shuffled."""
     require_extra("train")
-    from mmdata.evaluation.sharing import torchrun_ranks
-    from mmdata.runs.run_evaluation import evaluate_run
+    from mmdata.runs.evaluation_settings import check_overrides
+    from mmdata.runs.run_paths import find_run
+
+    find_run(run)
+    check_overrides(overrides or ())
+    with slow_imports():
+        from mmdata.evaluation.sharing import torchrun_ranks
+        from mmdata.runs.run_evaluation import evaluate_run
 
     with torchrun_ranks() as ranks:
         if not ranks.is_main:

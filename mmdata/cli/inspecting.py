@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mmdata.cli.common import Overrides, say
+from mmdata.cli.common import Overrides, say, slow_imports
 from mmdata.errors import DataError
 from mmdata.local_paths import refuse_url
 
@@ -44,9 +44,8 @@ def inspect(
     ] = None,
 ) -> None:
     """Show what a model would be trained on, and list every bad row. Exits 1 if there is any."""
-    from mmdata.report.inspection import inspect_source
+    from mmdata.report.first_look import first_look
     from mmdata.report.page import check_page_path, write_page
-    from mmdata.report.survey import Scope
 
     refuse_url(source, "what is inspected")
     if no_tokenizer and model is not None:
@@ -56,8 +55,13 @@ def inspect(
         check_page_path(html)
     n_printed = _SAMPLES_IN_A_TERMINAL if samples is None else samples
     n_kept = _SAMPLES_ON_A_PAGE if samples is None and html is not None else n_printed
-    scope = Scope(limit, n_kept, with_pictures=html is not None, with_tokenizer=not no_tokenizer)
-    report = inspect_source(source, overrides or (), model, scope)
+    if (report := first_look(source, overrides or ())).ok:
+        with slow_imports():
+            from mmdata.report.inspection import inspect_source
+            from mmdata.report.survey import Scope
+
+        scope = Scope(limit, n_kept, with_pictures=html is not None, with_tokenizer=not no_tokenizer)
+        report = inspect_source(source, overrides or (), model, scope)
     if as_json:
         json.dump(report.to_json(), sys.stdout, indent=2, allow_nan=False)
         print()

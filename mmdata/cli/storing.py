@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from mmdata.cli.common import Overrides, say
+from mmdata.cli.common import Overrides, say, slow_imports
 from mmdata.errors import DataError
 from mmdata.reprs import counted, listed
 
@@ -22,12 +22,15 @@ def prepare(
     force: Annotated[bool, typer.Option("--force", help="Build every sample, and download again.")] = False,
 ) -> None:
     """Build those of a config's samples that its store lacks."""
-    from mmdata.config.config import load_config
-    from mmdata.config.stores.preparing import prepare_config
-    from mmdata.datasets.wrappers import leaves
-    from mmdata.store.reading.dataset import PreparedDataset
+    from mmdata.config.config import load_config, read_config
 
-    loaded = load_config(config, overrides or (), to_train=False)
+    read_config(config, overrides or (), to_train=False).require_store()
+    with slow_imports():
+        loaded = load_config(config, overrides or (), to_train=False)
+        from mmdata.config.stores.preparing import prepare_config
+        from mmdata.datasets.wrappers import leaves
+        from mmdata.store.reading.dataset import PreparedDataset
+
     for stored in leaves(prepare_config(loaded, n_workers=workers, dask_address=dask, force=force)):
         if isinstance(stored, PreparedDataset):
             say(f"{stored.path} holds {counted(len(stored), 'sample')}")

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from mmdata.cli.common import Overrides, say
+from mmdata.cli.common import Overrides, say, slow_imports
 from mmdata.errors import DataError
 from mmdata.extras import require_extra
 
@@ -45,13 +45,16 @@ def demo(
 
 def _train(config: Path, overrides: list[str] | None) -> dict[str, float]:
     from mmdata.config.config import load_config
-    from mmdata.ranks import leave_process_group
-    from mmdata.training import recipe
 
     is_main = os.environ.get("RANK", "0") == "0"
     if not is_main:
         logging.getLogger("mmdata").setLevel(logging.WARNING)
-    result = recipe.train(load_config(config, overrides or ()))
+    with slow_imports():
+        loaded = load_config(config, overrides or ())
+        from mmdata.ranks import leave_process_group
+        from mmdata.training import recipe
+
+    result = recipe.train(loaded)
     leave_process_group()
     if is_main:
         for each in result.predictions[:_ANSWERS_SHOWN]:

@@ -41,6 +41,13 @@ def resolve(name: object) -> Callable[..., Any]:
     return found  # type: ignore[no-any-return]
 
 
+def refuse_unknown_export(name: object) -> None:
+    """Refuse a name such as `mmdata.vqa_datset`. The packages list their names without loading them."""
+    module, _, attribute = str(name).rpartition(".")
+    if module in _OUR_MODULES and attribute not in dir(importlib.import_module(module)):
+        resolve(name)
+
+
 def _import_if_exists(dotted: str, component: str) -> ModuleType | None:
     try:
         return importlib.import_module(dotted)

@@ -6,13 +6,10 @@ import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
-from mmdata.builders.chat import chat_dataset
-from mmdata.builders.text import text_completion_dataset
-from mmdata.config.component_names import resolve
+from mmdata.config.component_names import refuse_unknown_export, resolve
 from mmdata.config.parameters import keywords, loader_keywords
 from mmdata.config.value_types import COMPONENT as COMPONENT
 from mmdata.config.value_types import arguments_of, check_value, yaml_type
-from mmdata.datasets.sft import SFTDataset
 from mmdata.errors import DataError, suggest
 from mmdata.options import options_of, signature_of, takes_any_keyword
 
@@ -32,15 +29,20 @@ def instantiate(node: Any, *args: Any) -> Any:
     return resolve(node[COMPONENT])(*args, **arguments)
 
 
+def check_names(node: Any, where: str) -> None:
+    """Refuse a misspelt `_component_` key, or a name that mmdata lacks, without importing any component."""
+    for place, section in nested_sections(node, where):
+        _refuse_misspelt_component_key(section, place)
+        refuse_unknown_export(section.get(COMPONENT))
+
+
 def check_components(node: Any, where: str, *, beside: Collection[str] = ()) -> None:
     """Refuse an unknown component, key or type at any depth, without calling anything.
 
     `beside` names the keys of the outermost section that are not its component's, for the nearest match.
     """
-    sections = list(nested_sections(node, where))
-    for place, section in sections:
-        _refuse_misspelt_component_key(section, place)
-    for place, section in sections:
+    check_names(node, where)
+    for place, section in nested_sections(node, where):
         if COMPONENT in section:
             others = dict.fromkeys(beside if place == where else (), Any)
             check_arguments(resolve(section[COMPONENT]), arguments_of(section), place, others)
@@ -82,6 +84,10 @@ def check_keys(names: Collection[str], known: Collection[str], where: str) -> No
 
 def _check_user_options(options: dict[str, Any], known: dict[str, Any], where: str) -> None:
     """Refuse only the names that are nearly a known one, since a user's `**options` may take anything."""
+    from mmdata.builders.chat import chat_dataset
+    from mmdata.builders.text import text_completion_dataset
+    from mmdata.datasets.sft import SFTDataset
+
     builder_keys = keywords(chat_dataset) | keywords(text_completion_dataset)
     if is_dataset := _DATASET_SECTION.fullmatch(where):
         # A user's builder most likely passes them to a dataset of ours.

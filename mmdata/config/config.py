@@ -1,4 +1,7 @@
-"""A fine-tuning config, read from YAML and checked before a model loads."""
+"""A fine-tuning config, read from YAML and checked before a model loads.
+
+This module and those that it imports load no torch, so that many mistakes are reported at once.
+"""
 
 import copy
 import dataclasses
@@ -10,16 +13,21 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, ConfigDict, Field, field_validator
 from pydantic.dataclasses import dataclass
 
-from mmdata.batching.collator import PreferenceCollator
-from mmdata.config.components import COMPONENT, check_complete, check_components, check_keys, instantiate
-from mmdata.config.dataset_parts import Sections, check_parts, check_weights, dataset_parts
+from mmdata.config.components import (
+    COMPONENT,
+    check_complete,
+    check_components,
+    check_keys,
+    check_names,
+    instantiate,
+)
+from mmdata.config.dataset_parts import Sections, check_outline, check_parts, check_weights, dataset_parts
 from mmdata.config.encoder_section import MeshEncoderConfig
-from mmdata.config.library_sections import check_lora, checked_training
-from mmdata.config.model_section import check_model_kwargs
+from mmdata.config.library_sections import check_lora, check_training_outline, checked_training
+from mmdata.config.model_section import check_model_kwargs, check_quantization
 from mmdata.config.text import read_values, resolve_values
 from mmdata.config.value_types import Nullable, naming_keys, one_of
 from mmdata.errors import Code, DataError, located
-from mmdata.families.architectures import hub_settings
 from mmdata.local_paths import refuse_url
 from mmdata.store.building.choices import IMAGE_CHOICES, MESH_CHOICES
 
@@ -74,8 +82,15 @@ class Config:
     def output_dir(self) -> Path:
         return Path(self.training["output_dir"]).expanduser()
 
+    def require_store(self) -> str:
+        if self.store is None:
+            raise DataError("the config names no store: add the key 'store', or pass store=PATH")
+        return self.store
+
     @property
     def transform_component(self) -> dict[str, Any]:
+        from mmdata.families.architectures import hub_settings
+
         default = {} if COMPONENT in self.transform else {COMPONENT: DEFAULT_TRANSFORM, "model": self.model}
         component: dict[str, Any] = default | self.transform
         # The processor comes from the same files as the model.
@@ -96,6 +111,8 @@ class Config:
     def trains_on_pairs(self) -> bool:
         if isinstance(self.objective, str):  # Without the imports of training.
             return self.objective == "dpo"
+        from mmdata.batching.collator import PreferenceCollator
+
         return issubclass(self.build_objective().collator_class, PreferenceCollator)
 
     def build_objective(self) -> Any:
@@ -134,24 +151,47 @@ def load_config(
     source: Path | Mapping[str, Any], overrides: Sequence[str] = (), *, to_train: bool = True
 ) -> Config:
     """Read a config, with `key.sub=value` overrides. In it, `${config_dir}` is the file's folder."""
-    with located(file=source if isinstance(source, Path) else None, code=Code.BAD_CONFIG):
+    config = read_config(source, overrides, to_train=to_train)
+    # In the order of what they import: torch, and then transformers and peft.
+    with _in_config(source):
+        _check_data_arguments(config)
+        # Preparing a store needs no `train` extra.
+        if to_train and config.mesh_encoder is not None:
+            config.mesh_encoder.check_arguments()
+        check_quantization(config.model_kwargs.get("quantization_config"))
+        if to_train:
+            for number, section in enumerate(config.callbacks):
+                check_components(section, f"callbacks.{number}")
+                check_complete(section, f"callbacks.{number}")
+            if not config.build_objective().runs_language_model:
+                _train_only_the_encoder(config)
+            check_lora(config.lora or {})
+            config.training = checked_training(config.training)
+    return config
+
+
+def read_config(
+    source: Path | Mapping[str, Any], overrides: Sequence[str] = (), *, to_train: bool = True
+) -> Config:
+    """Do the part of `load_config` that imports no component: their arguments are left unchecked."""
+    with _in_config(source):
         values = (
             read_values(source, overrides) if isinstance(source, Path) else resolve_values(source, overrides)
         )
         config = Config.from_dict(values)
         _refuse_urls(config)
-        check_data_sections(config)
+        _check_data_outline(config)
         check_model_kwargs(config.model_kwargs)
-        # Preparing a store needs no `train` extra.
         if to_train:
             if config.mesh_encoder is not None:
-                config.mesh_encoder.check()
-            _check_plugins(config)
-            if not config.build_objective().runs_language_model:
-                _train_only_the_encoder(config)
-            check_lora(config.lora or {})
-            config.training = checked_training(config.training)
-        return config
+                config.mesh_encoder.check_outline()
+            _check_plugin_names(config)
+            check_training_outline(config.training)
+    return config
+
+
+def _in_config(source: Path | Mapping[str, Any]) -> located:
+    return located(file=source if isinstance(source, Path) else None, code=Code.BAD_CONFIG)
 
 
 def _refuse_urls(config: Config) -> None:
@@ -161,13 +201,15 @@ def _refuse_urls(config: Config) -> None:
             refuse_url(path, key)
 
 
-def _check_plugins(config: Config) -> None:
-    sections = {f"callbacks.{number}": section for number, section in enumerate(config.callbacks)}
-    for name, section in sections.items():
+def _check_plugin_names(config: Config) -> None:
+    for number, section in enumerate(config.callbacks):
         if not isinstance(section, dict) or COMPONENT not in section:
-            raise DataError(f"{name} needs a {COMPONENT}, such as transformers.EarlyStoppingCallback")
-        check_components(section, name)
-        check_complete(section, name)
+            raise DataError(
+                f"callbacks.{number} needs a {COMPONENT}, such as transformers.EarlyStoppingCallback"
+            )
+    check_names(config.callbacks, "callbacks")
+    if COMPONENT in config.objective_component:
+        check_names(config.objective, "objective")
 
 
 def _train_only_the_encoder(config: Config) -> None:
@@ -186,10 +228,21 @@ def _train_only_the_encoder(config: Config) -> None:
 
 
 def check_data_sections(config: Config) -> None:
+    _check_data_outline(config)
+    _check_data_arguments(config)
+
+
+def _check_data_outline(config: Config) -> None:
+    check_outline(config.dataset, "dataset")
+    check_outline(config.eval_dataset, "eval_dataset")
+    check_weights(dataset_parts(config.dataset))
+    check_names(config.transform, "transform")
+
+
+def _check_data_arguments(config: Config) -> None:
     check_parts(config.dataset, "dataset")
     check_parts(config.eval_dataset, "eval_dataset")
-    check_weights(parts := dataset_parts(config.dataset))
-    for part in parts:
+    for part in dataset_parts(config.dataset):
         if config.trains_on_pairs and part.section.get("packed"):
             reason = f"`objective: dpo` needs each answer in a row of its own: leave out {part.name}.packed"
             raise DataError(reason)

@@ -2,21 +2,22 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from inspect import Parameter
 from typing import Any
 
-from torch.utils.data import ChainDataset, IterableDataset
-
 from mmdata.config.component_names import resolve
-from mmdata.config.components import COMPONENT, check_complete, check_components, instantiate, is_near_miss
-from mmdata.config.packs import unpacked
-from mmdata.datasets.concat import ConcatDataset
-from mmdata.datasets.mixed import MixedDataset
-from mmdata.datasets.named import NamedDataset, in_dataset
+from mmdata.config.components import (
+    COMPONENT,
+    check_complete,
+    check_components,
+    check_names,
+    instantiate,
+    is_near_miss,
+)
 from mmdata.errors import DataError
 from mmdata.options import signature_of
-from mmdata.store.reading.dataset import PreparedDataset
 
 Sections = dict[str, Any] | list[dict[str, Any]]
 
@@ -40,6 +41,8 @@ class DatasetPart:
     @property
     def takes_transform(self) -> bool:
         """Whether the component has a first argument that the section leaves open."""
+        from mmdata.store.reading.dataset import PreparedDataset
+
         component = resolve(self.section[COMPONENT])
         if component is PreparedDataset:
             return False
@@ -60,10 +63,14 @@ class DatasetPart:
 
     def build(self, transform: Any) -> Any:
         """Build the samples, without packing them."""
+        from mmdata.config.packs import unpacked
+
         return instantiate(unpacked(self.call), *[transform] * self.takes_transform)
 
-    def naming_errors(self) -> in_dataset:
+    def naming_errors(self) -> AbstractContextManager[object, None]:
         """Within the block, an error says which item of a list it is about."""
+        from mmdata.datasets.named import in_dataset
+
         return in_dataset(self.name if self.is_listed else None)
 
 
@@ -83,30 +90,33 @@ def dataset_parts(sections: Sections | None, key: str = "dataset") -> list[Datas
     ]
 
 
-def join_parts(parts: Sequence[DatasetPart], datasets: Sequence[Any]) -> Any:
-    """Make one dataset of those of the parts: mixed if they have weights, and else one after another."""
-    if not parts[0].is_listed:
-        return datasets[0]
-    if any(isinstance(dataset, IterableDataset) for dataset in datasets):
-        # It only holds them. They are joined or mixed once each stream is in its store.
-        return ChainDataset(datasets)
-    named = [NamedDataset(dataset, part.name) for part, dataset in zip(parts, datasets, strict=True)]
-    if parts[0].weight is None:
-        return ConcatDataset(named)
-    return MixedDataset(named, [part.weight for part in parts])
+def listed_sections(sections: Any) -> list[Any]:
+    """Return one section or several as a list, without the weights that would mix them for training."""
+    if not isinstance(sections, list):
+        return [sections]
+    return [
+        {key: value for key, value in each.items() if key != _WEIGHT} if isinstance(each, dict) else each
+        for each in sections
+    ]
 
 
-def check_parts(sections: Sections | None, key: str) -> None:
-    """Refuse an unknown component, key or type, or a missing argument, without building anything."""
+def check_outline(sections: Sections | None, key: str) -> None:
+    """Refuse what is wrong whatever the components take. None of them is imported."""
     if sections == []:
         raise DataError(f"{key} is an empty list")
     for part in dataset_parts(sections, key):
         for name in part.section if part.is_listed else ():
             if is_near_miss(name, [_WEIGHT], 0.9):
                 raise DataError(f"unknown config key {f'{part.name}.{name}'!r}. Did you mean {_WEIGHT!r}?")
-        check_components(part.call, part.name)
+        check_names(part.call, part.name)
         if COMPONENT not in part.section:
             raise DataError(f"{part.name} needs a {COMPONENT}, such as mmdata.multimodal_instruct_dataset")
+
+
+def check_parts(sections: Sections | None, key: str) -> None:
+    """Refuse an unknown component, key or type, or a missing argument, without building anything."""
+    for part in dataset_parts(sections, key):
+        check_components(part.call, part.name)
         check_complete(part.call, part.name, *["the transform"] * part.takes_transform)
 
 

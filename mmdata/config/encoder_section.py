@@ -5,10 +5,9 @@ from typing import Any
 
 from pydantic import ConfigDict
 from pydantic.dataclasses import dataclass
-from torch import nn
 
 from mmdata.config.component_names import resolve
-from mmdata.config.components import COMPONENT, check_complete, check_components
+from mmdata.config.components import COMPONENT, check_complete, check_components, check_names
 from mmdata.config.value_types import Nullable
 from mmdata.errors import DataError
 from mmdata.options import takes_keyword
@@ -52,6 +51,8 @@ class MeshEncoderConfig:
 
     def sizes_taken(self) -> list[str]:
         """List the sizes that the component is built with. This imports it."""
+        from torch import nn
+
         encoder = resolve(self.component[COMPONENT])
         # torch's own constructor has a `**`, and refuses every keyword.
         if isinstance(encoder, type) and encoder.__init__ is nn.Module.__init__:  # type: ignore[misc]
@@ -74,8 +75,15 @@ class MeshEncoderConfig:
             reason = "it follows from the fields, transform.mesh_tokens and the model"
             raise DataError(f"mesh_encoder.{name} cannot be set: {reason}")
 
-    def check(self) -> None:
+    def check_outline(self) -> None:
+        """Refuse what is wrong whatever the encoder takes. It is not imported."""
         self.refuse_given_sizes()
+        check_names(self.component, "mesh_encoder")
+        for key in _RATES:
+            if not (getattr(self, key) or 0) >= 0:
+                raise DataError(f"mesh_encoder.{key} must be at least 0")
+
+    def check_arguments(self) -> None:
         check_components(self.component, "mesh_encoder", beside=[*_OWN_KEYS, COMPONENT])
         check_complete(self.component | dict.fromkeys(self.sizes_taken()), "mesh_encoder")
         if self.globals and not (self.takes("globals") and "global_width" in self.sizes_taken()):
@@ -83,8 +91,5 @@ class MeshEncoderConfig:
                 "mesh_encoder.globals needs an encoder that is built with global_width, and whose forward "
                 "takes globals, such as mmdata.PatchEncoder"
             )
-        for key in _RATES:
-            if not (getattr(self, key) or 0) >= 0:
-                raise DataError(f"mesh_encoder.{key} must be at least 0")
         if self.component[COMPONENT] == _DEFAULT_ENCODER and self.component.get("width", 4) < 4:
             raise DataError("mesh_encoder.width must be at least 4")

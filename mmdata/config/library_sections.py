@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from enum import Enum
 from typing import Annotated, Any
 
-from mmdata.config.components import check_arguments, check_keys
+from mmdata.config.components import check_arguments, check_keys, is_near_miss
 from mmdata.config.value_types import check_value, one_of, union_members, yaml_type
 from mmdata.errors import DataError
 
@@ -52,6 +52,16 @@ def check_lora(settings: Mapping[str, Any]) -> None:
     check_arguments(LoraConfig, settings, "lora", _LORA_TYPES)
 
 
+def check_training_outline(settings: Mapping[str, Any]) -> None:
+    """Refuse what is wrong whatever transformers takes. It is not imported."""
+    _check_fixed(settings, _FIXED_TRAINING, "training")
+    if not settings.get("output_dir"):
+        for key in settings:
+            if key != "output_dir" and is_near_miss(key, ["output_dir"], 0.8):
+                raise DataError(f"unknown config key {f'training.{key}'!r}. Did you mean 'output_dir'?")
+        raise DataError("training.output_dir is missing: it says where the trained weights go")
+
+
 def checked_training(settings: Mapping[str, Any]) -> dict[str, Any]:
     from transformers import TrainingArguments
 
@@ -62,14 +72,11 @@ def checked_training(settings: Mapping[str, Any]) -> dict[str, Any]:
         for key, value in settings.items()
     }
     check_arguments(TrainingArguments, settings, "training", _TRAINING_TYPES)
-    _check_fixed(settings, _FIXED_TRAINING, "training")
     for key, value in settings.items():
         if isinstance(value, str) and choices[key]:
             check_value(value, Annotated[str, one_of(choices[key])], f"training.{key}")
     _check_reporters(settings.get("report_to") or [])
     _check_fsdp(settings.get("fsdp_config") or {})
-    if not settings.get("output_dir"):
-        raise DataError("training.output_dir is missing: it says where the trained weights go")
     return settings
 
 

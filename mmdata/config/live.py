@@ -14,7 +14,6 @@ import numpy as np
 import mmdata
 from mmdata.config.value_types import COMPONENT, arguments_of
 from mmdata.errors import DataError
-from mmdata.transforms.meshes.as_config import as_config
 
 _PLAIN = (str, int, float, bool, type(None))
 
@@ -89,6 +88,8 @@ def unsaved_error(name: object) -> DataError:
 
 
 def _recorded_object(value: Any) -> Any:
+    from mmdata.transforms.meshes.as_config import as_config
+
     if _is_plain(value):
         return value
     if inspect.isroutine(value) or inspect.isclass(value):

@@ -25,7 +25,10 @@ def check_model_kwargs(settings: Mapping[str, Any]) -> None:
     check_keys([key for key in settings if is_near_miss(key, _USUAL, 0.9)], _USUAL, "model_kwargs")
     if "dtype" in settings:
         check_value(settings["dtype"], Annotated[str, one_of(_DTYPES)], "model_kwargs.dtype")
-    if (quantization := settings.get("quantization_config")) is None:
+
+
+def check_quantization(quantization: Any) -> None:
+    if quantization is None:
         return
     from transformers import BitsAndBytesConfig
 

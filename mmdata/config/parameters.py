@@ -8,7 +8,6 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from mmdata.io.rows.files import READER_OPTIONS
 from mmdata.options import signature_of
 
 
@@ -24,6 +23,8 @@ def keywords(function: Callable[..., Any]) -> dict[str, Any]:
 def loader_keywords() -> dict[str, Any]:
     """Return the options of our readers, of `datasets.load_dataset`, and of each of its file formats."""
     import datasets
+
+    from mmdata.io.rows.files import READER_OPTIONS
 
     names = [name for name in keywords(datasets.load_dataset) if name != "path"]
     formats = [datasets.BuilderConfig]

@@ -130,7 +130,24 @@ def _check_top_level(root: yaml.Node | None) -> None:
             raise DataError(f"{key.value} is blank: write {{}} for its defaults, or null to do without it")
 
 
+def parse_override(override: str) -> Any:
+    """Check an override's form, and return its value, unresolved. One that removes a key gives None."""
+    path, text = _split_override(override)
+    with _refusing_deep_values(), _naming_override(override):
+        return _parse_override_value(text, path) if text else None
+
+
 def _apply_override(tree: DictConfig, override: str) -> None:
+    path, text = _split_override(override)
+    with _naming_override(override):
+        if text:
+            _set(tree, path, _parse_override_value(text, path))
+        else:
+            _remove(tree, path)
+
+
+def _split_override(override: str) -> tuple[list[str], str]:
+    """Return the key's parts and the value's text, which is empty if the override removes the key."""
     key, has_value, text = (part.strip() for part in override.partition("="))
     removes, shown = key.startswith("~"), shown_override(override)
     path = key.removeprefix("~").split(".")
@@ -138,11 +155,14 @@ def _apply_override(tree: DictConfig, override: str) -> None:
         raise DataError(f"an override looks like key.sub=value or ~key.sub, and {shown!r} does not")
     if has_value and not text:
         raise DataError(f"the override {shown!r} has no value. For none, write {key}=null")
+    return path, text
+
+
+@contextmanager
+def _naming_override(override: str) -> Iterator[None]:
+    shown = shown_override(override)
     try:
-        if removes:
-            _remove(tree, path)
-        else:
-            _set(tree, path, _parse_override_value(text, path))
+        yield
     except DataError:
         raise
     except yaml.YAMLError as error:

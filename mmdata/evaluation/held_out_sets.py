@@ -10,7 +10,7 @@ from torch import Tensor
 from transformers import TrainingArguments
 
 from mmdata.batching.mesh_inputs import MeshInputs
-from mmdata.config.dataset_parts import DatasetPart
+from mmdata.config.dataset_parts import DatasetPart, listed_sections
 from mmdata.errors import DataError
 from mmdata.evaluation.evaluator import Arguments, Evaluator
 from mmdata.evaluation.metrics import Metrics
@@ -123,16 +123,6 @@ class HeldOutSets:
             with _naming_set(name):
                 results[name] = work(evaluator)
         return results
-
-
-def listed_sections(sections: Any) -> list[Any]:
-    """Return one section or several as a list, without the weights that would mix them for training."""
-    if not isinstance(sections, list):
-        return [sections]
-    return [
-        {key: value for key, value in each.items() if key != "weight"} if isinstance(each, dict) else each
-        for each in sections
-    ]
 
 
 @contextmanager

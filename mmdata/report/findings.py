@@ -3,14 +3,16 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from mmdata.config.credentials import hide_in_urls
 from mmdata.errors import Code, DataError, StoreError
 from mmdata.io.rows.rows import part_suffix
-from mmdata.store.building.provenance import Source
+
+if TYPE_CHECKING:
+    from mmdata.store.building.provenance import Source
 
 _CAUSES = {str(code): code.cause for code in Code}
 
@@ -168,7 +170,7 @@ class Split:
     transformed_meshes: Meshes | None = None
     examples: list[Example] = field(default_factory=list)
     # What made the samples, for each store of the split that records it.
-    made_by: list[Source] = field(default_factory=list)
+    made_by: list["Source"] = field(default_factory=list)
 
     @property
     def is_partial(self) -> bool:

@@ -1,10 +1,7 @@
 """Turns what `mmdata inspect` is given into datasets for the report. It needs no `train` extra."""
 
 import re
-import sys
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,16 +9,16 @@ from typing import Any
 from mmdata.config.building import without_length_limit
 from mmdata.config.components import COMPONENT
 from mmdata.config.config import Config, load_config
-from mmdata.config.credentials import hide_in_urls
 from mmdata.config.dataset_parts import DatasetPart, dataset_parts
 from mmdata.config.packs import configured_pack_length
 from mmdata.config.requirements import ModelRequirements, SampleChecks
 from mmdata.config.stores.fit import check_fit
 from mmdata.config.stores.settings import with_reader_options, with_transform_of_stores
 from mmdata.config.trainable import check_model
-from mmdata.errors import Code, DataError, DataLossWarning, StoreError, located
+from mmdata.errors import DataError
 from mmdata.families.architectures import read_model_config
 from mmdata.report.findings import Report
+from mmdata.report.first_look import is_config, reporting, require_source
 from mmdata.report.no_tokenizer import NoTokenizer
 from mmdata.report.proposing.proposal import propose
 from mmdata.report.split_reader import MIX_NOTE, SplitReader
@@ -29,46 +26,21 @@ from mmdata.report.stores import inspect_store, is_store
 from mmdata.report.survey import Scope, Survey
 
 _TOKENIZER_OVERRIDE = re.compile(r"\s*(model|transform\.model|transform\._component_)\s*=")
-_MAX_NOTES = 30
 
 
 def inspect_source(source: Path, overrides: Sequence[str], model: str | None, scope: Scope) -> Report:
     """Report on a data file, a config or a store. What keeps it from being read is one of the problems."""
-    report = Report(str(source))
-    try:
-        with _warnings_as_notes(report), located(code=Code.BAD_CONFIG):
-            if not source.exists():
-                reason = "there is no such data file, config or store"
-                raise DataError(reason, file=source, code=Code.MISSING_SOURCE)
-            if is_store(source):
-                inspect_store(report, source, overrides, model, scope)
-            elif source.suffix.lower() in (".yaml", ".yml"):
-                _inspect_config(report, load_config(source, overrides, to_train=False), model, scope)
-            else:
-                _inspect_file(report, source, overrides, model, scope)
-    except (DataError, StoreError) as error:
-        report.add_problem(error, None)
+    with reporting(source) as report:
+        require_source(source)
+        if is_store(source):
+            inspect_store(report, source, overrides, model, scope)
+        elif is_config(source):
+            _inspect_config(report, load_config(source, overrides, to_train=False), model, scope)
+        else:
+            _inspect_file(report, source, overrides, model, scope)
     for groups in (report.problems, report.warnings):
         groups.sort(key=lambda group: -len(group.rows))
     return report
-
-
-@contextmanager
-def _warnings_as_notes(report: Report) -> Iterator[None]:
-    """Turn warnings into the report's notes, and keep what a user's code prints out of its output."""
-
-    def note(message: object, *_: Any, **__: Any) -> None:
-        text = (
-            hide_in_urls(str(message)) if len(report.notes) < _MAX_NOTES else "further warnings are left out"
-        )
-        if text not in report.notes:
-            report.notes.append(text)
-
-    with warnings.catch_warnings(), redirect_stdout(sys.stderr):
-        warnings.simplefilter("always", UserWarning)
-        warnings.simplefilter("ignore", DataLossWarning)  # The report names those rows itself.
-        warnings.showwarning = note
-        yield
 
 
 def _inspect_file(

@@ -4,12 +4,14 @@ import json
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from mmdata.config.components import COMPONENT, nested_sections
 from mmdata.report.findings import Example, Group, Meshes, Report, Split, Spread
 from mmdata.reprs import counted
-from mmdata.store.building.provenance import Source
+
+if TYPE_CHECKING:
+    from mmdata.store.building.provenance import Source
 
 _SPLIT_TITLES = {"dataset": "Training rows", "eval_dataset": "Held-out rows", "store": "Stored samples"}
 
@@ -45,7 +47,7 @@ def split_title(split: Split) -> str:
     return _SPLIT_TITLES[key] + f" of {split.name}" * bool(is_listed)
 
 
-def _provenance(source: Source) -> Iterator[tuple[str, str]]:
+def _provenance(source: "Source") -> Iterator[tuple[str, str]]:
     if (made := source.transform) is not None:
         settings = [f"{key}={value}" for key, value in made.settings.items() if value]
         yield "made by", f"{made.name}({', '.join(filter(None, [made.model, *settings]))})"

@@ -9,12 +9,11 @@ from pydantic import Field
 from mmdata.config.components import COMPONENT, nested_sections
 from mmdata.config.config import Config
 from mmdata.config.credentials import HIDDEN_QUERY, shown_override
-from mmdata.config.dataset_parts import opens_store
+from mmdata.config.dataset_parts import listed_sections, opens_store
 from mmdata.config.live import holds_unsaved
-from mmdata.config.text import overridden
+from mmdata.config.text import overridden, parse_override
 from mmdata.config.value_types import check_value
 from mmdata.errors import DataError, suggest
-from mmdata.evaluation.held_out_sets import listed_sections
 
 _SECTIONS = ("eval_dataset", "metrics", "storage_options")
 _SINGLE_VALUES = {
@@ -27,13 +26,22 @@ _SINGLE_VALUES = {
 CHOICES_WITHIN_SOURCE = ("split", "data_files", "data_dir", "name", "revision")
 
 
-def evaluation_settings(config: Config, overrides: Sequence[str]) -> dict[str, Any]:
-    """Return the keys that an evaluation reads. `eval_dataset` defaults to `dataset`."""
-    keys = [key_of(each) for each in overrides]
-    for key in keys:
+def check_overrides(overrides: Sequence[str]) -> None:
+    """Refuse the overrides that are wrong for any run."""
+    for key in map(key_of, overrides):
         if key.partition(".")[0] not in _SECTIONS and key not in _SINGLE_VALUES:
             choices = (*_SECTIONS, "eval_dataset.source", "eval_dataset.split", *_SINGLE_VALUES)
             raise DataError(f"an evaluation cannot change {key!r}. {suggest(key, choices)}")
+    for key, value in {key_of(each): parse_override(each) for each in overrides}.items():
+        # A text may be an interpolation, which is checked once it is resolved.
+        if key in _SINGLE_VALUES and "${" not in str(value):
+            check_value(value, _SINGLE_VALUES[key], key)
+
+
+def evaluation_settings(config: Config, overrides: Sequence[str]) -> dict[str, Any]:
+    """Return the keys that an evaluation reads. `eval_dataset` defaults to `dataset`."""
+    check_overrides(overrides)
+    keys = [key_of(each) for each in overrides]
     training = {
         "per_device_eval_batch_size": config.training.get("per_device_eval_batch_size", 8),
         "seed": config.training.get("seed", 42),

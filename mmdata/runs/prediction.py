@@ -21,7 +21,8 @@ from mmdata.models.loading import has_bf16
 from mmdata.progress import progress, with_progress
 from mmdata.runs.answer_file import open_answers
 from mmdata.runs.prompt_rows import PromptRows, folder_of, open_prompts
-from mmdata.runs.run_folder import RUN_FILE, SavedRun, read_run
+from mmdata.runs.run_folder import SavedRun, read_run
+from mmdata.runs.run_paths import RUN_FILE
 from mmdata.runs.saved_model import checked_device, load_model, load_transform, saved_mesh_inputs
 from mmdata.runs.weights import WeightsInfo
 

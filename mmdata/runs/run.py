@@ -168,7 +168,7 @@ def run_of_model(
     from mmdata.evaluation.generation import Answerer
     from mmdata.evaluation.results import METRICS_FILE
     from mmdata.models.loading import has_bf16
-    from mmdata.runs.run_folder import FINAL_FOLDER
+    from mmdata.runs.run_paths import FINAL_FOLDER
     from mmdata.runs.saved_model import saved_mesh_inputs
 
     # The model is built, so its encoder's code is imported already.

@@ -9,10 +9,11 @@ from typing import Any
 import torch
 
 from mmdata.config.components import COMPONENT, check_components
+from mmdata.config.dataset_parts import listed_sections
 from mmdata.config.live import is_unsaved
 from mmdata.errors import DataError
 from mmdata.evaluation.evaluator import Arguments
-from mmdata.evaluation.held_out_sets import HeldOutSets, listed_sections
+from mmdata.evaluation.held_out_sets import HeldOutSets
 from mmdata.evaluation.results import Evaluation
 from mmdata.local_paths import refuse_url
 from mmdata.models.loading import has_bf16

@@ -10,15 +10,13 @@ import xxhash
 
 from mmdata.config.config import Config
 from mmdata.errors import DataError, StoreError
-from mmdata.local_paths import refuse_url
 from mmdata.memmap.metadata import read_metadata
 from mmdata.runs.preprocessing import Preprocessing
 from mmdata.runs.records import as_record
+from mmdata.runs.run_paths import RUN_FILE, find_run
 from mmdata.runs.weights import WeightsInfo
 
-FINAL_FOLDER = "final"
 EVAL_FOLDER = "eval"
-RUN_FILE = "run.json"
 BASE_FOLDER = "base"
 FORMAT = "mmdata-run"
 VERSION = 1
@@ -73,14 +71,7 @@ class SavedRun:
 
 def read_run(path: str | os.PathLike[str]) -> SavedRun:
     """Read a run's records from a config's `output_dir`, its `final` folder or a checkpoint, by any name."""
-    refuse_url(path, "a run")
-    given = Path(path).expanduser().absolute()
-    folder = next((each for each in (given, given / FINAL_FOLDER) if (each / RUN_FILE).exists()), None)
-    if folder is None:
-        reason = f"it has no {FINAL_FOLDER}/{RUN_FILE}" if given.is_dir() else "there is no such folder"
-        if inner := sorted(file.parent.name for file in given.glob(f"*/{RUN_FILE}")):
-            reason += f". Name one of the runs in it: {', '.join(inner)}"
-        raise StoreError(f"is not a finished run: {reason}", file=given)
+    folder = find_run(path)
     file = folder / RUN_FILE
     record = read_metadata(file)
     if record.get("format") != FORMAT:

@@ -20,12 +20,12 @@ from mmdata.runs.run_folder import (
     BASE_FOLDER,
     EVAL_FOLDER,
     FORMAT,
-    RUN_FILE,
     VERSION,
     RunRecord,
     checksum,
     read_run,
 )
+from mmdata.runs.run_paths import RUN_FILE
 from mmdata.runs.weights import WeightsInfo
 
 _MODEL_FILES = ("config.json", "generation_config.json", "model*.safetensors", "model.safetensors.index.json")

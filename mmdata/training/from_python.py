@@ -23,11 +23,6 @@ def train(config: str | os.PathLike[str] | Mapping[str, Any], *overrides: str) -
     """
     require_extra("train")
     from mmdata.config.config import load_config
-    from mmdata.config.live_transform import adopt_live_transform
-    from mmdata.runs.preprocessing import shared_mesh_transform
-    from mmdata.runs.run import recorded_mesh_transform, run_of_model
-    from mmdata.runs.run_folder import read_run
-    from mmdata.training import recipe
 
     if not isinstance(config, str | os.PathLike | Mapping):
         raise DataError(f"a config is a path or a dict, not a {type(config).__name__}", code=Code.BAD_CONFIG)
@@ -35,6 +30,13 @@ def train(config: str | os.PathLike[str] | Mapping[str, Any], *overrides: str) -
         kind = type(override).__name__
         raise DataError(f"each override is a text such as 'training.max_steps=10', not a {kind}")
     loaded = load_config(config if isinstance(config, Mapping) else Path(config), overrides)
+    # These are slow to import, so they wait for the config's check.
+    from mmdata.config.live_transform import adopt_live_transform
+    from mmdata.runs.preprocessing import shared_mesh_transform
+    from mmdata.runs.run import recorded_mesh_transform, run_of_model
+    from mmdata.runs.run_folder import read_run
+    from mmdata.training import recipe
+
     result = recipe.train(loaded, adopt_live_transform(loaded))
     gc.collect()  # The Trainer holds the optimizer's memory and the loader's workers, in a cycle.
     saved = read_run(result.folder)

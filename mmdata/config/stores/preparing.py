@@ -10,7 +10,6 @@ from mmdata.config.dataset_parts import DatasetPart, dataset_parts
 from mmdata.config.stores.paths import needs_store, say_unused_stores, store_paths
 from mmdata.config.stores.settings import with_reader_options, with_transform_of_stores
 from mmdata.datasets.concat import ConcatDataset
-from mmdata.errors import DataError
 from mmdata.progress import say
 from mmdata.store.building.augmented_images import UnstorableAugmentationError
 from mmdata.store.building.cluster import dask_executor
@@ -31,9 +30,7 @@ def prepare_config(
     config: Config, *, n_workers: int = 0, dask_address: str | None = None, force: bool = False
 ) -> Any:
     """Store the config's dataset, and return its store. For a list, return all the datasets joined."""
-    if config.store is None:
-        raise DataError("the config names no store: add the key 'store', or pass store=PATH")
-    store = config.store
+    store = config.require_store()
     config, transform = with_transform_of_stores(with_reader_options(config))
     parts = dataset_parts(config.dataset)
     paths = store_paths(store, parts)

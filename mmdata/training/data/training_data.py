@@ -9,7 +9,8 @@ from transformers import TrainingArguments
 from mmdata.batching.collator import Collator
 from mmdata.batching.identity import digest
 from mmdata.config.config import Config
-from mmdata.config.dataset_parts import dataset_parts, join_parts
+from mmdata.config.dataset_parts import dataset_parts
+from mmdata.config.joining import join_parts
 from mmdata.config.requirements import SampleChecks
 from mmdata.config.stores.paths import say_unused_stores, store_paths
 from mmdata.datasets.mixed import MixedDataset

@@ -19,7 +19,7 @@ from mmdata.desktop_files import holds_users_files
 from mmdata.errors import StoreError
 from mmdata.evaluation.results import delete_results
 from mmdata.memmap.atomic import check_replaceable, move_over
-from mmdata.runs.run_folder import FINAL_FOLDER
+from mmdata.runs.run_paths import FINAL_FOLDER
 from mmdata.runs.run_writer import RunWriter, is_run
 from mmdata.training.saving.lock import locked
 
