@@ -29,6 +29,12 @@ def test_a_file_url_is_a_folder_and_a_url_in_a_path_is_refused(tmp_path):
         locate(type(tmp_path)("s3://bucket/store"))
 
 
+@pytest.mark.parametrize("name", ["a b", "a%20b", "gr\u00f6\u00dfe #1"])
+def test_a_file_url_names_the_folder_that_it_was_made_from(tmp_path, name):
+    folder = tmp_path / name
+    assert locate(folder.as_uri()) == locate(str(folder)) == folder
+
+
 def test_a_back_ends_own_error_loses_the_login_too(storage_options):
     with pytest.raises(StoreError, match="Invalid bucket name") as caught:
         locate("s3://someone:hush-hush@bucket/store", storage_options).sizes()

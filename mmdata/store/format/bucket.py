@@ -11,7 +11,7 @@ from typing import Any
 import fsspec
 
 from mmdata.errors import Code, DataError, StoreError
-from mmdata.io.url_paths import StorageOptions, Url, url_name
+from mmdata.io.url_paths import StorageOptions, Url, local_path, url_name
 from mmdata.local_paths import has_scheme
 
 
@@ -92,7 +92,7 @@ class Bucket:
 def locate(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> Path | Bucket:
     """Return the absolute folder, or the bucket, that a store's path names."""
     if isinstance(path, str) and path.startswith("file://"):
-        path = path.removeprefix("file://")
+        path = local_path(path)
     if not has_scheme(path):
         return Path(path).expanduser().absolute()
     if not isinstance(path, str) or "://" not in path:
