@@ -65,15 +65,16 @@ class Column:
             self._array: np.ndarray | None = self._values.numpy()
         except TypeError:
             self._array = None
-        self._length = len(self._values)
+        self.n_values, self.dtype = len(self._values), self._values.dtype
+        self.numpy_dtype = None if self._array is None else self._array.dtype
 
     def __len__(self) -> int:
         return len(self._offsets) - 1
 
     def _span(self, position: int) -> slice:
         start, stop = self._offsets[position : position + 2].tolist()
-        if not 0 <= start <= stop <= self._length:
-            raise StoreError(f"the offsets {start} and {stop} do not fit a column of {self._length}")
+        if not 0 <= start <= stop <= self.n_values:
+            raise StoreError(f"the offsets {start} and {stop} do not fit a column of {self.n_values}")
         return slice(start, stop)
 
     def view(self, position: int) -> torch.Tensor:

@@ -23,6 +23,7 @@ from mmdata.mesh.mesh import Mesh
 from mmdata.messages.message import Message
 from mmdata.store.format.columns import Column, ColumnHasher, ColumnWriter, tensor_of
 from mmdata.store.format.deferred import Deferred
+from mmdata.store.format.unmapped import UnmappedColumn
 
 # Shorter lists are as small in the record as their place in a column would be.
 _MIN_COLUMN_LIST = 8
@@ -138,7 +139,7 @@ class Decoder:
         copies: False for tensors that are views of the columns.
     """
 
-    columns: Mapping[str, Column]
+    columns: Mapping[str, Column | UnmappedColumn]
     restore: Restore
     map_again: Callable[[], Mapping[str, Column]]
     copies: bool = True

@@ -1,12 +1,14 @@
 """A run of samples, saved as one tensor tree."""
 
 import json
+import math
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import xxhash
 from tensordict import TensorDict
@@ -14,6 +16,7 @@ from tensordict import TensorDict
 from mmdata.datasets.sizes import SIZE_NAMES, size_of
 from mmdata.errors import Code, DataError, StoreError, located
 from mmdata.memmap.dense import bytes_of
+from mmdata.memmap.layout import file_stem
 from mmdata.memmap.load import load_memmap
 from mmdata.memmap.save import save_memmap
 from mmdata.mesh.any_mesh import count_points
@@ -23,10 +26,13 @@ from mmdata.store.format.deferred import Deferred
 from mmdata.store.format.manifest import ShardEntry
 from mmdata.store.format.records import Decoder, Restore, encode
 from mmdata.store.format.references import check_reference
+from mmdata.store.format.unmapped import UnmappedColumn, read_bytes
 
 # The key in a shard of each of a sample's sizes.
 _SIZE_TENSORS = dict(zip(SIZE_NAMES, ("lengths", "images", "mesh_points"), strict=True))
 _MESH_KEYS = ("meshes", "chosen_meshes", "rejected_meshes")
+# Mapping a shard takes as long as about twenty reads lose without its maps.
+_UNMAPPED_READS = 100
 
 
 class StepError(Exception):
@@ -101,6 +107,10 @@ def _columns_of(tree: TensorDict) -> dict[str, Column]:
     return {name: Column(column) for name, column in tree["columns"].items()}
 
 
+def _map_column(load: Callable[[], TensorDict], key: tuple[str, ...]) -> Column:
+    return Column(load()[key])
+
+
 def _refuse_kind(kind: str, parts: Any, decoder: Decoder) -> Any:
     raise ValueError(f"unknown kind of value {kind!r}")
 
@@ -109,22 +119,52 @@ class Shard:
     """`load` maps the folder's files, if that takes more than `load_memmap`."""
 
     def __init__(self, folder: Path, n_samples: int, load: Callable[[], TensorDict] | None = None) -> None:
-        self._folder = folder
+        self._folder, self._n_samples = folder, n_samples
         self._load = load or partial(load_memmap, folder)
-        self.tree = self._load()
+        tree = self._load()
         try:
-            self._records = Column(self.tree["records"])
-            self._columns = _columns_of(self.tree)
-            self.lengths: torch.Tensor = self.tree["lengths"]
+            records, columns = Column(tree["records"]), _columns_of(tree)
+            n_lengths = len(tree["lengths"])
         except (KeyError, AttributeError, TypeError) as error:
             raise StoreError("this is not a shard of a store", file=folder) from error
-        if len(self._records) != n_samples:
-            raise StoreError(f"the shard has {len(self._records)} samples, not {n_samples}", file=folder)
+        if len(records) != n_samples:
+            raise StoreError(f"the shard has {len(records)} samples, not {n_samples}", file=folder)
+        if n_lengths != n_samples:
+            raise StoreError(f"the shard has {n_lengths} lengths for {n_samples} samples", file=folder)
+        self._size_keys = [key for key in _SIZE_TENSORS.values() if key in tree]
+        self._records: Column | UnmappedColumn = records
+        self._columns: Mapping[str, Column | UnmappedColumn] = columns
+        self.n_maps = 2 * (1 + len(columns))
+        self._reads_left = math.inf
+
+    @property
+    def tree(self) -> TensorDict:
+        """The shard's tensors, over memory maps of their own."""
+        return self._load()
+
+    def unmap(self, n_reads: int = _UNMAPPED_READS) -> None:
+        """Give up the memory maps. Later reads open the files, and `n_reads` make it worth mapping."""
+
+        def unmapped(column: Column | UnmappedColumn, *key: str) -> UnmappedColumn:
+            if isinstance(column, UnmappedColumn):
+                return column
+            folder = "/".join([str(self._folder), *map(file_stem, key)])
+            return UnmappedColumn(column, folder, partial(_map_column, self._load, key))
+
+        self._records = unmapped(self._records, "records")
+        self._columns = {name: unmapped(column, "columns", name) for name, column in self._columns.items()}
+        self.n_maps, self._reads_left = 0, min(n_reads, self._reads_left)
+
+    @property
+    def is_worth_mapping(self) -> bool:
+        """Whether it has been read so often without its maps that it should be opened anew."""
+        return self._reads_left <= 0
 
     def read(
         self, position: int, restore: Restore = _refuse_kind, wanted: Callable[[Any], bool] | None = None
     ) -> dict[str, Any]:
         """Decode a sample. With `wanted`, only the keys that it accepts are decoded."""
+        self._reads_left -= 1
         decode = Decoder(self._columns, restore, lambda: _columns_of(self._load()))
         try:
             record = json.loads(self._records.array(position).tobytes())
@@ -142,13 +182,18 @@ class Shard:
         return sample
 
     def saved_sizes(self) -> list[torch.Tensor]:
-        return [self.tree[name].clone() for name in _SIZE_TENSORS.values() if name in self.tree]
+        try:
+            files = [read_bytes(f"{self._folder}/{key}", 0, 8 * self._n_samples) for key in self._size_keys]
+        except OSError:  # Loading fetches the shard again, or reports the damage.
+            tree = self._load()
+            return [tree[key].clone() for key in self._size_keys]
+        return [torch.from_numpy(data.view(np.int64)) for data in files]
 
     def sizes(self) -> dict[str, torch.Tensor]:
         if len(saved := self.saved_sizes()) == len(SIZE_NAMES):
             return dict(zip(SIZE_NAMES, saved, strict=True))
         # The shards of version 1 keep only lengths.
-        return _size_tensors([_sample_sizes(self.read(n)) for n in range(len(self._records))], SIZE_NAMES)
+        return _size_tensors([_sample_sizes(self.read(n)) for n in range(self._n_samples)], SIZE_NAMES)
 
 
 def check_contents(folder: Path, entry: ShardEntry) -> TensorDict:

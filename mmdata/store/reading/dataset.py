@@ -2,8 +2,6 @@
 
 import copy
 import os
-import threading
-import weakref
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -28,18 +26,12 @@ from mmdata.store.format.shards import Shard
 from mmdata.store.reading.cache import ShardCache
 from mmdata.store.reading.downloads import ShardSource, download_manifest
 from mmdata.store.reading.fetching import CachedShard, Fetcher
+from mmdata.store.reading.mapped_shards import MAPPED_SHARDS
 from mmdata.store.reading.restoring import Restorer
 from mmdata.transforms.images.apply import ImageTransform
 from mmdata.transforms.meshes.compose import MeshTransform
 
-# For all the stores of a process. A shard takes up to about twenty memory maps, and Linux allows 65,530.
-_MAX_OPEN_SHARDS = 1024
 _SHARDS_AHEAD_IN_ORDER = 4
-_readers: "weakref.WeakSet[PreparedDataset]" = weakref.WeakSet()
-_readers_lock = threading.Lock()
-os.register_at_fork(
-    before=_readers_lock.acquire, after_in_parent=_readers_lock.release, after_in_child=_readers_lock.release
-)
 
 
 class PreparedDataset(HasEpoch, Sharded, Dataset[Sample]):
@@ -102,8 +94,6 @@ class PreparedDataset(HasEpoch, Sharded, Dataset[Sample]):
             self._restorer = Restorer(
                 manifest.contents, self.mesh_transform, self.image_transform, self._pixels, str(self.path)
             )
-        with _readers_lock:
-            _readers.add(self)
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -198,35 +188,25 @@ class PreparedDataset(HasEpoch, Sharded, Dataset[Sample]):
         return {**batch, "pixel_values": values}
 
     def _shard(self, number: int) -> Shard:
-        # Taken out and put back, so that the dict stays in the order of last use.
-        with _readers_lock:
-            if (shard := self._open_shards.pop(number, None)) is not None:
-                self._open_shards[number] = shard
-                return shard
+        if (shard := self._open_shards.get(number)) is not None and not shard.is_worth_mapping:
+            return shard
         entry = self._entries[number]
         if self._fetcher is None:
             shard = Shard(_folder(Path(str(self.path)), entry.name), entry.samples)
         else:
             shard = self._fetcher.open(entry)
             self._close_evicted(self._fetcher.cache)
-        with _readers_lock:
-            self._open_shards[number] = shard
-            # Close the oldest shards of the readers that have the most open.
-            of_readers = [reader._open_shards for reader in _readers]
-            for _ in range(sum(map(len, of_readers)) - _MAX_OPEN_SHARDS):
-                fullest = max(of_readers, key=len)
-                del fullest[next(iter(fullest))]
+        self._open_shards[number] = shard
+        MAPPED_SHARDS.add(shard)
         return shard
 
     def _close_evicted(self, cache: ShardCache) -> None:
         """A deleted file takes its space for as long as any reader has it mapped."""
         if (change := cache.last_change()) != self._last_change:
             self._last_change = change
-            with _readers_lock:
-                for shards in [reader._open_shards for reader in _readers]:
-                    for number, shard in list(shards.items()):
-                        if isinstance(shard, CachedShard) and shard.is_evicted():
-                            del shards[number]
+            for shard in MAPPED_SHARDS.listed():
+                if isinstance(shard, CachedShard):
+                    shard.close_if_evicted()
 
     def __getstate__(self) -> dict[str, Any]:
         opened = ("manifest", "_entries", "_starts", "_open_shards", "_restorer", "_fetcher")

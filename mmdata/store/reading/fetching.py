@@ -38,8 +38,9 @@ class CachedShard(Shard):
         super().__init__(fetcher.cache.shard_folder(entry.name), entry.samples, partial(fetcher.load, entry))
         self._identity = folder_identity(self._folder)
 
-    def is_evicted(self) -> bool:
-        return self._identity is None or folder_identity(self._folder) != self._identity
+    def close_if_evicted(self) -> None:
+        if self.n_maps and (self._identity is None or folder_identity(self._folder) != self._identity):
+            self.unmap(n_reads=0)
 
 
 class Fetcher:

@@ -159,6 +159,14 @@ def test_sizes_that_arrived_damaged_are_found_with_their_shard(bucket, watched):
         stored[0]
 
 
+def test_an_unmapped_shard_is_fetched_again_after_its_eviction(url, tmp_path, monkeypatch):
+    monkeypatch.setattr("mmdata.store.reading.mapped_shards._MAX_MAPS", 0)
+    stored = PreparedDataset(url, cache_dir=tmp_path, cache_bytes=shard_bytes(url))
+    for index in (1, 95, 1):
+        assert_same(stored[index], SAMPLES[index])
+    assert cached(tmp_path) == {stored.shard_names[0]}
+
+
 def test_the_least_recently_used_shard_goes_and_is_unmapped(url, tmp_path):
     stored = PreparedDataset(url, cache_dir=tmp_path, cache_bytes=shard_bytes(url))
     for index in range(0, 96, 5):

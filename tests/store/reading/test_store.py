@@ -2,7 +2,6 @@ import enum
 import json
 import pickle
 import shutil
-import weakref
 from pathlib import Path
 
 import numpy as np
@@ -144,28 +143,69 @@ def test_editing_a_sample_does_not_change_the_next_read(tmp_path):
     assert_same(stored[0], {"tensor": torch.ones(3), "array": np.ones(3), "mesh": strip(1)})
 
 
-def test_open_shards_are_bounded_and_a_pickle_holds_no_samples(tmp_path, monkeypatch):
-    monkeypatch.setattr("mmdata.store.reading.dataset._MAX_OPEN_SHARDS", 2)
-    monkeypatch.setattr("mmdata.store.reading.dataset._readers", weakref.WeakSet())
+def mapped_files(folder):
+    return [line for line in Path("/proc/self/maps").read_text().splitlines() if str(folder) in line]
+
+
+def mapped_shards(folder):
+    return {line.split("/shards/")[1][:32] for line in mapped_files(folder)}
+
+
+needs_proc = pytest.mark.skipif(not Path("/proc/self").exists(), reason="needs /proc")
+
+
+@needs_proc
+def test_mapped_shards_are_bounded_and_a_pickle_holds_no_samples(tmp_path, monkeypatch):
+    # A shard of these samples takes six maps.
+    monkeypatch.setattr("mmdata.store.reading.mapped_shards._MAX_MAPS", 12)
     stored = prepare(numbered(6), tmp_path / "store", shard_bytes=1)
     size = len(pickle.dumps(stored))
-    assert_same(list(stored), numbered(6))
-    assert list(stored._open_shards) == [4, 5]
+    for _ in range(2):
+        assert_same(list(stored), numbered(6))
+        assert mapped_shards(tmp_path) == set(stored.shard_names[4:])
     assert len(pickle.dumps(stored)) == size
     assert_same(list(DataLoader(stored, batch_size=None, num_workers=1)), numbered(6))
+    assert stored.lengths.tolist() == [10, 11, 12, 13, 14, 15]
+
+    # One that is read often gets its maps back.
+    for _ in range(100):
+        assert_same(stored[1], numbered(2)[1])
+    assert mapped_shards(tmp_path) == {stored.shard_names[5], stored.shard_names[1]}
 
 
-@pytest.mark.skipif(not Path("/proc/self").exists(), reason="needs /proc")
-def test_the_bound_on_open_shards_is_for_all_stores_together(tmp_path, monkeypatch):
-    monkeypatch.setattr("mmdata.store.reading.dataset._MAX_OPEN_SHARDS", 4)
+@needs_proc
+def test_the_bound_on_maps_is_for_all_stores_together(tmp_path, monkeypatch):
+    monkeypatch.setattr("mmdata.store.reading.mapped_shards._MAX_MAPS", 24)
     prepare(numbered(12), tmp_path / "store", shard_bytes=1)
     readers = [PreparedDataset(tmp_path / "store") for _ in range(3)]
     descriptors = len(list(Path("/proc/self/fd").iterdir()))
-    for reader in readers:
+    for reader in readers * 2:
         assert_same(list(reader), numbered(12))
-    maps = [line for line in Path("/proc/self/maps").read_text().splitlines() if str(tmp_path) in line]
-    assert 0 < len({line.split("/shards/")[1][:32] for line in maps}) <= 4
+    assert len(mapped_files(tmp_path)) == 24
     assert len(list(Path("/proc/self/fd").iterdir())) <= descriptors
+
+
+@pytest.mark.parametrize("max_copied", [0, 1 << 20])
+def test_every_kind_of_value_comes_back_from_an_unmapped_shard(tmp_path, monkeypatch, max_copied):
+    monkeypatch.setattr("mmdata.store.reading.mapped_shards._MAX_MAPS", 0)
+    monkeypatch.setattr("mmdata.store.format.unmapped._MAX_COPIED_BYTES", max_copied)
+    stored = prepare([awkward_values()], tmp_path / "store")
+    stored[0]["tensors"][0].zero_()
+    assert_same(stored[0], awkward_values())
+
+
+@pytest.mark.parametrize("damage", ["truncate", "delete"])
+def test_damage_to_an_unmapped_shard_is_an_error_that_names_the_file(tmp_path, monkeypatch, damage):
+    monkeypatch.setattr("mmdata.store.reading.mapped_shards._MAX_MAPS", 0)
+    stored = prepare(numbered(3), tmp_path / "store")
+    assert_same(list(stored), numbered(3))
+    for file in (tmp_path / "store").rglob("*.memmap"):
+        content = file.read_bytes()
+        file.write_bytes(content[:-1]) if damage == "truncate" else file.unlink()
+        with pytest.raises(StoreError) as caught:
+            _ = list(stored), stored.sizes
+        assert caught.value.file == str(file)
+        file.write_bytes(content)
 
 
 def test_empty_and_repetitive_datasets(tmp_path):

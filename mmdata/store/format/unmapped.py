@@ -1,0 +1,71 @@
+"""Reading a shard's arrays from their files, for a process that has no memory maps to spare."""
+
+import os
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from mmdata.memmap.layout import DATA_SUFFIX
+from mmdata.store.format.columns import Column
+
+# Mapping the shard for one read costs less than copying this many bytes, which may not all be needed.
+_MAX_COPIED_BYTES = 4 << 20
+
+
+def read_bytes(stem: str, start: int, stop: int) -> NDArray[np.uint8]:
+    """Read part of a tensor's file, or raise OSError."""
+    data = np.empty(stop - start, np.uint8)
+    if start == stop:  # An empty tensor has no file.
+        return data
+    descriptor = os.open(stem + DATA_SUFFIX, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        if os.preadv(descriptor, [data], start) != len(data):  # type: ignore[list-item]
+            raise OSError(f"{stem}{DATA_SUFFIX} is cut off")
+    finally:
+        os.close(descriptor)
+    return data
+
+
+class UnmappedColumn:
+    """Reads as the `column` in `folder` does, but holds neither a memory map nor a descriptor.
+
+    `map_again` gives that column anew. It serves what is not a plain read: it reports damage, and fetches a
+    shard that has left the cache.
+    """
+
+    __slots__ = ("_dtype", "_folder", "_length", "_map_again", "_numpy_dtype")
+
+    def __init__(self, column: Column, folder: str, map_again: Callable[[], Column]) -> None:
+        self._folder, self._map_again = folder, map_again
+        self._length, self._dtype, self._numpy_dtype = column.n_values, column.dtype, column.numpy_dtype
+
+    def _bytes(self, position: int) -> NDArray[np.uint8] | None:
+        size = self._dtype.itemsize
+        try:
+            offsets = read_bytes(f"{self._folder}/offsets", 8 * position, 8 * position + 16)
+            start, stop = offsets.view(np.int64).tolist()
+            if 0 <= start <= stop <= self._length and (stop - start) * size <= _MAX_COPIED_BYTES:
+                return read_bytes(f"{self._folder}/values", start * size, stop * size)
+        except (OSError, OverflowError):
+            pass
+        return None
+
+    def _copy(self, position: int) -> torch.Tensor | None:
+        if (data := self._bytes(position)) is None:
+            return None
+        return torch.frombuffer(data, dtype=self._dtype) if len(data) else torch.empty(0, dtype=self._dtype)
+
+    def view(self, position: int) -> torch.Tensor:
+        values = self._copy(position)
+        return self._map_again().view(position) if values is None else values
+
+    def tensor(self, position: int, shape: list[int]) -> torch.Tensor:
+        values = self._copy(position)
+        return self._map_again().tensor(position, shape) if values is None else values.view(shape)
+
+    def array(self, position: int) -> np.ndarray:
+        if self._numpy_dtype is None or (data := self._bytes(position)) is None:
+            return self._map_again().array(position)
+        return data.view(self._numpy_dtype)
