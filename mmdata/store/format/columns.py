@@ -56,10 +56,17 @@ def _content(values: torch.Tensor) -> tuple[str, int]:
     return str(values.dtype).removeprefix("torch."), xxhash.xxh3_128_intdigest(bytes_of(values))
 
 
+# A memory map would take a page too. The offsets of a shard of images or meshes mostly fit.
+_MAX_COPIED_OFFSET_BYTES = 4096
+
+
 class Column:
     def __init__(self, tree: TensorDict) -> None:
         self._values: torch.Tensor = tree.get("values")
-        self._offsets = tree.get("offsets").numpy()
+        offsets = tree.get("offsets").numpy()
+        self.copied_offsets = offsets.copy() if offsets.nbytes <= _MAX_COPIED_OFFSET_BYTES else None
+        self._offsets = offsets if self.copied_offsets is None else self.copied_offsets
+        self.n_maps = 2 if self.copied_offsets is None else 1
         # NumPy slices and copies small arrays several times faster than torch, but lacks some dtypes.
         try:
             self._array: np.ndarray | None = self._values.numpy()

@@ -134,7 +134,7 @@ class Shard:
         self._size_keys = [key for key in _SIZE_TENSORS.values() if key in tree]
         self._records: Column | UnmappedColumn = records
         self._columns: Mapping[str, Column | UnmappedColumn] = columns
-        self.n_maps = 2 * (1 + len(columns))
+        self.n_maps = records.n_maps + sum(column.n_maps for column in columns.values())
         self._reads_left = math.inf
 
     @property

@@ -35,17 +35,20 @@ class UnmappedColumn:
     shard that has left the cache.
     """
 
-    __slots__ = ("_dtype", "_folder", "_length", "_map_again", "_numpy_dtype")
+    __slots__ = ("_dtype", "_folder", "_length", "_map_again", "_numpy_dtype", "_offsets")
 
     def __init__(self, column: Column, folder: str, map_again: Callable[[], Column]) -> None:
-        self._folder, self._map_again = folder, map_again
+        self._folder, self._map_again, self._offsets = folder, map_again, column.copied_offsets
         self._length, self._dtype, self._numpy_dtype = column.n_values, column.dtype, column.numpy_dtype
 
     def _bytes(self, position: int) -> NDArray[np.uint8] | None:
         size = self._dtype.itemsize
         try:
-            offsets = read_bytes(f"{self._folder}/offsets", 8 * position, 8 * position + 16)
-            start, stop = offsets.view(np.int64).tolist()
+            if self._offsets is None:
+                span = read_bytes(f"{self._folder}/offsets", 8 * position, 8 * position + 16).view(np.int64)
+            else:
+                span = self._offsets[position : position + 2]
+            start, stop = span.tolist()
             if 0 <= start <= stop <= self._length and (stop - start) * size <= _MAX_COPIED_BYTES:
                 return read_bytes(f"{self._folder}/values", start * size, stop * size)
         except (OSError, OverflowError):

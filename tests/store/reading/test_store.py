@@ -154,10 +154,17 @@ def mapped_shards(folder):
 needs_proc = pytest.mark.skipif(not Path("/proc/self").exists(), reason="needs /proc")
 
 
+@pytest.fixture(params=[(0, 2), (4096, 1)], ids=["mapped offsets", "copied offsets"])
+def maps_of_a_column(request, monkeypatch):
+    max_bytes, n_maps = request.param
+    monkeypatch.setattr("mmdata.store.format.columns._MAX_COPIED_OFFSET_BYTES", max_bytes)
+    return n_maps
+
+
 @needs_proc
-def test_mapped_shards_are_bounded_and_a_pickle_holds_no_samples(tmp_path, monkeypatch):
-    # A shard of these samples takes six maps.
-    monkeypatch.setattr("mmdata.store.reading.mapped_shards._MAX_MAPS", 12)
+def test_mapped_shards_are_bounded_and_a_pickle_holds_no_samples(tmp_path, monkeypatch, maps_of_a_column):
+    # A shard of these samples has three columns.
+    monkeypatch.setattr("mmdata.store.reading.mapped_shards._MAX_MAPS", 2 * 3 * maps_of_a_column)
     stored = prepare(numbered(6), tmp_path / "store", shard_bytes=1)
     size = len(pickle.dumps(stored))
     for _ in range(2):
@@ -174,6 +181,7 @@ def test_mapped_shards_are_bounded_and_a_pickle_holds_no_samples(tmp_path, monke
 
 
 @needs_proc
+@pytest.mark.usefixtures("maps_of_a_column")
 def test_the_bound_on_maps_is_for_all_stores_together(tmp_path, monkeypatch):
     monkeypatch.setattr("mmdata.store.reading.mapped_shards._MAX_MAPS", 24)
     prepare(numbered(12), tmp_path / "store", shard_bytes=1)
@@ -186,6 +194,7 @@ def test_the_bound_on_maps_is_for_all_stores_together(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("max_copied", [0, 1 << 20])
+@pytest.mark.usefixtures("maps_of_a_column")
 def test_every_kind_of_value_comes_back_from_an_unmapped_shard(tmp_path, monkeypatch, max_copied):
     monkeypatch.setattr("mmdata.store.reading.mapped_shards._MAX_MAPS", 0)
     monkeypatch.setattr("mmdata.store.format.unmapped._MAX_COPIED_BYTES", max_copied)
@@ -197,6 +206,7 @@ def test_every_kind_of_value_comes_back_from_an_unmapped_shard(tmp_path, monkeyp
 @pytest.mark.parametrize("damage", ["truncate", "delete"])
 def test_damage_to_an_unmapped_shard_is_an_error_that_names_the_file(tmp_path, monkeypatch, damage):
     monkeypatch.setattr("mmdata.store.reading.mapped_shards._MAX_MAPS", 0)
+    monkeypatch.setattr("mmdata.store.format.columns._MAX_COPIED_OFFSET_BYTES", 0)
     stored = prepare(numbered(3), tmp_path / "store")
     assert_same(list(stored), numbered(3))
     for file in (tmp_path / "store").rglob("*.memmap"):
