@@ -2,11 +2,15 @@
 
     python benchmarks/loading.py [--only images|meshes] [--seconds 3] [--cpu-time]
 
-The environment needs trl, nvidia-physicsnemo and litdata. Everything runs in one process on one thread, over
-files in the page cache. The contenders of a table take turns, and each one's outputs are checked first.
+The images need trl, and the meshes nvidia-physicsnemo. litdata takes part if it is installed. Everything runs
+in one process on one thread, over files in the page cache. The contenders of a table take turns, and each
+one's outputs are checked first. Qwen3-VL's processor is built from its published image settings, with a
+tokenizer that is learned from the rows. The last row of an image table is a floor, and reads nothing: it
+allocates and fills tensors of a batch's sizes.
 """
 
 import argparse
+import importlib.util
 import statistics
 import tempfile
 import time
@@ -16,11 +20,15 @@ from pathlib import Path
 import datasets
 import numpy as np
 import torch
+import transformers
 from PIL import Image
+from random_qwen import build_processor
 
 import mmdata
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+TRL = "TRL's collator"
+TIMES = "\N{MULTIPLICATION SIGN}"
 BATCH_SIZE = 4
 ROUNDS = 5
 QUESTION = "What does picture {} show? Answer in one sentence."
@@ -41,13 +49,6 @@ def race(contenders: dict[str, Callable], work: list, options) -> dict[str, floa
                 done[name] += 1
             rates[name].append((done[name] - before) / elapsed)
     return {name: statistics.median(each) for name, each in rates.items()}
-
-
-def print_table(title: str, rates: dict[str, float], samples_a_call: int) -> None:
-    baseline = next(iter(rates.values()))
-    print(f"\n| {title} | samples/s | ratio |\n|---|--:|--:|")
-    for name, rate in rates.items():
-        print(f"| {name} | {rate * samples_a_call:,.0f} | {rate / baseline:.1f} |", flush=True)
 
 
 def write_photos(folder: Path, count: int) -> list[dict]:
@@ -73,41 +74,71 @@ def trl_batches(processor, rows: list[dict]) -> Callable:
     return lambda indices: collate([example(rows[index]) for index in indices])
 
 
-def image_table(folder: Path, rows: list[dict], splitting: bool, options) -> None:
-    transform = mmdata.HuggingFaceTransform(MODEL, processor_kwargs={"do_image_splitting": splitting})
+def smolvlm(splitting: bool) -> mmdata.HuggingFaceTransform:
+    return mmdata.HuggingFaceTransform(MODEL, processor_kwargs={"do_image_splitting": splitting})
+
+
+def qwen(rows: list[dict]) -> mmdata.HuggingFaceTransform:
+    processor = build_processor(rows, tiny=False)
+    size, halves = {"shortest_edge": 256 * 256, "longest_edge": 4096 * 4096}, [0.5] * 3
+    processor.image_processor = transformers.Qwen2VLImageProcessor(
+        patch_size=16, size=size, image_mean=halves, image_std=halves
+    )
+    return mmdata.HuggingFaceTransform(processor)
+
+
+def image_rates(folder: Path, rows: list[dict], transform, options) -> dict[str, float]:
     dataset = mmdata.multimodal_instruct_dataset(transform, source=rows)
     collate = mmdata.Collator(transform)
 
     def batches(source):
         return lambda indices: collate([source[index] for index in indices])
 
-    tiles = mmdata.prepare(dataset, folder / f"tiles-{splitting}", images="tiles")
-    encoded = mmdata.prepare(dataset, folder / f"encoded-{splitting}", images="encoded")
-    levels = mmdata.PreparedDataset(tiles.path, pixels="uint8")
+    tiles = mmdata.prepare(dataset, folder / "tiles", images="tiles")
+    encoded = mmdata.prepare(dataset, folder / "encoded", images="encoded")
+    as_uint8 = mmdata.PreparedDataset(tiles.path, pixels="uint8")
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
     def normalized(indices):
-        batch = levels.normalize({key: value.to(device) for key, value in batches(levels)(indices).items()})
+        batch = as_uint8.normalize(
+            {key: value.to(device) for key, value in batches(as_uint8)(indices).items()}
+        )
         if device.type == "cuda":
             torch.cuda.synchronize()
         return batch
 
     contenders = {
-        "TRL's collator": trl_batches(transform.processor, rows),
+        TRL: trl_batches(transform.processor, rows),
         "mmdata without a store": batches(dataset),
         "store of encoded images": batches(encoded),
         "store of tiles": batches(tiles),
         f"store of tiles, uint8 batches normalised on {device.type}": normalized,
     }
     work = np.random.default_rng(0).permutation(len(rows)).reshape(-1, BATCH_SIZE).tolist()
-    expected = contenders["TRL's collator"](work[0])
+    expected = contenders[TRL](work[0])
     for name, run in contenders.items():
         batch = run(work[0])
-        for key in ("input_ids", "attention_mask", "pixel_values", "pixel_attention_mask"):
+        # TRL trains on the prompt too.
+        for key in expected.keys() - {"labels"}:
             assert torch.equal(batch[key].cpu().to(expected[key].dtype), expected[key]), (name, key)
-    contenders["store of tiles, uint8 batches (the loader's share)"] = batches(levels)
-    title = f"SmolVLM, batches of {BATCH_SIZE}, {'with' if splitting else 'no'} image splitting"
-    print_table(title, race(contenders, work, options), BATCH_SIZE)
+    contenders["store of tiles, uint8 batches (the loader's share)"] = batches(as_uint8)
+    sizes = [tensor.nbytes for tensor in batch.values()]
+    contenders["filling a new batch's memory"] = lambda _: [np.ones(size, np.uint8) for size in sizes]
+    return race(contenders, work, options)
+
+
+def image_table(folder: Path, options) -> None:
+    rows = write_photos(folder, options.photos)
+    cases = {
+        "SmolVLM": (rows, smolvlm(splitting=False)),
+        "SmolVLM, split images": (rows[: len(rows) // 4], smolvlm(splitting=True)),
+        "Qwen3-VL": (rows, qwen(rows)),
+    }
+    columns = [image_rates(folder / name, *case, options) for name, case in cases.items()]
+    print(f"\n| samples/s, in batches of {BATCH_SIZE} | {' | '.join(cases)} |\n|---|{'--:|' * len(cases)}")
+    for name in columns[0]:
+        cells = (f"{each[name] * BATCH_SIZE:,.0f} ({each[name] / each[TRL]:.1f}{TIMES})" for each in columns)
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 def small_mesh(rng) -> dict[str, torch.Tensor]:
@@ -172,8 +203,9 @@ def mesh_table(folder: Path, options) -> None:
         "`physicsnemo.mesh.Mesh.load`, a folder each": physicsnemo_reader,
         "mmdata's store": store_reader,
         "`datasets`' Arrow files (tensors, no mesh)": arrow_reader,
-        "litdata (tensors, no mesh)": litdata_reader,
     }
+    if importlib.util.find_spec("litdata"):
+        makers["litdata (tensors, no mesh)"] = litdata_reader
     readers = {}
     for name, make in makers.items():
         (place := folder / make.__name__).mkdir()
@@ -188,7 +220,10 @@ def mesh_table(folder: Path, options) -> None:
 
     contenders = {name: touching(read) for name, read in readers.items()}
     rates = race(contenders, rng.permutation(len(meshes)).tolist(), options)
-    print_table("Random reads of meshes of about 1,000 points", rates, 1)
+    baseline = next(iter(rates.values()))
+    print("\n| random reads of meshes of about 1,000 points | samples/s | ratio |\n|---|--:|--:|")
+    for name, rate in rates.items():
+        print(f"| {name} | {rate:,.0f} | {rate / baseline:.1f} |")
 
 
 def main() -> None:
@@ -204,9 +239,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         if options.only != "meshes":
-            rows = write_photos(folder, options.photos)
-            image_table(folder, rows, False, options)
-            image_table(folder, rows[: len(rows) // 4], True, options)
+            image_table(folder, options)
         if options.only != "images":
             mesh_table(folder, options)
 
