@@ -22,7 +22,7 @@ _INHERITED = frozenset(
     {"bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id", "use_cache"}
     | {"temperature", "top_k", "top_p", "top_h", "min_p", "typical_p", "epsilon_cutoff", "eta_cutoff"}
 )
-# None turns any other setting off.
+# The value that turns a setting off. For all other settings, it is None.
 _NEUTRAL = {
     "do_sample": False,
     "num_beams": 1,
@@ -99,7 +99,9 @@ class Answerer:
         _check_settings(settings)
         eos = settings.pop("eos_token_id", self.stop_ids(model))
         stops = self._end_of_turn_ids.union(_listed(eos))
-        defaults = _undoing(model.language_model.generation_config, settings.get("generation_config"))
+        defaults = _neutral_settings(
+            model.language_model.generation_config, settings.get("generation_config")
+        )
         defaults |= {"do_sample": False, "num_beams": 1, "pad_token_id": self._collator.pad_id}
         with evaluating(model, self._collator(prompts), bf16=bf16) as batch:
             tokens = model.generate(batch, eos_token_id=sorted(stops) or None, **defaults | settings)
@@ -127,7 +129,7 @@ def evaluating(model: MeshLanguageModel, batch: Mapping[str, Any], *, bf16: bool
 
 @contextmanager
 def eval_mode(model: MeshLanguageModel) -> Iterator[None]:
-    """Turn dropout off for the block. Changing the mode walks the whole model, so hold it for long."""
+    """Turn dropout off for the block. A change of mode walks the whole model, so wrap many batches."""
     if not model.training:
         yield
         return
@@ -142,8 +144,8 @@ def _tensors(batch: Mapping[str, Any]) -> dict[str, torch.Tensor]:
     return {key: value for key, value in batch.items() if torch.is_tensor(value)}
 
 
-def _undoing(own: GenerationConfig, given: GenerationConfig | None) -> dict[str, Any]:
-    """Return the arguments that undo a model's own settings, with which `generate` fills any gap."""
+def _neutral_settings(own: GenerationConfig, given: GenerationConfig | None) -> dict[str, Any]:
+    """Return arguments that turn the model's own settings off. `generate` would use them as defaults."""
     names = [name for name in GenerationConfig().to_dict() if not name.startswith(("_", "transformers_"))]
     return {
         name: _NEUTRAL.get(name)

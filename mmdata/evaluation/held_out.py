@@ -31,7 +31,7 @@ from mmdata.transforms.meshes.in_messages import transformed_parts
 from mmdata.transforms.messages.chosen_rejected import SIDES
 from mmdata.transforms.messages.input_output import InputOutputToMessages
 
-# A mesh that is sampled at random may be huge, so this many of its rows stand for it.
+# A mesh that is sampled at random may be huge, so only this many rows of each tensor are hashed.
 _PROBED_ROWS = 4096
 # The first rows are read twice, to see whether a user's message transform augments them.
 _ROWS_READ_TWICE = 8
@@ -39,21 +39,21 @@ _ROWS_READ_TWICE = 8
 
 @dataclass
 class MediaItem:
-    """An image or mesh of a row. `parts` is what the model gets: of a mesh, that may be views or text."""
+    """An image or mesh of a row. `parts` is what the model gets, such as the views of a mesh."""
 
     source: MessagePart
     parts: list[MessagePart]
     is_random: bool
 
     def digests(self, mesh_inputs: MeshInputs) -> list[int]:
-        """Return hashes, any one of which marks two media as the same."""
-        # Two random samples of one mesh differ in their parts alone, so the source is hashed too.
+        """Return hashes of the item. Two items count as the same if they share any hash."""
+        # Two random samples of one mesh have different parts, so the mesh itself is hashed too.
         seen = hash(tuple(_digest(part, mesh_inputs) for part in self.parts))
         return [seen, _sampled_mesh_hash(self.source["content"], mesh_inputs)] if self.is_random else [seen]
 
 
 class HeldOutRow:
-    """A conversation up to its last answer. `media` are those of the turns that the model does not write.
+    """A conversation up to its last answer. `media` lists the images and meshes of the prompt.
 
     `side` says which conversation of a preference pair it is.
     """
@@ -91,10 +91,10 @@ class HeldOutRow:
         return self._messages[last].text_content, "".join(message.text_content for message in answer)
 
 
-def untransformed(dataset: MessageDataset, index: int, side: str = SIDES[0]) -> dict[str, Any]:
-    """Return the conversation before its mesh and image transforms. After them, a view is one more image.
+def _untransformed(dataset: MessageDataset, index: int, side: str) -> dict[str, Any]:
+    """Return the conversation, or one `side` of a pair, before its mesh and image transforms.
 
-    Of a preference pair, it is that of the `side`.
+    After those, a rendered view of a mesh could not be told from an image.
     """
     if isinstance(dataset, SFTDataset):
         pipeline = replace(dataset.pipeline, meshes=MeshStage(None), images=ImageStage(None))
@@ -109,13 +109,11 @@ def unaugmented(stage: MeshStage) -> MeshStage:
 
 
 def references_of(dataset: Any, index: int) -> list[str]:
-    """Return the several answers that a row has, or none. They are no part of its sample."""
-    if not isinstance(dataset, SFTDataset) or not isinstance(
-        dataset.message_transform, InputOutputToMessages
-    ):
-        return []
-    with dataset.reading(index) as row:
-        return list(dataset.message_transform.references(row))
+    """Return a row's reference answers, if it has any. They are not part of its sample."""
+    if isinstance(dataset, SFTDataset) and isinstance(dataset.message_transform, InputOutputToMessages):
+        with dataset.reading(index) as row:
+            return list(dataset.message_transform.references(row))
+    return []
 
 
 def _untransformed_row(dataset: Any, index: int, side: str) -> tuple[dict[str, Any], MeshStage, RandomKey]:
@@ -124,9 +122,9 @@ def _untransformed_row(dataset: Any, index: int, side: str) -> tuple[dict[str, A
         with seeded_generators(key := RandomKey(0, 0, index)):
             validate_messages(messages := list(dataset.messages(index)))
         return {"messages": messages}, MeshStage(None), key
-    # Always the first epoch's random key, so that scores compare. A message transform may draw too.
+    # Always epoch 0's key, so that scores are comparable. A message transform may be random.
     with seeded_generators(key := dataset.random_key(index)._replace(epoch=0)):
-        conversation = untransformed(dataset, index, side)
+        conversation = _untransformed(dataset, index, side)
     if "messages" not in conversation:
         raise DataError("the message transform gave no 'messages'")
     if index < _ROWS_READ_TWICE and dataset.pipeline.messages.random is not False:
@@ -148,7 +146,7 @@ def _warn_if_augmented(
     if not (digests := _image_digests(conversation)):
         return
     with seeded_generators(key._replace(epoch=1)):
-        again = untransformed(dataset, index, side)
+        again = _untransformed(dataset, index, side)
     if _image_digests(again) != digests:
         warnings.warn(
             "the message transform changes the held-out images at random, so they are scored augmented. "

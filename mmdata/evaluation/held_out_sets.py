@@ -1,6 +1,5 @@
 """A config's `eval_dataset`: one held-out set, or several that are scored apart."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -22,13 +21,9 @@ from mmdata.ranks import Ranks
 
 T = TypeVar("T")
 
-_LOWER_IS_BETTER = re.compile(
-    r"(.*_)?(loss|error|mae|r?mse|[wc]er|unreadable)(_\d+)?(_(images|meshes)_shuffled)?"
-)
-
 
 class HeldOutSets:
-    """Scores a model on each held-out set and on all together. Making one checks every row and metric.
+    """Scores a model on each held-out set and on all together. It checks every row and metric first.
 
     Args:
         sections: A dataset section or a built dataset, or a list of them. A list's weights are ignored.
@@ -77,8 +72,8 @@ class HeldOutSets:
                     name=name,
                 )
         scorer.check_all_have_scored()
-        self.has_meshes = any(each.has_meshes for each in self._evaluators.values())
-        with_pairs = [name for name, each in self._evaluators.items() if each.has_pairs]
+        self.has_meshes = any(each.rows.has_meshes for each in self._evaluators.values())
+        with_pairs = [name for name, each in self._evaluators.items() if each.rows.has_pairs]
         self.has_pairs = bool(with_pairs)
         if 0 < len(with_pairs) < len(sections):
             raise DataError(
@@ -86,8 +81,10 @@ class HeldOutSets:
             )
         self.score_names()  # Refuses names that clash.
 
-    def evaluate(self, model: MeshLanguageModel, *, shuffles: bool, ranks: Ranks | None = None) -> Evaluation:
-        """Answer and score all rows. With `ranks`, each runs a share of the batches and gets all results."""
+    def evaluate(
+        self, model: MeshLanguageModel, *, shuffles: bool = True, ranks: Ranks | None = None
+    ) -> Evaluation:
+        """Answer and score all rows. With `ranks`, the ranks share the batches, and all get the results."""
         return summarize(self._for_each(lambda each: each.run(model, shuffles=shuffles, ranks=ranks)))
 
     def pair_log_probs(self, model: MeshLanguageModel, *, ranks: Ranks | None = None) -> dict[str, Tensor]:
@@ -110,12 +107,9 @@ class HeldOutSets:
         return names
 
     def digest(self) -> str:
-        """Hash the questions and answers, which a moved copy of the rows shares."""
-        return xxhash.xxh3_64_hexdigest(ascii([each.texts for each in self._evaluators.values()]).encode())
-
-    def is_lower_better(self, name: str) -> bool:
-        """Whether the score is a loss, an error or a share of unreadable answers, by its last word."""
-        return _LOWER_IS_BETTER.fullmatch(name) is not None
+        """Hash the questions and answers. The digest stays the same when the files move."""
+        texts = [each.rows.texts for each in self._evaluators.values()]
+        return xxhash.xxh3_64_hexdigest(ascii(texts).encode())
 
     def _for_each(self, work: Callable[[Evaluator], T]) -> dict[str, T]:
         results = {}

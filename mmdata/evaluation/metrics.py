@@ -20,9 +20,13 @@ from mmdata.evaluation.vqa import vqa_accuracy
 # One row's scores. None leaves the row out of that score's mean.
 Scores = dict[str, float | None]
 
+# The scores that mmdata itself reports.
 _RESERVED = re.compile(
     r"exact_match(_before)?|vqa_accuracy|(chosen_|train_)?loss|preference_accuracy|reward_(margin|accuracy)"
     r"|.*_(images|meshes)_shuffled"
+)
+_LOWER_IS_BETTER = re.compile(
+    r"(.*_)?(loss|error|mae|r?mse|[wc]er|unreadable)(_\d+)?(_(images|meshes)_shuffled)?"
 )
 
 
@@ -85,13 +89,13 @@ class Metrics:
         return scores
 
     def check_all_have_scored(self) -> None:
-        """Refuse a metric that has left out every row, as one does that lacks its `return`."""
+        """Refuse a metric that has scored no row, such as a function that lacks its `return`."""
         for metric in self._metrics:
             if metric not in self._have_scored:
                 raise DataError(f"{metric} gives no score for any held-out row, even if the answer is right")
 
-    def warn_of_fragile(self, expected: str) -> None:
-        """Try an empty answer, so that a metric's first failure does not come hours into a run."""
+    def try_empty_answer(self, expected: str) -> None:
+        """Warn of each metric that fails on an empty answer, which would otherwise show hours later."""
         for metric in self._metrics:
             try:
                 metric("", final_answer(expected), ())
@@ -107,6 +111,11 @@ class Metrics:
                 "or give NumericAccuracy a `name`",
                 code=Code.BAD_CONFIG,
             )
+
+
+def is_lower_better(score: str) -> bool:
+    """Whether the last word of a score's name shows it to be a loss, an error or a share of failures."""
+    return _LOWER_IS_BETTER.fullmatch(score) is not None
 
 
 @located(code=Code.BAD_CONFIG)

@@ -81,12 +81,11 @@ def _read_numbers(text: str) -> list[float]:
     for token in _TOKEN.finditer(text):
         if token["digits"] or token["lone_power"]:
             digits = re.sub(r"[^\d.]", "", token["digits"] or "1")
-            numbers.append(
-                float(f"{token['minus'] or ''}{digits}e{token['power'] or token['lone_power'] or 0}")
-            )
+            power = token["power"] or token["lone_power"] or 0
+            numbers.append(float(f"{token['minus'] or ''}{digits}e{power}"))
     return numbers
 
 
 def _decimal(number: float) -> Decimal:
-    """In binary floats, 1.05 would be more than 5% away from 1."""
+    """Convert through the text. In binary floats, 1.05 would be more than 5% away from 1."""
     return Decimal(repr(float(number)))

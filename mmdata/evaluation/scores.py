@@ -36,7 +36,7 @@ def final_answer(text: str) -> str:
 def normalize_answer(answer: str) -> str:
     """Drop case, punctuation and articles, and write small numbers as digits, as VQA benchmarks do.
 
-    Unlike theirs, it keeps what makes a number's value, and never leaves nothing of an answer.
+    Unlike those, it keeps a number's sign and decimal point, and never reduces an answer to nothing.
     """
     text = unicodedata.normalize("NFC", answer).casefold().replace("\N{MINUS SIGN}", "-")
     text = _THOUSANDS.sub(lambda number: number[0].replace(",", ""), text)

@@ -8,7 +8,7 @@ from typing import Any
 
 # The keys to name the sets by, in the order in which they are tried.
 _NAMING_KEYS = (("source",), ("data_files",), ("data_dir",), ("name",), ("split",), ("source", "split"))
-# Their losses would pass for a run's `train_loss`, `eval_loss` and `chosen_loss`.
+# With these names, a set's loss would look like a run's `train_loss`, `eval_loss` or `chosen_loss`.
 _MISLEADING = ("train", "eval", "chosen")
 
 

@@ -28,7 +28,7 @@ def map_batches(
             return [work(batch) for batch in (with_progress(share, description) if ranks.is_main else share)]
         except (DataError, StoreError, OSError):
             raise
-        except Exception:  # The others would wait for this rank. As text, since not every error pickles.
+        except Exception:  # Or the other ranks would wait forever. Sent as text, since it may not pickle.
             return RuntimeError(f"the evaluation failed on rank {ranks.index}:\n{traceback.format_exc()}")
 
     shares = ranks.on_each(run_share)

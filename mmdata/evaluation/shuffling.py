@@ -35,7 +35,7 @@ class MediaShuffle:
     def donors(self, seed: int) -> dict[int, dict[int, Place]]:
         """Choose a replacement's place for each row and position. Rows that cannot change are left out.
 
-        Each is chosen at random. A permutation would hand rows that share an image that same image.
+        Each is drawn at random. Where rows share an image, a permutation could give a row its own image back.
         """
         rng = np.random.default_rng(seed)
         donors: dict[int, dict[int, Place]] = defaultdict(dict)

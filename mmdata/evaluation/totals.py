@@ -28,7 +28,7 @@ class Totals:
 
 @dataclass
 class SetResult:
-    """One held-out set's answers, and its totals by the suffix of each shuffle. The plain ones have ""."""
+    """One held-out set's answers and totals. `totals` is keyed by a shuffle's suffix, or "" for none."""
 
     totals: dict[str, Totals]
     predictions: list[Prediction]
@@ -40,7 +40,7 @@ def summarize(results: Mapping[str, SetResult]) -> Evaluation:
     score_names: dict[str, float] = {}
     for suffix in ("", *SHUFFLE_SUFFIXES.values()):
         if any(suffix in each.totals for each in results.values()):
-            # As rows without media do, a set without them keeps its scores.
+            # A set that this shuffle does not change counts with its unshuffled scores.
             pooled = Totals(parts=(each.totals.get(suffix, each.totals[""]) for each in results.values()))
             score_names |= (means := pooled.means())
             metrics |= {f"{name}{suffix}": mean for name, mean in means.items()}
@@ -54,8 +54,9 @@ def summarize(results: Mapping[str, SetResult]) -> Evaluation:
     return Evaluation(metrics, predictions, list(score_names))
 
 
-def name_in_set(set_name: str, score: str, taken: Iterable[str]) -> str:
-    if (name := f"{set_name}_{score}") in taken:
+def name_in_set(set_name: str, score: str, taken: Iterable[str] = ()) -> str:
+    """Name a score of one held-out set. The empty `set_name` stands for all sets together."""
+    if (name := f"{set_name}_{score}" if set_name else score) in taken:
         raise DataError(
             f"the score {score!r} of the held-out set {set_name!r} would be called {name!r}, "
             "as another score is: rename the metric or the set's file"

@@ -10,7 +10,7 @@ from mmdata.config.config import Config
 from mmdata.config.requirements import mesh_inputs_of
 from mmdata.errors import Code, DataError, located, suggest
 from mmdata.evaluation.held_out_sets import HeldOutSets
-from mmdata.evaluation.metrics import Metrics
+from mmdata.evaluation.metrics import Metrics, is_lower_better
 from mmdata.training.objectives.objective import Objective
 
 logger = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ def build_held_out(
             )
             raise DataError(reason, code=Code.BAD_CONFIG)
         if config.training.get("greater_is_better") is None:
-            arguments.greater_is_better = not held_out.is_lower_better(name)
+            arguments.greater_is_better = not is_lower_better(name)
         logger.info(
             "The best step has the %s %s", "highest" if arguments.greater_is_better else "lowest", name
         )

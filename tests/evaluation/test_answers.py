@@ -7,7 +7,8 @@ import torch
 
 import mmdata
 from mmdata.batching.mesh_inputs import MeshInputs
-from mmdata.evaluation.evaluator import Arguments, Evaluator
+from mmdata.evaluation.evaluator import Arguments
+from mmdata.evaluation.held_out_sets import HeldOutSets
 from tests.byte_tokenizer import tokenizer_for
 from tests.runs.support import make_config, save_smallest_model, section, write_run
 from tests.samples import COLUMN_MAP
@@ -40,7 +41,7 @@ def evaluator(transform, answer, max_new_tokens=99):
     dataset = mmdata.SFTDataset(
         source=rows, message_transform=mmdata.OpenAIToMessages(), model_transform=transform
     )
-    return Evaluator(dataset, Arguments(1, 0, False), MeshInputs(), max_new_tokens)
+    return HeldOutSets(dataset, None, Arguments(1, 0, False), MeshInputs(), max_new_tokens)
 
 
 def test_kept_tokens_are_in_the_answer_and_do_not_end_it():

@@ -15,6 +15,7 @@ from mmdata.batching.mesh_inputs import MeshInputs
 from mmdata.cli.main import main
 from mmdata.evaluation.evaluator import Evaluator
 from mmdata.evaluation.generation import Answerer
+from mmdata.evaluation.held_out_sets import HeldOutSets
 from mmdata.evaluation.results import Evaluation, Prediction
 from mmdata.runs.run_evaluation import evaluate_run
 from mmdata.transforms import MeshToText, Normalize, RenderViews, SamplePoints
@@ -34,7 +35,7 @@ SIZES = {"short": 2, "long": 40}
 
 def evaluator(dataset, batch_size=2, max_new_tokens=3, **options):
     arguments = SimpleNamespace(per_device_eval_batch_size=batch_size, seed=0, bf16=False)
-    return Evaluator(dataset, arguments, MeshInputs(["heat"]), max_new_tokens, **options)
+    return HeldOutSets(dataset, None, arguments, MeshInputs(["heat"]), max_new_tokens, **options)
 
 
 @pytest.fixture(scope="module")

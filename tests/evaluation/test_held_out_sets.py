@@ -13,6 +13,7 @@ from mmdata import DataError
 from mmdata.batching.mesh_inputs import MeshInputs
 from mmdata.evaluation.evaluator import Arguments
 from mmdata.evaluation.held_out_sets import HeldOutSets
+from mmdata.evaluation.metrics import is_lower_better
 from mmdata.evaluation.set_names import set_names
 from mmdata.ranks import Ranks
 from mmdata.transforms import Normalize
@@ -105,9 +106,9 @@ def test_an_error_is_reported_even_if_no_answer_could_be_read(run, held_out):
     scores = sets.evaluate(run.model, shuffles=False).metrics
     assert list(scores) == sets.score_names()
     assert (scores["numeric_unreadable"], math.isnan(scores["numeric_mae_1"])) == (1, True)
-    assert list(filter(sets.is_lower_better, scores)) == ["loss", "numeric_unreadable", "numeric_mae_1"]
+    assert list(filter(is_lower_better, scores)) == ["loss", "numeric_unreadable", "numeric_mae_1"]
     names = ["eval_a_chosen_loss", "error_cases_exact_match", "gloss", "loss_images_shuffled"]
-    assert list(map(sets.is_lower_better, names)) == [True, False, False, True]
+    assert list(map(is_lower_better, names)) == [True, False, False, True]
 
 
 def test_references_count_only_in_the_rows_that_have_them(run, held_out):

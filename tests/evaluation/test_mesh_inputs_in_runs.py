@@ -9,6 +9,7 @@ from mmdata.batching.mesh_inputs import MeshInputs
 from mmdata.config.config import Config
 from mmdata.config.requirements import ModelRequirements, SampleChecks
 from mmdata.evaluation.evaluator import Arguments, Evaluator
+from mmdata.evaluation.held_out_sets import HeldOutSets
 from mmdata.models.model import MeshLanguageModel
 from mmdata.runs.prediction import predict_rows
 from mmdata.transforms import Compose, Jitter, RandomScale, SamplePoints
@@ -41,7 +42,7 @@ def evaluator(run, meshes, mesh_transform, inputs):
     # With one question for all, a shuffle would make no new prompt.
     rows = [{"input": "Q" + " Q" * n, "output": "A", "mesh": mesh} for n, mesh in enumerate(meshes)]
     dataset = mmdata.vqa_dataset(run.transform, source=rows, mesh_transform=mesh_transform)
-    return Evaluator(dataset, Arguments(2, 0, False), inputs, 3)
+    return HeldOutSets(dataset, None, Arguments(2, 0, False), inputs, 3)
 
 
 def requirements(**encoder):
@@ -87,7 +88,7 @@ def test_prompts_that_differ_only_in_a_global_value_are_each_answered(run, batch
     dataset = mmdata.vqa_dataset(
         run.transform, source=[{"input": "Q", "output": "A", "mesh": d} for d in domains]
     )
-    Evaluator(dataset, Arguments(2, 0, False), MeshInputs(globals=["mach"]), 3).evaluate(run.model)
+    HeldOutSets(dataset, None, Arguments(2, 0, False), MeshInputs(globals=["mach"]), 3).evaluate(run.model)
     assert [batch["mesh_globals"].tolist() for batch in batches] == [[[0.5], [2]]]
 
 

@@ -7,7 +7,7 @@ import mmdata
 from mmdata import DataError
 from mmdata.batching.mesh_inputs import MeshInputs
 from mmdata.config.components import instantiate
-from mmdata.evaluation.evaluator import Evaluator
+from mmdata.evaluation.held_out_sets import HeldOutSets
 from mmdata.evaluation.results import Prediction
 from mmdata.models.language_model import load_language_model
 from mmdata.models.model import MeshLanguageModel
@@ -46,7 +46,7 @@ def test_held_out_prompt_has_the_tools_and_stops_before_the_last_answer(tiny_lm,
 
     row = {"conversations": sharegpt("Q", "A", "Thanks"), "tools": [{"name": "area"}]}
     dataset = mmdata.multimodal_chat_dataset(lm_transform, source=[row])
-    evaluator = Evaluator(dataset, training_arguments({"output_dir": str(tmp_path)}), MeshInputs(), 1)
+    evaluator = HeldOutSets(dataset, None, training_arguments({"output_dir": str(tmp_path)}), MeshInputs(), 1)
     model = Recording(load_language_model(str(tiny_lm), None, bf16=False), None)
     assert evaluator.evaluate(model).predictions == [Prediction(0, "Q", "A", "A")]
     assert prompts == [dataset[0]["tokens"][: dataset[0]["mask"].index(False)]]

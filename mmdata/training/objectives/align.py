@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from mmdata.batching.collator import Collator
 from mmdata.errors import Code, DataError
 from mmdata.evaluation.generation import evaluating
-from mmdata.evaluation.totals import Totals
+from mmdata.evaluation.totals import Totals, name_in_set
 from mmdata.messages.masks import IGNORE_INDEX
 from mmdata.training.data.batches import INDICES
-from mmdata.training.objectives.objective import Batch, Objective, Setup, in_set
+from mmdata.training.objectives.objective import Batch, Objective, Setup
 
 if TYPE_CHECKING:
     from mmdata.evaluation.held_out_sets import HeldOutSets
@@ -94,13 +94,13 @@ class Align(Objective):
         return {name: (each * weights).sum() for name, each in zip(_SCORES, values, strict=True)}
 
     def score_names(self, held_out: "HeldOutSets") -> list[str]:
-        return [in_set(name, score) for name in {"", *held_out.datasets} for score in _SCORES]
+        return [name_in_set(name, score) for name in {"", *held_out.datasets} for score in _SCORES]
 
     def scores(self) -> dict[str, float]:
         sets = self._map_held_out(self._held_out_totals)
         sets[""] = list(chain(*sets.values()))
         means = {name: Totals(_SCORES, parts).means() for name, parts in sets.items()}
-        return {in_set(name, score): means[name][score] for name in sets for score in _SCORES}
+        return {name_in_set(name, score): means[name][score] for name in sets for score in _SCORES}
 
     def _held_out_totals(self, batch: Batch) -> Totals:
         targets, totals = {_TARGETS: self._targets(batch)}, Totals()

@@ -11,9 +11,10 @@ from torch import Tensor, nn
 
 from mmdata.batching.collator import PreferenceCollator
 from mmdata.errors import Code, DataError
+from mmdata.evaluation.totals import name_in_set
 from mmdata.models.encoders.patch_encoder import PatchBackbone
 from mmdata.training.data.batches import INDICES
-from mmdata.training.objectives.objective import Batch, Objective, Setup, in_set
+from mmdata.training.objectives.objective import Batch, Objective, Setup
 from mmdata.training.objectives.reference import FrozenReference, StoredReference, pair_log_probs
 
 if TYPE_CHECKING:
@@ -78,7 +79,7 @@ class DPO(Objective):
 
     def score_names(self, held_out: "HeldOutSets") -> list[str]:
         sets = {"", *held_out.datasets} if held_out.has_pairs else ()
-        return [in_set(name, score) for name in sets for score in _SCORES]
+        return [name_in_set(name, score) for name in sets for score in _SCORES]
 
     def scores(self) -> dict[str, float]:
         sets = {
@@ -88,7 +89,7 @@ class DPO(Objective):
             log_probs, references = zip(*sets.values(), strict=True)
             sets[""] = torch.cat(log_probs), torch.cat(references)
         return {
-            in_set(name, score): float(total) / len(log_probs)
+            name_in_set(name, score): float(total) / len(log_probs)
             for name, (log_probs, reference) in sets.items()
             for score, total in self._sums(log_probs, reference).items()
         }

@@ -75,8 +75,3 @@ class Objective(ABC):
     def scores(self) -> Mapping[str, float]:
         """Score the held-out rows, beyond what any evaluation does. All ranks call it."""
         return {}
-
-
-def in_set(held_out_set: str, score: str) -> str:
-    """Name a score of one held-out set. The empty name stands for all sets together."""
-    return f"{held_out_set}_{score}" if held_out_set else score
