@@ -1,5 +1,7 @@
 # Written by `mmdata demo`, which writes it anew each time. Edit a copy, and run it with `mmdata train`.
 model: HuggingFaceTB/SmolVLM-256M-Instruct
+# Samples of about 40 tokens are too short for fused attention to pay on a CPU.
+model_kwargs: {attn_implementation: eager}
 
 transform:
   max_seq_len: 128

@@ -6,6 +6,7 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+import torch
 import trimesh
 from PIL import Image, ImageDraw
 
@@ -21,9 +22,11 @@ _QUESTIONS = ("Name the color and shape.", "What color and shape?", "Which color
 # For each split: the rows, each with a mesh of its own, and the pictures that they share.
 _SPLITS = {"train": (960, 48), "test": (128, 32)}
 _PICTURE_SIZE = 256
+# This continues `training`, the config's last section.
+_BF16_SETTING = "  bf16: true  # Fast on the CPU that wrote this. Remove it on one without AVX-512 BF16.\n"
 
 
-def write_demo_data(folder: Path, seed: int = 0) -> Path:
+def write_demo_data(folder: Path) -> Path:
     """Write the rows, pictures, meshes and config, and return the config's path."""
     refuse_url(folder, "the demo's folder")
     config = folder / "config.yaml"
@@ -31,10 +34,15 @@ def write_demo_data(folder: Path, seed: int = 0) -> Path:
     _check_free(folder, config, first_line=config_text.partition("\n")[0])
     for name in ("pictures", "meshes"):
         (folder / name).mkdir(parents=True, exist_ok=True)
-    config.write_text(config_text, encoding="utf-8")
+    config.write_text(config_text + (_BF16_SETTING if _trains_on_bf16_cpu() else ""), encoding="utf-8")
     for number, (split, (n_rows, n_pictures)) in enumerate(_SPLITS.items()):
-        _write_split(folder, split, n_rows, n_pictures, np.random.default_rng([seed, number]))
+        _write_split(folder, split, n_rows, n_pictures, np.random.default_rng([0, number]))
     return config
+
+
+def _trains_on_bf16_cpu() -> bool:
+    """Other CPUs emulate bfloat16, which is slower than float32. A GPU gets it by default."""
+    return not torch.cuda.is_available() and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def _check_free(folder: Path, config: Path, first_line: str) -> None:

@@ -5,6 +5,8 @@ from collections import Counter
 from itertools import product
 
 import pytest
+import torch
+import yaml
 
 from mmdata import read_mesh
 from mmdata.training import demo_data
@@ -56,6 +58,22 @@ def test_demo_trains_and_its_config_works_moved_and_from_elsewhere(command, tmp_
     moved = (tmp_path / "demo").rename(tmp_path / "moved é")
     assert command("train", moved / "config.yaml", *overrides, "training.output_dir=${config_dir}/again") == 0
     assert json.loads((moved / "again" / "metrics.json").read_text()) == metrics
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "has_gpu", "bf16"),
+    [
+        ({"avx512_bf16": True}, False, True),
+        ({"avx512_bf16": True}, True, None),
+        ({"avx512_bf16": False}, False, None),
+        ({"neon": True}, False, None),
+    ],
+)
+def test_demo_asks_for_bf16_only_on_a_cpu_that_has_it(tmp_path, monkeypatch, capabilities, has_gpu, bf16):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: has_gpu)
+    config = yaml.safe_load(demo_data.write_demo_data(tmp_path).read_text())
+    assert config["training"].get("bf16") is bf16
 
 
 def test_demo_leaves_a_users_folder_alone(command, tmp_path, capsys):

@@ -141,6 +141,7 @@ def test_command_on_two_ranks_repeats_one_on_the_demos_config(tiny_vlm, tmp_path
     monkeypatch.setattr(demo_data, "_SPLITS", {"train": (27, 4), "test": (8, 4)})
     config = demo_data.write_demo_data(tmp_path / "demo")
     small = [*LOGGED, f"model={tiny_vlm}", "transform.processor_kwargs=null", "training.use_cpu=true"]
+    small.append("training.bf16=false")  # The demo's precision depends on the CPU.
     output = torchrun("-m", "mmdata", "train", config, *small, "training.per_device_train_batch_size=4")
     assert output.count("The trained weights are in") == 1
     log = json.loads((tmp_path / "demo" / "run" / "trainer_state.json").read_text())["log_history"]
