@@ -198,6 +198,7 @@ class Run:
         self.arguments = arguments
         self.peer_class = load_peer()
         self.ratios: dict[str, list[float]] = {"large": [], "small": []}
+        self.floor_ratios: dict[str, list[float]] = {"large": [], "small": []}
         self.memory_rows: list[str] = []
         self.thread_rows: list[str] = []
         peer = ["PhysicsNeMo"] if self.peer_class else []
@@ -240,7 +241,9 @@ class Run:
         slower = [self.seconds(case, contender) for contender in others.values()]
         floor = self.median_seconds(lambda: case.floor(case.next_selection()))
         ratios = [seconds / compiled for seconds in slower]
-        self.ratios["large" if mesh.n_points > SMALL_MESH else "small"].append(ratios[-1])
+        group = "large" if mesh.n_points > SMALL_MESH else "small"
+        self.ratios[group].append(ratios[-1])
+        self.floor_ratios[group].append(compiled / floor)
         times = (f"{seconds * 1e3:,.3f}" for seconds in (compiled, *slower, floor))
         print(row(*label, *times, *(f"{ratio:.1f}" for ratio in (*ratios, compiled / floor))), flush=True)
 
@@ -258,9 +261,11 @@ class Run:
         other = "PhysicsNeMo" if self.peer_class else "the torch path"
         for name, where in {"large": "over", "small": "up to"}.items():
             if ratios := self.ratios[name]:
+                floors, mean = self.floor_ratios[name], statistics.geometric_mean
                 print(
-                    f"\nAgainst {other}, on meshes of {where} {SMALL_MESH:,} points: geometric mean "
-                    f"{statistics.geometric_mean(ratios):.1f}, lowest {min(ratios):.1f}."
+                    f"\nOn meshes of {where} {SMALL_MESH:,} points, as geometric means: {mean(ratios):.1f} "
+                    f"times as fast as {other} (lowest {min(ratios):.1f}), and {mean(floors):.2f} times the "
+                    f"floor's time (highest {max(floors):.1f})."
                 )
         memory = heading("peak, MiB", "bytes a point beyond the result and its ids")
         threads = heading("1 thread, ms", f"{self.arguments.threads} threads, ms", "ratio")
