@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mmdata.mesh.slicing import kernels
 from mmdata.mesh.slicing.engine import SPARSE_RATIO, SliceIds
 from mmdata.mesh.slicing.gather import as_tensor, gather_array, gather_tensor
+from mmdata.mesh.slicing.kernels import bitsets, copying, groups, kept_cells, sparse
 from mmdata.mesh.slicing.selection import Selection, selection_out_of_range
 from mmdata.mesh.slicing.workers import Workers
 from mmdata.mesh.tensors.arrays import Array, cells_out_of_range
@@ -26,11 +26,14 @@ SIEVE_RATIO = 512
 # Up to this many points, a byte for each stays in the cache.
 MARKED_POINTS = 1 << 22
 
+_ENTRY_DTYPES = np.dtype(np.int64), np.dtype(np.int32)
 _NO_SIEVE = np.empty(0, np.uint64)
 
 
 class _PointSet(NamedTuple):
-    lowest: int
+    ids: Array
+    ascending: bool
+    window: range
     bits: Array
     ranks: Array
     n_members: int
@@ -53,25 +56,23 @@ class CompiledEngine:
             self._checked_window(corners, n_points)
             cell_ids, kept = _keep_by_hash(corners, point_ids)
         else:
-            cell_ids, kept = self._keep_by_bitset(corners, n_points, point_ids, window, list_cells)
+            points = _point_set(selection, point_ids, window)
+            cell_ids, kept = self._keep_by_bitset(corners, n_points, points, list_cells)
         listed = torch.from_numpy(cell_ids) if list_cells else None
         return SliceIds(torch.from_numpy(point_ids), listed, as_tensor(kept))
 
-    def keep_cells(self, cells: Tensor, n_points: int, selection: Selection) -> tuple[Tensor, Tensor]:
+    def keep_cells(
+        self, cells: Tensor, n_points: int, selection: Selection, list_cells: bool
+    ) -> tuple[Tensor | None, Tensor]:
         corners = cells.numpy()
-        cell_ids = _row_ids(selection, len(corners), "cells")[0]
-        kept = np.empty((cell_ids.size, corners.shape[1]), np.int64)
-
-        def copy(part: slice) -> None:
-            if isinstance(selection, range):
-                rows = corners[selection.start : selection.stop : selection.step][part]
-            else:
-                rows = gather_array(corners, cell_ids[part], self.workers, self.gather_rows)
-            if not kernels.copy_entries(_entries(rows), n_points, kept[part].ravel()):
-                raise cells_out_of_range(rows, n_points)
-
-        self.workers.run(copy, cell_ids.size)
-        return torch.from_numpy(cell_ids), as_tensor(kept)
+        if isinstance(selection, range):
+            block = corners[selection.start : selection.stop : selection.step]
+            kept = self._copy_cells(block, n_points, None)
+            cell_ids = _row_ids(selection, len(corners), "cells")[0] if list_cells else None
+        else:
+            cell_ids = _row_ids(selection, len(corners), "cells")[0]
+            kept = self._copy_cells(corners, n_points, cell_ids)
+        return None if cell_ids is None else torch.from_numpy(cell_ids), as_tensor(kept)
 
     def keep_used_points(self, cells: Tensor, n_points: int) -> tuple[Tensor, Tensor]:
         corners = cells.numpy()
@@ -86,24 +87,49 @@ class CompiledEngine:
     def take(self, tensor: Tensor, ids: Tensor) -> Tensor:
         return gather_tensor(tensor, ids.numpy(), self.workers, self.gather_rows)
 
+    def _part_rows(self, corners: Array) -> int:
+        in_place = corners.dtype in _ENTRY_DTYPES and corners.flags.c_contiguous
+        return self.workers.long_part_rows() if in_place else self.workers.part_rows
+
+    def _copy_cells(self, corners: Array, n_points: int, cell_ids: Array | None) -> Array:
+        """Check and copy the cells `cell_ids`, or else all of them."""
+        kept = np.empty((len(corners if cell_ids is None else cell_ids), corners.shape[1]), np.int64)
+
+        def copy(part: slice) -> None:
+            if cell_ids is None:
+                rows = corners[part]
+            else:
+                rows = gather_array(corners, cell_ids[part], self.workers, self.gather_rows)
+            if not copying.copy_entries(_entries(rows), n_points, kept[part].ravel()):
+                raise cells_out_of_range(rows, n_points)
+
+        self.workers.run(copy, len(kept), self._part_rows(corners) if cell_ids is None else None)
+        return kept
+
     def _checked_window(self, corners: Array, n_points: int) -> range:
         ends: list[int] = []
-        self.workers.run(lambda part: ends.extend(kernels.bounds(_entries(corners[part]))), len(corners))
+
+        def measure(part: slice) -> None:
+            ends.extend(groups.bounds(_entries(corners[part])))
+
+        self.workers.run(measure, len(corners), self._part_rows(corners))
         lowest, highest = min(ends), max(ends)
         if lowest < 0 or highest >= n_points:
             raise cells_out_of_range(corners, n_points)
         return range(lowest, highest + 1)
 
     def _keep_by_bitset(
-        self, corners: Array, n_points: int, point_ids: Array, window: range, list_cells: bool
+        self, corners: Array, n_points: int, points: _PointSet, list_cells: bool
     ) -> tuple[Array, Array]:
         """Check, select and count the cells in one scan, then copy those kept into a result of exact size."""
-        bits = _empty_bitset(window)
-        ascending = kernels.add_members(point_ids, window.start, bits)
-        points = _ranked(bits, window)
-        sieve = _sieve(point_ids) if len(window) > self.sieve_ratio * point_ids.size else _NO_SIEVE
-        kept_bits, places, total = self._select_cells(corners, n_points, points, sieve)
-        positions = _positions_by_rank(point_ids, points) if total and not ascending else None
+        lowest, bits, ranks, part_rows = (
+            points.window.start,
+            points.bits,
+            points.ranks,
+            self._part_rows(corners),
+        )
+        kept_bits, places, total = self._select_cells(corners, n_points, points, part_rows)
+        positions = _positions_by_rank(points) if total and not points.ascending else None
         width = corners.shape[1]
         cell_ids, kept = np.empty(total if list_cells else 0, np.int64), np.empty((total, width), np.int64)
 
@@ -111,31 +137,33 @@ class CompiledEngine:
             if (place := places.get(part.start)) is None:
                 return
             ids, out = _members(kept_bits[_words(part)], 0, place.stop - place.start), kept[place].ravel()
-            kernels.rank_cells(_entries(corners[part]), width, ids, points.lowest, bits, points.ranks, out)
+            kept_cells.rank_cells(_entries(corners[part]), width, ids, lowest, bits, ranks, out)
             if positions is not None:
-                kernels.replace_ranks(out, positions)
+                bitsets.replace_ranks(out, positions)
             if list_cells:
                 np.add(ids, part.start, out=cell_ids[place])
 
-        self.workers.run(renumber, len(corners) if total else 0)
+        self.workers.run(renumber, len(corners) if total else 0, part_rows)
         return cell_ids, kept
 
     def _select_cells(
-        self, corners: Array, n_points: int, points: _PointSet, sieve: Array
+        self, corners: Array, n_points: int, points: _PointSet, part_rows: int
     ) -> tuple[Array, dict[int, slice], int]:
         """Return a bitset of the kept cells, each chunk's slice of the result, and their total."""
-        (n_cells, width), (lowest, bits, ranks, _) = corners.shape, points
+        (n_cells, width), members = corners.shape, (points.window.start, points.bits, points.ranks)
+        sieve = _sieve(points.ids) if len(points.window) > self.sieve_ratio * points.ids.size else _NO_SIEVE
         kept_bits, counts = np.empty((n_cells + 63) // 64, np.uint64), {}
 
         def scan(part: slice) -> None:
             entries, kept = _entries(corners[part]), kept_bits[_words(part)]
-            count = kernels.select_cells(entries, width, n_points, lowest, bits, ranks, sieve, kept)
-            if count == kernels.OUT_OF_RANGE:
+            scratch = np.empty(kept_cells.CANDIDATES, np.uint64)
+            count = kept_cells.select_cells(entries, width, n_points, *members, sieve, scratch, kept)
+            if count == kept_cells.OUT_OF_RANGE:
                 raise cells_out_of_range(corners, n_points)
             if count:
                 counts[part.start] = count
 
-        self.workers.run(scan, n_cells)
+        self.workers.run(scan, n_cells, part_rows)
         places, total = {}, 0
         for start, count in sorted(counts.items()):
             places[start] = slice(total, total + count)
@@ -143,31 +171,32 @@ class CompiledEngine:
         return kept_bits, places, total
 
     def _used_by_bitset(self, corners: Array, window: range) -> tuple[Array, Array]:
+        """Number the entries by their offsets in the window, and by their ranks if it has unused points."""
+        renumbered, part_rows = np.empty(corners.shape, np.int64), self._part_rows(corners)
         dense = len(window) <= min(corners.size, self.marked_points)
-        bits = self._bitset_by_marks(corners, window) if dense else self._bitset_of(corners, window)
-        points = _ranked(bits, window)
-        renumbered = np.empty(corners.shape, np.int64)
+        marks = np.zeros(len(window), np.uint8) if dense else None
+
+        def shift(part: slice) -> None:
+            entries, offsets = _entries(corners[part]), renumbered[part].ravel()
+            if marks is None:
+                np.subtract(entries, window.start, out=offsets)
+            else:
+                bitsets.mark_members(entries, window.start, marks, offsets)
 
         def renumber(part: slice) -> None:
-            entries, out = _entries(corners[part]), renumbered[part].ravel()
-            kernels.rank_entries(entries, points.lowest, bits, points.ranks, out)
+            bitsets.rank_entries(renumbered[part].ravel(), 0, bits, ranks)
 
-        self.workers.run(renumber, len(corners))
-        return _members(bits, points.lowest, points.n_members), renumbered
-
-    def _bitset_of(self, corners: Array, window: range) -> Array:
-        bits = _empty_bitset(window)
-        # On one thread, since two could lose each other's bits of a word.
-        for part in self.workers.parts(len(corners)):
-            kernels.add_members(_entries(corners[part]), window.start, bits)
-        return bits
-
-    def _bitset_by_marks(self, corners: Array, window: range) -> Array:
-        marks = np.zeros((len(window) // 64 + 1) * 64, np.uint8)
-        self.workers.run(
-            lambda part: kernels.mark_members(_entries(corners[part]), window.start, marks), len(corners)
-        )
-        return np.packbits(marks, bitorder="little").view("<u8").astype(np.uint64, copy=False)
+        self.workers.run(shift, len(corners), part_rows)
+        if marks is None:
+            bits = _empty_bitset(window)
+            # On one thread, since two could lose each other's bits of a word.
+            bitsets.add_members(renumbered.ravel(), 0, bits)
+        else:
+            bits, marks = _packed(marks), None
+        ranks = np.empty_like(bits)
+        if (n_used := bitsets.count_members(bits, ranks)) < len(window):
+            self.workers.run(renumber, len(corners), part_rows)
+        return _members(bits, window.start, n_used), renumbered
 
 
 def _entries(corners: Array) -> Array:
@@ -180,7 +209,7 @@ def _words(part: slice) -> slice:
 
 
 def _window_of(ids: Array) -> range:
-    lowest, highest = kernels.bounds(ids) if ids.size else (0, -1)
+    lowest, highest = groups.bounds(ids) if ids.size else (0, -1)
     return range(lowest, highest + 1)
 
 
@@ -188,7 +217,8 @@ def _row_ids(selection: Selection, n_rows: int, rows: str) -> tuple[Array, range
     if isinstance(selection, range):
         return _with_window(np.arange(selection.start, selection.stop, selection.step, dtype=np.int64))
     if selection.dtype == torch.bool:
-        return _with_window(np.flatnonzero(selection.cpu().numpy()))
+        bits = _packed(selection.cpu().numpy())
+        return _with_window(_members(bits, 0, bitsets.count_members(bits, np.empty_like(bits))))
     ids = np.ascontiguousarray(selection.cpu().numpy())
     window = _window_of(ids)
     if window.start < -n_rows or window.stop > n_rows:
@@ -207,21 +237,33 @@ def _empty_bitset(window: range) -> Array:
     return np.zeros(len(window) // 64 + 1, np.uint64)
 
 
-def _ranked(bits: Array, window: range) -> _PointSet:
+def _packed(flags: Array) -> Array:
+    """Return the bitset of the flags that are set."""
+    words, packed = np.zeros(flags.size // 64 + 1, "<u8"), np.packbits(flags, bitorder="little")
+    words.view(np.uint8)[: packed.size] = packed
+    return words.astype(np.uint64, copy=False)
+
+
+def _point_set(selection: Selection, ids: Array, window: range) -> _PointSet:
+    if isinstance(selection, Tensor) and selection.dtype == torch.bool:
+        bits, ascending = _packed(selection.cpu().numpy()[window.start : window.stop]), True
+    else:
+        bits = _empty_bitset(window)
+        ascending = bitsets.add_members(ids, window.start, bits)
     ranks = np.empty_like(bits)
-    return _PointSet(window.start, bits, ranks, kernels.count_members(bits, ranks))
+    return _PointSet(ids, ascending, window, bits, ranks, bitsets.count_members(bits, ranks))
 
 
 def _sieve(point_ids: Array) -> Array:
     # Over 128 bits for each kept point, so that under one cell in a hundred passes by chance.
     sieve = np.zeros(2 << point_ids.size.bit_length(), np.uint64)
-    kernels.fill_sieve(point_ids, sieve)
+    kept_cells.fill_sieve(point_ids, sieve)
     return sieve
 
 
 def _members(bits: Array, lowest: int, count: int) -> Array:
     ids = np.empty(count, np.int64)
-    kernels.list_members(bits, lowest, ids)
+    bitsets.list_members(bits, lowest, ids)
     return ids
 
 
@@ -229,10 +271,10 @@ def _position_dtype(point_ids: Array) -> type[np.int32 | np.int64]:
     return np.int32 if point_ids.size < 2**31 else np.int64
 
 
-def _positions_by_rank(point_ids: Array, points: _PointSet) -> Array:
+def _positions_by_rank(points: _PointSet) -> Array:
     # The extra place is for the rank of an id outside the window, should a mapped file change under us.
-    positions = np.empty(points.n_members + 1, _position_dtype(point_ids))
-    kernels.last_positions(point_ids, points.lowest, points.bits, points.ranks, positions)
+    positions = np.empty(points.n_members + 1, _position_dtype(points.ids))
+    bitsets.last_positions(points.ids, points.window.start, points.bits, points.ranks, positions)
     return positions
 
 
@@ -240,7 +282,7 @@ def _keep_by_hash(corners: Array, point_ids: Array) -> tuple[Array, Array]:
     # At most a quarter full, so that most probes end at their first slot.
     slots = np.full(4 << point_ids.size.bit_length(), -1, _position_dtype(point_ids))
     cell_ids, kept = np.empty(len(corners), np.int64), np.empty(corners.shape, np.int64)
-    count = kernels.keep_cells_by_hash(_entries(corners), point_ids, slots, cell_ids, kept)
+    count = sparse.keep_cells_by_hash(_entries(corners), point_ids, slots, cell_ids, kept)
     return cell_ids[:count], kept if count == len(kept) else kept[:count].copy()
 
 
@@ -251,4 +293,4 @@ def _used_by_sorting(corners: Array) -> tuple[Array, Array]:
     keys |= np.arange(corners.size)
     keys.sort()
     renumbered = np.empty(corners.shape, np.int64)
-    return keys[: kernels.number_sorted_entries(keys, shift, renumbered.ravel())], renumbered
+    return keys[: sparse.number_sorted_entries(keys, shift, renumbered.ravel())], renumbered

@@ -25,8 +25,10 @@ class Engine(Protocol):
     def keep_points(self, cells: Tensor, n_points: int, selection: Selection, list_cells: bool) -> SliceIds:
         """Keep the selected points and the cells among them. `cell_ids` may be None unless `list_cells`."""
 
-    def keep_cells(self, cells: Tensor, n_points: int, selection: Selection) -> tuple[Tensor, Tensor]:
-        """Return the ids of the selected cells, and those cells as int64."""
+    def keep_cells(
+        self, cells: Tensor, n_points: int, selection: Selection, list_cells: bool
+    ) -> tuple[Tensor | None, Tensor]:
+        """Return the selected cells' ids, which may be None unless `list_cells`, and those cells as int64."""
 
     def keep_used_points(self, cells: Tensor, n_points: int) -> tuple[Tensor, Tensor]:
         """Return the sorted ids of the points that some cell uses, and the cells renumbered."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from mmdata.errors import DataError
-from mmdata.mesh.slicing import kernels
+from mmdata.mesh.slicing.kernels import copying
 from mmdata.mesh.slicing.workers import Workers
 from mmdata.mesh.tensors.arrays import Array
 from mmdata.mesh.tensors.fields import take_rows
@@ -35,17 +35,24 @@ def gather_array(source: Array, ids: Array, workers: Workers, few_rows: float) -
         if packed and (ids.size <= few_rows or not source.size):
             return source.take(ids, axis=0)
         rows = np.empty((ids.size, *source.shape[1:]), source.dtype)
-        workers.run(partial(_copy_packed if packed else _copy_strided, source, ids, rows), ids.size)
+        if packed:
+            _copy_packed(source, ids, rows, workers)
+        else:
+            workers.run(partial(_copy_strided, source, ids, rows), ids.size)
     except IndexError:
         raise DataError(f"a field with only {len(source)} rows does not fit its mesh") from None
     return rows
 
 
-def _copy_packed(source: Array, ids: Array, rows: Array, part: slice) -> None:
+def _copy_packed(source: Array, ids: Array, rows: Array, workers: Workers) -> None:
     words = _as_words(source)
-    width, out = words.size // len(source), rows[part].ravel().view(words.dtype)
-    if not kernels.gather_rows(words, width, ids[part], out):
-        raise IndexError
+    width, out = words.size // len(source), rows.ravel().view(words.dtype)
+
+    def copy(part: slice) -> None:
+        if not copying.gather_rows(words, width, ids[part], out[part.start * width :]):
+            raise IndexError
+
+    workers.run(copy, ids.size, workers.long_part_rows())
 
 
 def _copy_strided(source: Array, ids: Array, rows: Array, part: slice) -> None:

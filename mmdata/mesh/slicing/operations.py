@@ -2,6 +2,9 @@
 
 import functools
 
+from tensordict import TensorDict
+from torch import Tensor
+
 from mmdata.mesh.slicing.engine import Engine
 from mmdata.mesh.slicing.selection import Indices, as_selection
 from mmdata.mesh.slicing.torch_engine import TorchEngine
@@ -15,15 +18,11 @@ def slice_points(mesh: MeshTensors, indices: Indices, engine: Engine | None = No
     selection = as_selection(indices, mesh.n_points, "points")
     engine = engine or choose_engine(mesh)
     kept = engine.keep_points(mesh.cells, mesh.n_points, selection, list_cells=bool(mesh.cell_data.items()))
-    if kept.cell_ids is None:
-        cell_data = unchecked_fields({}, kept.cells.shape[:1])
-    else:
-        cell_data = take_fields(mesh.cell_data, kept.cell_ids, engine.take)
     return MeshTensors(
         engine.take(mesh.points, kept.point_ids),
         kept.cells,
         take_fields(mesh.point_data, kept.point_ids, engine.take),
-        cell_data,
+        _kept_cell_data(mesh, kept.cell_ids, kept.cells, engine),
         share_fields(mesh.global_data),
     )
 
@@ -31,12 +30,14 @@ def slice_points(mesh: MeshTensors, indices: Indices, engine: Engine | None = No
 def slice_cells(mesh: MeshTensors, indices: Indices, engine: Engine | None = None) -> MeshTensors:
     selection = as_selection(indices, mesh.n_cells, "cells")
     engine = engine or choose_engine(mesh)
-    cell_ids, cells = engine.keep_cells(mesh.cells, mesh.n_points, selection)
+    cell_ids, cells = engine.keep_cells(
+        mesh.cells, mesh.n_points, selection, list_cells=bool(mesh.cell_data.items())
+    )
     return MeshTensors(
         mesh.points,
         cells,
         share_fields(mesh.point_data),
-        take_fields(mesh.cell_data, cell_ids, engine.take),
+        _kept_cell_data(mesh, cell_ids, cells, engine),
         share_fields(mesh.global_data),
     )
 
@@ -54,6 +55,12 @@ def compact(mesh: MeshTensors, engine: Engine | None = None) -> MeshTensors:
     return MeshTensors(
         points, cells, point_data, share_fields(mesh.cell_data), share_fields(mesh.global_data)
     )
+
+
+def _kept_cell_data(mesh: MeshTensors, cell_ids: Tensor | None, cells: Tensor, engine: Engine) -> TensorDict:
+    if cell_ids is None:
+        return unchecked_fields({}, (cells.shape[0], *mesh.cell_data.batch_size[1:]))
+    return take_fields(mesh.cell_data, cell_ids, engine.take)
 
 
 def choose_engine(mesh: MeshTensors) -> Engine:

@@ -63,7 +63,9 @@ class TorchEngine:
         cell_ids = _true_ids(_has_every_corner(positions), checks)
         return SliceIds(point_ids, cell_ids, positions.index_select(0, cell_ids).long())
 
-    def keep_cells(self, cells: Tensor, n_points: int, selection: Selection) -> tuple[Tensor, Tensor]:
+    def keep_cells(
+        self, cells: Tensor, n_points: int, selection: Selection, list_cells: bool
+    ) -> tuple[Tensor | None, Tensor]:
         checks = _Checks()
         cell_ids = _row_ids(selection, cells.shape[0], "cells", cells.device, checks)
         kept = _clamp_cells(self.take(cells, cell_ids), n_points, checks)

@@ -18,17 +18,20 @@ class Workers:
     rows_per_thread: int = 1 << 18
     thread_limit: Callable[[], int] = torch.get_num_threads
 
-    def parts(self, n_rows: int) -> list[slice]:
-        return [slice(start, start + self.part_rows) for start in range(0, n_rows, self.part_rows)]
+    def long_part_rows(self) -> int:
+        """Return the part size for work that copies no part. A lone thread saves calls with longer ones."""
+        return self.part_rows * (4 if self.thread_limit() == 1 else 1)
 
-    def run(self, work: Callable[[slice], object], n_rows: int) -> None:
+    def run(self, work: Callable[[slice], object], n_rows: int, part_rows: int | None = None) -> None:
         """Call `work` once for each part of the rows, in any order. The caller is one of the threads."""
-        if n_rows <= self.part_rows:
+        size = part_rows or self.part_rows
+        if n_rows <= size:
             if n_rows:
                 work(slice(0, n_rows))
             return
         # Parts are handed out one by one, because what a slice keeps often lies at one end.
-        waiting, errors = deque(self.parts(n_rows)), list[BaseException]()
+        waiting = deque(slice(start, start + size) for start in range(0, n_rows, size))
+        errors: list[BaseException] = []
         n_threads = min(self.thread_limit(), n_rows // self.rows_per_thread)
         helpers = []
         try:

@@ -24,6 +24,8 @@ SELECTIONS = {
     "everything": [*range(1000)],
     "a run with one hole": [*range(100, 450), *range(451, 900)],
     "runs that end with a group": [*range(64, 192), *range(320, 451), *range(513, 770)],
+    "whole groups out of order": [*range(131, 259), *range(3, 131)],
+    "whole groups that share a point": [*range(5, 69), *range(68, 132), *range(900, 1000)],
     "runs out of order": [*range(600, 1000), *range(300)],
     "a run with two swapped": [*range(10), 11, 10, *range(12, 500)],
     "a run with a repeat for its hole": [*range(10), 9, *range(11, 500)],

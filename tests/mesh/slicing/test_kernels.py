@@ -13,8 +13,8 @@ import torch
 
 from mmdata import DataError
 from mmdata.mesh import jit
-from mmdata.mesh.slicing import kernels
 from mmdata.mesh.slicing.compiled_engine import CompiledEngine
+from mmdata.mesh.slicing.kernels import bitsets, kept_cells
 
 ROOT = Path(__file__).parents[3]
 
@@ -34,9 +34,9 @@ assert "numba" in sys.modules
 
 
 def test_kernels_are_serial_cached_and_release_the_gil():
-    options = kernels.select_cells.targetoptions
+    options = kept_cells.select_cells.targetoptions
     assert (options["nogil"], options.get("parallel", False)) == (True, False)
-    assert kernels.select_cells.stats.cache_path is not None
+    assert kept_cells.select_cells.stats.cache_path is not None
 
 
 def test_a_kernel_still_runs_where_no_cache_can_be_written(tmp_path, monkeypatch):
@@ -62,17 +62,17 @@ def test_a_read_only_install_slices_and_loads_its_kernels_from_the_users_cache(t
     before = sorted(install.rglob("*"))
     script = """
 import mmdata
-from mmdata.mesh.slicing import kernels
+from mmdata.mesh.slicing.kernels import bitsets
 assert mmdata.Mesh([[0], [1], [2]], [[0, 1], [1, 2]]).slice_cells(1).compact().cells.tolist() == [[0, 1]]
-counts = [kernel.stats for kernel in vars(kernels).values() if hasattr(kernel, "stats")]
-print(kernels.__file__, any(each.cache_misses for each in counts), any(each.cache_hits for each in counts))
+counts = [kernel.stats for kernel in vars(bitsets).values() if hasattr(kernel, "stats")]
+print(bitsets.__file__, any(each.cache_misses for each in counts), any(each.cache_hits for each in counts))
 """
     environment = os.environ | {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path), "NUMBA_CACHE_DIR": ""}
     for compiled_and_loaded in ("True False", "False True"):
         output = subprocess.check_output(
             [sys.executable, "-c", script], cwd=install, env=environment, text=True
         )
-        assert output == f"{install / 'mmdata/mesh/slicing/kernels.py'} {compiled_and_loaded}\n"
+        assert output == f"{install / 'mmdata/mesh/slicing/kernels/bitsets.py'} {compiled_and_loaded}\n"
     assert sorted(install.rglob("*")) == before
 
 
@@ -95,9 +95,37 @@ def test_the_gather_refuses_a_row_that_is_not_there(row):
 
 
 def test_ids_outside_the_window_rank_after_every_member():
-    bits, ranks, out = np.array([0b101], np.uint64), np.zeros(1, np.uint64), np.empty(4, np.int64)
-    kernels.rank_entries(np.array([12, 9, 2**62, -(2**62)]), 10, bits, ranks, out)
-    assert out.tolist() == [1, 2, 2, 2]
+    entries = np.array([12, 9, 2**62, -(2**62)])
+    bitsets.rank_entries(entries, 10, np.array([0b101], np.uint64), np.zeros(1, np.uint64))
+    assert entries.tolist() == [1, 2, 2, 2]
+
+
+def test_the_last_mark_takes_the_ids_outside_the_window():
+    marks, offsets = np.zeros(6, np.uint8), np.empty(4, np.int64)
+    bitsets.mark_members(np.array([11, 9, 14, -(2**62)]), 10, marks[:4], offsets)
+    assert (marks.tolist(), offsets.tolist()) == ([0, 1, 0, 1, 0, 0], [1, 3, 3, 3])
+
+
+@pytest.mark.parametrize("density", [0, 0.001, 0.03, 0.5, 0.99, 1])
+@pytest.mark.parametrize("empty_words", [0, 20])
+def test_listing_members_writes_nothing_past_the_last(density, empty_words):
+    flags = np.r_[np.random.default_rng(0).random(64 * 200) < density, np.zeros(64 * empty_words, bool)]
+    expected, ids = (np.flatnonzero(flags) + 7).tolist(), np.full(flags.sum() + 100, -1)
+    bitsets.list_members(np.packbits(flags, bitorder="little").view("<u8"), 7, ids[: len(expected)])
+    assert ids.tolist() == expected + [-1] * 100
+
+
+@pytest.mark.parametrize("density", [0.3, 0.9, 1])
+def test_the_candidate_cells_stay_inside_their_list(density):
+    rng, room = np.random.default_rng(0), kept_cells.CANDIDATES
+    flags, cells = np.r_[rng.random(2**20 - 1) < density, False], rng.integers(2**20 - 1, size=(2000, 3))
+    bits, kept = np.packbits(flags, bitorder="little").view("<u8"), np.empty(32, np.uint64)
+    ranks, scratch = np.empty_like(bits), np.full(room + 100, 7, np.uint64)
+    bitsets.count_members(bits, ranks)
+    count = kept_cells.select_cells(cells.ravel(), 3, 2**20, 0, bits, ranks, bits[:0], scratch[:room], kept)
+    found = np.flatnonzero(np.unpackbits(kept.view(np.uint8), bitorder="little")).tolist()
+    expected = np.flatnonzero(flags[cells].all(axis=1)).tolist()
+    assert (count, found, scratch[room:].tolist()) == (len(expected), expected, [7] * 100)
 
 
 @pytest.mark.slow

@@ -11,7 +11,8 @@ import pytest
 import torch
 
 from mmdata import DataError, Mesh
-from mmdata.mesh.slicing import kernels
+from mmdata.mesh.slicing.compiled_engine import CompiledEngine
+from mmdata.mesh.slicing.kernels import bitsets, copying, kept_cells
 from mmdata.mesh.slicing.workers import Workers
 from tests.mesh.slicing.support import (
     EAGER_THREADS,
@@ -40,9 +41,9 @@ def started(monkeypatch):
     return threads
 
 
-def meet_in(monkeypatch, kernel_name, n_threads):
+def meet_in(monkeypatch, module, kernel_name, n_threads):
     """Hold each thread at its first call of the kernel until `n_threads` are there at once."""
-    barrier, seen, kernel = threading.Barrier(n_threads, timeout=60), set(), getattr(kernels, kernel_name)
+    barrier, seen, kernel = threading.Barrier(n_threads, timeout=60), set(), getattr(module, kernel_name)
 
     def wait_and_run(*arguments):
         if len(seen) < n_threads:
@@ -50,7 +51,7 @@ def meet_in(monkeypatch, kernel_name, n_threads):
             barrier.wait()
         return kernel(*arguments)
 
-    monkeypatch.setattr(kernels, kernel_name, wait_and_run)
+    monkeypatch.setattr(module, kernel_name, wait_and_run)
     return seen
 
 
@@ -66,20 +67,20 @@ OPERATIONS = {
 
 
 @pytest.mark.parametrize(
-    ("operation", "kernel"),
+    ("operation", "module", "kernel"),
     [
-        ("points", "select_cells"),
-        ("points", "rank_cells"),
-        ("points", "gather_rows"),
-        ("cells", "copy_entries"),
-        ("compact", "mark_members"),
-        ("compact", "rank_entries"),
+        ("points", kept_cells, "select_cells"),
+        ("points", kept_cells, "rank_cells"),
+        ("points", copying, "gather_rows"),
+        ("cells", copying, "copy_entries"),
+        ("compact", bitsets, "mark_members"),
+        ("compact", bitsets, "rank_entries"),
     ],
 )
-def test_three_threads_at_once_match_the_reference(monkeypatch, operation, kernel):
+def test_three_threads_at_once_match_the_reference(monkeypatch, operation, module, kernel):
     mesh = mesh_with_fields(1600, np.random.default_rng(0).integers(1500, size=(3001, 3)))
     run, reference = OPERATIONS[operation]
-    seen = meet_in(monkeypatch, kernel, 3)
+    seen = meet_in(monkeypatch, module, kernel, 3)
     assert run(mesh, ENGINES["threads"]) == reference(mesh)
     assert len(seen) == 3
 
@@ -132,8 +133,20 @@ def test_the_caller_does_all_the_work_where_no_thread_can_start(monkeypatch):
     assert done == list(range(200))
 
 
-def test_parts_never_share_a_word_of_a_bitset():
-    assert {part.start % 64 for part in Workers().parts(1_000_000)} == {0}
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_the_longer_parts_of_one_thread_match_the_reference(operation):
+    mesh = mesh_with_fields(1600, np.random.default_rng(0).integers(1500, size=(3001, 3)))
+    run, reference = OPERATIONS[operation]
+    engine = CompiledEngine(gather_rows=0, workers=Workers(part_rows=64, thread_limit=lambda: 1))
+    assert run(mesh, engine) == reference(mesh)
+
+
+@pytest.mark.parametrize("n_threads", [1, 2])
+def test_parts_never_share_a_word_of_a_bitset(n_threads):
+    workers, starts = Workers(thread_limit=lambda: n_threads), []
+    for part_rows in (None, workers.long_part_rows()):
+        workers.run(lambda part: starts.append(part.start), 1_000_000, part_rows)
+    assert {start % 64 for start in starts} == {0}
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork")
