@@ -5,16 +5,19 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from itertools import groupby
 from typing import Any
 
 from jinja2 import TemplateError
 
 from mmdata.errors import DataError
+from mmdata.io.lru_cache import LRUCache
 from mmdata.messages.reasoning import REASONING_KEYS
 
 # In place of a key: the template takes reasoning as a typed part of the content, as some of Mistral's do.
 _AS_PART = "content"
+_RENDERINGS_BYTES = 1 << 20
 
 
 @dataclass(eq=False)
@@ -65,6 +68,8 @@ class ChatFormat:
         added_token: Matches any token that was added to the tokenizer's vocabulary.
         example: A short conversation as the template writes it.
         endings: For "user", "assistant" and "call", the texts that may close such a turn.
+        ending, spaced_ending: Their patterns, without and with white space before them.
+        any_ending: Matches the ending of any turn.
         writes_calls, writes_replies, writes_tools: Whether the template has its own form for tool calls,
             for tools' replies, and for tool schemas.
         writes_reasoning: Whether it has a place for reasoning, before a last answer or before a tool call.
@@ -91,12 +96,34 @@ class ChatFormat:
         self.endings = {"assistant": self._endings(before_next, at_end)}
         self.endings["user"] = self._user_endings()
         self._detect_tool_support()
+        self.ending = {kind: re.compile(any_of(texts)) for kind, texts in self.endings.items()}
+        self.spaced_ending = {
+            kind: re.compile(rf"\s*(?:{any_of(texts)})") for kind, texts in self.endings.items()
+        }
+        self.any_ending = re.compile(any_of([text for texts in self.endings.values() for text in texts]))
         self.writes_reasoning = self._choose_reasoning_key()
 
     def apply(
-        self, turns: Sequence[Turn], swaps: Swaps, tools: Sequence[Any] = (), as_prompt: bool = False
+        self,
+        turns: Sequence[Turn],
+        swaps: Swaps,
+        tools: Sequence[Any] = (),
+        as_prompt: bool = False,
+        *,
+        recurs: bool = False,
     ) -> str:
+        """Render the turns. `recurs` says that other rows may give the same input, so the text is kept."""
         chat = [self._message(turn, swaps) for turn in turns]
+        if recurs and not self.reads_clock and not tools and not any(turn.calls for turn in turns):
+            key = (repr(chat), as_prompt, str(self._tokenizer.chat_template))
+            return self._renderings.get(key, partial(self._render, chat, (), as_prompt), len)
+        return self._render(chat, tools, as_prompt)
+
+    @cached_property
+    def _renderings(self) -> LRUCache:
+        return LRUCache(_RENDERINGS_BYTES)
+
+    def _render(self, chat: list[dict[str, Any]], tools: Sequence[Any], as_prompt: bool) -> str:
         try:
             text: str = self._tokenizer.apply_chat_template(
                 chat,

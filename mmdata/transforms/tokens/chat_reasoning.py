@@ -12,6 +12,8 @@ from mmdata.transforms.tokens.chat_format import ChatFormat, trial_chat
 
 Decode = Callable[[Sequence[int]], str]
 
+_OPEN_TAG = re.compile(r"<[^<>\s]*")
+
 
 @dataclass(frozen=True)
 class ReasoningFormat:
@@ -42,7 +44,8 @@ class ReasoningFormat:
         plain = _after_question(form.trial(trial_chat("Q1x", "A1x"))).partition("A1x")[0]
         prompt = _after_question(form.trial(trial_chat("Q1x"), as_prompt=True))
         has_header = prompt != _after_question(form.trial(trial_chat("Q1x")))
-        header = without_open_tag(_common_start(before, plain, prompt if has_header else plain))
+        header = _common_start(before, plain, prompt if has_header else plain)
+        header = header[: before_open_tag(header, len(header))]
         # Some templates open the reasoning in every answer. The tag is trained as under the others.
         opening = before[len(header.partition(REASONING_TAGS[0])[0]) :]
         direct = plain.removeprefix(prompt).strip() if has_header and plain.startswith(prompt) else ""
@@ -52,9 +55,11 @@ class ReasoningFormat:
 
     def with_delimiters(self, text: str, start: int, stop: int) -> tuple[int, int]:
         """Widen the span of a reasoning over what opens and closes it, which the model writes too."""
-        before, opening = text[:start].rstrip(), self.opening.rstrip()
-        if opening and before.endswith(opening):
-            start = len(before) - len(opening)
+        end, opening = start, self.opening.rstrip()
+        while end and text[end - 1].isspace():
+            end -= 1
+        if opening and text.endswith(opening, 0, end):
+            start = end - len(opening)
         closing = re.compile(rf"\s*{re.escape(self.closing)}\s*").match(text, stop)
         return start, closing.end() if closing else stop
 
@@ -77,9 +82,10 @@ class ReasoningFormat:
         )
 
 
-def without_open_tag(text: str) -> str:
-    """Take off the half tag that may end the common start of two texts, such as a lone "<"."""
-    return re.sub(r"<[^<>\s]*\Z", "", text)
+def before_open_tag(text: str, stop: int) -> int:
+    """Move `stop` back over a half tag, such as a lone "<", which may end the common start of two texts."""
+    start = text.rfind("<", 0, stop)
+    return start if start >= 0 and _OPEN_TAG.fullmatch(text, start, stop) else stop
 
 
 def _common_start(*texts: str) -> str:

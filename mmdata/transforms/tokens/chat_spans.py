@@ -7,12 +7,16 @@ those texts.
 
 import re
 import warnings
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from mmdata.errors import DataError
-from mmdata.transforms.tokens.chat_format import Call, ChatFormat, Piece, Swaps, Turn, any_of
-from mmdata.transforms.tokens.chat_reasoning import ReasoningFormat, without_open_tag
+from mmdata.transforms.tokens.chat_calls import CallStarts, bounds_of_opening
+from mmdata.transforms.tokens.chat_format import Call, ChatFormat, Piece, Swaps, Turn
+from mmdata.transforms.tokens.chat_places import Place, Places
+from mmdata.transforms.tokens.chat_reasoning import ReasoningFormat
 from mmdata.transforms.tokens.chat_turns import Marks
 
 Span = tuple[int, int]
@@ -34,9 +38,11 @@ class Rendering:
         pieces = [piece for turn in turns for piece in turn.pieces]
         self._marked = {marks.new(): piece for piece in pieces if piece.text is not None}
         reasonings = {marks.new(): turn.reasoning for turn in turns if turn.reasoning}
-        self._skeleton = self._apply({piece: mark for mark, piece in (self._marked | reasonings).items()})
-        self._check_pieces(pieces)
-        written = {mark: piece for mark, piece in reasonings.items() if mark in self._skeleton}
+        swaps: Swaps = {piece: mark for mark, piece in (self._marked | reasonings).items()}
+        self._skeleton = form.apply(turns, swaps, tools, as_prompt, recurs=True)
+        counts = Counter(marks.pattern.findall(self._skeleton))
+        self._check_pieces(pieces, counts)
+        written = {mark: piece for mark, piece in reasonings.items() if mark in counts}
         self._marked |= written
         self._written_reasoning = set(written.values())
         dropped = (piece for mark, piece in reasonings.items() if mark not in written)
@@ -49,16 +55,16 @@ class Rendering:
     def is_current(self) -> bool:
         return not self._form.reads_clock or self._apply({}) == self.text
 
-    def _check_pieces(self, pieces: Sequence[Piece]) -> None:
+    def _check_pieces(self, pieces: Sequence[Piece], counts: Counter[str]) -> None:
         image_token, mesh = self._form.image_token, self._marks.mesh
         if image_token and self.text.count(image_token) != sum(piece.text is None for piece in pieces):
             raise DataError("the model's chat template drops or repeats an image")
         if self.text.count(mesh) != sum(piece.text.count(mesh) for piece in pieces if piece.text):
             raise DataError("the model's chat template drops or repeats a mesh")
         for mark, piece in self._marked.items():
-            if piece.trained and self._skeleton.count(mark) != 1:
+            if piece.trained and counts[mark] != 1:
                 raise DataError(f"the model's chat template drops or repeats message {piece.message}")
-            if piece.text and mark not in self._skeleton:
+            if piece.text and mark not in counts:
                 raise DataError(f"the model's chat template drops message {piece.message}")
 
     def _check_calls_and_tools(self) -> None:
@@ -68,16 +74,19 @@ class Rendering:
         names = [self._marks.new() for _ in self._tools]
         tools = list(map(_renamed_tool, self._tools, names))
         text = self._form.apply(self._turns, calls, tools, self._as_prompt)
+        written = set(self._marks.pattern.findall(text))
         for call, mark in calls.items():
-            if mark not in text:
+            if mark not in written:
                 raise DataError(f"the model's chat template drops a tool call of message {call.message}")
         for index, name in enumerate(names):
-            if name not in text:
+            if name not in written:
                 raise DataError(f"the model's chat template drops tool {index}")
 
     def trained_spans(self, reasoning_format: ReasoningFormat) -> tuple[list[Span], int | None]:
         """Return the trained spans, and where the last answer stops if it is trained and left open."""
         known = self._spans_if_copied(trimmed=False) or self._spans_if_copied(trimmed=True)
+        if not known or any(turn.calls for turn in self._turns):
+            self._find_together(known)
         spans: list[Span] = []
         open_answer = None
         for index, turn in enumerate(self._turns):
@@ -119,24 +128,47 @@ class Rendering:
 
         return spans if self._marks.pattern.sub(fill, self._skeleton) == self.text else {}
 
-    def _differing_span(self, item: Piece | Call) -> tuple[Span, bool]:
-        """Return the span that changes when a mark replaces the item, and whether the rest stays the same."""
-        mark = self._marks.new()
-        before, *afters = self._apply({item: mark}).split(mark)
-        if len(afters) != 1:
-            raise DataError(f"the model's chat template drops or repeats message {item.message}")
-        start = _common_prefix_length(before, self.text)
-        n_after = _common_prefix_length(afters[0][::-1], self.text[start:][::-1])
-        return (start, len(self.text) - n_after), (start, n_after) == (len(before), len(afters[0]))
+    @cached_property
+    def _places(self) -> Places:
+        return Places(self.text, self._apply, self._marks, self._form.any_ending)
+
+    @cached_property
+    def _call_starts(self) -> CallStarts:
+        return CallStarts(self._form, self._turns, self._tools, self._marks, self.text)
+
+    def _find_together(self, known: Mapping[Piece, Span]) -> None:
+        """Find many items with each rendering, since one for every item would take quadratic time."""
+        # The items of a group are in different turns.
+        groups: dict[object, list[Piece | Call]] = defaultdict(list)
+        called = []
+        for index, turn in enumerate(self._turns):
+            has_trained_calls = any(call.trained for call in turn.calls)
+            for at, piece in enumerate(turn.pieces):
+                if piece.text is not None and (piece.trained or has_trained_calls):
+                    groups[turn.role, at].append(piece)
+            if turn.reasoning in self._written_reasoning and (turn.reasoning.trained or has_trained_calls):
+                groups["reasoning"].append(turn.reasoning)
+            elif has_trained_calls:
+                called.append(index)
+                if before := bounds_of_opening(self._turns, index)[0]:
+                    groups["before calls"].append(before)
+                groups["first call"].append(turn.calls[0])
+            if has_trained_calls:
+                groups["last call"].append(turn.calls[-1])
+        found = self._places.found
+        found |= {piece: Place(*span, True) for piece, span in known.items()}
+        for items in groups.values():
+            self._places.find_together([item for item in items if item not in found])
+        self._call_starts.find_together(called, found)
 
     def _piece_span(self, piece: Piece) -> Span:
-        (start, stop), is_alone = self._differing_span(piece)
+        start, stop, is_alone = self._places.of(piece)
         given, written = _no_spaces(str(piece.text)), _no_spaces(self.text[start:stop])
         if given == written:
             return start, stop
-        if given and _no_spaces(self.text[:stop]).endswith(given):
+        if given and (earlier := _start_of_suffix(given, self.text, stop)) is not None:
             # An answer's own <think> can look the same as the empty one that the template gave the mark.
-            return [match.start() for match in re.finditer(r"\S", self.text[:stop])][-len(given)], stop
+            return earlier, stop
         remaining = iter(given)
         if all(character in remaining for character in written):
             warnings.warn(
@@ -149,12 +181,12 @@ class Rendering:
         return start, stop
 
     def _ending_span(self, turn: Turn, stop: int) -> Span | None:
-        ending = any_of(self._form.endings["assistant" if turn.role == "assistant" else "user"])
+        kind = "assistant" if turn.role == "assistant" else "user"
         if turn.pieces[-1].text is None:
-            match = re.compile(ending).search(self.text, stop)
+            match = self._form.ending[kind].search(self.text, stop)
         else:
             # With the space before it, since writing that is how the model decides to stop.
-            match = re.compile(rf"\s*(?:{ending})").match(self.text, stop)
+            match = self._form.spaced_ending[kind].match(self.text, stop)
         return match.span() if match else None
 
     def _calls_span(self, index: int, reasoning_start: int | None) -> tuple[Span, bool]:
@@ -163,25 +195,11 @@ class Rendering:
         if not all(call.trained for call in calls):
             reason = f"message {calls[0].message} starts a turn of tool calls of which some are masked"
             raise DataError(reason)
-        start = self._start_of_calls(index) if reasoning_start is None else reasoning_start
-        ending = re.compile(any_of(self._form.endings["call"]))
-        match = ending.search(self.text, self._differing_span(calls[-1])[0][1])
+        start = self._call_starts.of(index) if reasoning_start is None else reasoning_start
+        match = self._form.ending["call"].search(self.text, self._places.of(calls[-1]).stop)
         if match is None and index < len(self._turns) - 1:
             raise DataError(f"cannot tell where the chat template ends message {calls[-1].message}")
         return (start, match.end() if match else len(self.text)), match is not None
-
-    def _start_of_calls(self, index: int) -> int:
-        """Return where a turn of tool calls first differs from a plain answer."""
-        # The later questions stay, since templates write the turns after the last one differently.
-        later, mark = self._turns[index:], self._marks.new()
-        later = later[next((at for at, turn in enumerate(later) if turn.role == "user"), len(later)) :]
-        plain = [*self._turns[:index], Turn("assistant", [Piece(mark)]), *later]
-        header = self._form.apply(plain, {}, self._tools).partition(mark)[0]
-        start = _common_prefix_length(header, self.text)
-        if re.search(any_of(self._form.endings["call"]), header[start:]):
-            message = self._turns[index].calls[0].message
-            raise DataError(f"cannot tell where the chat template starts message {message}")
-        return len(without_open_tag(header[:start]))
 
 
 def _renamed_tool(tool: Mapping[str, Any], name: str) -> dict[str, Any]:
@@ -199,7 +217,11 @@ def _subtract_spans(span: Span, holes: Sequence[Span]) -> list[Span]:
     return list(zip(edges[::2], edges[1::2], strict=True))
 
 
-def _common_prefix_length(part: str, text: str) -> int:
-    if text.startswith(part):
-        return len(part)
-    return next((at for at, (a, b) in enumerate(zip(part, text, strict=False)) if a != b), len(text))
+def _start_of_suffix(suffix: str, text: str, stop: int) -> int | None:
+    """Return where `suffix` starts if the text up to `stop` ends with it, leaving aside white space."""
+    characters = (at for at in range(stop - 1, -1, -1) if not text[at].isspace())
+    start = None
+    for wanted in reversed(suffix):
+        if (start := next(characters, None)) is None or text[start] != wanted:
+            return None
+    return start

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
@@ -103,18 +104,23 @@ class ChatTemplate:
 
 def _expand_marks(chat: RenderedChat, expansions: _Expansions) -> None:
     """Replace each mark by its next text, note where that is, and move the trained spans along."""
-    growths: list[tuple[int, int]] = []
+    # Where each mark ends, and by how much the text has grown up to there.
+    ends: list[int] = []
+    growths = [0]
 
     def moved(position: int) -> int:
-        return position + sum(growth for end, growth in growths if end <= position)
+        return position + growths[bisect_right(ends, position)]
 
     def replace(match: re.Match[str]) -> str:
         texts, spans = expansions[match[0]]
         text, start = next(texts), moved(match.start())
         # Without the newlines around an image, which can share a token with those of the next.
         spans.append((start + len(text) - len(text.lstrip()), start + len(text.rstrip())))
-        growths.append((match.end(), len(text) - len(match[0])))
+        ends.append(match.end())
+        growths.append(growths[-1] + len(text) - len(match[0]))
         return text
 
+    if not any(mark in chat.text for mark in expansions):
+        return
     chat.text = re.sub(any_of(expansions), replace, chat.text)
     chat.trained = [(moved(start), moved(stop)) for start, stop in chat.trained]

@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 from tokenizers import Encoding, Tokenizer
 
 from mmdata.errors import Code, DataError
@@ -53,18 +53,22 @@ class ChatTokenizer:
     ) -> ChatTokens:
         """Tokenize a chat. The tokens `before` and `after` go around it, and are not trained."""
         encoding = self._encode(chat.text, chat.literals)
-        tokens, end = [*before, *encoding.ids, *after], len(chat.text)
-        offsets = [(0, 0)] * len(before) + self._offsets(encoding, chat.text) + [(end, end)] * len(after)
-        starts, stops = np.array(offsets, dtype=np.int64).reshape(-1, 2).T
+        tokens, positions = encoding.ids, range(len(encoding))
+        offsets = self._offsets(encoding, tokens, chat.text)
 
         def token_span(span: Span) -> Span:
-            first = int(np.searchsorted(stops, span[0], side="right"))
-            return first, int(np.searchsorted(starts, span[1])) if span[0] < span[1] else first
+            first = bisect_right(positions, span[0], key=lambda at: offsets(at)[1])
+            stop = (
+                bisect_left(positions, span[1], key=lambda at: offsets(at)[0]) if span[0] < span[1] else first
+            )
+            return len(before) + first, len(before) + stop
 
         images, meshes = list(map(token_span, chat.images)), list(map(token_span, chat.meshes))
-        trained = _covered(len(tokens), list(map(token_span, chat.trained)))
-        mask = _covered(len(tokens), images + meshes) | ~trained
-        return ChatTokens(tokens, mask.tolist(), images, meshes)
+        mask = [True] * (len(before) + len(tokens) + len(after))
+        for spans, is_masked in ((map(token_span, chat.trained), False), (images + meshes, True)):
+            for start, stop in spans:
+                mask[start:stop] = [is_masked] * (stop - start)
+        return ChatTokens([*before, *tokens, *after], mask, images, meshes)
 
     def encode_plain(self, text: str) -> list[int]:
         return list(self._encode(text, [match.span() for match in self._control_token.finditer(text)]).ids)
@@ -98,21 +102,17 @@ class ChatTokenizer:
             model["merges"] = [[a, b] for a, b in model["merges"] if aliases.keys().isdisjoint((a, b, a + b))]
         return Tokenizer.from_str(json.dumps(state))
 
-    def _offsets(self, encoding: Encoding, text: str) -> list[Span]:
-        """Return the offsets without the space that a role header strips, lest it count as the answer's."""
-        offsets: list[Span] = encoding.offsets
-        for index, id_ in enumerate(encoding.ids if self._stripping_ids else ()):
-            if id_ in self._stripping_ids and (token := text[slice(*offsets[index])]).strip():
-                start = offsets[index][0]
-                offsets[index] = (start + len(token) - len(token.lstrip()), start + len(token.rstrip()))
-        return offsets
+    def _offsets(self, encoding: Encoding, ids: list[int], text: str) -> Callable[[int], Span]:
+        """Return a function from a token's position to its characters. Only a few tokens are asked for."""
 
+        def stripped(position: int) -> Span:
+            """Leave out the space that a role header strips, lest it count as the answer's."""
+            start, stop = encoding.token_to_chars(position)
+            if ids[position] in self._stripping_ids and (token := text[start:stop]).strip():
+                return start + len(token) - len(token.lstrip()), start + len(token.rstrip())
+            return start, stop
 
-def _covered(length: int, spans: Sequence[Span]) -> np.ndarray:
-    covered = np.zeros(length, dtype=bool)
-    for start, stop in spans:
-        covered[start:stop] = True
-    return covered
+        return stripped if self._stripping_ids else encoding.token_to_chars
 
 
 def check_trainable(mask: Iterable[bool]) -> None:

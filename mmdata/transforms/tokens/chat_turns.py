@@ -12,6 +12,7 @@ from mmdata.messages.message import Message
 from mmdata.messages.reasoning import REASONING_TAGS
 from mmdata.transforms.tokens.chat_format import Call, ChatFormat, Piece, Turn, any_of
 
+CALL_ID = re.compile(r"call\d{5}")
 _REASONING_TAG = re.compile(any_of(REASONING_TAGS))
 
 
