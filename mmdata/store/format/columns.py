@@ -15,16 +15,12 @@ def tensor_of(data: bytes | bytearray) -> torch.Tensor:
     return torch.frombuffer(bytearray(data), dtype=torch.uint8) if data else torch.empty(0, dtype=torch.uint8)
 
 
-def _join(arrays: list[torch.Tensor]) -> TensorDict:
-    offsets = torch.tensor([0, *map(len, arrays)]).cumsum(0)
-    return TensorDict({"values": torch.cat(arrays), "offsets": offsets}, batch_size=[])
-
-
 class ColumnWriter:
     """Collects arrays in a column for each dtype, so the number of files depends on no sample or key."""
 
     def __init__(self) -> None:
-        self._arrays: dict[str, list[torch.Tensor]] = defaultdict(list)
+        self._values: dict[torch.dtype, bytearray] = defaultdict(bytearray)
+        self._offsets: dict[torch.dtype, list[int]] = defaultdict(lambda: [0])
         self._positions: dict[tuple[str, int], int] = {}
         self.n_bytes = 0
         # The mesh folders that records refer to, each as its path and its stamp.
@@ -32,28 +28,43 @@ class ColumnWriter:
 
     def add(self, tensor: torch.Tensor) -> tuple[str, int]:
         """Add the tensor's values unless they are there already, and return their column and position."""
-        values = flat_on_cpu(tensor)
-        column, _ = content = _content(values)
+        return self.add_bytes(bytes_of(flat_on_cpu(tensor)), tensor.dtype)
+
+    def add_bytes(self, data: bytes | memoryview, dtype: torch.dtype = torch.uint8) -> tuple[str, int]:
+        """Do the same for values that are given as their bytes."""
+        column, _ = content = _content(data, dtype)
         if content not in self._positions:
-            self._positions[content] = len(self._arrays[column])
-            # A copy, since a transform may reuse its buffer for the next sample.
-            self._arrays[column].append(values.clone())
-            self.n_bytes += values.nbytes
+            values, offsets = self._values[dtype], self._offsets[dtype]
+            self._positions[content] = len(offsets) - 1
+            values += data
+            offsets.append(len(values) // dtype.itemsize)
+            self.n_bytes += len(data)
         return column, self._positions[content]
 
     def to_tree(self) -> TensorDict:
-        return TensorDict({name: _join(self._arrays[name]) for name in sorted(self._arrays)}, batch_size=[])
+        """Return views of the columns. Nothing can be added while they live."""
+        columns = {}
+        for dtype in sorted(self._values, key=str):
+            data = self._values[dtype]
+            values = torch.frombuffer(memoryview(data), dtype=dtype) if data else torch.empty(0, dtype=dtype)
+            column = {"values": values, "offsets": torch.tensor(self._offsets[dtype])}
+            columns[_name_of(dtype)] = TensorDict(column, batch_size=[])
+        return TensorDict(columns, batch_size=[])
 
 
 class ColumnHasher(ColumnWriter):
     """Keeps nothing, and names each array by a hash of its values."""
 
-    def add(self, tensor: torch.Tensor) -> tuple[str, int]:
-        return _content(flat_on_cpu(tensor))
+    def add_bytes(self, data: bytes | memoryview, dtype: torch.dtype = torch.uint8) -> tuple[str, int]:
+        return _content(data, dtype)
 
 
-def _content(values: torch.Tensor) -> tuple[str, int]:
-    return str(values.dtype).removeprefix("torch."), xxhash.xxh3_128_intdigest(bytes_of(values))
+def _content(data: bytes | memoryview, dtype: torch.dtype) -> tuple[str, int]:
+    return _name_of(dtype), xxhash.xxh3_128_intdigest(data)
+
+
+def _name_of(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 # A memory map would take a page too. The offsets of a shard of images or meshes mostly fit.

@@ -6,9 +6,12 @@ with one key, which says what it is.
 
 import json
 import math
+import struct
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
+from operator import countOf
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,12 +24,19 @@ from mmdata.errors import Code, DataError
 from mmdata.mesh.domain import DomainMesh
 from mmdata.mesh.mesh import Mesh
 from mmdata.messages.message import Message
-from mmdata.store.format.columns import Column, ColumnHasher, ColumnWriter, tensor_of
+from mmdata.store.format.columns import Column, ColumnHasher, ColumnWriter
 from mmdata.store.format.deferred import Deferred
 from mmdata.store.format.unmapped import UnmappedColumn
 
 # Shorter lists are as small in the record as their place in a column would be.
 _MIN_COLUMN_LIST = 8
+_PLAIN_TYPES = frozenset({str, int, bool, type(None)})
+# For a list of one type, the dtypes to try in turn, each with its code in `struct`.
+_LIST_DTYPES: dict[type, dict[torch.dtype, str]] = {
+    int: {torch.int32: "i", torch.int64: "q"},
+    bool: {torch.bool: "?"},
+    float: {torch.float64: "d"},
+}
 
 _STORABLE = "JSON values, tuples, bytes, arrays, tensors, TensorDicts, PIL images, meshes and messages"
 
@@ -35,6 +45,10 @@ Restore: TypeAlias = Callable[[str, Any, "Decoder"], Any]
 
 def encode(value: Any, columns: ColumnWriter, key: str) -> Any:
     """Return the value's record, and add its arrays to `columns`. `key` names the value in errors."""
+    if type(value) in _PLAIN_TYPES:
+        return value
+    if isinstance(value, list):
+        return _encode_list(value, columns, key)
     if isinstance(value, Deferred):
         if value.kind == "mesh_folder":
             columns.references.add((value.parts[0], value.parts[1]))
@@ -43,14 +57,12 @@ def encode(value: Any, columns: ColumnWriter, key: str) -> Any:
         return _encode_numpy(value, columns, key)
     if isinstance(value, float) and not math.isfinite(value):
         return {"float": repr(value)}
-    if value is None or (isinstance(value, str | int | float) and not isinstance(value, Enum)):
+    if isinstance(value, str | int | float) and not isinstance(value, Enum):
         return value
-    if isinstance(value, list):
-        return _encode_list(value, columns, key)
     if type(value) is tuple:
         return {"tuple": _encode_list(list(value), columns, key)}
     if isinstance(value, bytes):
-        return {"bytes": columns.add(tensor_of(value))}
+        return {"bytes": columns.add_bytes(value)}
     if isinstance(value, torch.Tensor):
         if value.is_nested or value.layout != torch.strided or value.is_quantized or value.is_meta:
             raise _unstorable(key, "a tensor that is not dense")
@@ -89,24 +101,18 @@ def _unstorable(key: str, what: str) -> DataError:
 
 
 def _encode_list(items: list[Any], columns: ColumnWriter, key: str) -> Any:
-    if len(items) >= _MIN_COLUMN_LIST and (dtype := _dtype_of_list(items)):
-        return {"list": columns.add(torch.tensor(items, dtype=dtype))}
+    if len(items) >= _MIN_COLUMN_LIST and countOf(map(type, items), kind := type(items[0])) == len(items):
+        for dtype, code in _LIST_DTYPES.get(kind, {}).items():
+            with suppress(struct.error):
+                return {"list": columns.add_bytes(struct.pack(f"={len(items)}{code}", *items), dtype)}
     return [encode(item, columns, f"{key}[{index}]") for index, item in enumerate(items)]
-
-
-def _dtype_of_list(items: list[Any]) -> torch.dtype | None:
-    types = set(map(type, items))
-    if types == {int}:
-        largest = max(max(items), -min(items))
-        return torch.int32 if largest < 2**31 else torch.int64 if largest < 2**63 else None
-    return torch.bool if types == {bool} else torch.float64 if types == {float} else None
 
 
 def _encode_numpy(value: np.ndarray | np.generic, columns: ColumnWriter, key: str) -> Any:
     if value.dtype.kind not in "biufcmMSU" or isinstance(value, np.ma.MaskedArray):
         raise _unstorable(key, f"a {type(value).__name__} of dtype {value.dtype}")
     array = np.asarray(value)
-    parts = [columns.add(tensor_of(array.tobytes())), array.dtype.str, list(array.shape)]
+    parts = [columns.add_bytes(array.tobytes()), array.dtype.str, list(array.shape)]
     return {"array" if isinstance(value, np.ndarray) else "scalar": parts}
 
 
