@@ -1,5 +1,6 @@
 import copy
 import doctest
+import gc
 import pickle
 import re
 from pathlib import Path
@@ -239,3 +240,15 @@ def test_masked_values_are_refused_and_not_read_as_their_fillers():
     with pytest.raises(DataError, match="points must be rows of numbers"):
         Mesh(heat[:, None])
     assert Mesh([[0]], point_data={"heat": heat[:1]}).point_data["heat"].tolist() == [1]
+
+
+@pytest.mark.parametrize("is_collecting", [True, False])
+def test_equal_strings_are_rows_of_their_own_and_the_collector_is_left_as_it_was(is_collecting):
+    (gc.enable if is_collecting else gc.disable)()
+    try:
+        mesh = Mesh([[0], [1], [2]], point_data={"name": ["wall"] * 3})
+        assert gc.isenabled() == is_collecting
+    finally:
+        gc.enable()
+    mesh.point_data["name"][1] = "inlet"
+    assert list(mesh.point_data["name"]) == ["wall", "inlet", "wall"]

@@ -91,12 +91,16 @@ def from_multiblock(blocks: Any) -> DomainArrays:
 
 
 def _copied_arrays(dataset: Any) -> dict[str, Any]:
+    import pyvista
+
     arrays = to_arrays(dataset)
-    # PyVista stores flags as bytes, and remembers which they are.
-    flags = getattr(dataset, "_association_bitarray_names", {})
-    for kind, place in (("POINT", "point_data"), ("CELL", "cell_data"), ("NONE", "global_data")):
+    for place in ("point_data", "cell_data", "global_data"):
         fields = arrays[place] = copy_fields(arrays[place])
-        fields |= {name: fields[name].astype(bool) for name in flags.get(kind, ()) if name in fields}
+        if isinstance(dataset, pyvista.DataSet):
+            # PyVista stores flags as bytes, and gives them back as flags.
+            given = getattr(dataset, "field_data" if place == "global_data" else place)
+            of_bytes = [name for name in fields if fields[name].dtype == np.uint8 and name in given]
+            fields |= {name: fields[name].astype(given[name].dtype) for name in of_bytes}
     return arrays | {"points": arrays["points"].copy()}
 
 
