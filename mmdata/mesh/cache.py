@@ -1,4 +1,4 @@
-"""A mesh's cache of adjacency lists and its BVH, and the rules that invalidate it.
+"""A mesh's cache of adjacency lists, its BVH and its cell sizes, and the rules that invalidate it.
 
 A structure belongs to the tensors that it was built from. A mesh with other tensors does not inherit it.
 Edits in place are looked for at each use, at a cost that does not grow with the mesh, and in full before the
@@ -13,9 +13,11 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
+from mmdata.errors import DataError
 from mmdata.mesh.adjacency import Adjacency
 from mmdata.mesh.bvh import BVH
 from mmdata.mesh.fingerprint import edit_count, full_hash, sample_hash
+from mmdata.mesh.sampling.sizes import all_size_sums
 from mmdata.mesh.saveable import Structure, required_entries
 from mmdata.mesh.spatial import neighbors
 from mmdata.mesh.spatial.box import build_bvh
@@ -30,18 +32,30 @@ S = TypeVar("S", bound=Structure)
 class StructureKind(Generic[S]):
     name: str
     cls: type[S]
-    build: Callable[[MeshTensors], tuple[Array, Array]]
+    build: Callable[[MeshTensors], tuple[Array, ...]]
     needs_positions: bool = False
 
     def sources(self, mesh: MeshTensors) -> list[Tensor]:
         return [mesh.cells, mesh.points] if self.needs_positions else [mesh.cells]
 
 
+@dataclass(frozen=True, eq=False)
+class SizeSums(Structure):
+    _MEMBERS = ("sums",)
+
+    sums: Tensor
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.sums, Tensor) or (self.sums.dtype, self.sums.ndim) != (torch.float64, 1):
+            raise DataError("the sums of cell sizes must be a flat float64 tensor")
+
+
 POINT_TO_CELLS = StructureKind("point_to_cells", Adjacency, neighbors.point_to_cells)
 POINT_TO_POINTS = StructureKind("point_to_points", Adjacency, neighbors.point_to_points)
 CELL_TO_CELLS = StructureKind("cell_to_cells", Adjacency, neighbors.cell_to_cells)
 BVH_BOXES = StructureKind("bvh", BVH, build_bvh, needs_positions=True)
-_KINDS: list[StructureKind[Any]] = [POINT_TO_CELLS, POINT_TO_POINTS, CELL_TO_CELLS, BVH_BOXES]
+SIZES = StructureKind("sizes", SizeSums, lambda mesh: (all_size_sums(mesh),), needs_positions=True)
+_KINDS: list[StructureKind[Any]] = [POINT_TO_CELLS, POINT_TO_POINTS, CELL_TO_CELLS, BVH_BOXES, SIZES]
 
 
 class _Origin(NamedTuple):

@@ -154,6 +154,13 @@ class Mesh(Saveable):
         """Return a bounding volume hierarchy of the cells, or of a cloud's points. It is cached and saved."""
         return cache.get(self._cache, tensors_of(self), cache.BVH_BOXES)
 
+    def cache_sizes(self) -> None:
+        """Cache the cells' sizes, in 8 bytes a cell. They are saved with the mesh.
+
+        `SamplePoints` then reads only the cells that it draws.
+        """
+        cache.get(self._cache, tensors_of(self), cache.SIZES)
+
     def to(self, device: torch.device | str | int) -> Self:
         """Return the mesh with its tensors and cached structures on `device`."""
         device = torch.device(device)
@@ -205,3 +212,9 @@ class Mesh(Saveable):
 def tensors_of(mesh: Mesh) -> MeshTensors:
     """Return the mesh as the plain tuple that algorithms take. `Mesh(*tensors)` is the way back."""
     return MeshTensors(mesh.points, mesh.cells, mesh.point_data, mesh.cell_data, mesh.global_data)
+
+
+def cached_size_sums(mesh: Mesh) -> Tensor | None:
+    """Return what `cache_sizes` made, unless the mesh has changed since."""
+    sizes = cache.peek(mesh._cache, tensors_of(mesh), cache.SIZES)
+    return None if sizes is None else sizes.sums

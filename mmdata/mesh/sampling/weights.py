@@ -1,43 +1,41 @@
 """Draw the cells of a mesh, or the points of a cloud, by size, evenly or by a field."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterable
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from mmdata.errors import Code, DataError, suggest
-from mmdata.mesh.tensors.arrays import Array, cells_out_of_range
+from mmdata.mesh.sampling.sizes import find_cells, size_sums
+from mmdata.mesh.tensors.arrays import Array
 from mmdata.mesh.tensors.fields import real_values, take_rows
 from mmdata.mesh.tensors.mesh_tensors import MeshTensors
 from mmdata.mesh.tensors.named_fields import Field, without_place
 from mmdata.mesh.tensors.row_fields import as_scalars, find_row_fields, row_fields
-from mmdata.mesh.tensors.simplices import checked_chunks, relative_sizes
+from mmdata.mesh.tensors.simplices import checked_chunks, chunks
 
 # Any other `weights` is the name of a field.
 BY_SIZE, BY_CELLS = "size", "cells"
 NOT_FINITE = "cannot sample a mesh that has NaN or infinite coordinates"
 
 
-def draw_cells(mesh: MeshTensors, n: int, weights: str, rng: np.random.Generator) -> Tensor:
-    """Draw `n` cell ids, which may repeat. The cells drawn are checked for range."""
+def draw_cells(
+    mesh: MeshTensors, n: int, weights: str, rng: np.random.Generator, sums: Tensor | None
+) -> Tensor:
+    """Draw `n` cell ids, which may repeat. With `sums` from `all_size_sums`, a draw by size reads no cell."""
     if weights == BY_CELLS:
-        ids = torch.from_numpy(rng.integers(mesh.n_cells, size=n)).to(mesh.device)
-        # Only these cells are read, so that the draw costs the same on a mesh of any size.
-        cells = take_rows(mesh.cells, ids).long()
-        if cells.min() < 0 or cells.max() >= mesh.n_points:
-            raise cells_out_of_range(cells, mesh.n_points)
-        return ids
+        return torch.from_numpy(rng.integers(mesh.n_cells, size=n)).to(mesh.device)
     if weights == BY_SIZE:
-        ids, total = _draw_in_chunks(
-            mesh, n, lambda _, cells: relative_sizes(mesh.points.detach(), cells), rng
-        )
+        by_chunk = size_sums(mesh) if sums is None else (each.cpu().numpy() for _, each in chunks(sums))
+        ids, total = _draw_in_chunks(mesh, n, by_chunk, rng)
         if not math.isfinite(total):
             raise DataError(NOT_FINITE)
         return ids
     field = _find_field(mesh, weights)
-    ids, total = _draw_in_chunks(mesh, n, lambda start, cells: _cell_weights(field, start, cells), rng)
+    by_chunk = (_cell_weights(field, *chunk).cpu().numpy().cumsum() for chunk in checked_chunks(mesh))
+    ids, total = _draw_in_chunks(mesh, n, by_chunk, rng)
     _check_total(field, total)
     return ids
 
@@ -69,17 +67,16 @@ def draw_points(cloud: MeshTensors, n: int, weights: str, rng: np.random.Generat
 
 
 def _draw_in_chunks(
-    mesh: MeshTensors, n: int, weigh: Callable[[int, Tensor], Tensor], rng: np.random.Generator
+    mesh: MeshTensors, n: int, sums: Iterable[Array], rng: np.random.Generator
 ) -> tuple[Tensor, float]:
-    """Draw `n` cell ids in proportion to their weights, in one pass. Return the total weight too.
+    """Draw `n` cell ids by the running `sums` of each chunk's weights. Return the total weight too.
 
     Each chunk takes over each draw with its share of the weight seen so far. The draws start out uniform,
     which is what remains when no cell has any weight.
     """
     drawn = rng.integers(mesh.n_cells, size=n)
-    total = 0.0
-    for start, cells in checked_chunks(mesh):
-        cumulative = weigh(start, cells).cpu().numpy().cumsum()
+    start, total = 0, 0.0
+    for cumulative in sums:
         weight = float(cumulative[-1])
         total += weight
         if not math.isfinite(total):
@@ -87,7 +84,8 @@ def _draw_in_chunks(
         if weight > 0:
             taken = rng.choice(n, rng.binomial(n, weight / total), replace=False, shuffle=False)
             # The targets lie in (0, weight], where a search from the left never ends on a cell without any.
-            drawn[taken] = start + cumulative.searchsorted((1 - rng.random(taken.size)) * weight)
+            drawn[taken] = start + find_cells(cumulative, (1 - rng.random(taken.size)) * weight)
+        start += len(cumulative)
     return torch.from_numpy(drawn).to(mesh.device), total
 
 

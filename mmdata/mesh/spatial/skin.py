@@ -5,12 +5,13 @@ import torch
 from torch import Tensor
 
 from mmdata.mesh.slicing.operations import compact
+from mmdata.mesh.tensors.arrays import Array, cells_array
 from mmdata.mesh.tensors.fields import take_fields, take_rows
 from mmdata.mesh.tensors.mesh_tensors import MeshTensors
-from mmdata.mesh.tensors.simplices import area_vectors, checked_chunks
+from mmdata.mesh.tensors.simplices import area_vectors, is_volume
 
-# The face opposite each corner of a tetrahedron.
-_FACES = [[1, 2, 3], [0, 3, 2], [0, 1, 3], [0, 2, 1]]
+# The face opposite each corner of a tetrahedron, and then that corner.
+_FACES = [[1, 2, 3, 0], [0, 3, 2, 1], [0, 1, 3, 2], [0, 2, 1, 3]]
 
 
 def skin(mesh: MeshTensors) -> MeshTensors:
@@ -18,26 +19,31 @@ def skin(mesh: MeshTensors) -> MeshTensors:
 
     A mesh of any other cells is returned as it is.
     """
-    if not mesh.n_cells or mesh.cells.shape[1] != 4:
+    if not is_volume(mesh):
         return mesh
-    tetrahedra = torch.cat([cells for _, cells in checked_chunks(mesh)])
-    # One with a repeated corner is flat, and would hide its neighbour's face behind two copies of it.
-    solid = tetrahedra.sort(1).values.diff(dim=1).all(1).nonzero()[:, 0]
-    faces = tetrahedra[solid][:, _FACES].reshape(-1, 3)
-    outer = _unshared(faces)
-    owners, faces = solid[outer // 4], faces[outer]
+    outer = torch.from_numpy(_unshared_faces(cells_array(mesh), mesh.n_points)).to(mesh.device)
+    owners = outer // 4
+    corners = take_rows(mesh.cells, owners).long().gather(1, outer.new_tensor(_FACES)[outer % 4])
+    faces = corners[:, :3].contiguous()
     if mesh.points.shape[1] == 3:
-        faces = _facing_away(mesh.points.detach(), faces, tetrahedra[owners, outer % 4])
+        faces = _facing_away(mesh.points.detach(), faces, corners[:, 3])
     return compact(mesh._replace(cells=faces, cell_data=take_fields(mesh.cell_data, owners)))
 
 
-def _unshared(faces: Tensor) -> Tensor:
-    corners = np.sort(faces.cpu().numpy(), axis=1)
-    order = np.lexsort(corners.T)
-    repeats = ~np.diff(corners[order], axis=0).any(1)
-    shared = np.zeros(len(order), dtype=bool)
-    shared[order[1:][repeats]] = shared[order[:-1][repeats]] = True
-    return torch.from_numpy(np.flatnonzero(~shared)).to(faces.device)
+def _unshared_faces(cells: Array, n_points: int) -> Array:
+    """Return `4 * cell + corner` for each face that has no twin, in ascending order."""
+    from mmdata.mesh.spatial.skin_kernels import list_cells, mark_unshared
+
+    counts = np.zeros(n_points + 1, np.int64)
+    list_cells(cells, counts[1:], np.empty(0, np.int64))
+    starts = counts.cumsum()
+    listed = np.empty(starts[-1], np.int64)
+    list_cells(cells, starts.copy(), listed)
+    # A listed cell adds three faces at most, so some rows are always empty.
+    table = np.full((1 << int(4 * counts.max() + 255).bit_length(), 4), -1)
+    is_unshared = np.zeros(cells.size, bool)
+    mark_unshared(cells, starts, listed, table, is_unshared)
+    return np.flatnonzero(is_unshared)
 
 
 def _facing_away(points: Tensor, faces: Tensor, apexes: Tensor) -> Tensor:

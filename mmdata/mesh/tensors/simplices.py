@@ -11,6 +11,7 @@ from mmdata.mesh.tensors.fields import take_rows
 from mmdata.mesh.tensors.mesh_tensors import MeshTensors
 
 # A chunk needs a few tens of MiB. Smaller ones make torch's threads meet too often on a busy machine.
+# Draws, and the saved sums of cell sizes, depend on this number.
 CHUNK_CELLS = 1 << 18
 NORMALS, VTK_NORMALS = "normals", "Normals"
 
@@ -20,14 +21,26 @@ def is_surface(mesh: MeshTensors) -> bool:
     return mesh.n_cells > 0 and mesh.cells.shape[1] == 3 and mesh.points.shape[1] == 3
 
 
+def is_volume(mesh: MeshTensors) -> bool:
+    return mesh.n_cells > 0 and mesh.cells.shape[1] == 4
+
+
+def chunks(rows: Tensor) -> Iterator[tuple[int, Tensor]]:
+    """Yield each chunk of the rows, after the id of its first."""
+    return ((start, rows[start : start + CHUNK_CELLS]) for start in range(0, len(rows), CHUNK_CELLS))
+
+
 def checked_chunks(mesh: MeshTensors) -> Iterator[tuple[int, Tensor]]:
     """Yield the id of each chunk's first cell, and its cells as int64, checked for range."""
-    for start in range(0, mesh.n_cells, CHUNK_CELLS):
-        cells = mesh.cells[start : start + CHUNK_CELLS].long()
-        lowest, highest = cells.aminmax()
-        if (lowest < 0) | (highest >= mesh.n_points):
-            raise cells_out_of_range(cells, mesh.n_points)
-        yield start, cells
+    return ((start, checked_cells(cells, mesh.n_points)) for start, cells in chunks(mesh.cells))
+
+
+def checked_cells(cells: Tensor, n_points: int) -> Tensor:
+    cells = cells.long()
+    lowest, highest = cells.aminmax()
+    if lowest.item() < 0 or highest.item() >= n_points:
+        raise cells_out_of_range(cells, n_points)
+    return cells
 
 
 def corner_values(values: Tensor, cells: Tensor) -> Tensor:

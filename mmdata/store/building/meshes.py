@@ -14,7 +14,8 @@ from mmdata.store.format.deferred import Deferred
 from mmdata.store.format.mesh_leaves import copy_of, mesh_bytes
 from mmdata.store.format.records import digest
 from mmdata.store.format.references import MeshReference
-from mmdata.transforms.meshes.compose import MeshTransform, apply_transform, is_random
+from mmdata.transforms.meshes.compose import MeshTransform, apply_transform, is_random, steps_of
+from mmdata.transforms.meshes.sampling import SamplePoints
 
 _CACHE_BYTES = 64 << 20
 # From this size, mapping a stored mesh anew for each read costs less than copying it.
@@ -39,11 +40,18 @@ class PendingMesh(NamedTuple):
     def deferred(self, result: AnyMesh, row_offset: int) -> Deferred:
         """Return what the store keeps in place of `result`."""
         seed, _, row, position = map(int, self.key)
-        is_large = self.reference is None and mesh_bytes(self.mesh) >= _LARGE_BYTES
-        source = self.reference.deferred() if self.reference else self.mesh
-        most = mesh_steps.most_points(self.mesh, mesh_steps.only_steps(self.transform, self.first_step))
+        rest = mesh_steps.only_steps(self.transform, self.first_step)
+        mesh = self.mesh if self.reference else _prepared(self.mesh, steps_of(rest)[self.first_step])
+        is_large = self.reference is None and mesh_bytes(mesh) >= _LARGE_BYTES
+        source = self.reference.deferred() if self.reference else mesh
+        most = mesh_steps.most_points(self.mesh, rest)
         parts = [source, is_large, self.transform_number, self.first_step, seed, row - row_offset, position]
         return Deferred("drawn", parts, max(most, count_points(result)), count_points(result))
+
+
+def _prepared(mesh: AnyMesh, step: MeshTransform) -> AnyMesh:
+    # No other step sees the stored mesh before this one does, so what is cached with it cannot go stale.
+    return step.prepared(mesh) if type(step) is SamplePoints else mesh
 
 
 class SplitMeshTransform:

@@ -10,12 +10,17 @@ from mmdata.errors import StoreError
 from mmdata.io.images import load_image
 from mmdata.io.rows.row_globals import with_globals
 from mmdata.store.format import mesh_steps
+from mmdata.store.format.mesh_leaves import copy_of
 from mmdata.store.format.pixels import PixelConverter
 from mmdata.store.format.records import Decoder
 from mmdata.store.format.references import open_reference
 from mmdata.store.reading.augmented_images import AugmentedImages, image_stages_of
 from mmdata.store.reading.step_errors import carrying_errors
-from mmdata.transforms.meshes.compose import MeshTransform, apply_transform
+from mmdata.transforms.meshes.compose import MeshTransform, apply_transform, steps_of
+from mmdata.transforms.meshes.sampling import SamplePoints
+
+# A first step that edits nothing and gives little, and so may read a view of the shard. Then the other steps.
+_Steps = tuple[MeshTransform | None, MeshTransform]
 
 
 class Restorer:
@@ -26,7 +31,7 @@ class Restorer:
         image_stages = image_stages_of(image_transform)
         self._as_uint8 = pixels == "uint8"
         self._has_other_pixels = settings.get("other_pixels", False)
-        self._steps_cache: dict[tuple[int, int], MeshTransform] = {}
+        self._steps_cache: dict[tuple[int, int, bool], _Steps] = {}
         try:
             self.pixels = [PixelConverter(described) for described in settings.get("image_processors", ())]
             self._described = settings.get("mesh_transforms", ())
@@ -65,14 +70,17 @@ class Restorer:
             case "mesh_folder", [folder, stamp, values]:
                 return with_globals(open_reference(folder, stamp), decoder(values))
             case "drawn", [source, is_large, number, first, seed, row, position]:
-                steps = self._read_time_steps(number, first)
-                mesh = (decoder.remapped() if is_large else decoder)(source)
+                draw, rest = self._read_time_steps(number, first, is_large)
+                key = (seed, epoch, row + row_offset, position)
+                mesh = (decoder.viewing() if draw else decoder.remapped() if is_large else decoder)(source)
                 with carrying_errors(row + row_offset):
-                    return apply_transform(steps, mesh, (seed, epoch, row + row_offset, position))
+                    if draw:  # The cloud shares the view's global data.
+                        mesh = copy_of(apply_transform(draw, mesh, key))
+                    return apply_transform(rest, mesh, key)
         raise ValueError(f"unknown kind of value {kind!r}")
 
-    def _read_time_steps(self, number: int, first: int) -> MeshTransform:
-        if (number, first) not in self._steps_cache:
+    def _read_time_steps(self, number: int, first: int, is_large: bool) -> _Steps:
+        if (number, first, is_large) not in self._steps_cache:
             if (transform := self.transforms[number]) is None:
                 needed = [each for each in self._described if mesh_steps.user_steps(each)]
                 what = "the same transform" if len(needed) == 1 else f"a list of the {len(needed)} transforms"
@@ -82,5 +90,8 @@ class Restorer:
                     f"pass {what} again, as PreparedDataset(path, mesh_transform=...)",
                     file=self._store,
                 )
-            self._steps_cache[number, first] = mesh_steps.only_steps(transform, first)
-        return self._steps_cache[number, first]
+            draw, start = None, first
+            if is_large and type(steps_of(transform)[first]) is SamplePoints:
+                draw, start = mesh_steps.only_steps(transform, first, first + 1), first + 1
+            self._steps_cache[number, first, is_large] = draw, mesh_steps.only_steps(transform, start)
+        return self._steps_cache[number, first, is_large]

@@ -8,12 +8,15 @@ import numpy as np
 
 from mmdata.errors import DataError, suggest
 from mmdata.limits import Limit
-from mmdata.mesh.any_mesh import SameMesh, parts_of
+from mmdata.mesh.any_mesh import SameMesh, map_parts, parts_of
 from mmdata.mesh.domain import AnyMesh, DomainMesh
-from mmdata.mesh.mesh import Mesh, tensors_of
-from mmdata.mesh.sampling.points import cloud_of_points, farthest_point_ids, sample_points
+from mmdata.mesh.mesh import Mesh, cached_size_sums, tensors_of
+from mmdata.mesh.sampling import sizes
+from mmdata.mesh.sampling.farthest import farthest_point_ids
+from mmdata.mesh.sampling.points import cloud_of_points, sample_points
 from mmdata.mesh.sampling.weights import BY_CELLS, BY_SIZE, draw_points
 from mmdata.mesh.spatial.skin import skin
+from mmdata.mesh.tensors.simplices import is_volume
 from mmdata.mesh.tensors.textures import TEXTURE, without_texture
 from mmdata.transforms.meshes.arguments import Seedable, argument_error, is_integer, require_integer
 from mmdata.transforms.meshes.compose import keyed_generator
@@ -138,19 +141,37 @@ class SamplePoints(Seedable):
         """Return the number of points asked of each part of the mesh, with the interior first."""
         return [int(_for_part(self.n, name, 0)) for name in _part_names(mesh)]
 
+    def prepared(self, mesh: SameMesh) -> SameMesh:
+        """Return a mesh that gives the same draws sooner, with the work that all draws share already done."""
+        names = iter(_part_names(mesh))
+
+        def prepare(part: Mesh) -> Mesh:
+            name = next(names)
+            if not _for_part(self.n, name, 0) or part.n_cells < sizes.MANY_CELLS:
+                return part
+            # A new object, so that the caller's mesh gets no cache.
+            part = self._drawn_from(part.replace())
+            if _for_part(self.weights, name, BY_SIZE) == BY_SIZE:
+                part.cache_sizes()
+            return part
+
+        return map_parts(mesh, prepare)
+
     def _advice(self, name: str) -> str:
         if isinstance(self.weights, Mapping) or self.weights in (BY_SIZE, BY_CELLS):
             return ""
         return f". A part can have its own weights: weights={ {name: BY_SIZE, _OTHER_PARTS: self.weights} }"
 
+    def _drawn_from(self, mesh: Mesh) -> Mesh:
+        return Mesh(*skin(tensors_of(mesh))) if self.surface and is_volume(tensors_of(mesh)) else mesh
+
     def _sample(self, mesh: Mesh, n: int, weights: str, rng: np.random.Generator) -> Mesh:
         if not n:
             return _untextured(mesh).slice_points([])
-        if self.surface and mesh.n_cells:
-            mesh = Mesh(*skin(tensors_of(mesh)))
+        mesh = self._drawn_from(mesh)
         if not mesh.n_cells:
             return _untextured(mesh).slice_points(draw_points(tensors_of(mesh), n, weights, rng, self.repeat))
-        points, fields = sample_points(tensors_of(mesh), n, rng, weights)
+        points, fields = sample_points(tensors_of(mesh), n, rng, weights, cached_size_sums(mesh))
         return Mesh(points, point_data=fields, global_data=_untextured(mesh).global_data)
 
 
@@ -159,8 +180,8 @@ class SampleFarthestPoints(_Sampler):
     """Keep a cloud of `n` of the mesh's own points, each the farthest from those before it.
 
     The first is random, and none repeats until all are used. Each point takes the fields of the first cell
-    that uses it, and a surface gives normals. The time grows with `n` times the number of points, so put
-    `SamplePoints` first for a large or coarse mesh. `seed` and a DomainMesh are treated as by `SampleCells`.
+    that uses it, and a surface gives normals. Put `SamplePoints` first for a coarse mesh. `seed` and a
+    DomainMesh are treated as by `SampleCells`.
     """
 
     def __post_init__(self) -> None:
