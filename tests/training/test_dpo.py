@@ -9,7 +9,7 @@ from peft import LoraConfig
 import mmdata
 from mmdata import DataError
 from mmdata.config.config import load_config
-from mmdata.training.objectives import reference
+from mmdata.training.objectives import dpo, reference
 from mmdata.training.recipe import train
 from tests.training.support import LOGGED, RESUME, assert_same_weights, logged, pairs_section, run
 
@@ -136,7 +136,8 @@ def test_the_margin_rises_on_pairs_that_only_the_mesh_tells_apart(small_config, 
 @pytest.fixture
 def reference_passes(monkeypatch):
     """The number of pairs in each batch that the reference has run."""
-    sizes, compute = [], reference.pair_log_probs
+    # `dpo` is imported before the patch, or it would take the patched function and count the model too.
+    sizes, compute = [], dpo.pair_log_probs
     monkeypatch.setattr(
         reference, "pair_log_probs", lambda *given: sizes.append(len(out := compute(*given))) or out
     )
