@@ -7,7 +7,7 @@ import torch
 import xxhash
 
 from mmdata.families.features import Features, Tower, Unit
-from mmdata.memmap.dense import bytes_of
+from mmdata.models.digests import hash_tensors
 
 _MAX_CACHE_BYTES = 1 << 30
 # Pixel values in one pass: 32 of SmolVLM's tiles. A GPU needs a batch to be busy. On a CPU, one tile's
@@ -24,7 +24,7 @@ class FeatureCache:
         self._n_bytes = 0
 
     def __call__(self, units: Sequence[Unit], device: torch.device) -> list[Features]:
-        digests = list(map(_digest, units))
+        digests = [hash_tensors(xxhash.xxh3_128(), unit.inputs).digest() for unit in units]
         new = {digest: unit for digest, unit in zip(digests, units, strict=True) if digest not in self._known}
         made = dict(zip(new, self._run_tower(list(new.values()), device), strict=True))
         features = [made[digest] if digest in made else self._known[digest] for digest in digests]
@@ -52,11 +52,3 @@ def _passes(units: list[Unit], max_values: int) -> Iterator[list[Unit]]:
             group.append(unit)
             n_values += size
         yield group
-
-
-def _digest(unit: Unit) -> bytes:
-    hashed = xxhash.xxh3_128()
-    for key, tensor in unit.inputs.items():
-        hashed.update(f"{key} {list(tensor.shape)}".encode())
-        hashed.update(bytes_of(tensor.cpu().flatten()))
-    return hashed.digest()

@@ -26,9 +26,9 @@ def load_language_model(
     """Load the model to train, add a fresh adapter if `lora` is given, and freeze the `frozen` parts."""
     settings = model_kwargs or {}
     frozen = {*frozen, *ALWAYS_FROZEN}
-    # Small updates vanish in bfloat16, so it serves only if all pretrained weights stay as they are.
-    halves = bf16 and (lora is not None or _part_names(name, {} if is_saved_run else settings) <= frozen)
-    dtype = torch.bfloat16 if halves else torch.float32
+    # Small updates vanish in bfloat16, so it is used only if no pretrained weight trains.
+    fits_bf16 = bf16 and (lora is not None or _part_names(name, {} if is_saved_run else settings) <= frozen)
+    dtype = torch.bfloat16 if fits_bf16 else torch.float32
     model = load_pretrained(name, dtype, settings, device=device, is_saved_run=is_saved_run)
     if lora is not None:
         targets = lora_targets(model, lora.get("target_modules"))

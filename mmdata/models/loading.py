@@ -1,6 +1,6 @@
 """Loading a pretrained model with a config's `model_kwargs`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -9,7 +9,7 @@ from transformers import BitsAndBytesConfig
 
 from mmdata.errors import Code, DataError, StoreError
 from mmdata.families.architectures import HUB_KEYS, auto_class, read_model_config
-from mmdata.mesh.fingerprint import full_hash
+from mmdata.models.digests import weights_digest
 
 _LOADING_ERRORS = (OSError, ValueError, TypeError, ImportError, RuntimeError, SafetensorError)
 _DIGEST_ROWS = 256
@@ -23,7 +23,7 @@ def load_pretrained(
     device: torch.device | str = "cpu",
     is_saved_run: bool = False,
 ) -> Any:
-    """Load a transformers model, and give it a `base_digest` that tells it from others of its shape.
+    """Load a transformers model, and give it a `base_digest` that tells it from other models of its shape.
 
     A dtype in `model_kwargs` overrules `dtype`. `device` is where weights are quantized, if they are.
     """
@@ -58,10 +58,6 @@ def _keep_4bit_layers_trainable(model: Any) -> None:
     for module in model.modules():
         if isinstance(module, Linear4bit):
             module.support_avx512bf16_for_cpu = False
-
-
-def weights_digest(tensors: Iterable[torch.Tensor]) -> str:
-    return f"{full_hash(tensor.to(torch.bfloat16) for tensor in tensors) % 2**64:016x}"
 
 
 def has_bf16(device: torch.device) -> bool:

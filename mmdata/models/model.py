@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.distributed.fsdp import FSDPModule
 
 from mmdata.datasets.sample import MESH_FEATURES
 from mmdata.errors import DataError
@@ -28,15 +27,15 @@ class MeshLanguageModel(nn.Module):
     """Takes `Collator`'s batches, and puts mesh embeddings in the places of their placeholders.
 
     A call gives `{"loss": ...}`, the mean over the trained tokens. With `by_row=True`, it gives
-    `{"log_probs": ...}`, the sum of the log-probabilities of each row's trained tokens. With `embed_ids`, the
-    language model is not run, and it gives `{"meshes": ..., "tokens": ...}`: the embeddings of the batch's
-    mesh tokens, and of those ids.
+    `{"log_probs": ...}`, the sum of the log-probabilities of each row's trained tokens. With `embed_ids`, it
+    skips the language model and gives `{"meshes": ..., "tokens": ...}`: the embeddings of the batch's mesh
+    tokens, and the embeddings of those ids.
 
     Args:
         language_model: A text or vision model of transformers, with or without a peft adapter.
         mesh_encoder: A `MeshEncoder`, or a module that is called like one. None refuses meshes.
-        cache_image_features: Outside training, let an image that comes again skip a frozen vision tower.
-            A call with `cache_features=False` goes without.
+        cache_image_features: In eval mode, run a frozen vision tower only once for each distinct image.
+            A call with `cache_features=False` bypasses the cache.
     """
 
     # These tell Trainer to count the trained tokens of a whole step, and to leave out each row's first.
@@ -56,7 +55,7 @@ class MeshLanguageModel(nn.Module):
         self._tower = Tower(self._parts)
         self._cache = FeatureCache(self._tower) if cache_image_features and self._tower.is_tested else None
         self.register_state_dict_post_hook(copy_tied_weights)  # type: ignore[no-untyped-call]
-        # FSDP's units. A rank whose batch has no image would never join the gathering of a tower's layer.
+        # FSDP wraps only the decoder's layers. A rank without images would never gather a tower's layer.
         layers = {type(module).__name__ for module in language_model.get_decoder().modules()}
         self._no_split_modules = sorted(layers.intersection(language_model._no_split_modules or ()))
 
@@ -69,8 +68,8 @@ class MeshLanguageModel(nn.Module):
         embed_ids: Tensor | None = None,
         **batch: Any,
     ) -> dict[str, Tensor]:
-        # Ranks must all have gradients for the same weights, whatever media their batches hold.
-        zero = sum(weights.flatten()[:0].sum() for weights in self._weights_for_media(batch))
+        # All ranks need gradients for the same weights, so this zero depends on those that may go unused.
+        zero = sum(weights.flatten()[:0].sum() for weights in self._maybe_unused_weights(batch))
         if embed_ids is not None:
             tokens = self.language_model.get_input_embeddings()(embed_ids).float()
             meshes = self._embed_meshes(batch)
@@ -97,8 +96,8 @@ class MeshLanguageModel(nn.Module):
         # A model that reads its head's weights without calling it gives logits for all places.
         return logits[places] if logits.shape[:2] == batch["input_ids"].shape else logits[0]
 
-    def _weights_for_media(self, batch: Mapping[str, Any]) -> list[Tensor]:
-        # Also with images, since a model may never run its tower's last layers.
+    def _maybe_unused_weights(self, batch: Mapping[str, Any]) -> list[Tensor]:
+        # The tower's weights count even if the batch has images, since its last layers may never run.
         weights = [each for _, each in self._parts.named_parameters(*VISION_PARTS)]
         if self.mesh_encoder is not None and not _has_meshes(batch):
             weights += self.mesh_encoder.parameters()
@@ -131,9 +130,8 @@ class MeshLanguageModel(nn.Module):
         if (features := self._image_features(batch)) is None:
             return inputs
         outputs = as_encoder_outputs(features, is_image.sum(dim=1).tolist() if by_row else None)
-        return {key: each for key, each in inputs.items() if key not in PIXEL_KEYS} | {
-            "mm_encoder_outputs": outputs
-        }
+        without_pixels = {key: each for key, each in inputs.items() if key not in PIXEL_KEYS}
+        return without_pixels | {"mm_encoder_outputs": outputs}
 
     def _image_features(self, batch: Mapping[str, Any]) -> dict[str, Tensor] | None:
         """Return the batch's own features or the cache's, or None if the model is to run its tower."""
@@ -183,7 +181,7 @@ class MeshLanguageModel(nn.Module):
         else:
             projector = projector_of(self.mesh_encoder)
             rows = (features if projector is None else projector(features)).flatten(0, 1)
-        # masked_scatter would drop surplus rows without a word.
+        # masked_scatter would drop surplus rows silently.
         n_places = int(batch["mesh_token_mask"].sum()) if "mesh_token_mask" in batch else 0
         if n_places != len(rows):
             raise DataError(f"the batch has {n_places} mesh placeholders for {len(rows)} mesh embeddings")
@@ -212,13 +210,6 @@ class MeshLanguageModel(nn.Module):
 
 def _has_meshes(batch: Mapping[str, Any]) -> bool:
     return "mesh_points" in batch or MESH_FEATURES in batch
-
-
-def reshard(model: nn.Module) -> None:
-    """Under FSDP, shard the parameters again. A forward pass with no backward one leaves whole copies."""
-    for module in model.modules():
-        if isinstance(module, FSDPModule):
-            module.reshard()
 
 
 def trains(module: Any) -> bool:

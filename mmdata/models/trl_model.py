@@ -6,7 +6,7 @@ from mmdata.errors import DataError
 from mmdata.models.model import MeshLanguageModel
 
 
-# A class apart, since Trainer and FSDP treat a model differently once it has a config and a head.
+# A separate class, since Trainer and FSDP treat a model differently once it has a config and a head.
 class TRLMeshModel(MeshLanguageModel):
     """A `MeshLanguageModel`, with the same arguments, for TRL's `SFTTrainer`.
 

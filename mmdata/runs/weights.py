@@ -15,7 +15,7 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 
 from mmdata.errors import StoreError, suggest
 from mmdata.memmap.metadata import read_metadata
-from mmdata.models.encoders.building import encoder_digest
+from mmdata.models.digests import encoder_digest
 from mmdata.models.loading import load_pretrained
 from mmdata.models.model import MeshLanguageModel, trains
 from mmdata.models.tied_weights import tied_aliases

@@ -7,29 +7,29 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 from transformers.trainer_utils import SaveStrategy
 
 
-class Flow(TrainerCallback):
-    """The last callback, so that it sees what all others ask for."""
+class LogAndSaveCallback(TrainerCallback):
+    """Must be the last callback, so that it sees what all the others ask for."""
 
-    def __init__(self, steps_an_epoch: int) -> None:
-        self._steps_an_epoch = steps_an_epoch
+    def __init__(self, steps_per_epoch: int) -> None:
+        self._steps_per_epoch = steps_per_epoch
         self._saves_best = self._save_is_due = False
         self._saved_step = 0
 
     def on_train_begin(self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any) -> None:
         self._saves_best = args.load_best_model_at_end or args.save_strategy == "best"
         if args.save_strategy == "best":
-            # Trainer would overrule each other wish to save at a step that it evaluates.
+            # With "best", Trainer cancels any other request to save at a step that it evaluates.
             args.save_strategy, state.save_steps = SaveStrategy.STEPS, 0
-        # `Checkpoints` does these. Trainer cannot load our weights, and would delete the last whole
-        # checkpoint before the next is whole. Only now, since the other callbacks check the user's values.
+        # `Checkpoints` takes these three over: Trainer cannot load our weights, and would delete an old
+        # checkpoint before the new one is whole. They change only now, after other callbacks checked them.
         args.load_best_model_at_end, args.save_total_limit, args.save_only_model = False, None, True
 
     def on_step_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
     ) -> None:
-        _log_in_time(control)
+        _flush_log(control)
         stops = control.should_training_stop or control.should_epoch_stop
-        if args.eval_strategy == "epoch" and (stops or state.global_step % self._steps_an_epoch == 0):
+        if args.eval_strategy == "epoch" and (stops or state.global_step % self._steps_per_epoch == 0):
             # A run that resumes from this step does not evaluate it, so the checkpoint must hold its scores.
             self._save_is_due, control.should_save = control.should_save, False
 
@@ -38,12 +38,12 @@ class Flow(TrainerCallback):
     ) -> None:
         self._save_once(state, control, self._save_is_due)
         self._save_is_due = False
-        _log_in_time(control)
+        _flush_log(control)
 
     def on_evaluate(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **named: Any
     ) -> None:
-        # With a checkpoint of an early stop, the same command does not train again.
+        # An early stop is saved, so that a resumed run knows that it has ended.
         is_due = control.should_training_stop and args.save_strategy != "no"
         if self._saves_best:
             value = named["metrics"][f"eval_{str(args.metric_for_best_model).removeprefix('eval_')}"]
@@ -56,10 +56,10 @@ class Flow(TrainerCallback):
         self._saved_step = state.global_step
 
     def _save_once(self, state: TrainerState, control: TrainerControl, is_due: bool) -> None:
-        """A second save of one step would make its checkpoint unfinished again."""
+        """Save each step at most once. A second save would mark its checkpoint as unfinished again."""
         control.should_save = (control.should_save or is_due) and state.global_step != self._saved_step
 
 
-def _log_in_time(control: TrainerControl) -> None:
-    """So that no step's loss is lost in a resume, or left out if an evaluation stops the run."""
+def _flush_log(control: TrainerControl) -> None:
+    """Log before a save, an evaluation or a stop. Otherwise the last steps' losses could be lost."""
     control.should_log |= control.should_save or control.should_evaluate or control.should_training_stop

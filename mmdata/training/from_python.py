@@ -26,9 +26,10 @@ def train(config: str | os.PathLike[str] | Mapping[str, Any], *overrides: str) -
 
     if not isinstance(config, str | os.PathLike | Mapping):
         raise DataError(f"a config is a path or a dict, not a {type(config).__name__}", code=Code.BAD_CONFIG)
-    for override in (each for each in overrides if not isinstance(each, str)):
-        kind = type(override).__name__
-        raise DataError(f"each override is a text such as 'training.max_steps=10', not a {kind}")
+    for override in overrides:
+        if not isinstance(override, str):
+            kind = type(override).__name__
+            raise DataError(f"each override is a text such as 'training.max_steps=10', not a {kind}")
     loaded = load_config(config if isinstance(config, Mapping) else Path(config), overrides)
     # These are slow to import, so they wait for the config's check.
     from mmdata.config.live_transform import adopt_live_transform

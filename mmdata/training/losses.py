@@ -1,4 +1,4 @@
-"""The loss of each step: what the log gets of it, and whether the weights may follow it."""
+"""Logging each step's loss, and stopping the run before a NaN or an infinity spoils the weights."""
 
 import math
 import warnings
@@ -15,8 +15,8 @@ from mmdata.reprs import listed
 from mmdata.training.sharding import local_part
 
 _ROWS_SHOWN = 16
-# fp16's scaler skips a step whose gradients overflow, and halves its scale, which starts at 2**16.
-# These are the numbers of such steps in a row that end a run.
+# fp16's scaler is_fp16 a step whose gradients overflow, and halves its scale, which starts at 2**16.
+# A run stops after this many steps in a row whose loss, or whose gradient, is not finite.
 _FP16_BAD_STEPS = {"loss": 3, "gradient": 32}
 
 
@@ -55,14 +55,14 @@ class StepLosses:
         self._batches = []
 
     def _check(self, step: int) -> None:
-        skips = self._accelerator.scaler is not None
+        is_fp16 = self._accelerator.scaler is not None
         for kind, n_steps in self._n_bad_steps.items():
-            if n_steps >= (_FP16_BAD_STEPS[kind] if skips else 1):
+            if n_steps >= (_FP16_BAD_STEPS[kind] if is_fp16 else 1):
                 steps = f"steps {step - n_steps + 1} to {step}" if n_steps > 1 else f"step {step}"
-                cure = "use bf16" if skips else "lower the learning rate"
+                advice = "use bf16" if is_fp16 else "lower the learning rate"
                 raise NonFiniteError(
                     f"the {kind} is not finite at {steps}, on {self._rows()}. "
-                    f"Check those rows with mmdata inspect, or {cure}"
+                    f"Check those rows with mmdata inspect, or {advice}"
                 )
         if self._n_bad_steps["loss"]:
             warnings.warn(f"step {step} is skipped: its loss is not finite, on {self._rows()}", stacklevel=1)

@@ -1,4 +1,4 @@
-"""Trainer's optimizers, with learning rates of the mesh encoder's own."""
+"""Checking Trainer's optimizer, and giving the mesh encoder its own learning rates."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -30,7 +30,7 @@ def check_optimizer(arguments: TrainingArguments, model: Any) -> None:
         raise DataError(reason, code=Code.BAD_CONFIG)
 
 
-def give_own_rates(optimizer: torch.optim.Optimizer, rates: Mapping[nn.Module, float]) -> None:
+def set_learning_rates(optimizer: torch.optim.Optimizer, rates: Mapping[nn.Module, float]) -> None:
     """Move each module's parameters into groups with its learning rate."""
     for module, rate in rates.items():
         own = set(module.parameters())

@@ -29,8 +29,8 @@ def build_objective(config: Config, arguments: TrainingArguments) -> Objective:
 def build_callbacks(config: Config, arguments: TrainingArguments) -> list[TrainerCallback]:
     callbacks = []
     for number, built in enumerate(instantiate(config.callbacks)):
-        # Trainer takes a class in place of an instance.
-        callbacks.append(callback := built() if isinstance(built, type) else built)
+        callback = built() if isinstance(built, type) else built  # Trainer takes a class too.
+        callbacks.append(callback)
         if not isinstance(callback, TrainerCallback):
             raise DataError(f"callbacks.{number} must be a TrainerCallback, not a {type(callback).__name__}")
         if isinstance(callback, EarlyStoppingCallback):
@@ -48,10 +48,7 @@ def build_held_out(
     if config.eval_dataset is None:
         if arguments.eval_strategy != "no" or arguments.eval_on_start:
             raise DataError("evaluation during the run needs an eval_dataset")
-        if config.metrics:
-            Metrics(
-                config.metrics
-            )  # They serve `mmdata eval`, where a mistake would show only after the run.
+        Metrics(config.metrics or ())  # Only `mmdata eval` will use them, but a mistake should show now.
         return None
     held_out = HeldOutSets(
         config.eval_dataset,
@@ -65,19 +62,20 @@ def build_held_out(
     if not objective.runs_language_model and not held_out.has_meshes:
         raise DataError("the objective scores only meshes, and eval_dataset has none", code=Code.BAD_CONFIG)
     if arguments.metric_for_best_model is not None:
-        name = arguments.metric_for_best_model.removeprefix("eval_")
         of_answers = held_out.score_names() if objective.runs_language_model else []
-        if name not in (names := [*of_answers, *objective.score_names(held_out)]):
-            reason = (
-                f"training.metric_for_best_model={name} is not a score of this run. {suggest(name, names)}"
-            )
-            raise DataError(reason, code=Code.BAD_CONFIG)
-        if config.training.get("greater_is_better") is None:
-            arguments.greater_is_better = not is_lower_better(name)
-        logger.info(
-            "The best step has the %s %s", "highest" if arguments.greater_is_better else "lowest", name
-        )
-        if arguments.lr_scheduler_type in ("reduce_lr_on_plateau", "greedy"):
-            mode = {"mode": "max" if arguments.greater_is_better else "min"}
-            arguments.lr_scheduler_kwargs = mode | dict(arguments.lr_scheduler_kwargs or {})  # type: ignore[arg-type]
+        _set_up_best_score(config, arguments, [*of_answers, *objective.score_names(held_out)])
     return held_out
+
+
+def _set_up_best_score(config: Config, arguments: TrainingArguments, names: list[str]) -> None:
+    """Check that `metric_for_best_model` is one of `names`, and settle whether higher or lower is better."""
+    name = str(arguments.metric_for_best_model).removeprefix("eval_")
+    if name not in names:
+        reason = f"training.metric_for_best_model={name} is not a score of this run. {suggest(name, names)}"
+        raise DataError(reason, code=Code.BAD_CONFIG)
+    if config.training.get("greater_is_better") is None:
+        arguments.greater_is_better = not is_lower_better(name)
+    logger.info("The best step has the %s %s", "highest" if arguments.greater_is_better else "lowest", name)
+    if arguments.lr_scheduler_type in ("reduce_lr_on_plateau", "greedy"):
+        mode = {"mode": "max" if arguments.greater_is_better else "min"}
+        arguments.lr_scheduler_kwargs = mode | dict(arguments.lr_scheduler_kwargs or {})  # type: ignore[arg-type]

@@ -57,7 +57,7 @@ class Result:
 def train(config: Config, transform: Any = None) -> Result:
     """Fine-tune as the config says. Under torchrun, every rank calls it and gets the same result.
 
-    `transform` stands in for the one that the config describes.
+    If `transform` is given, it replaces the one that the config describes.
     """
     arguments = training_arguments(config.training)
     ranks, output = Ranks(), OutputDir(config.output_dir)
@@ -67,7 +67,7 @@ def train(config: Config, transform: Any = None) -> Result:
 
 
 class _Training:
-    """Making one runs all the checks that need neither the model's weights nor the store."""
+    """One call of `train`. Its constructor makes the checks that need neither weights nor a built store."""
 
     def __init__(
         self, config: Config, arguments: TrainingArguments, ranks: Ranks, output: OutputDir, transform: Any
@@ -124,7 +124,7 @@ class _Training:
 
     def _prepare(self) -> MeshLanguageModel:
         config, data, ranks = self._config, self._data, self._ranks
-        # Before the store, so that hours of preparing do not end in an error about the model or the disk.
+        # The model loads first, so that hours of preparing do not end in an error about it or the disk.
         logger.info("Loading %s on %s", config.model, self._arguments.device)
         model = build_model(config, self._arguments, self._transform, data.built)
         check_optimizer(self._arguments, model)
@@ -155,7 +155,7 @@ class _Training:
             mesh_globals=config.mesh_globals,
             model=model.language_model.config,
         )
-        # Only now, since it may run the frozen encoders on every sample.
+        # This comes after the checks, since it may run the frozen encoders on every sample.
         data.fit_to(model, collator)
         items = data.items
         if any(isinstance(each, PreparedDataset) for each in source_datasets(data.built)):
@@ -165,7 +165,7 @@ class _Training:
             self._ranks,
             self._resumed,
             identity,
-            batches.steps_an_epoch,
+            batches.steps_per_epoch,
             limit=arguments.save_total_limit,
             only_weights=arguments.save_only_model,
             keeps_best=arguments.load_best_model_at_end,

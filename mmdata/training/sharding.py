@@ -29,6 +29,13 @@ def keep_sums_exact(accelerator: Accelerator) -> None:
         )
 
 
+def reshard(model: nn.Module) -> None:
+    """Shard the parameters again. A forward pass with no backward one leaves whole copies."""
+    for module in model.modules():
+        if isinstance(module, FSDPModule):
+            module.reshard()
+
+
 def local_part(tensor: Tensor) -> Tensor:
     return tensor.to_local() if isinstance(tensor, DTensor) else tensor
 

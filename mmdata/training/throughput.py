@@ -14,7 +14,7 @@ class _Window:
     waited: float = 0.0
     trained: int = 0
     real: int = 0
-    places: int = 0
+    total: int = 0
 
 
 class Throughput:
@@ -27,10 +27,11 @@ class Throughput:
     def restart(self) -> None:
         self._window = _Window(self._clock())
 
-    def count(self, *, trained: int, real: int, places: int) -> None:
+    def count(self, *, trained: int, real: int, total: int) -> None:
+        """Add a batch's tokens: those with a loss, those that are not padding, and all."""
         self._window.trained += trained
         self._window.real += real
-        self._window.places += places
+        self._window.total += total
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
@@ -40,18 +41,18 @@ class Throughput:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Leave the block's time out of the rate, as for evaluation and checkpoints."""
+        """Leave the block's time out of the rate, such as an evaluation's or a checkpoint's."""
         start = self._clock()
         yield
         self._window.start += self._clock() - start
 
     def report(self, ranks: Ranks) -> dict[str, float]:
-        """Return the rates of all ranks and restart. The wait is the worst rank's, as all wait for it."""
+        """Return the rates of all ranks, and restart. The wait is that of the slowest rank."""
         seconds = self._clock() - self._window.start
         windows, wait_shares = zip(*ranks.gather((self._window, self._window.waited / seconds)), strict=True)
         self.restart()
         return {
             "trained_tokens_per_second": sum(each.trained for each in windows) / seconds,
-            "padding_share": 1 - sum(each.real for each in windows) / sum(each.places for each in windows),
+            "padding_share": 1 - sum(each.real for each in windows) / sum(each.total for each in windows),
             "data_wait_share": max(wait_shares),
         }

@@ -18,18 +18,19 @@ from mmdata.evaluation.generation import eval_mode
 from mmdata.evaluation.held_out_sets import HeldOutSets
 from mmdata.evaluation.results import Evaluation
 from mmdata.models.encoders.projector import parts_of_encoder
-from mmdata.models.model import MeshLanguageModel, reshard
+from mmdata.models.model import MeshLanguageModel
+from mmdata.ranks import Ranks
 from mmdata.runs.run_folder import read_run
 from mmdata.runs.weights import load_weights, save_weights
 from mmdata.training.data.batches import INDICES, N_TOKENS, TrainingLoader
 from mmdata.training.data.training_data import TrainingData
-from mmdata.training.flow import Flow
+from mmdata.training.flow import LogAndSaveCallback
 from mmdata.training.losses import StepLosses, check_weights, mean_loss
 from mmdata.training.objectives.objective import Batch, Objective, Setup
-from mmdata.training.optimizers import give_own_rates
+from mmdata.training.optimizers import set_learning_rates
 from mmdata.training.saving.checkpoints import Checkpoints, is_over
 from mmdata.training.saving.output_dir import STOPPED, reporting_failed_writes
-from mmdata.training.sharding import gathered_state, keep_sums_exact, shard_on_cpus_too
+from mmdata.training.sharding import gathered_state, keep_sums_exact, reshard, shard_on_cpus_too
 from mmdata.training.throughput import Throughput
 
 _BLANK = "blank"
@@ -40,10 +41,10 @@ class _NoStepLeftError(Exception):
 
 
 class MeshTrainer(Trainer):
-    """A Trainer for a `MeshLanguageModel` that has the weights of the run's start, also to resume.
+    """A Trainer for a `MeshLanguageModel`. Pass the model with its initial weights, even to resume.
 
-    Trainer cannot load our checkpoints. So it always begins a new run, which a callback moves to the
-    checkpoint's step.
+    Trainer cannot load our checkpoints. So it always begins a new run, and `begin_run` then moves that run
+    to the checkpoint's step.
     """
 
     def __init__(
@@ -66,15 +67,15 @@ class MeshTrainer(Trainer):
         self._throughput = Throughput()
         self._first_step = self._saved_step = 0
         eval_dataset: Any = held_out
-        # Trainer would set these up for a stock model. The objective and `fit` apply them.
+        # Hidden from Trainer, which would apply them as to a stock model. The objective and `fit` do it.
         hidden = arguments.label_smoothing_factor, arguments.neftune_noise_alpha
         arguments.label_smoothing_factor, arguments.neftune_noise_alpha = 0, None
         super().__init__(model, arguments, train_dataset=loader.items, eval_dataset=eval_dataset)
         arguments.label_smoothing_factor, arguments.neftune_noise_alpha = hidden
         self._losses = StepLosses(self.accelerator, self._ranks, data.describe)
-        # First, so that the others find the state restored and each checkpoint whole.
+        # Our hooks run first, so that other callbacks find the state restored and each checkpoint whole.
         self.callback_handler.callbacks.insert(0, _Hooks(self))
-        for callback in (*callbacks, Flow(loader.batches.steps_an_epoch)):
+        for callback in (*callbacks, LogAndSaveCallback(loader.batches.steps_per_epoch)):
             self.add_callback(callback)
 
     def fit(self) -> None:
@@ -99,7 +100,7 @@ class MeshTrainer(Trainer):
     def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:
         optimizer = super().create_optimizer(model)
         parts = parts_of_encoder(self._mesh_model.mesh_encoder)
-        give_own_rates(optimizer, {part: self._mesh_learning_rates[name] for name, part in parts.items()})
+        set_learning_rates(optimizer, {part: self._mesh_learning_rates[name] for name, part in parts.items()})
         return optimizer
 
     def get_train_dataloader(self) -> TrainingLoader:
@@ -118,7 +119,7 @@ class MeshTrainer(Trainer):
             checkpoint=resumed,
             ranks=self._ranks,
             held_out=self._held_out,
-            held_out_ranks=None if self.is_fsdp_enabled else self._ranks,
+            held_out_ranks=self._held_out_ranks,
         )
         self._objective.start(setup)
         reshard(self._mesh_model)
@@ -140,11 +141,11 @@ class MeshTrainer(Trainer):
             return [], None
         for batch in batches:
             trained = count_trained(batch)
-            self._throughput.count(trained=trained, real=batch.pop(N_TOKENS), places=batch["labels"].numel())
+            self._throughput.count(trained=trained, real=batch.pop(N_TOKENS), total=batch["labels"].numel())
         self._objective.begin_step(batches)
         count = torch.tensor(sum(map(self._objective.count, batches)), device=device)
         self._count: Tensor = self.accelerator.reduce(count, "sum").clamp(min=1)
-        # In such an epoch, Trainer does not know that the last step is short, and would wait for the rest.
+        # In a resumed epoch, Trainer does not know that the last step is short. Blanks fill it up.
         return [{_BLANK: True}] * (num_batches - len(batches)) + batches, self._count
 
     def training_step(self, model: nn.Module, inputs: Batch, *arguments: Any, **named: Any) -> Tensor:
@@ -153,15 +154,13 @@ class MeshTrainer(Trainer):
         return super().training_step(model, inputs, *arguments, **named)
 
     def _on_device(self, batch: Batch) -> Batch:
-        device = self.args.device
-        return self._data.normalize(
-            {key: v.to(device) if torch.is_tensor(v) else v for key, v in batch.items()}
-        )
+        moved = {key: v.to(self.args.device) if torch.is_tensor(v) else v for key, v in batch.items()}
+        return self._data.normalize(moved)
 
     def compute_loss(self, model: nn.Module, inputs: Batch, *_: Any, **__: Any) -> Tensor:
         sums = self._objective.sums(model, self._on_device(inputs))
         self._losses.add(inputs[INDICES], sums)
-        # The ranks' gradients are averaged, and should be added.
+        # DDP and FSDP average the ranks' gradients. The last factor turns that mean into a sum.
         return sums["loss"] / self._count * self._ranks.count
 
     def check_step(self) -> None:
@@ -184,21 +183,24 @@ class MeshTrainer(Trainer):
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
 
+    @property
+    def _held_out_ranks(self) -> Ranks | None:
+        """The ranks that share the held-out rows. With a sharded model, every rank must run every row."""
+        return None if self.is_fsdp_enabled else self._ranks
+
     def score(self, *, shuffles: bool) -> Evaluation:
-        """Share the held-out rows among the ranks, unless the model is sharded and so needs them all."""
         assert self._held_out is not None
         self._use_averaged_weights()
-        ranks = None if self.is_fsdp_enabled else self._ranks
-        evaluation = Evaluation({}, [])
+        model, evaluation = self._mesh_model, Evaluation({}, [])
         if self._objective.runs_language_model:
-            with eval_mode(self._mesh_model):
-                evaluation = self._held_out.evaluate(self._mesh_model, shuffles=shuffles, ranks=ranks)
+            with eval_mode(model):
+                evaluation = self._held_out.evaluate(model, shuffles=shuffles, ranks=self._held_out_ranks)
         evaluation.metrics |= self._objective.scores()
-        reshard(self._mesh_model)
+        reshard(model)
         return evaluation
 
     def _use_averaged_weights(self) -> None:
-        """A schedule-free optimizer trains on other weights than its result. Each step switches it back."""
+        """Switch a schedule-free optimizer to its averaged weights. The next step switches it back."""
         optimizer: Any = self.optimizer
         optimizer.eval()
 
@@ -225,7 +227,7 @@ class MeshTrainer(Trainer):
         self._ranks.on_main(self.save_state)
 
     def save_after_error(self) -> str | None:
-        """Save steps that no checkpoint holds, and say where. Other ranks may be gone, so it acts alone."""
+        """Save weights that no checkpoint holds, and say where. It waits for no rank: some may be gone."""
         step, output = self.state.global_step, self._checkpoints.output
         if not self._ranks.is_main or self.is_fsdp_enabled or step <= self._saved_step:
             return None
@@ -244,25 +246,24 @@ class MeshTrainer(Trainer):
 
 class _Hooks(TrainerCallback):
     def __init__(self, trainer: MeshTrainer) -> None:
-        self._trainer = trainer
+        self._trainer, self._loader = trainer, trainer.get_train_dataloader()
 
     def on_train_begin(self, *_: Any, **__: Any) -> None:
         self._trainer.begin_run()
         self._next_step = self._trainer.state.global_step
 
     def on_epoch_begin(self, *_: Any, **__: Any) -> None:
-        loader = self._trainer.get_train_dataloader()
-        loader.start_at(self._next_step)
+        self._loader.start_at(self._next_step)
         # Counted apart from the state's step, since a callback may end an epoch early.
-        self._place = self._next_step
-        self._next_step += loader.batches.steps_an_epoch - loader.batches.n_skipped
+        self._steps_passed = self._next_step
+        self._next_step += self._loader.batches.steps_per_epoch - self._loader.batches.n_skipped
 
     def on_pre_optimizer_step(self, *_: Any, **__: Any) -> None:
         self._trainer.check_step()
 
     def on_step_end(self, *_: Any, **__: Any) -> None:
-        self._place += 1
-        self._trainer.state.epoch = self._place / self._trainer.get_train_dataloader().batches.steps_an_epoch
+        self._steps_passed += 1
+        self._trainer.state.epoch = self._steps_passed / self._loader.batches.steps_per_epoch
 
     def on_save(self, *_: Any, **__: Any) -> None:
         self._trainer.finish_checkpoint()

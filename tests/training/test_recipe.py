@@ -98,7 +98,7 @@ def test_log_has_the_rate_the_padding_and_the_wait(config_file):
 def test_rates_leave_out_evaluation_and_checkpoints():
     meter = Throughput(clock=iter([0, 1, 3, 4, 104, 108, 108]).__next__)
     with meter.waiting():
-        meter.count(trained=40, real=90, places=120)
+        meter.count(trained=40, real=90, total=120)
     with meter.paused():
         pass
     assert meter.report(Ranks()) == {

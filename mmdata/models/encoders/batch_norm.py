@@ -9,8 +9,8 @@ _SMALL_BATCH_MOMENTUM = 0.01
 class BatchNorm(nn.BatchNorm1d):
     """A batch of fewer than `min_rows` rows only moves the running statistics, and is normalized by those.
 
-    Its own statistics would erase what sets its few meshes apart from others. The arithmetic is in float32,
-    also where FSDP rounds the weights.
+    A small batch's own statistics would erase what sets its meshes apart from others. The arithmetic is in
+    float32, even if FSDP rounds the weights.
     """
 
     running_mean: Tensor

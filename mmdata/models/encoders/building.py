@@ -1,21 +1,19 @@
 """Building the mesh encoder that a config names, sized for the data and the language model."""
 
 import inspect
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from mmdata.config.components import COMPONENT, instantiate
 from mmdata.config.encoder_section import MeshEncoderConfig
 from mmdata.errors import DataError
 from mmdata.models.encoders.projector import MeshProjector, ProjectedEncoder, backbone_of
-from mmdata.models.loading import weights_digest
 
 
 class EncoderSizes(NamedTuple):
-    """What follows from the data, the transform and the language model."""
+    """The encoder's arguments that follow from the data, the transform and the language model."""
 
     field_width: int
     global_width: int
@@ -69,12 +67,8 @@ def _trial_output(encoder: nn.Module, name: str, sizes: EncoderSizes) -> Any:
     try:
         inspect.signature(backbone_of(encoder).forward).bind(*inputs, **optional)
     except TypeError:
-        names = "points, normals, fields and offsets" + ", and the keyword globals" * bool(optional)
-        raise DataError(f"{name}.forward must take {names}") from None
+        keyword = ", and the keyword globals" if optional else ""
+        raise DataError(f"{name}.forward must take points, normals, fields and offsets{keyword}") from None
     output = encoder.eval()(*inputs, **optional)
     encoder.train()
     return output
-
-
-def encoder_digest(state: Mapping[str, Tensor]) -> str:
-    return weights_digest(state[name] for name in sorted(state))

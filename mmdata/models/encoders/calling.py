@@ -17,7 +17,7 @@ def encode(encoder: nn.Module, batch: Mapping[str, Any]) -> Tensor:
     inputs = (batch[f"mesh_{name}"] for name in ("points", "normals", "fields", "point_offsets"))
     optional = {name: batch[key] for name, key in _OPTIONAL.items() if key in batch}
     for name in optional:
-        # By name, since `**options` would swallow it.
+        # The parameter must be named, since `**options` would take the value and ignore it.
         if name not in signature_of(backbone_of(encoder).forward).parameters:
             reason = f"the batch has {_OPTIONAL[name]!r}, and the encoder's forward does not take `{name}`"
             raise DataError(f"{reason}, as that of mmdata.PatchEncoder does")

@@ -7,12 +7,12 @@ from torch import Tensor, nn
 
 from mmdata.errors import DataError
 from mmdata.models.encoders.batch_norm import BatchNorm
-from mmdata.models.encoders.patch_layout import PATCHES_A_REGION, Layout, LayoutCache
+from mmdata.models.encoders.patch_layout import PATCHES_PER_REGION, Layout, LayoutCache
 from mmdata.models.encoders.patch_statistics import (
     NORMAL_WIDTH,
     PEAK_WIDTH,
     SHAPE_WIDTH,
-    WIDTH_A_FIELD,
+    WIDTH_PER_FIELD,
     box_sizes,
     patch_statistics,
     peak_places,
@@ -25,10 +25,10 @@ _N_HEADS = 4
 _MIN_PATCHES = 16
 # About the radius of the unit ball over that of a region.
 _REGION_ZOOM = 3
-# Of the waves that a global value or a peak's place is also given as.
-# From the number alone, its later digits take long to learn.
+# A global value or a peak's position is also given as Fourier features of these frequencies.
+# From the plain number alone, small differences take long to learn.
 _FREQUENCIES = (2, 4, 8, 16)
-# So many meshes make a batch whose own statistics serve, for its patches and for its summaries.
+# The fewest meshes for which batch normalization uses the batch's own statistics.
 _MESHES_FOR_PATCHES, _MESHES_FOR_SUMMARIES = 4, 16
 
 
@@ -48,9 +48,10 @@ class PatchEncoder(ProjectedEncoder):
         hidden_size: The size of the language model's embeddings.
         global_width: How many numbers the chosen global values have.
         width: The size of the backbone's tokens, a multiple of 16. Its other layers grow with it.
-        n_patches: The shape is read from 8 times as many points. Fields are read at all points.
+        n_patches: How many patches a mesh gets. Its shape is read from 8 times as many points, and its
+            fields from all points.
         n_layouts: In eval mode, the features are the mean over so many choices of patches.
-        dropout: Of the whole mesh's summary.
+        dropout: The dropout rate on the summary of the whole mesh.
         region_dropout: The share of each mesh's regions that a training step leaves out.
         mirror: The axes, as in "x" or "xy", along which a mirrored mesh has the same answers. Training
             mirrors along each at random, and the layouts of eval mode take the mirror images in turn.
@@ -121,12 +122,12 @@ class PatchBackbone(nn.Module):
         self._mirror_signs = list(product(*([1.0, -1.0] if axis in mirror else [1.0] for axis in "xyz")))
         self._layouts = LayoutCache(n_patches, with_nearest=field_width > 0)
         self.standard_fields, self.standard_globals = Standardizer(field_width), Standardizer(global_width)
-        # No weight has this size, and weights that were trained with another must not load.
+        # No weight's shape shows n_patches. This buffer's does, so weights for another value do not load.
         self.register_buffer("n_patches", torch.zeros(n_patches, dtype=torch.uint8))
         small, medium = width // 4, width // 2
         patch_rows = _MESHES_FOR_PATCHES * n_patches
-        region_rows = _MESHES_FOR_PATCHES * (n_patches // PATCHES_A_REGION)
-        n_statistics = SHAPE_WIDTH + WIDTH_A_FIELD * field_width
+        region_rows = _MESHES_FOR_PATCHES * (n_patches // PATCHES_PER_REGION)
+        n_statistics = SHAPE_WIDTH + WIDTH_PER_FIELD * field_width
         self.of_shape = nn.Sequential(
             BatchNorm(n_statistics, patch_rows), nn.Linear(n_statistics, small, bias=False)
         )
@@ -177,7 +178,9 @@ class PatchBackbone(nn.Module):
             ]
             (points, normals, fields, marks), sizes = _never_empty(columns, counts)
             given = self.standard_globals(points.new_zeros(len(sizes), 0) if globals is None else globals)
-            numbers = _with_waves(torch.cat([given, peak_places(points, fields, marks, sizes)], dim=1))
+            numbers = _with_fourier_features(
+                torch.cat([given, peak_places(points, fields, marks, sizes)], dim=1)
+            )
             numbers = torch.cat([numbers, box_sizes(points, sizes), (counts == 0)[:, None]], dim=1)
             of_numbers = self.of_numbers(numbers.to(self.attention.weight.dtype))
             tokens = []
@@ -195,7 +198,7 @@ class PatchBackbone(nn.Module):
             return signs[torch.randint(len(signs), (len(sizes),))].repeat_interleave(torch.tensor(sizes), 0)
         return signs[layout_number % len(signs)]
 
-    def _kept(self, regions: Tensor) -> Tensor:
+    def _drop_regions(self, regions: Tensor) -> Tensor:
         if not (self.training and self._region_dropout):
             return regions
         order = torch.rand(regions.shape[:2], device=regions.device).argsort(1)
@@ -204,14 +207,14 @@ class PatchBackbone(nn.Module):
     def _tokens(self, statistics: tuple[Tensor, ...], layout: Layout, of_numbers: Tensor) -> Tensor:
         centres, shapes, directions = (each.to(of_numbers.dtype) for each in statistics)
         patches = self.per_patch(self.of_shape(shapes) + self.of_normals(directions))
-        regions = self._encode_regions(patches, centres, self._kept(layout.regions))
+        regions = self._encode_regions(patches, centres, self._drop_regions(layout.regions))
         summary = self.summary(torch.cat([regions.max(1).values, regions.mean(1)], dim=1))
         tokens: Tensor = self.per_token(summary + of_numbers)
         return tokens + self._read(*(each.unflatten(0, (len(tokens), -1)) for each in (patches, centres)))
 
     def _encode_regions(self, patches: Tensor, centres: Tensor, regions: Tensor) -> Tensor:
         members, middles = regions.flatten(0, 1), regions[..., 0].flatten()
-        # The layers are linear, so they run once on each patch, and the region's middle comes off after.
+        # The layers are linear, so they run once on each patch, and the region's middle is subtracted after.
         places = self.place_in_region(centres * _REGION_ZOOM)
         pooled = _max_of_rows(self.patch_in_region(patches) + places, members)
         pooled = pooled - places.index_select(0, middles)
@@ -238,8 +241,8 @@ def _never_empty(columns: list[Tensor], counts: Tensor) -> tuple[list[Tensor], l
     return [each.new_zeros(sum(sizes), each.shape[1]).index_copy(0, places, each) for each in columns], sizes
 
 
-def _with_waves(numbers: Tensor) -> Tensor:
-    # Fainter than the numbers, so that what is smooth in them is learned as smooth.
+def _with_fourier_features(numbers: Tensor) -> Tensor:
+    # The waves are scaled down, so that a smooth function of the numbers is learned as a smooth one.
     angles = (numbers[..., None] * numbers.new_tensor(_FREQUENCIES)).flatten(1)
     return torch.cat([numbers, angles.sin() / 4, angles.cos() / 4], dim=1)
 

@@ -12,9 +12,9 @@ from mmdata.mesh.spatial.patches import find_patches
 
 _PATCH_SIZE = 16
 _REGION_SIZE = 12
-PATCHES_A_REGION = 4
+PATCHES_PER_REGION = 4
 # Each point then lies in two patches on average, so a patch covers the same share of any mesh.
-_POINTS_A_PATCH = _PATCH_SIZE // 2
+_POINTS_PER_PATCH = _PATCH_SIZE // 2
 _POINTS_AT_ONCE = 1 << 16
 _CACHE_BYTES = 1 << 28
 
@@ -57,23 +57,22 @@ class LayoutCache:
         patches, regions, nearest = zip(*(layouts[key] for key in keys), strict=True)
         first_points = torch.tensor([0, *counts[:-1]]).cumsum(0)
         first_patches = torch.arange(len(keys)) * self._n_patches
+        nearest_patches = torch.cat([each + self._n_patches * n for n, each in enumerate(nearest)])
         return Layout(
             (torch.stack(patches) + first_points[:, None, None]).to(points.device),
             (torch.stack(regions) + first_patches[:, None, None]).to(points.device),
-            torch.cat([each + self._n_patches * n for n, each in enumerate(nearest)])
-            .to(points.device)
-            .long(),
+            nearest_patches.to(points.device).long(),
         )
 
     def _find(self, meshes: list[Tensor], number: int) -> list[Layout]:
         ids = torch.stack(
-            [_spread_ids(len(mesh), self._n_patches * _POINTS_A_PATCH, number) for mesh in meshes]
+            [_spread_ids(len(mesh), self._n_patches * _POINTS_PER_PATCH, number) for mesh in meshes]
         )
         ids = ids.to(meshes[0].device)
         clouds = torch.stack([mesh[own] for mesh, own in zip(meshes, ids, strict=True)])
         patches = find_patches(clouds, self._n_patches, _PATCH_SIZE, shift=7 * number)
         centres = clouds.take_along_dim(patches[..., :1], dim=1)
-        regions = find_patches(centres, self._n_patches // PATCHES_A_REGION, _REGION_SIZE)
+        regions = find_patches(centres, self._n_patches // PATCHES_PER_REGION, _REGION_SIZE)
         patches = ids.gather(1, patches.flatten(1)).view_as(patches)
         return [
             Layout(own_patches.int(), own_regions.int(), self._nearest(mesh, own_centres).int().cpu())
@@ -91,7 +90,7 @@ class LayoutCache:
 
 
 def _spread_ids(n_points: int, n: int, seed: int) -> Tensor:
-    """Return `n` ids from all over the mesh: each of fewer points repeats, and more are thinned."""
+    """Return `n` ids from all over the mesh. If it has fewer points than that, ids repeat."""
     places = torch.arange(n, dtype=torch.float64)
     if n_points > n:
         # An even stride could fall on one line of a grid.

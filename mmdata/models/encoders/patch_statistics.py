@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mmdata.models.encoders.patch_layout import Layout
 
-SHAPE_WIDTH, NORMAL_WIDTH, WIDTH_A_FIELD, PEAK_WIDTH = 25, 10, 7, 6
+SHAPE_WIDTH, NORMAL_WIDTH, WIDTH_PER_FIELD, PEAK_WIDTH = 25, 10, 7, 6
 # About the radius of the unit ball over that of a patch.
 _ZOOM = 8
 # A point at half of a field's range then weighs 1/256 of one at its end.

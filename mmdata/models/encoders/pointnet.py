@@ -66,10 +66,10 @@ class MeshEncoder(nn.Module):
             return self._encode(points, normals, fields, offsets)
 
     def _encode(self, points: Tensor, normals: Tensor, fields: Tensor, offsets: Tensor) -> Tensor:
-        # These two do not change when a mesh turns, which the network would take long to work out itself.
-        unturned = (points.norm(dim=1, keepdim=True), (points * normals).sum(dim=1, keepdim=True))
+        # These two do not change when a mesh rotates. The network would be slow to find them itself.
+        invariants = (points.norm(dim=1, keepdim=True), (points * normals).sum(dim=1, keepdim=True))
         # asinh leaves small values alone, and keeps a pressure in pascals from drowning the rest.
-        inputs = torch.cat([points, normals, *unturned, fields], dim=1).asinh()
+        inputs = torch.cat([points, normals, *invariants, fields], dim=1).asinh()
         features = self.per_point(inputs.to(next(self.parameters()).dtype))
         counts = offsets.diff()
         mesh_of_point = torch.repeat_interleave(counts, output_size=len(points))[:, None].expand_as(features)

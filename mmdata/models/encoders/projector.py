@@ -64,7 +64,7 @@ class MeshProjector(nn.Module):
         self.mix = nn.Identity() if n_features == n_tokens else nn.Linear(n_features, n_tokens, bias=False)
         self.norm = nn.LayerNorm(feature_width)
         self.hidden = nn.Linear(feature_width, width, bias=False)
-        # Its own for each token, so that tokens differ even where they have the same features.
+        # Each token has its own bias, so that tokens differ even if they have the same features.
         self.bias = nn.Parameter(torch.randn(n_tokens, width) / 2)
         self.output = nn.Linear(width, hidden_size)
 

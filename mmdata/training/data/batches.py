@@ -20,15 +20,15 @@ from mmdata.datasets.sizes import size_of
 from mmdata.errors import DataError
 from mmdata.messages.masks import IGNORE_INDEX
 
-# In a batch, how many of its tokens are not padding, and which items it holds.
+# Extra keys of a batch: how many of its tokens are not padding, and the indices of its items.
 N_TOKENS = "n_tokens"
 INDICES = "item_indices"
 
 
 class RankBatches:
-    """This rank's batches of indices. A step holds the same samples for any split of one global batch.
+    """This rank's batches of indices. A step has the same samples however its global batch is split.
 
-    Where an epoch's last samples do not reach a rank, its batch is empty, so that none is trained on twice.
+    An epoch's last step can leave a rank without samples. That rank gets an empty batch, and not a repeat.
     """
 
     def __init__(self, dataset: Any, arguments: TrainingArguments, shuffle_window: int | None = None) -> None:
@@ -51,7 +51,7 @@ class RankBatches:
             self._n_samples -= self._n_samples % self.global_size
         if not self._n_samples:
             raise DataError(f"dataloader_drop_last leaves no step: a step takes {self.global_size} samples")
-        self.steps_an_epoch = math.ceil(self._n_samples / self.global_size)
+        self.steps_per_epoch = math.ceil(self._n_samples / self.global_size)
         # The steps that the next pass leaves out at its start, after a resume.
         self.n_skipped = 0
 
@@ -70,7 +70,7 @@ class RankBatches:
     def reached(self, n_steps: int) -> list[int]:
         """Return the indices that all ranks train on in so many steps, in the order of their first use."""
         reached = dict[int, None]()
-        for epoch, step in enumerate(range(0, n_steps, self.steps_an_epoch)):
+        for epoch, step in enumerate(range(0, n_steps, self.steps_per_epoch)):
             n_taken = min((n_steps - step) * self.global_size, self._n_samples)
             reached |= dict.fromkeys(self.sampler.order(epoch)[:n_taken].tolist())
             if len(reached) == len(self.sampler):
@@ -95,7 +95,7 @@ class TrainingLoader(DataLoader[Any]):
             "prefetch_factor": arguments.dataloader_prefetch_factor,
             "multiprocessing_context": arguments.dataloader_multiprocessing_context,
             "worker_init_fn": partial(seed_worker, num_workers=n_workers, rank=arguments.process_index),
-            # Without one, a new pass advances the generator of dropout, and a resumed run would differ.
+            # Or each pass would advance the generator that dropout uses, and a resumed run would differ.
             "generator": torch.Generator(),
         }
         persistent = arguments.dataloader_persistent_workers
@@ -103,14 +103,14 @@ class TrainingLoader(DataLoader[Any]):
 
     def start_at(self, step: int) -> None:
         """Make the next pass go from this step of the run to the end of its epoch."""
-        epoch, self.batches.n_skipped = divmod(step, self.batches.steps_an_epoch)
+        epoch, self.batches.n_skipped = divmod(step, self.batches.steps_per_epoch)
         self.batches.sampler.set_epoch(epoch)
         # The batches may have been planned on another view of the same store.
         pass_epoch(self.items, epoch)
         self._options["generator"].manual_seed(hash((self._seed, epoch)))
 
     def over(self, indices: Sequence[int]) -> Iterable[dict[str, Any]]:
-        """Load this rank's share of other indices than an epoch's. All ranks get as many batches."""
+        """Load this rank's share of the given indices. All ranks get the same number of batches."""
         return DataLoader(batch_sampler=self.batches.share_of(np.array(indices, np.int64)), **self._options)
 
 
@@ -132,6 +132,6 @@ def _collate(collator: Collator, numbered: Sequence[tuple[int, Mapping[str, Any]
 
 
 def _filler(collator: Collator) -> dict[str, Any]:
-    """A rank with no samples still joins the step, with a batch that has no loss."""
+    """Make a sample without a loss, so that a rank with no samples can still join the step."""
     sample = {"tokens": [collator.pad_id] * 2, "labels": [IGNORE_INDEX] * 2}
     return join_sides([dict(sample), dict(sample)]) if isinstance(collator, PreferenceCollator) else sample

@@ -17,10 +17,10 @@ _MAX_OPEN_PARTS = 2048
 
 
 class FeatureDataset(Dataset[Sample]):
-    """Gives the samples of `source` with their features, and never reads what those replace.
+    """Gives the samples of `source` with their features, and never reads the encoder's input.
 
     Args:
-        source: A store, or one that has features of another kind.
+        source: A store, or a `FeatureDataset` with features of another kind.
         replaced: The keys of the encoder's input.
         as_keys: Turns a row's saved features into keys of its sample.
     """

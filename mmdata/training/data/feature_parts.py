@@ -3,16 +3,14 @@
 import logging
 import os
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
-import xxhash
 from rich.filesize import decimal
 from transformers import TrainingArguments
 
 from mmdata.local_paths import cache_folder
-from mmdata.memmap.dense import bytes_of
 from mmdata.ranks import Ranks
 from mmdata.store.format.features import FeaturePart, plan_parts
 from mmdata.store.reading.dataset import PreparedDataset
@@ -33,21 +31,15 @@ def precision_of(arguments: TrainingArguments) -> torch.dtype | None:
     return torch.bfloat16 if arguments.bf16 else torch.float16 if arguments.fp16 else None
 
 
-def hash_tensors(hashed: xxhash.xxh3_128, tensors: Mapping[str, torch.Tensor]) -> None:
-    for name, tensor in tensors.items():
-        hashed.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
-        hashed.update(bytes_of(tensor.cpu().flatten().contiguous()))
-
-
-def takes_features(stored: PreparedDataset) -> bool:
+def is_writable_store(stored: PreparedDataset) -> bool:
     return isinstance(stored.path, Path) and os.access(stored.path, os.W_OK)
 
 
 class FeatureParts:
-    """The features of one store. All ranks make it, and call `complete`.
+    """The cached features of one store. Every rank must construct it and call `complete`.
 
     Attributes:
-        root: The store if it can be written, or else the cache of this machine.
+        root: Where new features go: the store if it is writable, or else this machine's cache.
     """
 
     def __init__(
@@ -59,11 +51,12 @@ class FeatureParts:
     ) -> None:
         self._stored, self._arguments, self._ranks = stored, arguments, ranks
         self._folder = folder = stored.path if isinstance(stored.path, Path) else None
-        is_writable = all(ranks.gather(takes_features(stored)))
+        is_writable = all(ranks.gather(is_writable_store(stored)))
         self.root = folder if folder and is_writable else cache_folder(stored.cache_dir or cache_dir)
         self._is_in_cache = not is_writable
 
-    def lack_of_room(self, n_bytes: int) -> str | None:
+    def room_problem(self, n_bytes: int) -> str | None:
+        """Say why `root` cannot take this many bytes, or return None if it can."""
         try:
             self.root.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -81,19 +74,23 @@ class FeatureParts:
         obstacle: Callable[[list[FeaturePart]], str | None],
         build: Callable[[list[FeaturePart]], None],
     ) -> list[FeaturePart]:
-        """Return all the parts, after checking those that exist and building the rest, or raise."""
+        """Check the parts that exist, build the rest, and return them all.
+
+        Before anything is built, `obstacle` may return a reason not to, which is raised as NoFeaturesError.
+        """
         parts = self._checked_parts(n_values, keys)
         missing = _missing(parts)
         share = own_share(missing, self._ranks, each_machine=self._is_in_cache)
         precision = precision_of(self._arguments)
         with torch.autocast(self._arguments.device.type, precision, enabled=precision is not None):
             is_first = bool(share) and share[0] == missing[0]
-            for reason in filter(None, self._ranks.on_each(lambda: obstacle(missing) if is_first else None)):
+            reasons = self._ranks.on_each(lambda: obstacle(missing) if is_first else None)
+            if reason := next(filter(None, reasons), None):
                 raise NoFeaturesError(reason)
-            self._ranks.on_each(lambda: build(share))
-            # Ranks that have the same path on different disks did not get each other's shares.
+            self._ranks.on_each(lambda: build(share) if share else None)
+            # Machines may have separate disks under one path. Each then builds what it still lacks.
             rest = own_share(_missing(parts), self._ranks)
-            self._ranks.on_each(lambda: build(rest))
+            self._ranks.on_each(lambda: build(rest) if rest else None)
         return parts
 
     def _checked_parts(self, n_values: list[int], keys: Sequence[str]) -> list[FeaturePart]:

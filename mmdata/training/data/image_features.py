@@ -20,13 +20,14 @@ from mmdata.families.feature_trial import check_features
 from mmdata.families.features import Tower, Unit, UnknownFeaturesError, join_features
 from mmdata.families.joining import FEATURES, PIXEL_KEYS
 from mmdata.families.parts import VISION_PARTS, ModelParts
+from mmdata.models.digests import hash_tensors
 from mmdata.models.image_features import FeatureCache
 from mmdata.progress import progress
 from mmdata.ranks import Ranks
 from mmdata.store.format.features import FeaturePart, RowFeatures
 from mmdata.store.reading.dataset import PreparedDataset
 from mmdata.training.data.feature_dataset import FeatureDataset
-from mmdata.training.data.feature_parts import FeatureParts, NoFeaturesError, hash_tensors, precision_of
+from mmdata.training.data.feature_parts import FeatureParts, NoFeaturesError, precision_of
 from mmdata.transforms.messages.chosen_rejected import SIDES
 
 logger = logging.getLogger(__name__)
@@ -51,44 +52,42 @@ def with_image_features(
     key, sizes = ranks.on_main(builder.key), stored.sizes
     width = language_model.get_input_embeddings().weight.shape[1]
     n_values = (sizes["tokens"] * (sizes["images"] > 0) * width).tolist()
-    kept = FeatureParts(stored, arguments, ranks, cache_dir)
-    obstacle = partial(builder.obstacle, collator=collator, kept=kept)
-    parts = kept.complete(n_values, [key] * len(stored.manifest.shards), obstacle, builder.build)
+    cached = FeatureParts(stored, arguments, ranks, cache_dir)
+    obstacle = partial(builder.obstacle, collator=collator, cached=cached)
+    parts = cached.complete(n_values, [key] * len(stored.manifest.shards), obstacle, builder.build)
     return FeatureDataset(stored, parts, _PIXEL_KEYS, _as_keys)
 
 
 def _as_keys(record: RowFeatures) -> Sample:
-    of_sides = {prefix: images for prefix in KEY_PREFIXES if (images := record.get(f"{prefix}images"))}
-    return {
-        prefix + key: each for prefix in of_sides for key, each in join_features(of_sides[prefix]).items()
-    }
+    sample: Sample = {}
+    for prefix in KEY_PREFIXES:
+        if images := record.get(f"{prefix}images"):
+            sample |= {prefix + key: each for key, each in join_features(images).items()}
+    return sample
 
 
 class _FeatureBuilder:
     def __init__(self, stored: PreparedDataset, parts: ModelParts, arguments: TrainingArguments) -> None:
         self._stored, self._parts, self._arguments = stored, parts, arguments
-        self.precision = precision_of(arguments)
         self.tower = Tower(parts)
         self._cache = FeatureCache(self.tower)
         self._inputs = _ImageInputs(stored, self.tower.keys)
 
     def key(self) -> str:
-        """Hash everything but the samples that shapes the features: settings, precision and weights."""
+        """Hash what the features depend on, apart from the samples: settings, precision and weights."""
         model = self._parts.model
         config = {
             k: v for k, v in model.config.to_dict().items() if k not in ("text_config", "_name_or_path")
         }
         processors = self._stored.manifest.contents.get("image_processors")
-        settings = [config, processors, transformers.__version__, self.precision]
+        settings = [config, processors, transformers.__version__, precision_of(self._arguments)]
         hashed = xxhash.xxh3_128(json.dumps(settings, sort_keys=True, default=str).encode())
-        weights = model.state_dict().items()
-        hash_tensors(
-            hashed, {name: each for name, each in weights if self._parts.part_of(name) in VISION_PARTS}
-        )
-        return hashed.hexdigest()
+        state = model.state_dict()
+        weights = {name: each for name, each in state.items() if self._parts.part_of(name) in VISION_PARTS}
+        return hash_tensors(hashed, weights).hexdigest()
 
-    def obstacle(self, missing: list[FeaturePart], collator: Collator, kept: FeatureParts) -> str | None:
-        """Try the tower, and say how much room all the features take."""
+    def obstacle(self, missing: list[FeaturePart], collator: Collator, cached: FeatureParts) -> str | None:
+        """Try the tower on one image. Return why the features cannot be cached, or None if they can."""
         rows = [row for part in missing for row in part.rows]
         found = (row for row in rows if self._first_unit(row))
         if (first := next(found, None)) is None:
@@ -103,9 +102,9 @@ class _FeatureBuilder:
         except UnknownFeaturesError as error:
             return str(error)
         token_bytes = sum(each.nbytes for each in features.values()) // features[FEATURES].shape[:-1].numel()
-        if reason := kept.lack_of_room(n_bytes := token_bytes * self._most_image_tokens(rows)):
+        if reason := cached.room_problem(n_bytes := token_bytes * self._most_image_tokens(rows)):
             return reason
-        logger.info("The image features will take up to %s in %s", decimal(n_bytes), kept.root)
+        logger.info("The image features will take up to %s in %s", decimal(n_bytes), cached.root)
         return None
 
     def _most_image_tokens(self, rows: list[int]) -> int:
@@ -120,8 +119,6 @@ class _FeatureBuilder:
         return [unit for inputs in self._inputs[row].values() for unit in self.tower.units(inputs)][:1]
 
     def build(self, missing: list[FeaturePart]) -> None:
-        if not missing:
-            return
         self._move_to_device()
         rows = [row for part in missing for row in part.rows]
         with progress("Running the vision tower on samples", len(rows)) as advance:

@@ -15,13 +15,14 @@ from mmdata.batching.mesh_batch import collate_meshes
 from mmdata.batching.mesh_inputs import MeshInputs
 from mmdata.datasets.sample import MESH_FEATURES, Sample, with_prefixes
 from mmdata.mesh.domain import AnyMesh
+from mmdata.models.digests import hash_tensors
 from mmdata.models.encoders.calling import encode
 from mmdata.progress import progress
 from mmdata.ranks import Ranks
 from mmdata.store.format.features import FeaturePart
 from mmdata.store.reading.dataset import PreparedDataset
 from mmdata.training.data.feature_dataset import FeatureDataset
-from mmdata.training.data.feature_parts import FeatureParts, hash_tensors, precision_of
+from mmdata.training.data.feature_parts import FeatureParts, precision_of
 
 logger = logging.getLogger(__name__)
 
@@ -39,17 +40,17 @@ def with_mesh_features(
 ) -> FeatureDataset:
     """Compute the features that the store lacks, and give them with the samples of `reader`."""
     builder = _FeatureBuilder(stored, backbone.to(arguments.device).eval(), inputs, arguments)
-    keys, counts = ranks.on_main(builder.describe)
+    keys, counts = ranks.on_main(builder.keys_and_counts)
     # Meshes without points have features too, so a row's size does not show that it needs none.
     n_values = np.repeat(counts, stored.shard_lengths).tolist()
-    kept = FeatureParts(stored, arguments, ranks, cache_dir)
+    cached = FeatureParts(stored, arguments, ranks, cache_dir)
 
     def obstacle(missing: list[FeaturePart]) -> str | None:
         n_bytes = torch.float32.itemsize * sum(n_values[row] for part in missing for row in part.rows)
-        logger.info("The mesh features will take about %s in %s", decimal(n_bytes), kept.root)
-        return kept.lack_of_room(n_bytes)
+        logger.info("The mesh features will take about %s in %s", decimal(n_bytes), cached.root)
+        return cached.room_problem(n_bytes)
 
-    parts = kept.complete(n_values, keys, obstacle, builder.build)
+    parts = cached.complete(n_values, keys, obstacle, builder.build)
     return FeatureDataset(reader, parts, _MESH_KEYS, dict)
 
 
@@ -59,8 +60,8 @@ class _FeatureBuilder:
     ) -> None:
         self._stored, self._backbone, self._inputs, self._arguments = stored, backbone, inputs, arguments
 
-    def describe(self) -> tuple[list[str], list[int]]:
-        """For each shard, hash all else that shapes its features, and count those of its largest row."""
+    def keys_and_counts(self) -> tuple[list[str], list[int]]:
+        """For each shard, return the key of its features, and the number of values of its largest row."""
         settings = [self._inputs.fields, self._inputs.globals, precision_of(self._arguments)]
         hashed = xxhash.xxh3_128(json.dumps(settings, default=str).encode())
         hash_tensors(hashed, self._backbone.state_dict())
@@ -68,19 +69,15 @@ class _FeatureBuilder:
         for points in self._stored.sizes["mesh_points"].split(self._stored.shard_lengths):
             # One row's features show a change to the backbone's code or options, which its weights do not.
             (trial,) = self._features_of([start + int(points.argmax())])
-            hash_tensors(of_shard := hashed.copy(), trial)
-            keys.append(of_shard.hexdigest())
+            keys.append(hash_tensors(hashed.copy(), trial).hexdigest())
             counts.append(max(sum(each.numel() for each in trial.values()), 1))
             start += len(points)
         return keys, counts
 
     def build(self, missing: list[FeaturePart]) -> None:
-        if not missing:
-            return
         size = self._arguments.per_device_train_batch_size
-        with progress(
-            "Running the mesh encoder on samples", sum(len(part.rows) for part in missing)
-        ) as advance:
+        n_rows = sum(len(part.rows) for part in missing)
+        with progress("Running the mesh encoder on samples", n_rows) as advance:
             for part in missing:
                 samples: list[Sample] = []
                 for start in range(0, len(part.rows), size):

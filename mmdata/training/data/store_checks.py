@@ -15,7 +15,10 @@ T = TypeVar("T")
 
 
 def own_share(work: Sequence[T], ranks: Ranks, *, each_machine: bool = True) -> list[T]:
-    """Share the work out over the ranks that have the same, on this machine or on all. All ranks call it."""
+    """Return this rank's share of the work, which is split among the ranks that pass equal `work`.
+
+    With `each_machine`, every machine does all of it. Every rank must call this.
+    """
     gathered = ranks.gather((socket.gethostname() if each_machine else None, list(work)))
     peers = [rank for rank, theirs in enumerate(gathered) if theirs == gathered[ranks.index]]
     return list(work[peers.index(ranks.index) :: len(peers)])

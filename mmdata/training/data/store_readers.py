@@ -17,7 +17,7 @@ from mmdata.families.parts import VISION_PARTS, ModelParts
 from mmdata.ranks import Ranks
 from mmdata.store.reading.dataset import PreparedDataset
 from mmdata.training.data.feature_dataset import FeatureDataset
-from mmdata.training.data.feature_parts import NoFeaturesError, takes_features
+from mmdata.training.data.feature_parts import NoFeaturesError, is_writable_store
 from mmdata.training.data.image_features import with_image_features
 from mmdata.training.data.mesh_features import with_mesh_features
 
@@ -25,29 +25,33 @@ logger = logging.getLogger(__name__)
 
 
 class StoreReaders:
-    """Chooses a reader for each store. A batch holds its media in one form, so all switch or none does."""
+    """Chooses a reader for each store. All stores switch or none does, since they share batches."""
 
     def __init__(
         self, config: Config, arguments: TrainingArguments, ranks: Ranks, samples: Any, is_augmented: bool
     ) -> None:
-        self._config, self._shared = config, (arguments, ranks, config.cache_dir)
+        self._config, self._run_context = config, (arguments, ranks, config.cache_dir)
         leaves = replaced_leaves(samples)
         self._stores = [leaf for leaf in leaves if type(leaf) is PreparedDataset]
         self._are_stored = len(self._stores) == len(leaves)
+        # Each reason not to cache features, and whether it holds.
         self._obstacles = {
             "the samples are augmented": is_augmented,
             "the config names no store": not self._are_stored and config.store is None,
             "some samples are in no store": not self._are_stored,
         }
-        self._by_id: dict[int, Any] = {}
+        self._readers_by_id: dict[int, Any] = {}
 
     def put_into(self, dataset: Any) -> Any:
-        return map_leaves(dataset, self._reader_of) if self._by_id else dataset
+        return map_leaves(dataset, self._reader_of) if self._readers_by_id else dataset
 
     def fit_images(
         self, language_model: Any, collator: Collator
     ) -> Callable[[dict[str, Any]], dict[str, Any]]:
-        """Choose the tower's features, or else uint8 pixels. Return what finishes a batch on its device."""
+        """Choose the tower's features, or else uint8 pixels.
+
+        Return the function that finishes a batch on its device. It is `dict` if there is nothing to do.
+        """
         stores = [store for store in self._stores if store.sizes["images"].any()]
         if self._are_stored and not stores:
             return dict
@@ -60,11 +64,11 @@ class StoreReaders:
         }
 
         def with_features(store: PreparedDataset) -> FeatureDataset:
-            return with_image_features(self._reader_of(store), language_model, collator, *self._shared)
+            return with_image_features(self._reader_of(store), language_model, collator, *self._run_context)
 
         # A store that the config opens itself may give uint8 pixels.
         self._choose(stores, [store.with_pixels("float") for store in stores])
-        is_cached = self._cache("Image", obstacles, stores, with_features)
+        is_cached = self._try_to_cache("Image", obstacles, stores, with_features)
         if not is_cached and self._are_stored and (compact := _uint8_readers(stores)):
             self._choose(stores, compact)
             return compact[0].normalize
@@ -80,11 +84,11 @@ class StoreReaders:
 
         def with_features(store: PreparedDataset) -> FeatureDataset:
             inputs = mesh_inputs_of(self._config)
-            return with_mesh_features(self._reader_of(store), store, backbone, inputs, *self._shared)
+            return with_mesh_features(self._reader_of(store), store, backbone, inputs, *self._run_context)
 
-        self._cache("Mesh", obstacles, self._stores, with_features)
+        self._try_to_cache("Mesh", obstacles, self._stores, with_features)
 
-    def _cache(
+    def _try_to_cache(
         self,
         kind: str,
         obstacles: dict[str, bool],
@@ -92,21 +96,21 @@ class StoreReaders:
         with_features: Callable[[PreparedDataset], FeatureDataset],
     ) -> bool:
         try:
-            for reason in filter(obstacles.get, obstacles):
+            if reason := next(filter(obstacles.get, obstacles), None):
                 raise NoFeaturesError(reason)
             self._choose(stores, list(map(with_features, stores)))
         except NoFeaturesError as error:
             logger.info("%s features are not cached, since %s", kind, error)
             return False
-        place = "the store" if all(map(takes_features, stores)) else "cache_dir"
+        place = "the store" if all(map(is_writable_store, stores)) else "cache_dir"
         logger.info("%s features are cached in %s", kind, place)
         return True
 
     def _choose(self, stores: Sequence[PreparedDataset], readers: Sequence[Any]) -> None:
-        self._by_id |= zip(map(id, stores), readers, strict=True)
+        self._readers_by_id |= zip(map(id, stores), readers, strict=True)
 
     def _reader_of(self, leaf: Any) -> Any:
-        return self._by_id.get(id(leaf), leaf)
+        return self._readers_by_id.get(id(leaf), leaf)
 
 
 def _uint8_readers(stores: Sequence[PreparedDataset]) -> list[PreparedDataset] | None:

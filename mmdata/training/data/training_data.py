@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 
 
 class TrainingData:
-    """The training samples, from the config's store where that serves. A list's are joined or mixed.
+    """The training samples of all the config's datasets, joined or mixed, and stored where possible.
 
     Attributes:
         built: What the config's sections gave, with their transforms.

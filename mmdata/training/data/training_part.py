@@ -20,7 +20,7 @@ from mmdata.store.building.contents import Contents, plan_contents
 from mmdata.store.building.prepare import prepare_request
 from mmdata.store.building.request import PrepareRequest
 from mmdata.store.reading.dataset import PreparedDataset
-from mmdata.training.data.mesh_search import check_all_meshes, check_first_meshes
+from mmdata.training.data.mesh_checks import check_all_meshes, check_first_meshes
 from mmdata.training.data.origins import at_origin, describe_origin
 
 
@@ -50,15 +50,15 @@ class TrainingPart:
         with part.naming_errors():
             self.items = self.samples = self.built = part.build(transform)
             requirements.check_dataset(self.built)
-            self._request = request = (
-                store_request(config, self.built, store) if store and needs_store(part, self.built) else None
-            )
-            checked = request.probed if request else self.built
+            self._request: PrepareRequest | None = None
+            if store and needs_store(part, self.built):
+                self._request = store_request(config, self.built, store)
+            checked = self._request.probed if self._request else self.built
             for sample in islice(all_samples(checked), 1):
                 requirements.check_objective(is_pair=is_pair(sample))
                 with at_origin(checked, 0):
                     SampleChecks(None).check_meshes(sample, requirements)
-        # The other checks need to know the bad rows. Finding them builds every sample, so those are kept.
+        # The checks below must know the bad rows. Finding those builds every sample, so store them now.
         if checked is not self.built:
             self.prepare()
         with part.naming_errors():
@@ -73,9 +73,7 @@ class TrainingPart:
             return
         self._is_prepared = True
         with self._part.naming_errors():
-            if self._request or not all(
-                isinstance(leaf, PreparedDataset) for leaf in replaced_leaves(self.built)
-            ):
+            if self._request or not _is_stored(self.built):
                 self._use_store(self._request)
             if not len(self.samples):
                 raise DataError("the dataset has no samples")
@@ -100,16 +98,17 @@ class TrainingPart:
     def _leave_unstored(self, reason: str) -> None:
         self.is_augmented = True
         if self._request:
-            warnings.warn(f"in {self._part.name}: " * self._part.is_listed + reason, stacklevel=1)
+            warnings.warn(f"in {self._part.name}: {reason}" if self._part.is_listed else reason, stacklevel=1)
 
     def _plan(self, request: PrepareRequest | None) -> Contents:
         with warnings.catch_warnings(action="ignore"):
-            return (
-                request.planned.contents if request else plan_contents(self.built, self._config.store_images)
-            )
+            if request:
+                return request.planned.contents
+            return plan_contents(self.built, self._config.store_images)
 
     def _stored(self, request: PrepareRequest, contents: Contents) -> PreparedDataset:
-        """Prepare the store on the first rank. Where inputs cannot be compared, each would build it again."""
+        """Prepare the store on the first rank. The others only open it, or each might build it again."""
+        # The reader goes into a list, since `on_main` would send a returned one to every rank.
         opened, cache = [], cache_options(self._config)
         self._ranks.on_main(lambda: opened.append(prepare_request(request, self._n_workers, **cache)))
         if selection := request.splitter.undecided:
@@ -131,4 +130,9 @@ class TrainingPart:
     def describe(self, index: int) -> str:
         # A store has the indices of the built dataset, and only that knows their rows.
         items = self.built if self.items is self.samples else self.items.with_children([self.built])
-        return f"{self._part.name} " * self._part.is_listed + describe_origin(items, index)
+        origin = describe_origin(items, index)
+        return f"{self._part.name} {origin}" if self._part.is_listed else origin
+
+
+def _is_stored(dataset: Any) -> bool:
+    return all(isinstance(leaf, PreparedDataset) for leaf in replaced_leaves(dataset))

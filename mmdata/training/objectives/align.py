@@ -24,7 +24,8 @@ T = TypeVar("T")
 
 _SCORES = ("loss", "token_accuracy")
 _TARGETS, _CANDIDATES = "align_targets", "candidate_ids"
-# So many tokens from all over the vocabulary give the embeddings' scale, and rivals to a step of one answer.
+# This many tokens from all over the vocabulary give the embeddings' scale. They are also the negatives in
+# a step whose answers are all the same.
 _N_BACKGROUND = 128
 
 
@@ -54,7 +55,7 @@ class Align(Objective):
         self._setup, self._has_warned = setup, False
         n_ids = setup.model.language_model.get_input_embeddings().weight.shape[0]
         self._background = torch.linspace(0, n_ids - 1, _N_BACKGROUND).long().unique()
-        # A held-out batch may hold one class alone, so its rivals are the tokens of all held-out answers.
+        # A held-out batch may hold only one class, so all held-out answers serve as its negatives.
         sets = self._map_held_out(lambda batch: self._targets(batch).ids.unique())
         self._held_out_candidates = torch.cat([self._background, *chain(*sets.values())]).unique()
 
@@ -65,7 +66,7 @@ class Align(Objective):
                 self._has_warned = True
                 reason = "`objective: align` learns nothing from rows without a mesh and an answer after it"
                 warnings.warn(reason, stacklevel=1)
-        # The same rivals for all batches and ranks, so that the loss does not depend on the step's split.
+        # The same negatives for all batches and ranks, so that the loss does not depend on the step's split.
         ids = self._setup.ranks.gather(torch.cat([batch[_TARGETS].ids for batch in batches]))
         for batch in batches:
             batch[_CANDIDATES] = torch.cat([self._background, *ids]).unique()
@@ -74,22 +75,19 @@ class Align(Objective):
         return len(batch[_TARGETS].places.unique())
 
     def sums(self, model: nn.Module, batch: Batch) -> dict[str, Tensor]:
-        candidates, targets = batch[_CANDIDATES], batch[_TARGETS]
+        candidates, targets, smoothing = batch[_CANDIDATES], batch[_TARGETS], self._setup.label_smoothing
         places, ids, weights = (
             each.to(candidates.device) for each in (targets.places, targets.ids, targets.weights)
         )
         embedded = model(**batch, embed_ids=candidates)
         background = embedded["tokens"][torch.searchsorted(candidates, self._background.to(ids.device))]
-        distances = (
-            _squared_distances(embedded["meshes"], embedded["tokens"])[places] / background.var(0).sum()
-        )
+        variance = background.var(0).sum()
+        distances = _squared_distances(embedded["meshes"], embedded["tokens"])[places] / variance
         right = torch.searchsorted(candidates, ids)
-        losses = distances.gather(1, right[:, None])[:, 0] + nn.functional.cross_entropy(
-            -distances / self.temperature,
-            right,
-            reduction="none",
-            label_smoothing=self._setup.label_smoothing,
+        cross_entropy = nn.functional.cross_entropy(
+            -distances / self.temperature, right, reduction="none", label_smoothing=smoothing
         )
+        losses = distances.gather(1, right[:, None])[:, 0] + cross_entropy
         values = (losses, distances.argmin(1) == right)
         return {name: (each * weights).sum() for name, each in zip(_SCORES, values, strict=True)}
 

@@ -13,6 +13,7 @@ from mmdata.batching.collator import PreferenceCollator
 from mmdata.errors import Code, DataError
 from mmdata.evaluation.totals import name_in_set
 from mmdata.models.encoders.patch_encoder import PatchBackbone
+from mmdata.models.model import MeshLanguageModel
 from mmdata.training.data.batches import INDICES
 from mmdata.training.objectives.objective import Batch, Objective, Setup
 from mmdata.training.objectives.reference import FrozenReference, StoredReference, pair_log_probs
@@ -30,7 +31,7 @@ class DPO(Objective):
 
     Args:
         beta: The higher it is, the closer the model stays to its start.
-        disable_dropout: The reference has no dropout, so in the model it would add noise to each margin.
+        disable_dropout: Train without dropout. The reference has none, so it would add noise to each margin.
     """
 
     beta: float = 0.1
@@ -44,13 +45,8 @@ class DPO(Objective):
 
     def start(self, setup: Setup) -> None:
         self._setup = setup
-        for module in setup.model.modules() if self.disable_dropout else ():
-            if isinstance(module, nn.Dropout):
-                module.p = 0
-        settings = setup.model.language_model.config.get_text_config().to_dict()
-        if self.disable_dropout and settings.get("attention_dropout"):
-            advice = "set attention_dropout to 0 in model_kwargs"
-            warnings.warn(f"the model's attention dropout adds noise to each margin: {advice}", stacklevel=1)
+        if self.disable_dropout:
+            _disable_dropout(setup.model)
         self._reference = StoredReference(setup) if setup.is_fixed else FrozenReference(setup)
         self._held_out_reference = self._held_out_log_probs()
 
@@ -99,3 +95,12 @@ class DPO(Objective):
         if held_out is None or not held_out.has_pairs:
             return {}
         return held_out.pair_log_probs(self._setup.model, ranks=self._setup.held_out_ranks)
+
+
+def _disable_dropout(model: MeshLanguageModel) -> None:
+    for module in model.modules():
+        if isinstance(module, nn.Dropout):
+            module.p = 0
+    if model.language_model.config.get_text_config().to_dict().get("attention_dropout"):
+        advice = "set attention_dropout to 0 in model_kwargs"
+        warnings.warn(f"the model's attention dropout adds noise to each margin: {advice}", stacklevel=1)

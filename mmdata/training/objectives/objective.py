@@ -21,14 +21,14 @@ Batch = dict[str, Any]
 
 @dataclass(frozen=True)
 class Setup:
-    """A run before its first step. Also in a resumed run, the model has the weights that the run began with.
+    """A run before its first step. The model has its initial weights, even in a resumed run.
 
     Attributes:
         on_device: Turns a batch of the loader into what the model takes.
         is_fixed: Whether each sample is the same in every epoch.
         samples_digest: Changes with any sample. Only stored samples have one.
         checkpoint: The folder that the run resumes from.
-        held_out_ranks: Those that share the held-out rows, or None if each must run them all.
+        held_out_ranks: The ranks that share the held-out rows, or None if each must run them all.
     """
 
     model: MeshLanguageModel
@@ -48,7 +48,7 @@ class Objective(ABC):
     """Gives sums over a batch. The trainer divides them by the count of a whole step, over all ranks."""
 
     collator_class: ClassVar[type[Collator]]
-    # If not, the pretrained model is frozen and gets no adapter, and held-out rows get only `scores`.
+    # If False, the pretrained model is frozen and gets no adapter, and held-out rows get only `scores`.
     runs_language_model: ClassVar[bool] = True
 
     @abstractmethod

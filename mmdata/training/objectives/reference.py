@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from mmdata.errors import Code, DataError
-from mmdata.models.model import MeshLanguageModel, reshard
+from mmdata.models.model import MeshLanguageModel
 from mmdata.progress import progress
 from mmdata.training.data.batches import INDICES
 from mmdata.training.objectives.objective import Batch, Setup
+from mmdata.training.sharding import reshard
 
 _FILE = "reference.pt"
 
@@ -33,8 +34,8 @@ class StoredReference:
         self._samples_digest = setup.samples_digest
         if setup.checkpoint is not None and (file := setup.checkpoint / _FILE).exists():
             saved = torch.load(file, weights_only=True)
-            # A resume does not notice every edit of a row, and its old values would be wrong.
-            if saved["samples_digest"] == self._samples_digest is not None:
+            # Without a digest, a row may have been edited unnoticed, so the saved values are not trusted.
+            if self._samples_digest is not None and saved["samples_digest"] == self._samples_digest:
                 self._values = saved["log_probs"]
         is_missing = self._values[:, 0].isnan().tolist()
         missing = [index for index in loader.batches.reached(setup.n_steps) if is_missing[index]]
@@ -55,7 +56,7 @@ class StoredReference:
 
 
 class FrozenReference:
-    """For samples that are drawn anew: keeps a copy of the weights that train, and swaps it in each step."""
+    """For random samples: keeps a copy of the initial trainable weights, and swaps it in at each step."""
 
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
@@ -98,7 +99,7 @@ def _changing_tensors(model: MeshLanguageModel) -> list[Tensor]:
 
 @contextmanager
 def _inference(model: nn.Module) -> Iterator[None]:
-    """Trainer turns training mode on again in each step."""
+    """Leaves the model in eval mode, since Trainer turns training mode on again in each step."""
     model.eval()
     with torch.no_grad():
         yield

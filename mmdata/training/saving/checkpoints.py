@@ -1,4 +1,4 @@
-"""Writing a checkpoint whenever Trainer saves, and taking a run up again from one."""
+"""Writing a checkpoint whenever Trainer saves, and resuming a run from one."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,14 +45,14 @@ class Checkpoints:
     Attributes:
         resumed: The checkpoint that the run starts from.
         identity: What each checkpoint records of the run.
-        limit: How many to keep, beside the best.
+        limit: How many checkpoints to keep. The best and the newest are never deleted.
     """
 
     output: OutputDir
     ranks: Ranks
     resumed: Path | None
     identity: dict[str, Any]
-    steps_an_epoch: int
+    steps_per_epoch: int
     limit: int | None
     only_weights: bool
     keeps_best: bool
@@ -68,7 +68,7 @@ class Checkpoints:
             resume_state.save_generators(trainer, folder)
             if self.ranks.is_main:
                 objective.save(folder)
-                write_resume_file(folder, self.identity, step, self.steps_an_epoch)
+                write_resume_file(folder, self.identity, step, self.steps_per_epoch)
 
         if not self.only_weights:
             self.ranks.on_each(save_state)
@@ -83,16 +83,14 @@ class Checkpoints:
             raise DataError(reason, file=self.resumed)
         resume_state.restore_progress(saved, state, trainer.callback_handler.callbacks)
         if step := state.best_global_step:
-            beside = (
-                self.resumed if step == state.global_step else self.resumed.with_name(checkpoint_name(step))
-            )
+            is_resumed = step == state.global_step
+            beside = self.resumed if is_resumed else self.resumed.with_name(checkpoint_name(step))
             # After a resume into another output_dir, the best may still lie in the first.
             places = (beside, Path(saved.best_model_checkpoint or beside))
             state.best_model_checkpoint = next((str(each) for each in places if each.is_dir()), None)
             if self.keeps_best and state.best_model_checkpoint is None:
-                raise DataError(
-                    "load_best_model_at_end needs the best checkpoint, which is gone", file=beside
-                )
+                reason = "load_best_model_at_end needs the best checkpoint, which is gone"
+                raise DataError(reason, file=beside)
         resume_state.load_optimizer(trainer, self.resumed)
         resume_state.load_generators(trainer, self.resumed)
 
@@ -102,7 +100,7 @@ class Checkpoints:
 
 
 def is_over(trainer: Trainer) -> bool:
-    """Whether the restored run has no step left. A run that another callback stopped goes on."""
+    """Whether the restored run has ended: at its last step, or by early stopping."""
     return trainer.state.global_step >= trainer.state.max_steps or any(
         each.early_stopping_patience_counter >= max(each.early_stopping_patience, 1)
         for each in trainer.callback_handler.callbacks

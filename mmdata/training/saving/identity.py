@@ -25,13 +25,13 @@ from mmdata.store.reading.dataset import PreparedDataset
 from mmdata.training.data.batches import RankBatches
 
 _RESUME_FILE = "resume.json"
-# The optimizer's saved state would overrule a new value of these without a word.
+# The optimizer's saved state would silently overrule a new value of these.
 _OPTIMIZER_KEYS = ("optim", "learning_rate", "weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon")
 _WEIGHT_KEYS = ("revision", "dtype", "quantization_config")
 _DIGEST_KEYS = ("tokens_digest", "lengths_digest")
-# Only a run with a window has these, so a side that lacks them differs.
+# Only a run with a shuffle window has these, so having them on one side alone is a difference.
 _WINDOW_KEYS = ("shuffle_window", "shard_layout")
-# One side may lack these. Only a store or a plan of packs knows the lengths.
+# These are compared only if both runs have them. Only a store or a plan of packs knows the lengths.
 _OPTIONAL_KEYS = (*_DIGEST_KEYS, "best_step")
 # How a message names a key that is no config key. Older checkpoints have these as keys, so never reword one.
 _LABELS = {
@@ -57,46 +57,44 @@ def run_identity(
     order = batches.sampler.state_dict()
     sizes = known_sizes(batches.sampler.dataset)
     lengths = digest([sizes["tokens"]]) if sizes else order["grouped_lengths"]
+    encoder = config.mesh_encoder
+    training_keys = (*_OPTIMIZER_KEYS, "train_sampling_strategy", "dataloader_drop_last")
+    has_reference = config.trains_on_pairs and config.init_from is not None
+    listed = config.dataset if isinstance(config.dataset, list) else []
     identity = {
         "samples": order["samples"],
         "tokens_digest": order["probes"],
         "lengths_digest": lengths,
         "global_batch_size": batches.global_size,
         "data_seed": order["seed"],
-        "mesh_encoder.learning_rate": config.mesh_encoder and config.mesh_encoder.learning_rate,
-        "mesh_encoder.fields": config.mesh_encoder and config.mesh_encoder.fields,
+        "mesh_encoder.learning_rate": encoder and encoder.learning_rate,
+        "mesh_encoder.fields": encoder and encoder.fields,
         "mesh_transforms": list(_values_of("mesh_transform", config.dataset)),
         "transform.processor_kwargs": config.transform.get("processor_kwargs"),
         "freeze": sorted(config.freeze),
         "lora": config.lora,
         "training.fsdp": bool(arguments.fsdp) and arguments.fsdp_plugin_args["state_dict_type"],
+        **{f"training.{key}": getattr(arguments, key) for key in training_keys},
+        **{f"model_kwargs.{key}": config.model_kwargs.get(key) for key in _WEIGHT_KEYS},
+        "dataset.image_transform": list(_values_of("image_transform", config.dataset)),
+        "transform.template_kwargs": config.transform.get("template_kwargs") or {},
+        "transform.keep_tokens": sorted(config.transform.get("keep_tokens") or ()),
+        "objective": _objective_settings(config),
+        "reference_digest": read_run(str(config.init_from)).weights_digest if has_reference else None,
+        "best_step": _best_step_settings(config, arguments, held_out),
+        "training.optim_args": arguments.optim_args,
+        "dataset.weights": list(_values_of("weight", listed)),
+        "mesh_encoder.globals": config.mesh_globals,
+        "mesh_encoder.projector_learning_rate": encoder and encoder.projector_learning_rate,
+        "encoder_arguments": encoder and arguments_of(encoder.component),
+        **{key: order[key] for key in _WINDOW_KEYS if key in order},
     }
-    keys = (*_OPTIMIZER_KEYS, "train_sampling_strategy", "dataloader_drop_last")
-    identity |= {f"training.{key}": getattr(arguments, key) for key in keys}
-    identity |= {f"model_kwargs.{key}": config.model_kwargs.get(key) for key in _WEIGHT_KEYS}
-    identity["dataset.image_transform"] = list(_values_of("image_transform", config.dataset))
-    identity["transform.template_kwargs"] = config.transform.get("template_kwargs") or {}
-    identity["transform.keep_tokens"] = sorted(config.transform.get("keep_tokens") or ())
-    identity["objective"] = _objective_settings(config)
-    has_reference = config.trains_on_pairs and config.init_from is not None
-    identity["reference_digest"] = read_run(str(config.init_from)).weights_digest if has_reference else None
-    identity["best_step"] = _best_step_settings(config, arguments, held_out)
-    identity["training.optim_args"] = arguments.optim_args
-    identity["dataset.weights"] = list(
-        _values_of("weight", config.dataset if isinstance(config.dataset, list) else [])
-    )
-    identity["mesh_encoder.globals"] = config.mesh_globals
-    identity["mesh_encoder.projector_learning_rate"] = (
-        config.mesh_encoder and config.mesh_encoder.projector_learning_rate
-    )
-    identity["encoder_arguments"] = config.mesh_encoder and arguments_of(config.mesh_encoder.component)
-    identity |= {key: order[key] for key in _WINDOW_KEYS if key in order}
     return _without_credentials(json.loads(json.dumps(recorded(identity))))
 
 
 def _without_credentials(identity: dict[str, Any]) -> dict[str, Any]:
-    """A checkpoint holds no credentials, and resumes with other ones or none."""
-    # Those are steps, in which a field may be called "token".
+    """Remove credentials, so that a checkpoint holds none and may be resumed with others."""
+    # Mesh transforms stay as they are, since a mesh's field may be called "token".
     kept = {
         key: value if key == "mesh_transforms" else without_secrets(value) for key, value in identity.items()
     }
@@ -137,8 +135,8 @@ def _values_of(name: str, node: Any) -> Iterator[Any]:
         yield from [child] if key == name and child is not None else _values_of(name, child)
 
 
-def write_resume_file(folder: Path, identity: Mapping[str, Any], step: int, steps_an_epoch: int) -> None:
-    epoch, steps_taken = divmod(step, steps_an_epoch)
+def write_resume_file(folder: Path, identity: Mapping[str, Any], step: int, steps_per_epoch: int) -> None:
+    epoch, steps_taken = divmod(step, steps_per_epoch)
     place = {"step": step, "epoch": epoch, "position": steps_taken * identity["global_batch_size"]}
     write_json(folder / _RESUME_FILE, {**place, "run": identity})
 

@@ -11,13 +11,13 @@ from pathlib import Path
 from mmdata.errors import DataError
 
 _LOCK_FILE = ".mmdata-lock"
-# A process can take its own lock again, as from a second thread.
+# The locks of this process. lockf alone would let a second thread take one of them again.
 _held: set[Path] = set()
 
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Make the folder and lock it. A folder that was made for nothing is removed again."""
+    """Make the folder and lock it. If the new folder stays empty, it is removed again."""
     made = [each for each in (folder, *folder.parents) if not each.exists()]
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -27,7 +27,7 @@ _CHECKPOINT = re.compile(r"checkpoint-(\d+)")
 _DRAFT = f"{FINAL_FOLDER}-new"
 STOPPED = "stopped-at-"
 _SCRATCH = ".mmdata-scratch"
-# In a folder from before its first file is written until after its last, and while it is being deleted.
+# This file marks a folder that is still being written, or is being deleted.
 _UNFINISHED = ".unfinished"
 
 

@@ -48,7 +48,7 @@ def load_optimizer(trainer: Trainer, folder: Path) -> None:
         # A run that did not use fp16 has no scaler.
         if name != "scaler.pt" or (folder / name).exists():
             holder.load_state_dict(_load(folder / name))
-    # The saved rate is of the old schedule, and is zero if that had ended.
+    # Compute the rate again. The saved one is the old schedule's, and is zero if that had ended.
     if isinstance(schedule := trainer.lr_scheduler, LambdaLR):
         schedule.last_epoch -= 1
         with warnings.catch_warnings(action="ignore"):
