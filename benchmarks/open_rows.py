@@ -1,55 +1,115 @@
-"""Time and memory of opening a JSON Lines file and reading 1,000 of its rows, at two sizes.
+"""Time and memory of opening a JSON Lines, a JSON and a CSV file, beside `datasets.load_dataset`.
 
-    python benchmarks/open_rows.py
+    python benchmarks/open_rows.py [--megabytes 44]
 
-The process's peak includes the libraries. The index is the peak of what opening allocates, for each row.
+Each reader gets a fresh process on one thread, and first opens a tiny file, so that imports are not counted.
+It then opens the large file and reads 1,000 rows. "Held" is how much the resident memory has grown by then,
+and "peak" is its largest growth. `datasets` starts with an empty cache, as on first use, and its memory
+includes the pages that it maps from there. Afterwards each reader's rows are all compared with those written.
+It needs Linux, for /proc.
 """
 
+import argparse
+import csv
 import json
-import resource
+import multiprocessing
+import os
+import re
 import tempfile
 import time
-import tracemalloc
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from mmdata import multimodal_instruct_dataset
+FORMATS = {"JSON Lines": "jsonl", "JSON": "json", "CSV": "csv"}
+Reader = tuple[int, Callable[[int], dict]]
 
 
-def to_bytes(sample):
-    tokens = list(sample["messages"][-1].text_content.encode())
-    return {"tokens": tokens, "mask": [False] * len(tokens)}
+def row_at(index: int) -> dict[str, str]:
+    question = f'Is "part {index}", seen from the café, {"very " * (index % 64)}bent?'
+    return {"input": question, "output": f"No. {index}"}
 
 
-def open_and_read(file: Path, n_rows: int) -> float:
-    start = time.perf_counter()
-    dataset = multimodal_instruct_dataset(to_bytes, source=file)
-    for index in range(0, n_rows, n_rows // 1000):
-        if len(dataset) != n_rows or bytes(dataset[index]["tokens"]).decode() != str(index):
-            raise SystemExit(f"row {index} is wrong")
-    return time.perf_counter() - start
+def write_rows(file: Path, n_bytes: int) -> int:
+    with file.open("w", encoding="utf-8", newline="") as stream:
+        table, n_rows = csv.DictWriter(stream, ["input", "output"]), 0
+        if file.suffix == ".csv":
+            table.writeheader()
+        while stream.tell() < n_bytes:
+            for index in range(n_rows, n_rows := n_rows + 100):
+                if file.suffix == ".csv":
+                    table.writerow(row_at(index))
+                elif file.suffix == ".json":
+                    stream.write(("," if index else "[") + json.dumps(row_at(index), ensure_ascii=False))
+                else:
+                    stream.write(json.dumps(row_at(index), ensure_ascii=False) + "\n")
+        if file.suffix == ".json":
+            stream.write("]")
+    return n_rows
+
+
+def open_with_mmdata(file: Path) -> Reader:
+    from mmdata import multimodal_instruct_dataset
+
+    texts = []
+
+    def keep_texts(sample: dict) -> dict:
+        texts[:] = [message.text_content for message in sample["messages"]]
+        return {"tokens": [0], "mask": [False]}
+
+    def read(index: int) -> dict:
+        dataset[index]
+        return dict(zip(("input", "output"), texts, strict=True))
+
+    dataset = multimodal_instruct_dataset(keep_texts, source=file)
+    return len(dataset), read
+
+
+def open_with_datasets(file: Path) -> Reader:
+    import datasets
+
+    datasets.disable_progress_bars()
+    kind = "csv" if file.suffix == ".csv" else "json"
+    dataset = datasets.load_dataset(kind, data_files=str(file), split="train", cache_dir=f"{file}.cache")
+    return len(dataset), dataset.__getitem__
+
+
+def megabytes(name: str) -> float:
+    return int(re.search(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
+
+
+def measure(open_file: Callable[[Path], Reader], tiny: Path, file: Path, n_rows: int) -> list[float]:
+    """Return the seconds, and the held and the peak megabytes."""
+    open_file(tiny)[1](0)
+    before, start = megabytes("VmRSS"), time.perf_counter()
+    length, read = open_file(file)
+    for index in range(0, n_rows, max(n_rows // 1000, 1)):
+        read(index)
+    figures = [time.perf_counter() - start, megabytes("VmRSS") - before, megabytes("VmHWM") - before]
+    if length != n_rows or any(read(index) != row_at(index) for index in range(n_rows)):
+        raise ValueError(f"{open_file.__name__} gives other rows than those of {file.name}")
+    return figures
 
 
 def main() -> None:
-    print("| rows | file, MiB | seconds | peak of the process, MiB | index, bytes a row |")
-    print("|---:|---:|---:|---:|---:|")
-    figures = []
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--megabytes", type=int, default=44)
+    n_bytes = parser.parse_args().megabytes * 10**6
+    # Offline, since `datasets` would spend time on reporting each load to the Hub.
+    os.environ.update(OMP_NUM_THREADS="1", HF_HUB_OFFLINE="1")
+    print(f"| {n_bytes / 1e6:.0f} MB of | rows | reader | seconds | held, MB | peak, MB | peak / file |")
+    print("|---|---:|---|---:|---:|---:|---:|")
     with tempfile.TemporaryDirectory() as folder:
-        for n_rows in (100_000, 1_000_000):
-            file = Path(folder) / f"{n_rows}.jsonl"
-            with file.open("w") as stream:
-                stream.writelines(
-                    json.dumps({"input": "word " * 40, "output": n}) + "\n" for n in range(n_rows)
-                )
-            seconds = min(open_and_read(file, n_rows) for _ in range(3))
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10
-            tracemalloc.start()
-            open_and_read(file, n_rows)
-            index = tracemalloc.get_traced_memory()[1] / n_rows
-            tracemalloc.stop()
-            figures.append((seconds, peak))
-            size = file.stat().st_size / 2**20
-            print(f"| {n_rows:,} | {size:.0f} | {seconds:.2f} | {peak:.0f} | {index:.0f} |")
-    print(f"| ratio | | {figures[1][0] / figures[0][0]:.1f} | {figures[1][1] / figures[0][1]:.1f} | |")
+        for name, suffix in FORMATS.items():
+            tiny, file = Path(folder, f"tiny.{suffix}"), Path(folder, f"rows.{suffix}")
+            write_rows(tiny, 1000)
+            n_rows = write_rows(file, n_bytes)
+            for reader, open_file in {"mmdata": open_with_mmdata, "`datasets`": open_with_datasets}.items():
+                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                    seconds, held, peak = pool.submit(measure, open_file, tiny, file, n_rows).result()
+                ratio = f"{peak * 1e6 / file.stat().st_size:.2f}\N{MULTIPLICATION SIGN}"
+                cells = f"{n_rows:,} | {reader} | {seconds:.2f} | {held:.0f} | {peak:.0f} | {ratio}"
+                print(f"| {name} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

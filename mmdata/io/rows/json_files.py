@@ -8,10 +8,11 @@ import copy
 import json
 import re
 from array import array
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import IO, Any, Self
 
 from mmdata.errors import Code, DataError, located, suggest
 from mmdata.io.rows.expanded_files import CacheDir
@@ -21,6 +22,10 @@ from mmdata.io.rows.row import too_many_digits
 _TOO_DEEP = "the JSON is nested too deeply for Python's recursion limit (sys.setrecursionlimit)"
 _SPACE = re.compile(r"\s*", re.ASCII)
 _LINE = re.compile(r"\S[^\r\n]*", re.ASCII)
+_WINDOW_BYTES = 1 << 18
+
+# Where a row starts and stops in its file, and its bytes.
+_Item = tuple[int, int, bytes]
 
 
 class _SpelledFloat(float):
@@ -124,7 +129,7 @@ class JsonTable(IndexedText):
         except (ValueError, RecursionError):
             return False
 
-    def _lines(self) -> Iterator[tuple[int, int, bytes]]:
+    def _lines(self) -> Iterator[_Item]:
         with self._open_text() as stream:
             start = stream.tell()
             for line in stream:
@@ -132,14 +137,13 @@ class JsonTable(IndexedText):
                     yield start, start + len(line), line
                 start += len(line)
 
-    def _items(self, field: str | None) -> Iterator[tuple[int, int, bytes]]:
+    def _items(self, field: str | None) -> Iterator[_Item]:
         self._check_size(self.file.stat().st_size)
         with self._open_text() as stream:
-            # JSON's own marks are ASCII. Read as Latin-1, the text takes a byte a character, not up to four,
-            # and its offsets are those of the file.
-            offset, text = stream.tell(), stream.read().decode("latin-1")
-        for start, stop in _row_spans(text, field):
-            yield offset + start, offset + stop, text[start:stop].encode("latin-1")
+            offset = stream.tell()
+            is_list = field is None and stream.read(_WINDOW_BYTES).lstrip().startswith(b"[")
+            stream.seek(offset)
+            yield from _list_items(stream) if is_list else _whole_items(stream, field)
 
     def under(self, field: str) -> Self:
         """Return the rows under a key of the file's one object."""
@@ -154,6 +158,40 @@ class JsonTable(IndexedText):
     def __getitem__(self, index: int) -> dict[str, Any]:
         (row,) = self._read([index])
         return _parse_row(row)
+
+
+def _whole_items(stream: IO[bytes], field: str | None) -> Iterator[_Item]:
+    # JSON's own marks are ASCII. Read as Latin-1, the text takes a byte a character, not up to four, and its
+    # offsets are those of the file.
+    return _items_in(stream.tell(), stream.read().decode("latin-1"), field)
+
+
+def _list_items(stream: IO[bytes]) -> Iterator[_Item]:
+    """Yield the items of a file that is one list, with only a window of it in memory."""
+    offset = first = stream.tell()
+    text = stream.read(_WINDOW_BYTES).decode("latin-1")
+    # A window that is kept whole doubles, so that a long row is not parsed many times.
+    while more := stream.read(max(_WINDOW_BYTES, len(text))):
+        items: list[_Item] = []
+        with suppress(DataError):  # The window's end is such an error. A real one recurs in the last window.
+            items.extend(_items_in(offset, text))
+        if items:
+            # The last may be a number that is cut short, so it starts the next window's list.
+            *whole, (start, _, _) = items
+            yield from whole
+            offset, text = start - 1, "[" + text[start - offset :]
+        text += more.decode("latin-1")
+    try:
+        yield from _items_in(offset, text)
+    except DataError:
+        stream.seek(first)
+        deque(_whole_items(stream, None), maxlen=0)  # This raises the error with its line in the file.
+        raise
+
+
+def _items_in(offset: int, text: str, field: str | None = None) -> Iterator[_Item]:
+    for start, stop in _row_spans(text, field):
+        yield offset + start, offset + stop, text[start:stop].encode("latin-1")
 
 
 def _row_spans(text: str, field: str | None) -> Iterator[tuple[int, int]]:
