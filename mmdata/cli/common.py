@@ -32,7 +32,7 @@ def say(text: str, *, to_stderr: bool = False) -> None:
 def slow_imports() -> Iterator[None]:
     """Keep the garbage collector off the objects of the libraries that are imported in the block.
 
-    torch and those above it make over a million objects that live to the end. Searching them for garbage,
+    torch and those above it make some 600,000 objects that live to the end. Searching them for garbage,
     while they load and again at exit, takes a third of a short command's time.
     """
     # A program that already has torch is calling the command, and its heap is its own.
