@@ -67,7 +67,7 @@ class DatasetPart:
 
         return instantiate(unpacked(self.call), *[transform] * self.takes_transform)
 
-    def naming_errors(self) -> AbstractContextManager[object, None]:
+    def naming_errors(self) -> AbstractContextManager[object]:
         """Within the block, an error says which item of a list it is about."""
         from mmdata.datasets.named import in_dataset
 
