@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from mmdata.garbage import without_collection
 from mmdata.progress import printable
 
 Overrides = Annotated[list[str] | None, typer.Argument(help="Changes to the config, as key.sub=value.")]
@@ -39,9 +40,8 @@ def slow_imports() -> Iterator[None]:
     if "torch" in sys.modules:
         yield
         return
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
+    with without_collection():
+        try:
+            yield
+        finally:
+            gc.freeze()

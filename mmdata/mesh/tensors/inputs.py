@@ -1,8 +1,6 @@
 """Check what a Mesh is given and turn it into tensors. A tensor's values are never read."""
 
-import gc
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -18,6 +16,7 @@ from tensordict import (
 from torch import Tensor
 
 from mmdata.errors import DataError
+from mmdata.garbage import without_collection
 from mmdata.mesh.tensors.fields import unchecked_fields
 from mmdata.mesh.tensors.precision import warn_if_float32_blurs
 
@@ -185,24 +184,11 @@ def _as_non_tensor(value: Any, batch_size: tuple[int, ...], name: str) -> Any:
     if not (batch_size and isinstance(value, list | tuple)):
         return NonTensorData(data=value, batch_size=batch_size)
     _require_rows((len(value),), batch_size, name)
-    with _without_collection():
+    with without_collection():
         # The stack wraps plain strings several times faster itself.
         if len(batch_size) == 1 and set(map(type, value)) == {str}:
             return NonTensorStack(*value)
         return NonTensorStack(*(NonTensorData(data=row, batch_size=batch_size[1:]) for row in value))
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """Pause the garbage collector, which takes most of the time of making many objects that all stay."""
-    if not gc.isenabled():
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
 
 
 def _require_rows(shape: tuple[int, ...], batch_size: tuple[int, ...], name: str) -> None:
