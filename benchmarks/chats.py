@@ -2,7 +2,7 @@
 
     python benchmarks/chats.py [--chats 5000] [--repeats 3] [--only prepare|growth]
 
-The text is the prose and code of Python's own manual and docstrings, in pieces of varied length.
+The text is prose and code from Python's manual and the docstrings of NumPy, pandas and torch.
 
 prepare: chats of four turns in a JSON Lines file become token ids on disk, in one process, with the
 tokenizer's threads off. Each contender starts from the file, with a new tokenizer and an empty cache, and
@@ -15,8 +15,8 @@ templates are the real ones that TRL ships, on SmolLM2's vocabulary, and the ids
 """
 
 import argparse
-import ast
 import copy
+import inspect
 import json
 import os
 import random
@@ -28,6 +28,7 @@ from contextlib import redirect_stderr
 from functools import partial
 from importlib.util import find_spec
 from io import StringIO
+from itertools import cycle, islice
 from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
@@ -45,23 +46,25 @@ TOOLS = [{"type": "function", "function": {"name": "search", "description": "Sea
 
 
 def read_paragraphs() -> list[str]:
+    folders = [Path(find_spec(name).origin).parent for name in ("numpy", "pandas", "torch")]
     texts = list(topics.values())
-    for file in sorted(Path(os.__file__).parent.glob("*.py")):
-        nodes = ast.walk(ast.parse(file.read_bytes()))
-        texts += [ast.get_docstring(n) or "" for n in nodes if isinstance(n, ast.FunctionDef | ast.ClassDef)]
+    for file in sorted(file for folder in folders for file in folder.rglob("*.py")):
+        texts += map(inspect.cleandoc, file.read_text(encoding="utf-8").split('"""')[1::2])
     parts = dict.fromkeys(part.strip() for text in texts for part in text.split("\n\n"))
     # This is a special token of SmolLM2. mmdata would keep it as text and the peer would not.
-    return [part for part in parts if len(part) > 30 and "<filename>" not in part]
+    return [part for part in parts if 30 < len(part) < 1000 and "<filename>" not in part]
 
 
 class Writer:
-    """Makes seeded conversations of the paragraphs."""
+    """Makes seeded conversations. No paragraph comes again before all are used, since caches would gain."""
 
     def __init__(self) -> None:
-        self._paragraphs, self._random = read_paragraphs(), random.Random(0)
+        paragraphs, self._random = read_paragraphs(), random.Random(0)
+        self._random.shuffle(paragraphs)
+        self._paragraphs = cycle(paragraphs)
 
     def text(self, most: int) -> str:
-        return "\n\n".join(self._random.choices(self._paragraphs, k=self._random.randint(1, most)))
+        return "\n\n".join(islice(self._paragraphs, self._random.randint(1, most)))
 
     def chat(self, n_turns: int) -> dict[str, Any]:
         roles = ["user", "assistant"] * (n_turns // 2)
@@ -162,7 +165,7 @@ def compare_growth(writer: Writer, repeats: int) -> None:
     print("|---|---|---:|---:|---:|")
     cases = [
         ("200 tool calls", writer.calls(200), 1, ["qwen2_5", "qwen3", "llama3_1", "gptoss"]),
-        ("10,000 turns", writer.chat(10_000), 0, ["qwen2_5", "qwen3", "llama3_1", "gemma3"]),
+        ("10,000 turns", writer.chat(10_000), 0, ["qwen3", "llama3_1", "gemma3"]),
     ]
     for label, row, n_outer, names in cases:
         turns = row["messages"]
@@ -194,11 +197,12 @@ def main() -> None:
     options = parser.parse_args()
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     datasets.disable_progress_bars()
+    writer = Writer()
     if options.only != "growth":
-        compare_prepare(Writer(), options.chats, options.repeats)
+        compare_prepare(writer, options.chats, options.repeats)
         print()
     if options.only != "prepare":
-        compare_growth(Writer(), options.repeats)
+        compare_growth(writer, options.repeats)
 
 
 if __name__ == "__main__":

@@ -2,8 +2,7 @@
 
 import json
 import re
-from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,6 +13,7 @@ from mmdata.messages.reasoning import REASONING_TAGS
 from mmdata.transforms.tokens.chat_format import any_of
 from mmdata.transforms.tokens.chat_spans import Span
 from mmdata.transforms.tokens.chat_template import RenderedChat
+from mmdata.transforms.tokens.word_cache import WordCache, Words
 
 _PRIVATE_USE_START = 0x10F000
 
@@ -52,34 +52,40 @@ class ChatTokenizer:
         self, chat: RenderedChat, before: Sequence[int] = (), after: Sequence[int] = ()
     ) -> ChatTokens:
         """Tokenize a chat. The tokens `before` and `after` go around it, and are not trained."""
-        encoding = self._encode(chat.text, chat.literals)
-        tokens, positions = encoding.ids, range(len(encoding))
-        offsets = self._offsets(encoding, tokens, chat.text)
+        words = self._encode(chat.text, chat.literals)
 
         def token_span(span: Span) -> Span:
-            first = bisect_right(positions, span[0], key=lambda at: offsets(at)[1])
-            stop = (
-                bisect_left(positions, span[1], key=lambda at: offsets(at)[0]) if span[0] < span[1] else first
-            )
+            first, stop = words.token_span(span)
             return len(before) + first, len(before) + stop
 
         images, meshes = list(map(token_span, chat.images)), list(map(token_span, chat.meshes))
-        mask = [True] * (len(before) + len(tokens) + len(after))
+        mask = [True] * (len(before) + len(words.ids) + len(after))
         for spans, is_masked in ((map(token_span, chat.trained), False), (images + meshes, True)):
             for start, stop in spans:
                 mask[start:stop] = [is_masked] * (stop - start)
-        return ChatTokens([*before, *tokens, *after], mask, images, meshes)
+        return ChatTokens([*before, *words.ids, *after], mask, images, meshes)
 
     def encode_plain(self, text: str) -> list[int]:
-        return list(self._encode(text, [match.span() for match in self._control_token.finditer(text)]).ids)
+        return self._encode(text, [match.span() for match in self._control_token.finditer(text)]).ids
 
-    def _encode(self, text: str, literals: Sequence[Span]) -> Encoding:
+    def _encode(self, text: str, literals: Sequence[Span]) -> Words:
         check_encodable(text)
-        if not literals:
-            return self._tokenizer.encode(text, add_special_tokens=False)
-        plain = {start for start, _ in literals}
-        text = self._aliased_token.sub(lambda m: m[0] if m.start() in plain else self._aliases[m[0]], text)
-        return self._alias_tokenizer.encode(text, add_special_tokens=False)
+        if literals:
+            plain = {start for start, _ in literals}
+            aliased = self._aliased_token.sub(
+                lambda m: m[0] if m.start() in plain else self._aliases[m[0]], text
+            )
+            encoding = self._alias_tokenizer.encode(aliased, add_special_tokens=False)
+        elif self._word_cache is not None:
+            return self._word_cache.encode(text)
+        else:
+            encoding = self._tokenizer.encode(text, add_special_tokens=False)
+        offsets = self._offsets(encoding, text)
+        return Words([text], [encoding.ids], lambda _: offsets)
+
+    @cached_property
+    def _word_cache(self) -> WordCache | None:
+        return WordCache.of(self._tokenizer)
 
     @cached_property
     def _alias_tokenizer(self) -> Tokenizer:
@@ -102,17 +108,14 @@ class ChatTokenizer:
             model["merges"] = [[a, b] for a, b in model["merges"] if aliases.keys().isdisjoint((a, b, a + b))]
         return Tokenizer.from_str(json.dumps(state))
 
-    def _offsets(self, encoding: Encoding, ids: list[int], text: str) -> Callable[[int], Span]:
-        """Return a function from a token's position to its characters. Only a few tokens are asked for."""
-
-        def stripped(position: int) -> Span:
-            """Leave out the space that a role header strips, lest it count as the answer's."""
-            start, stop = encoding.token_to_chars(position)
-            if ids[position] in self._stripping_ids and (token := text[start:stop]).strip():
-                return start + len(token) - len(token.lstrip()), start + len(token.rstrip())
-            return start, stop
-
-        return stripped if self._stripping_ids else encoding.token_to_chars
+    def _offsets(self, encoding: Encoding, text: str) -> list[Span]:
+        """Return the offsets without the space that a role header strips, lest it count as the answer's."""
+        offsets: list[Span] = encoding.offsets
+        for index, id_ in enumerate(encoding.ids if self._stripping_ids else ()):
+            if id_ in self._stripping_ids and (token := text[slice(*offsets[index])]).strip():
+                start = offsets[index][0]
+                offsets[index] = (start + len(token) - len(token.lstrip()), start + len(token.rstrip()))
+        return offsets
 
 
 def check_trainable(mask: Iterable[bool]) -> None:

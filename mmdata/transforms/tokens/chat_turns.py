@@ -94,6 +94,8 @@ def _pieces(message: Message, index: int, marks: Marks) -> list[Piece]:
     """Split a message into one piece for each image, and one for each run of text and meshes."""
     # An answer may have its reasoning written into it, so there the tags keep their meaning.
     keep = REASONING_TAGS if message.role == "assistant" else ()
+    if len(message.content) == 1 and (only := message.content[0])["type"] == "text":
+        return [Piece(marks.escape(only["content"], keep), index, not message.masked)]
     texts: list[str | None] = []
     for is_image, run in groupby(message.content, lambda part: part["type"] == "image"):
         if is_image:
