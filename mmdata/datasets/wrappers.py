@@ -30,22 +30,25 @@ def with_children(wrapper: Any, children: Sequence[Any]) -> Any:
     return kind(children) if kind in _TORCH_WRAPPERS else wrapper.with_children(children)
 
 
-def map_leaves(dataset: Any, replace: Callable[[Any], Any]) -> Any:
-    """Rebuild the wrappers over `replace(leaf)`. A subclass that gives samples its own way is a leaf."""
-    if not can_be_rebuilt(dataset):
-        return replace(dataset)
-    return with_children(dataset, [map_leaves(child, replace) for child in children_of(dataset)])
-
-
-def replaced_leaves(dataset: Any) -> list[Any]:
-    """Return the leaves that `map_leaves` replaces, in its order and with repeats."""
-    if not can_be_rebuilt(dataset):
-        return [dataset]
-    return [leaf for child in children_of(dataset) for leaf in replaced_leaves(child)]
-
-
 def can_be_rebuilt(dataset: Any) -> bool:
+    """Whether it is a wrapper. A subclass that gives samples its own way is none."""
     return (kind := wrapper_class(dataset)) is not None and not overrides_samples(dataset, kind)
+
+
+def map_leaves(
+    dataset: Any, replace: Callable[[Any], Any], enters: Callable[[Any], bool] = can_be_rebuilt
+) -> Any:
+    """Rebuild the wrappers over `replace(leaf)`. A leaf is a dataset for which `enters` is false."""
+    if not enters(dataset):
+        return replace(dataset)
+    return with_children(dataset, [map_leaves(child, replace, enters) for child in children_of(dataset)])
+
+
+def replaced_leaves(dataset: Any, enters: Callable[[Any], bool] = can_be_rebuilt) -> list[Any]:
+    """Return the leaves that `map_leaves` replaces, in its order and with repeats."""
+    if not enters(dataset):
+        return [dataset]
+    return [leaf for child in children_of(dataset) for leaf in replaced_leaves(child, enters)]
 
 
 def walk(dataset: Any, children: Callable[[Any], Sequence[Any]] = children_of) -> Iterator[Any]:

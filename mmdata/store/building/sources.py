@@ -1,6 +1,6 @@
 """The datasets that a dataset's samples come from, and a digest of what each sample is made of."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import count, groupby, tee
 from pathlib import Path
@@ -12,7 +12,7 @@ from mmdata.datasets.concat import ConcatDataset
 from mmdata.datasets.mixed import MixedDataset
 from mmdata.datasets.row_dataset import RowDataset
 from mmdata.datasets.streaming import StreamingDataset
-from mmdata.datasets.wrappers import children_of, overrides_samples, with_children
+from mmdata.datasets.wrappers import map_leaves, overrides_samples, replaced_leaves
 from mmdata.io.rows.rows import HeldRows, Rows
 from mmdata.store.building.changes.fingerprint import row_digests
 
@@ -30,16 +30,12 @@ class Item(NamedTuple):
     row: int | None
 
 
-def map_sources(dataset: Any, replace: Callable[[Any], Any]) -> Any:
-    if type(dataset) not in _SELECTING:
-        return replace(dataset)
-    return with_children(dataset, [map_sources(child, replace) for child in children_of(dataset)])
+def _selects(dataset: Any) -> bool:
+    return type(dataset) in _SELECTING
 
 
 def sources_of(dataset: Any) -> list[Any]:
-    if type(dataset) not in _SELECTING:
-        return [dataset]
-    return [source for child in children_of(dataset) for source in sources_of(child)]
+    return replaced_leaves(dataset, _selects)
 
 
 def rows_of(source: Any) -> Any:
@@ -88,11 +84,11 @@ def _row_numbers(source: Any, indices: list[int]) -> list[int]:
 def _runs(dataset: Any, positions: range) -> Iterator[tuple[int, Any, list[int]]]:
     """Yield each run of these samples that comes from one source: its number, itself, and their indices."""
     sources, starts = sources_of(dataset), count(0, _STRIDE)
-    if type(dataset) not in _SELECTING:
+    if not _selects(dataset):
         yield 0, dataset, list(positions)
         return
     # Over ranges, the wrappers pick and repeat numbers as they would the samples.
-    codes = map_sources(dataset, lambda source: range(start := next(starts), start + len(source)))
+    codes = map_leaves(dataset, lambda source: range(start := next(starts), start + len(source)), _selects)
     for number, run in groupby(map(codes.__getitem__, positions), lambda code: code // _STRIDE):
         yield number, sources[number], [code % _STRIDE for code in run]
 
@@ -120,4 +116,4 @@ def with_held_rows(dataset: Any, held: list[HeldRows]) -> Any:
         stream.rows = rows.only(cells)
         return stream
 
-    return map_sources(dataset, replace)
+    return map_leaves(dataset, replace, _selects)
