@@ -80,6 +80,8 @@ class CompiledEngine:
         keys_fit = n_points.bit_length() + corners.size.bit_length() < 64
         if keys_fit and len(window) > self.sparse_ratio * corners.size:
             point_ids, renumbered = _used_by_sorting(corners)
+        elif len(window) <= min(corners.size, self.marked_points):
+            point_ids, renumbered = self._used_by_marks(corners, window)
         else:
             point_ids, renumbered = self._used_by_bitset(corners, window)
         return torch.from_numpy(point_ids), torch.from_numpy(renumbered)
@@ -170,33 +172,38 @@ class CompiledEngine:
             total += count
         return kept_bits, places, total
 
+    def _used_by_marks(self, corners: Array, window: range) -> tuple[Array, Array]:
+        """Number the entries by their offsets in the window, which are their ranks if all of it is used."""
+        numbers = np.empty(corners.shape, np.int64)
+        bits = _packed(self._marks(corners, window, numbers))
+        ranks, count = _ranks_of(bits)
+        if count < len(window):
+            self._rank(numbers, 0, bits, ranks, numbers)
+        return _members(bits, window.start, count), numbers
+
+    def _marks(self, corners: Array, window: range, offsets: Array) -> Array:
+        marks = np.zeros(len(window), np.uint8)
+
+        def mark(part: slice) -> None:
+            bitsets.mark_members(_entries(corners[part]), window.start, marks, offsets[part].ravel())
+
+        self.workers.run(mark, len(corners), self._part_rows(corners))
+        return marks
+
     def _used_by_bitset(self, corners: Array, window: range) -> tuple[Array, Array]:
-        """Number the entries by their offsets in the window, and by their ranks if it has unused points."""
-        renumbered, part_rows = np.empty(corners.shape, np.int64), self._part_rows(corners)
-        dense = len(window) <= min(corners.size, self.marked_points)
-        marks = np.zeros(len(window), np.uint8) if dense else None
+        bits, numbers, step = _empty_bitset(window), np.empty(corners.shape, np.int64), self.workers.part_rows
+        # On one thread, since two could lose each other's bits of a word.
+        for start in range(0, len(corners), step):
+            bitsets.add_members(_entries(corners[start : start + step]), window.start, bits)
+        ranks, count = _ranks_of(bits)
+        self._rank(corners, window.start, bits, ranks, numbers)
+        return _members(bits, window.start, count), numbers
 
-        def shift(part: slice) -> None:
-            entries, offsets = _entries(corners[part]), renumbered[part].ravel()
-            if marks is None:
-                np.subtract(entries, window.start, out=offsets)
-            else:
-                bitsets.mark_members(entries, window.start, marks, offsets)
+    def _rank(self, corners: Array, lowest: int, bits: Array, ranks: Array, out: Array) -> None:
+        def rank(part: slice) -> None:
+            bitsets.rank_entries(_entries(corners[part]), lowest, bits, ranks, out[part].ravel())
 
-        def renumber(part: slice) -> None:
-            bitsets.rank_entries(renumbered[part].ravel(), 0, bits, ranks)
-
-        self.workers.run(shift, len(corners), part_rows)
-        if marks is None:
-            bits = _empty_bitset(window)
-            # On one thread, since two could lose each other's bits of a word.
-            bitsets.add_members(renumbered.ravel(), 0, bits)
-        else:
-            bits, marks = _packed(marks), None
-        ranks = np.empty_like(bits)
-        if (n_used := bitsets.count_members(bits, ranks)) < len(window):
-            self.workers.run(renumber, len(corners), part_rows)
-        return _members(bits, window.start, n_used), renumbered
+        self.workers.run(rank, len(corners), self._part_rows(corners))
 
 
 def _entries(corners: Array) -> Array:
@@ -218,7 +225,7 @@ def _row_ids(selection: Selection, n_rows: int, rows: str) -> tuple[Array, range
         return _with_window(np.arange(selection.start, selection.stop, selection.step, dtype=np.int64))
     if selection.dtype == torch.bool:
         bits = _packed(selection.cpu().numpy())
-        return _with_window(_members(bits, 0, bitsets.count_members(bits, np.empty_like(bits))))
+        return _with_window(_members(bits, 0, _ranks_of(bits)[1]))
     ids = np.ascontiguousarray(selection.cpu().numpy())
     window = _window_of(ids)
     if window.start < -n_rows or window.stop > n_rows:
@@ -237,6 +244,12 @@ def _empty_bitset(window: range) -> Array:
     return np.zeros(len(window) // 64 + 1, np.uint64)
 
 
+def _ranks_of(bits: Array) -> tuple[Array, int]:
+    """Return the number of members before each word, and their total."""
+    ranks = np.empty_like(bits)
+    return ranks, bitsets.count_members(bits, ranks)
+
+
 def _packed(flags: Array) -> Array:
     """Return the bitset of the flags that are set."""
     words, packed = np.zeros(flags.size // 64 + 1, "<u8"), np.packbits(flags, bitorder="little")
@@ -250,8 +263,7 @@ def _point_set(selection: Selection, ids: Array, window: range) -> _PointSet:
     else:
         bits = _empty_bitset(window)
         ascending = bitsets.add_members(ids, window.start, bits)
-    ranks = np.empty_like(bits)
-    return _PointSet(ids, ascending, window, bits, ranks, bitsets.count_members(bits, ranks))
+    return _PointSet(ids, ascending, window, bits, *_ranks_of(bits))
 
 
 def _sieve(point_ids: Array) -> Array:
@@ -288,9 +300,8 @@ def _keep_by_hash(corners: Array, point_ids: Array) -> tuple[Array, Array]:
 
 def _used_by_sorting(corners: Array) -> tuple[Array, Array]:
     # Each entry's place rides in the low bits of its key: NumPy's SIMD sort is far quicker than an argsort.
-    shift = corners.size.bit_length()
-    keys = np.left_shift(_entries(corners), shift, dtype=np.int64)
-    keys |= np.arange(corners.size)
+    shift, keys = corners.size.bit_length(), np.empty(corners.size, np.int64)
+    sparse.fill_keys(_entries(corners), shift, keys)
     keys.sort()
     renumbered = np.empty(corners.shape, np.int64)
     return keys[: sparse.number_sorted_entries(keys, shift, renumbered.ravel())], renumbered

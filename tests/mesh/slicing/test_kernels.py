@@ -95,15 +95,16 @@ def test_the_gather_refuses_a_row_that_is_not_there(row):
 
 
 def test_ids_outside_the_window_rank_after_every_member():
-    entries = np.array([12, 9, 2**62, -(2**62)])
-    bitsets.rank_entries(entries, 10, np.array([0b101], np.uint64), np.zeros(1, np.uint64))
-    assert entries.tolist() == [1, 2, 2, 2]
+    bits, ranks, out = np.array([0b101], np.uint64), np.zeros(1, np.uint64), np.empty(4, np.int64)
+    bitsets.rank_entries(np.array([12, 9, 2**62, -(2**62)]), 10, bits, ranks, out)
+    assert out.tolist() == [1, 2, 2, 2]
 
 
-def test_the_last_mark_takes_the_ids_outside_the_window():
-    marks, offsets = np.zeros(6, np.uint8), np.empty(4, np.int64)
-    bitsets.mark_members(np.array([11, 9, 14, -(2**62)]), 10, marks[:4], offsets)
-    assert (marks.tolist(), offsets.tolist()) == ([0, 1, 0, 1, 0, 0], [1, 3, 3, 3])
+@pytest.mark.parametrize("copies", [1, 100])
+def test_the_last_mark_takes_the_ids_outside_the_window(copies):
+    marks, offsets = np.zeros(6, np.uint8), np.empty(4 * copies, np.int64)
+    bitsets.mark_members(np.array([11, 9, 14, -(2**62)] * copies), 10, marks[:4], offsets)
+    assert (marks.tolist(), offsets.tolist()) == ([0, 1, 0, 1, 0, 0], [1, 3, 3, 3] * copies)
 
 
 @pytest.mark.parametrize("density", [0, 0.001, 0.03, 0.5, 0.99, 1])

@@ -17,6 +17,7 @@ from mmdata.mesh.slicing.kernels.groups import (
     ZERO,
     is_run,
     looks_local,
+    read_ahead,
     span,
     unsigned,
 )
@@ -57,13 +58,16 @@ def mark_members(ids: Array, lowest: int, marks: Array, offsets: Array) -> None:
     The last byte takes any strays.
     """
     size, last = unsigned(ids.size), unsigned(marks.size) - ONE
-    for start in range(ZERO, size, _STRETCH):
-        stop = min(start + _STRETCH, size)
-        # Two loops, because only the first can be vectorized.
-        for i in range(start, stop):
-            offsets[i] = min(unsigned(ids[i] - lowest), last)
-        for i in range(start, stop):
-            marks[unsigned(offsets[i])] = 1
+    whole = size - size % _STRETCH
+    # The first loop is vectorized, and the second is unrolled because its length is a constant.
+    for start in range(ZERO, whole, _STRETCH):
+        for i in range(_STRETCH):
+            offsets[start + i] = min(unsigned(ids[start + i] - lowest), last)
+        for i in range(_STRETCH):
+            marks[unsigned(offsets[start + i])] = 1
+    for i in range(whole, size):
+        offsets[i] = min(unsigned(ids[i] - lowest), last)
+        marks[unsigned(offsets[i])] = 1
 
 
 @kernel
@@ -73,6 +77,7 @@ def add_members(ids: Array, lowest: int, bits: Array) -> bool:
     for group in range(ZERO, size, WORD):
         word, bit = _locate(ids[group], lowest, bits.size)
         if word + ONE < unsigned(bits.size) and is_run(ids, group):
+            read_ahead(ids, group, group + WORD)
             bits[word] |= ~ZERO << bit
             bits[word + ONE] |= (ONE << bit) - ONE
             ascending &= ids[group] > previous
@@ -141,11 +146,11 @@ def rank_stretch(
 
 
 @kernel
-def rank_entries(entries: Array, lowest: int, bits: Array, ranks: Array) -> None:
-    """Replace each entry by its rank."""
+def rank_entries(entries: Array, lowest: int, bits: Array, ranks: Array, out: Array) -> None:
+    """Write the rank of each entry. `out` may be `entries`."""
     size = unsigned(entries.size)
     for start in range(ZERO, size, _STRETCH):
-        rank_stretch(entries, start, min(_STRETCH, size - start), lowest, bits, ranks, entries, start)
+        rank_stretch(entries, start, min(_STRETCH, size - start), lowest, bits, ranks, out, start)
 
 
 @kernel

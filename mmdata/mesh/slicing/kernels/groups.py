@@ -13,8 +13,10 @@ from mmdata.mesh.tensors.arrays import Array
 
 unsigned: Any = np.uint64
 ZERO, ONE, THREE, SIGN_BIT, WORD = map(unsigned, (0, 1, 3, 63, 64))
+# The int64 entries in a cache line.
+LINE = unsigned(8)
 # How far loops fetch ahead. Scattered rows come twice as fast at 128 as at 32.
-ROWS_AHEAD, ENTRIES_AHEAD = unsigned(128), unsigned(1536)
+ROWS_AHEAD, ENTRIES_AHEAD = unsigned(128), unsigned(1024)
 _NEAR = 1 << 14
 
 
@@ -42,8 +44,8 @@ def looks_local(entries: Array, start: Any, stop: Any) -> bool:
 
 @inlined
 def read_ahead(entries: Array, start: Any, stop: Any) -> None:
-    """Touch what follows a run here and there, since the CPU's own prefetcher is slow to enter a new page."""
-    for i in range(start, stop, WORD):
+    """Fetch what follows a run, since the CPU's own prefetcher is slow to enter a new page."""
+    for i in range(start, stop, LINE):
         prefetch(entries, i + ENTRIES_AHEAD)
 
 

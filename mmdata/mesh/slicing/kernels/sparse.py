@@ -38,6 +38,12 @@ def keep_cells_by_hash(entries: Array, ids: Array, slots: Array, cell_ids: Array
 
 
 @kernel
+def fill_keys(entries: Array, shift: int, keys: Array) -> None:
+    for i in range(unsigned(entries.size)):
+        keys[i] = unsigned(entries[i]) << unsigned(shift) | i
+
+
+@kernel
 def number_sorted_entries(keys: Array, shift: int, out: Array) -> int:
     """Number the points in ascending keys of `point << shift | entry`, and give each entry its number.
 
