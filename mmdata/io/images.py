@@ -47,13 +47,19 @@ def load_image(image_loc: ImageSource, *, storage_options: Mapping[str, Any] | N
         stored = _stored(image_loc)
         image = _flat_srgb(upright(stored, doubts.append), doubts.append)
         if image is stored:
-            # A plain image over the same pixels, if nobody else holds them: a copy costs a fifth of a JPEG.
-            image = image.copy() if image is image_loc or image.readonly else image._new(image.im)
+            image = image.copy() if image is image_loc or image.readonly else _without_copy(image)
     # A second pass must change nothing.
     image.info.pop("icc_profile", None)
     for doubt in doubts:
         warnings.warn(f"{file or 'an image'}: {doubt}", stacklevel=2)
     return image
+
+
+def _without_copy(image: Image.Image) -> Image.Image:
+    """Return a plain image over the pixels of a file's. Copying a large JPEG adds a third to its decoding."""
+    plain = Image.new(image.mode, image.size, None)
+    plain.im, plain.info = image.im, image.info
+    return plain
 
 
 def is_upright_rgb(image: object) -> bool:
