@@ -71,4 +71,4 @@ class UnmappedColumn:
     def array(self, position: int) -> np.ndarray:
         if self._numpy_dtype is None or (data := self._bytes(position)) is None:
             return self._map_again().array(position)
-        return data.view(self._numpy_dtype)
+        return np.frombuffer(data, self._numpy_dtype)
