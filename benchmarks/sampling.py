@@ -5,9 +5,9 @@
 
 Times are the least CPU time of several turns.
 
-Farthest points: fpsample's bucket k-d line runs at the fastest of several heights `h`. Our ids must equal the
-plain algorithm's for the first 64 picks. fpsample rounds to float32 and breaks ties in its own way, so its
-points are compared by how well they cover the cloud.
+Farthest points: fpsample's bucket k-d line runs at the fastest of several heights `h`. Our first ids must
+equal the plain algorithm's: 50 of 1M points, 500 of 100,000, and all of 8,192. fpsample may not start from
+the point that it is given, so it must only cover the cloud within the factor of 2 that any start allows.
 
 Draws: an epoch draws 8,192 points from each of several meshes, which together exceed the CPU's cache, from
 files in the page cache. trimesh has each mesh in memory with its areas cached, and gives no normals. All our
@@ -50,14 +50,14 @@ def clouds(n_points: int, everything: bool) -> Iterator[tuple[str, np.ndarray]]:
 
 def check_farthest(points: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> None:
     nearest, axes = np.full(len(points), np.inf), points.T.astype(np.float64, order="C")
-    for step in range(63):
+    for step in range(min(len(ours) - 1, 50_000_000 // len(points))):
         nearest = np.minimum(nearest, sum((axis - axis[ours[step]]) ** 2 for axis in axes))
         assert nearest.argmax() == ours[step + 1]
     # The last pick's distance from the others is the radius at which they cover the cloud.
     our_radius, their_radius = (
         np.linalg.norm(points[ids[:-1]] - points[ids[-1]], axis=1).min() for ids in (ours, theirs)
     )
-    assert abs(our_radius - their_radius) <= 0.1 * their_radius
+    assert our_radius <= 2 * their_radius <= 4 * our_radius
 
 
 def time_farthest(everything: bool, seconds: float) -> None:

@@ -28,7 +28,7 @@ def draw_cells(
     if weights == BY_CELLS:
         return torch.from_numpy(rng.integers(mesh.n_cells, size=n)).to(mesh.device)
     if weights == BY_SIZE:
-        by_chunk = size_sums(mesh) if sums is None else (each.cpu().numpy() for _, each in chunks(sums))
+        by_chunk = size_sums(mesh) if sums is None else [each.cpu().numpy() for _, each in chunks(sums)]
         ids, total = _draw_in_chunks(mesh, n, by_chunk, rng)
         if not math.isfinite(total):
             raise DataError(NOT_FINITE)
@@ -75,7 +75,7 @@ def _draw_in_chunks(
     which is what remains when no cell has any weight.
     """
     drawn = rng.integers(mesh.n_cells, size=n)
-    start, total = 0, 0.0
+    start, total, searches = 0, 0.0, []
     for cumulative in sums:
         weight = float(cumulative[-1])
         total += weight
@@ -84,8 +84,18 @@ def _draw_in_chunks(
         if weight > 0:
             taken = rng.choice(n, rng.binomial(n, weight / total), replace=False, shuffle=False)
             # The targets lie in (0, weight], where a search from the left never ends on a cell without any.
-            drawn[taken] = start + find_cells(cumulative, (1 - rng.random(taken.size)) * weight)
+            targets = (1 - rng.random(taken.size)) * weight
+            if isinstance(sums, list):
+                searches.append((start, cumulative, taken, targets))
+            else:
+                drawn[taken] = start + find_cells(cumulative, targets)
         start += len(cumulative)
+    # Where all the sums stay at hand, only the last chunk that took a draw is searched for it.
+    is_open = np.ones(n, bool)
+    for start, cumulative, taken, targets in reversed(searches):
+        kept = np.flatnonzero(is_open[taken])
+        is_open[taken] = False
+        drawn[taken[kept]] = start + find_cells(cumulative, targets[kept])
     return torch.from_numpy(drawn).to(mesh.device), total
 
 
