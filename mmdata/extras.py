@@ -8,7 +8,6 @@ from mmdata.errors import Code, DataError
 _MODULES = {
     "vtk": ("pyvista", "vtkmodules"),
     "meshio": ("meshio",),
-    "gmsh": ("meshio",),
     "cad": ("cascadio", "DracoPy", "collada", "lib3mf"),
     "scans": ("laspy", "lazrs", "pye57", "pypcd4"),
     "arrays": ("h5py", "zarr"),
@@ -27,5 +26,5 @@ def require_extra(extra: str, *modules: str) -> None:
         with suppress(ImportError):
             if find_spec(module) is not None:
                 continue
-        fix = f"run `pip install '.[{extra}]'` in mmdata's folder"
+        fix = f"run `pip install '.[{extra}]'` in mmdata's folder, or add the extra to a wheel or git URL"
         raise DataError(f"this needs {module}, from the extra {extra!r}: {fix}", code=Code.MISSING_EXTRA)

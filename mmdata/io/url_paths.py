@@ -13,6 +13,7 @@ from mmdata.errors import DataError
 
 # One letter is a drive, fsspec chains protocols with "::", and a file URL is a local path.
 _URL = re.compile(r"(?i)\s*(?:data:|(?!file:)(?:\w+::)*[a-z][\w+.-]+://)")
+_FILE_URL = re.compile(r"file://(?:localhost(?=/))?")
 _CHAIN = re.compile(r"::(?=[\w+.-]+://)")
 _MEMBER = re.compile(r"(?is)\s*(zip|tar)://(.*?)::(.+)")
 # A password may hold a slash, as those of AWS do. A colon that starts a port is no sign of one.
@@ -37,8 +38,8 @@ def is_http(url: str) -> bool:
 
 def local_path(path: str | os.PathLike[str]) -> Path:
     """Return the path, which may be given as a file URL."""
-    is_file_url = isinstance(path, str) and path.startswith("file://")
-    return Path(unquote(os.fspath(path).removeprefix("file://")) if is_file_url else path)
+    start = _FILE_URL.match(path) if isinstance(path, str) else None
+    return Path(unquote(os.fspath(path)[start.end() :]) if start else path)
 
 
 class MemberName(NamedTuple):

@@ -178,7 +178,7 @@ class Mesh(Saveable):
 
     @staticmethod
     def from_trimesh(mesh: Any) -> "Mesh":
-        """Copy a trimesh `Trimesh`, `PointCloud` or `Scene` to a mesh. Textures become vertex colours."""
+        """Copy a trimesh `Trimesh`, `PointCloud` or `Scene` to a mesh, with its colours and textures."""
         return Mesh(*trimesh_meshes.from_trimesh(mesh))
 
     def to_pyvista(self) -> Any:

@@ -24,7 +24,7 @@ def test_an_error_names_the_url_without_its_login():
 
 
 def test_a_file_url_is_a_folder_and_a_url_in_a_path_is_refused(tmp_path):
-    assert locate(f"file://{tmp_path}") == tmp_path
+    assert locate(f"file://{tmp_path}") == locate(f"file://localhost{tmp_path}") == tmp_path
     with pytest.raises(DataError, match="two slashes"):
         locate(type(tmp_path)("s3://bucket/store"))
 

@@ -4,6 +4,8 @@ import warnings
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from rich.filesize import decimal
+
 from mmdata.datasets.epoch import varies_by_epoch
 from mmdata.datasets.pipeline import Pipeline
 from mmdata.datasets.row_dataset import RowDataset
@@ -221,14 +223,12 @@ def _image_sentence(choice: str, seen: tuple[bool, int] | None) -> str:
     forms = {"tiles": "as uint8 tiles", "encoded": "encoded, as their files' bytes"}
     if choice != "auto":
         return f"Images are stored {forms[choice]}."
-    rule = "tiles are kept up to 1 MiB an image, and the file's bytes above that"
+    rule = "Tiles are kept up to 1 MiB an image"
     if seen is None:
-        return f"The first rows have no image; {rule}."
+        return f"The first rows have no image. {rule}."
     is_encoded, n_bytes = seen
     form = forms["encoded" if is_encoded else "tiles"]
-    return (
-        f"Images are stored {form}, going by the first, whose tiles take {n_bytes / 2**20:.2f} MiB: {rule}."
-    )
+    return f"Images are stored {form}: the first one's tiles take {decimal(n_bytes)}. {rule}."
 
 
 def _storing_leaf(leaf: Any, plan: _LeafPlan, settings: dict[str, Any], **options: Any) -> Any:
