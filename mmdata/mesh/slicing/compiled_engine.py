@@ -105,7 +105,7 @@ class CompiledEngine:
             if not copying.copy_entries(_entries(rows), n_points, kept[part].ravel()):
                 raise cells_out_of_range(rows, n_points)
 
-        self.workers.run(copy, len(kept), self._part_rows(corners) if cell_ids is None else None)
+        self.workers.run(copy, len(kept))
         return kept
 
     def _checked_window(self, corners: Array, n_points: int) -> range:
@@ -124,12 +124,7 @@ class CompiledEngine:
         self, corners: Array, n_points: int, points: _PointSet, list_cells: bool
     ) -> tuple[Array, Array]:
         """Check, select and count the cells in one scan, then copy those kept into a result of exact size."""
-        lowest, bits, ranks, part_rows = (
-            points.window.start,
-            points.bits,
-            points.ranks,
-            self._part_rows(corners),
-        )
+        members, part_rows = (points.window.start, points.bits, points.ranks), self._part_rows(corners)
         kept_bits, places, total = self._select_cells(corners, n_points, points, part_rows)
         positions = _positions_by_rank(points) if total and not points.ascending else None
         width = corners.shape[1]
@@ -138,12 +133,14 @@ class CompiledEngine:
         def renumber(part: slice) -> None:
             if (place := places.get(part.start)) is None:
                 return
-            ids, out = _members(kept_bits[_words(part)], 0, place.stop - place.start), kept[place].ravel()
-            kept_cells.rank_cells(_entries(corners[part]), width, ids, lowest, bits, ranks, out)
+            # Narrow ids, counted from the part's start, keep the scratch of a long part small.
+            ids, out = np.empty(place.stop - place.start, np.int32), kept[place].ravel()
+            bitsets.list_members(kept_bits[_words(part)], 0, ids)
+            kept_cells.rank_cells(_entries(corners[part]), width, ids, *members, out)
             if positions is not None:
                 bitsets.replace_ranks(out, positions)
             if list_cells:
-                np.add(ids, part.start, out=cell_ids[place])
+                np.add(ids, part.start, out=cell_ids[place], dtype=np.int64)
 
         self.workers.run(renumber, len(corners) if total else 0, part_rows)
         return cell_ids, kept
