@@ -11,7 +11,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from itertools import accumulate, chain
 from operator import itemgetter
-from typing import Self
+from typing import Any, Self
 
 from tokenizers import Tokenizer
 from tokenizers.models import BPE
@@ -55,10 +55,10 @@ class Words:
 
 
 class WordCache(dict[str, tuple[int, ...]]):
-    """The ids of each word. Make one with `of`."""
+    """The ids of each word. Make one with `of`. A copy starts empty."""
 
     def __init__(self, tokenizer: Tokenizer, pattern: str) -> None:
-        self._tokenizer = tokenizer
+        self._tokenizer, self._pattern = tokenizer, pattern
         # In ASCII, the only letters and numbers are these.
         pattern = pattern.replace(r"\p{L}\p{N}]", "A-Za-z0-9]")
         self._word = re.compile(pattern.replace(r"\p{L}", "[A-Za-z]").replace(r"\p{N}", "[0-9]"), re.ASCII)
@@ -78,6 +78,10 @@ class WordCache(dict[str, tuple[int, ...]]):
                 return None
         pattern = _word_pattern(tokenizer)
         return cls(tokenizer, pattern) if pattern else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Another thread may add words while they are being copied.
+        return type(self), (self._tokenizer, self._pattern)
 
     def __missing__(self, word: str) -> tuple[int, ...]:
         ids = tuple(self._tokenizer.encode(word, add_special_tokens=False).ids)

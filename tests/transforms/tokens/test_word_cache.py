@@ -1,5 +1,6 @@
 """The word cache gives the tokenizer's own ids and offsets, or is not used."""
 
+import copy
 import pickle
 import random
 
@@ -109,6 +110,14 @@ def test_other_tokenizers_get_no_cache(change):
     tokenizer.normalizer = change.get("normalizer")
     tokenizer.add_tokens([change.get("added", "<t>")])
     assert WordCache.of(tokenizer) is None
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda cache: pickle.loads(pickle.dumps(cache))])
+def test_copy_leaves_out_the_words_which_another_thread_may_be_adding_to(copied):
+    cache = WordCache.of(trained(split_by(QWEN2)))
+    ids = cache.encode("It's 12345 <|a|>").ids
+    other = copied(cache)
+    assert (len(other), other.encode("It's 12345 <|a|>").ids) == (0, ids)
 
 
 def test_samples_are_the_same_without_the_cache_and_after_pickling(monkeypatch):
