@@ -30,14 +30,15 @@ def say(text: str, *, to_stderr: bool = False) -> None:
 
 
 @contextmanager
-def slow_imports() -> Iterator[None]:
+def slow_imports(*, has_user_code: bool = False) -> Iterator[None]:
     """Keep the garbage collector off the objects of the libraries that are imported in the block.
 
     torch and those above it make some 600,000 objects that live to the end. Searching them for garbage,
-    while they load and again at exit, takes a third of a short command's time.
+    while they load and again at exit, takes a third of a short command's time. A block that
+    imports a user's code is left alone: that may work for long, and a frozen file is not flushed at exit.
     """
     # A program that already has torch is calling the command, and its heap is its own.
-    if "torch" in sys.modules:
+    if has_user_code or "torch" in sys.modules:
         yield
         return
     with without_collection():

@@ -24,8 +24,9 @@ def prepare(
     """Build those of a config's samples that its store lacks."""
     from mmdata.config.config import load_config, read_config
 
-    read_config(config, overrides or (), to_train=False).require_store()
-    with slow_imports():
+    outline = read_config(config, overrides or (), to_train=False)
+    outline.require_store()
+    with slow_imports(has_user_code=outline.has_user_code):
         loaded = load_config(config, overrides or (), to_train=False)
         from mmdata.config.stores.preparing import prepare_config
         from mmdata.datasets.wrappers import leaves

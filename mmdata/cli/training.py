@@ -44,12 +44,12 @@ def demo(
 
 
 def _train(config: Path, overrides: list[str] | None) -> dict[str, float]:
-    from mmdata.config.config import load_config
+    from mmdata.config.config import load_config, read_config
 
     is_main = os.environ.get("RANK", "0") == "0"
     if not is_main:
         logging.getLogger("mmdata").setLevel(logging.WARNING)
-    with slow_imports():
+    with slow_imports(has_user_code=read_config(config, overrides or ()).has_user_code):
         loaded = load_config(config, overrides or ())
         from mmdata.ranks import leave_process_group
         from mmdata.training import recipe

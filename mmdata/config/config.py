@@ -20,6 +20,7 @@ from mmdata.config.components import (
     check_keys,
     check_names,
     instantiate,
+    nested_sections,
 )
 from mmdata.config.dataset_parts import Sections, check_outline, check_parts, check_weights, dataset_parts
 from mmdata.config.encoder_section import MeshEncoderConfig
@@ -81,6 +82,13 @@ class Config:
     @property
     def output_dir(self) -> Path:
         return Path(self.training["output_dir"]).expanduser()
+
+    @property
+    def has_user_code(self) -> bool:
+        """Whether any component comes from outside mmdata and transformers."""
+        sections = nested_sections([vars(self), self.mesh_encoder and self.mesh_encoder.component], "")
+        names = [str(section[COMPONENT]) for _, section in sections if COMPONENT in section]
+        return not all(name.startswith(("mmdata.", "transformers.")) for name in names)
 
     def require_store(self) -> str:
         if self.store is None:

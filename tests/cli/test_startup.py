@@ -7,6 +7,8 @@ import sys
 import pytest
 from PIL import Image
 
+from mmdata.config.config import read_config
+
 CONFIG = """\
 model: a/model
 dataset: {_component_: mmdata.instruct_dataset, source: rows.jsonl}
@@ -110,3 +112,39 @@ def test_rows_and_dataset_arguments_are_checked_without_the_libraries_of_models(
     assert [status for status, _, _ in results] == [1, 0, 0, 0]
     assert results[-2][2] == ["tensordict", "torch"]
     assert set(results[-1][2]) <= {"numba", "tensordict", "torch"}
+
+
+USER_CODE = """
+import gc
+
+class Audit:
+    log = open("log.txt", "w")
+
+Audit.log.write(f"collecting: {gc.isenabled()}")
+
+def build(transform, source): ...
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", ["prepare", "train"])
+def test_user_code_is_imported_with_the_collector_on_and_its_files_are_flushed(run, tmp_path, command):
+    (tmp_path / "mine.py").write_text(USER_CODE)
+    [(_, text, _)] = run(f"{command} config.yaml dataset._component_=mine.build dataset.extra=1")
+    assert "unknown config key 'dataset.extra'" in text
+    assert (tmp_path / "log.txt").read_text() == "collecting: True"
+
+
+@pytest.mark.parametrize(
+    ("override", "expected"),
+    [
+        ("mesh_encoder=null", False),
+        ("callbacks=[{_component_: transformers.EarlyStoppingCallback}]", False),
+        ("callbacks=[{_component_: mine.Callback}]", True),
+        ("mesh_encoder._component_=mine.Encoder", True),
+        ("dataset.mesh_transform._component_=mmdata_extras.Step", True),
+    ],
+)
+def test_user_code_is_found_in_any_section(tmp_path, override, expected):
+    (tmp_path / "config.yaml").write_text(CONFIG)
+    assert read_config(tmp_path / "config.yaml", [override]).has_user_code is expected
