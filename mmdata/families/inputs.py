@@ -8,7 +8,7 @@ from PIL import Image
 
 from mmdata.errors import Code, DataError
 from mmdata.families.layout import InputLayout, MismatchError, find_layout, process_row
-from mmdata.families.pixels import standalone_image_processor
+from mmdata.families.pixels import call_settings, standalone_image_processor
 from mmdata.families.tiling import is_tiling, passes_trial, tile_images
 
 
@@ -46,7 +46,7 @@ class VisionInputs:
                 code=Code.UNSUPPORTED_MEDIA,
             )
         try:
-            return self._by_tiling(images) if self._can_tile else self._by_processor(images)
+            return self._by_tiling(images) if self._can_tile() else self._by_processor(images)
         except ValueError as error:
             reason = f"the model's processor refuses an image: {error}"
             raise DataError(reason, code=Code.BAD_IMAGE) from error
@@ -59,10 +59,19 @@ class VisionInputs:
         texts = [self._processor.replace_image_token(outputs, number) for number in range(len(images))]
         return texts, {key: outputs[key][0] for key in self.keys}
 
-    @cached_property
     def _can_tile(self) -> bool:
-        is_known = is_tiling(self._processor) and is_tiling(self._processor.image_processor)
-        return is_known and passes_trial(self._by_tiling, self._by_processor)
+        if not (is_tiling(self._processor) and is_tiling(self._processor.image_processor)):
+            return False
+        # A trial holds only for the settings that it ran with, and the user may change them at any time.
+        settings = repr((vars(self._processor.image_processor), call_settings(self._processor)))
+        if settings not in self._trials:
+            self._trials[settings] = passes_trial(self._by_tiling, self._by_processor)
+        return self._trials[settings]
+
+    @cached_property
+    def _trials(self) -> dict[str, bool]:
+        """Whether each trial passed. As a cached property, it stays out of a store's recipe."""
+        return {}
 
     def of_tokens(self, tokens: Sequence[int]) -> dict[str, list[int]]:
         if self._layout.token_types is None:

@@ -33,7 +33,8 @@ def gives_own_tiles(processor: Any) -> bool:
 
 def passes_trial(quick: Callable[[list[Image]], Any], own: Callable[[list[Image]], Any]) -> bool:
     """Whether both give the same for trial images, since another release may take other steps."""
-    images = trial_rows()[-1]
+    tall, wide = trial_rows()[-1]
+    images = [tall, wide.resize((1100, 30))]  # Wider than a tile, so it can be split without a resize.
     try:
         return _is_same(quick(images), own(images))
     except Exception:  # Each release has its own kinds.

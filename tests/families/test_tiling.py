@@ -6,6 +6,7 @@ from PIL import Image
 
 from mmdata.families.inputs import VisionInputs
 from mmdata.families.tiling import gives_own_tiles, tile_images
+from mmdata.store.building.changes.fingerprint import fingerprint
 from tests.families.vision_families import processor_and_config
 from tests.samples import assert_same
 
@@ -24,6 +25,10 @@ SETTINGS = [
 def noise(*sizes):
     rng = np.random.default_rng(0)
     return [Image.fromarray(rng.integers(256, size=(*size, 3), dtype=np.uint8)) for size in sizes]
+
+
+def own_pixels(processor, images):
+    return processor(text=[processor.image_token], images=[images], return_tensors="pt")["pixel_values"][0]
 
 
 @pytest.mark.parametrize("name", ["Idefics3ImageProcessor", "SmolVLMImageProcessor"])
@@ -65,6 +70,44 @@ def test_a_processor_that_takes_other_steps_is_run_itself(monkeypatch):
     monkeypatch.setattr(kind, "process_image", lambda *args, **more: stock(*args, **more).flip(-1))
     assert not gives_own_tiles(processor.image_processor)
     assert_same(VisionInputs(processor).of_images(images), mirrored)
+
+
+class Mirroring(hf.Idefics3ImageProcessor):
+    def process_image(self, *args, **more):
+        return super().process_image(*args, **more).flip(-1)
+
+
+@pytest.mark.parametrize("change", ["subclass", "call settings", "overruled setting"])
+def test_a_processor_that_is_changed_after_its_first_use_gives_its_own_pixels(change):
+    processor, _ = processor_and_config("idefics3", stock=False)
+    processor.tokenizer.init_kwargs["do_normalize"] = True
+    images, vision = noise((40, 9)), VisionInputs(processor)
+    vision.of_images(images)
+    if change == "subclass":
+        processor.image_processor = Mirroring(**processor.image_processor.to_dict())
+    elif change == "call settings":
+        processor.images_kwargs = {**processor.images_kwargs, "image_mean": [0.1] * 3}
+    else:
+        processor.image_processor.do_normalize = False
+    assert_same(vision.of_images(images)[1]["pixel_values"], own_pixels(processor, images))
+
+
+def test_a_call_setting_that_only_affects_large_images_is_followed():
+    processor, _ = processor_and_config("idefics3", stock=False)
+    processor.image_processor = hf.Idefics3ImageProcessor(
+        do_resize=False, do_image_splitting=True, max_image_size={"longest_edge": 512}
+    )
+    processor.images_kwargs = {**processor.images_kwargs, "do_image_splitting": False}
+    images = noise((9, 600))
+    assert_same(VisionInputs(processor).of_images(images)[1]["pixel_values"], own_pixels(processor, images))
+
+
+def test_a_trial_does_not_make_a_store_out_of_date():
+    vision = VisionInputs(processor_and_config("idefics3", stock=False)[0])
+    before = fingerprint(vision).digest
+    vision.of_images(noise((40, 9)))
+    assert before
+    assert fingerprint(vision).digest == before
 
 
 def test_a_subclass_is_run_itself():
