@@ -182,8 +182,9 @@ class Shard:
         return sample
 
     def saved_sizes(self) -> list[torch.Tensor]:
+        size = 8 * self._n_samples
         try:
-            files = [read_bytes(f"{self._folder}/{key}", 0, 8 * self._n_samples) for key in self._size_keys]
+            files = [read_bytes(f"{self._folder}/{key}", size, 0, size) for key in self._size_keys]
         except OSError:  # Loading fetches the shard again, or reports the damage.
             tree = self._load()
             return [tree[key].clone() for key in self._size_keys]

@@ -14,15 +14,16 @@ from mmdata.store.format.columns import Column
 _MAX_COPIED_BYTES = 4 << 20
 
 
-def read_bytes(stem: str, start: int, stop: int) -> NDArray[np.uint8]:
-    """Read part of a tensor's file, or raise OSError."""
+def read_bytes(stem: str, size: int, start: int, stop: int) -> NDArray[np.uint8]:
+    """Read part of a tensor's file that must be `size` bytes long, or raise OSError."""
     data = np.empty(stop - start, np.uint8)
     if start == stop:  # An empty tensor has no file.
         return data
     descriptor = os.open(stem + DATA_SUFFIX, os.O_RDONLY | os.O_NONBLOCK)
     try:
-        if os.preadv(descriptor, [data], start) != len(data):  # type: ignore[list-item]
-            raise OSError(f"{stem}{DATA_SUFFIX} is cut off")
+        n_read = os.preadv(descriptor, [data], start)  # type: ignore[list-item]
+        if n_read != len(data) or os.lseek(descriptor, 0, os.SEEK_END) != size:
+            raise OSError(f"{stem}{DATA_SUFFIX} has another size")
     finally:
         os.close(descriptor)
     return data
@@ -35,22 +36,24 @@ class UnmappedColumn:
     shard that has left the cache.
     """
 
-    __slots__ = ("_dtype", "_folder", "_length", "_map_again", "_numpy_dtype", "_offsets")
+    __slots__ = ("_dtype", "_folder", "_length", "_map_again", "_n_offsets", "_numpy_dtype", "_offsets")
 
     def __init__(self, column: Column, folder: str, map_again: Callable[[], Column]) -> None:
         self._folder, self._map_again, self._offsets = folder, map_again, column.copied_offsets
         self._length, self._dtype, self._numpy_dtype = column.n_values, column.dtype, column.numpy_dtype
+        self._n_offsets = len(column) + 1
 
     def _bytes(self, position: int) -> NDArray[np.uint8] | None:
         size = self._dtype.itemsize
         try:
             if self._offsets is None:
-                span = read_bytes(f"{self._folder}/offsets", 8 * position, 8 * position + 16).view(np.int64)
+                stem, first = f"{self._folder}/offsets", 8 * position
+                span = read_bytes(stem, 8 * self._n_offsets, first, first + 16).view(np.int64)
             else:
                 span = self._offsets[position : position + 2]
             start, stop = span.tolist()
             if 0 <= start <= stop <= self._length and (stop - start) * size <= _MAX_COPIED_BYTES:
-                return read_bytes(f"{self._folder}/values", start * size, stop * size)
+                return read_bytes(f"{self._folder}/values", self._length * size, start * size, stop * size)
         except (OSError, OverflowError):
             pass
         return None

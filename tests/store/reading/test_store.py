@@ -203,7 +203,7 @@ def test_every_kind_of_value_comes_back_from_an_unmapped_shard(tmp_path, monkeyp
     assert_same(stored[0], awkward_values())
 
 
-@pytest.mark.parametrize("damage", ["truncate", "delete"])
+@pytest.mark.parametrize("damage", ["truncate", "replace", "delete"])
 def test_damage_to_an_unmapped_shard_is_an_error_that_names_the_file(tmp_path, monkeypatch, damage):
     monkeypatch.setattr("mmdata.store.reading.mapped_shards._MAX_MAPS", 0)
     monkeypatch.setattr("mmdata.store.format.columns._MAX_COPIED_OFFSET_BYTES", 0)
@@ -211,7 +211,9 @@ def test_damage_to_an_unmapped_shard_is_an_error_that_names_the_file(tmp_path, m
     assert_same(list(stored), numbered(3))
     for file in (tmp_path / "store").rglob("*.memmap"):
         content = file.read_bytes()
-        file.write_bytes(content[:-1]) if damage == "truncate" else file.unlink()
+        file.unlink()
+        if damage != "delete":
+            file.write_bytes(content[:-1] if damage == "truncate" else bytes(8) + content)
         with pytest.raises(StoreError) as caught:
             _ = list(stored), stored.sizes
         assert caught.value.file == str(file)
