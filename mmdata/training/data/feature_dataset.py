@@ -11,9 +11,7 @@ from mmdata.datasets.sample import Sample, checked_index
 from mmdata.store.format.features import FeaturePart
 from mmdata.store.format.shards import Shard
 from mmdata.store.reading.dataset import PreparedDataset
-
-# A part takes seven memory maps, and the store's own shards need their share of the 65,530.
-_MAX_OPEN_PARTS = 2048
+from mmdata.store.reading.mapped_shards import MAPPED_SHARDS
 
 
 class FeatureDataset(Dataset[Sample]):
@@ -59,11 +57,10 @@ class FeatureDataset(Dataset[Sample]):
         return sample
 
     def _shard(self, number: int) -> Shard:
-        if number not in self._open:
-            if len(self._open) == _MAX_OPEN_PARTS:
-                self._open.popitem()
-            self._open[number] = self._parts[number].open()
-        return self._open[number]
+        if (shard := self._open.get(number)) is None or shard.is_worth_mapping:
+            shard = self._open[number] = self._parts[number].open()
+            MAPPED_SHARDS.add(shard)
+        return shard
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_open": {}}
