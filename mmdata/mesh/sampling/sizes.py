@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from mmdata.mesh.tensors.arrays import Array, cells_out_of_range, points_array
+from mmdata.mesh.tensors.arrays import Array, cells_out_of_range
 from mmdata.mesh.tensors.mesh_tensors import MeshTensors
 from mmdata.mesh.tensors.simplices import checked_chunks, chunks, is_surface, relative_sizes
 
@@ -14,9 +14,11 @@ MANY_CELLS = 1 << 15
 
 
 def suits_kernels(mesh: MeshTensors) -> bool:
-    """Whether it is many triangles, whose points the kernels take without a copy that might not fit."""
-    points = mesh.points
-    is_plain = points.is_cpu and points.is_contiguous() and points.dtype in (torch.float32, torch.float64)
+    """Whether it is many triangles, whose points the kernels take without a copy that might not fit.
+
+    Strides must not matter: a store packs its points, and on some CPUs torch rounds unlike the kernels.
+    """
+    is_plain = mesh.points.is_cpu and mesh.points.dtype in (torch.float32, torch.float64)
     return is_plain and is_surface(mesh) and mesh.n_cells >= MANY_CELLS
 
 
@@ -44,7 +46,7 @@ def find_cells(sums: Array, targets: Array) -> Array:
 def _area_sums(mesh: MeshTensors) -> Iterator[Array]:
     from mmdata.mesh.sampling.kernels import sum_areas
 
-    points = points_array(mesh)
+    points = mesh.points.detach().numpy()
     for _, cells in chunks(mesh.cells):
         sums = np.empty(len(cells))
         if not sum_areas(points, cells.long().contiguous().numpy(), sums):

@@ -90,6 +90,17 @@ def test_kernels_chunks_and_cached_sizes_give_the_draw_of_torch(monkeypatch, dty
     assert [draw(mesh) for draw in draws] == expected
 
 
+def test_strided_points_take_the_same_kernels_as_their_stored_copy(monkeypatch):
+    monkeypatch.setattr(sizes, "MANY_CELLS", 1)
+    # On a CPU without fused multiply-add, these two round unlike the kernels.
+    monkeypatch.delattr(sizes, "relative_sizes")
+    monkeypatch.delattr("mmdata.mesh.sampling.points.area_vectors")
+    packed, draw = soup(dtype=np.float64), SamplePoints(200, seed=0)
+    strided = packed.replace(points=packed.points.repeat(1, 2)[:, :3])
+    assert not strided.points.is_contiguous()
+    assert draw(strided) == draw(packed)
+
+
 @pytest.mark.parametrize("corner", [-1, 12])
 def test_the_kernel_refuses_a_corner_out_of_range(monkeypatch, corner):
     monkeypatch.setattr(sizes, "MANY_CELLS", 1)
