@@ -18,13 +18,13 @@ import trimesh
 
 from mmdata import read_mesh
 
-# Name: trimesh's file type, its keywords for writing, and the highest ratio that meets the target.
-CASES: dict[str, tuple[str, dict[str, Any], float]] = {
-    "binary.ply": ("ply", {"encoding": "binary"}, 1.5),
-    "text.ply": ("ply", {"encoding": "ascii"}, 1.5),
-    "text.obj": ("obj", {}, 1.5),
-    "binary.stl": ("stl", {}, 1.0),
-    "text.stl": ("stl_ascii", {}, 1.0),
+# Name: trimesh's file type, and its keywords for writing.
+CASES: dict[str, tuple[str, dict[str, Any]]] = {
+    "binary.ply": ("ply", {"encoding": "binary"}),
+    "text.ply": ("ply", {"encoding": "ascii"}),
+    "text.obj": ("obj", {}),
+    "binary.stl": ("stl", {}),
+    "text.stl": ("stl_ascii", {}),
 }
 
 
@@ -68,9 +68,9 @@ def main() -> None:
     pyarrow.set_cpu_count(1)
     surface = make_surface(options.triangles)
     print(f"{len(surface.faces):,} triangles. trimesh {trimesh.__version__} welds only STL.\n")
-    print("| file | MB | mmdata, ms | trimesh, ms | ratio | target |\n|---|--:|--:|--:|--:|--:|")
+    print("| file | MB | mmdata, ms | trimesh, ms | ratio |\n|---|--:|--:|--:|--:|")
     for name in options.cases:
-        file_type, keywords, target = CASES[name]
+        file_type, keywords = CASES[name]
         with tempfile.TemporaryDirectory() as folder:
             path, is_welded = Path(folder, name), name.endswith(".stl")
             surface.export(path, file_type, **keywords)
@@ -78,7 +78,7 @@ def main() -> None:
             (ours, theirs), meshes = best_times(readers, options.seconds)
             check_equal(*meshes, is_welded)
             figures = f"{path.stat().st_size / 1e6:.0f} | {ours * 1e3:,.0f} | {theirs * 1e3:,.0f}"
-            print(f"| {name} | {figures} | {ours / theirs:.2f} | {target} |", flush=True)
+            print(f"| {name} | {figures} | {ours / theirs:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

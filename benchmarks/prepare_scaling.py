@@ -120,11 +120,11 @@ def main():
         quiet_prepare(Tiny(n_open), folder / "many", 2)
         opening = max(seconds_of(open_and_read, folder / "many", n_open) for _ in range(options.repeats))
     speed = f"{one / two:.2f}x ({two:.1f} s, {one:.1f} s)"
-    print("| what | measured | target |\n|---|---|---|")
-    print(f"| opening {n_open:,} samples and reading one | {opening:.3f} s | under 0.2 s |")
-    print(f"| 2 workers against 1, {n_timed:,} rows | {speed} | at least 1.6x |")
+    print("| what | measured |\n|---|---|")
+    print(f"| opening {n_open:,} samples and reading one | {opening:.3f} s |")
+    print(f"| 2 workers against 1, {n_timed:,} rows | {speed} |")
     memory = f"{many / few:.2f}x ({many:.0f} MiB, {few:.0f} MiB)"
-    print(f"| peak memory, {10 * n_rows:,} rows against {n_rows:,} | {memory} | at most 1.5x |")
+    print(f"| peak memory, {10 * n_rows:,} rows against {n_rows:,} | {memory} |")
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import typer
 from mmdata.cli.common import BaseModel, Beams, Device, Overrides, RunFolder, TrustCode, say, slow_imports
 from mmdata.evaluation.results import SHUFFLE_SUFFIXES, Evaluation
 from mmdata.extras import require_extra
+from mmdata.local_paths import refuse_url
 from mmdata.reprs import counted
 
 _LINES = {"as they are": ""} | {f"{plural} shuffled": suffix for plural, suffix in SHUFFLE_SUFFIXES.items()}
@@ -35,6 +36,7 @@ def evaluate(
     from mmdata.runs.evaluation_settings import check_overrides
     from mmdata.runs.run_paths import find_run
 
+    refuse_url(output or "", "--output")
     find_run(run)
     check_overrides(overrides or ())
     with slow_imports():

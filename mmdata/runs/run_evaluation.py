@@ -15,7 +15,6 @@ from mmdata.errors import DataError
 from mmdata.evaluation.evaluator import Arguments
 from mmdata.evaluation.held_out_sets import HeldOutSets
 from mmdata.evaluation.results import Evaluation
-from mmdata.local_paths import refuse_url
 from mmdata.models.loading import has_bf16
 from mmdata.ranks import Ranks
 from mmdata.runs import trust
@@ -42,7 +41,6 @@ def evaluate_run(
 
     With `ranks`, each of them calls this and answers a share of the rows, and the first one writes.
     """
-    refuse_url(output or "", "--output")
     run = read_run(path)
     run.verify()
     values = evaluation_settings(run.config, overrides)
