@@ -72,9 +72,8 @@ def meshes_among(files: dict[Path, str]) -> dict[Path, str]:
 
 
 def _is_mesh_name(name: str) -> bool:
-    return (extension := extension_of(name)) in FORMATS or UNSUPPORTED_EXTENSION.fullmatch(
-        extension
-    ) is not None
+    extension = extension_of(name)
+    return extension in FORMATS or UNSUPPORTED_EXTENSION.fullmatch(extension) is not None
 
 
 def _walk(folder: Path, avoided: set[Path]) -> Iterator[Path]:

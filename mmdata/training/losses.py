@@ -15,7 +15,7 @@ from mmdata.reprs import listed
 from mmdata.training.sharding import local_part
 
 _ROWS_SHOWN = 16
-# fp16's scaler is_fp16 a step whose gradients overflow, and halves its scale, which starts at 2**16.
+# fp16's scaler skips a step whose gradients overflow, and halves its scale, which starts at 2**16.
 # A run stops after this many steps in a row whose loss, or whose gradient, is not finite.
 _FP16_BAD_STEPS = {"loss": 3, "gradient": 32}
 

@@ -31,7 +31,7 @@ from mmdata.store.format.unmapped import UnmappedColumn, read_bytes
 # The key in a shard of each of a sample's sizes.
 _SIZE_TENSORS = dict(zip(SIZE_NAMES, ("lengths", "images", "mesh_points"), strict=True))
 _MESH_KEYS = ("meshes", "chosen_meshes", "rejected_meshes")
-# Mapping a shard takes as long as about twenty reads lose without its maps.
+# An unmapped shard is mapped anew after this many reads. Mapping pays for itself in about twenty.
 _UNMAPPED_READS = 100
 
 

@@ -57,9 +57,8 @@ class Places:
     def _compare(self, other: str, marked: dict[str, Piece | Call]) -> dict[Piece | Call, Place]:
         """Compare the text with another rendering turn by turn. Return nothing unless the turns pair up."""
         in_order = [mark for mark in self._marks.pattern.findall(other) if mark in marked]
-        if len(in_order) != len(set(in_order)) or self._ending.findall(other) != self._ending.findall(
-            self._text
-        ):
+        repeats_a_mark = len(in_order) != len(set(in_order))
+        if repeats_a_mark or self._ending.findall(other) != self._ending.findall(self._text):
             return {}
         places, offset = {}, 0
         for turn, other_turn in zip(self._turns(self._text), self._turns(other), strict=True):
