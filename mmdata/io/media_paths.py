@@ -3,13 +3,12 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from urllib.request import url2pathname
 
 from mmdata.errors import Code, DataError, located
 from mmdata.io.archives import archive_protocol, is_archive_name
 from mmdata.io.lookups import is_archive_for, is_in
 from mmdata.io.meshes.options import split_options, split_url_options
-from mmdata.io.url_paths import MemberName, Url, UrlPath, is_url, split_member, url_name
+from mmdata.io.url_paths import MemberName, Url, UrlPath, is_url, local_path, split_member, url_name
 
 
 def locate_media(name: str, folders: Sequence[Path | UrlPath]) -> Path | Url:
@@ -39,7 +38,7 @@ def _member_of(archive: Url, name: str) -> Url:
 
 def _find_file(name: str, folders: Sequence[Path]) -> Path | Url:
     if name.startswith("file:///"):  # As Qwen-VL's rows name a local file.
-        name = url2pathname(name.removeprefix("file://"))
+        name = str(local_path(name))
     spellings = dict.fromkeys([name, name.strip().replace("\\", "/")])
     for folder in folders:
         for spelling in spellings:

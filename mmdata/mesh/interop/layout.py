@@ -9,9 +9,9 @@ from tensordict import TensorDict
 
 from mmdata.errors import DataError
 from mmdata.mesh.interop.arrays import MeshArrays
+from mmdata.mesh.tensors.named_fields import PLACES
 
 LAYOUT = "mmdata:layout"
-_PLACES = ("point_data", "cell_data", "global_data")
 _CHANGED_DTYPES = ("bool", "float16", "uint16", "uint32", "uint64")
 
 
@@ -33,7 +33,7 @@ def restore_layout(mesh: MeshArrays) -> MeshArrays:
     """Apply and remove the note, if there is one. What was edited since, and no longer fits it, is kept."""
     if LAYOUT not in mesh.global_data:
         return mesh
-    places = {place: dict(getattr(mesh, place)) for place in _PLACES}
+    places = {place: dict(getattr(mesh, place)) for place in PLACES}
     try:
         note = json.loads(places["global_data"].pop(LAYOUT)[0])
         for place, fields in places.items():

@@ -16,6 +16,7 @@ from mmdata.mesh.interop.vtk_arrays import split_arrays, to_arrays, to_blocks
 from mmdata.mesh.splitting import shapes
 from mmdata.mesh.splitting.ragged import Array
 from mmdata.mesh.tensors.mesh_tensors import MeshTensors
+from mmdata.mesh.tensors.named_fields import PLACES
 
 
 def to_pyvista(mesh: MeshTensors, *, notes_layout: bool = False) -> Any:
@@ -94,7 +95,7 @@ def _copied_arrays(dataset: Any) -> dict[str, Any]:
     import pyvista
 
     arrays = to_arrays(dataset)
-    for place in ("point_data", "cell_data", "global_data"):
+    for place in PLACES:
         fields = arrays[place] = copy_fields(arrays[place])
         if isinstance(dataset, pyvista.DataSet):
             # PyVista stores flags as bytes, and gives them back as flags.

@@ -9,6 +9,7 @@ from tensordict import TensorDict
 
 from mmdata.mesh.domain import AnyMesh, DomainMesh
 from mmdata.mesh.fingerprint import edit_count, sample_hash
+from mmdata.mesh.tensors.named_fields import PLACES
 
 T = TypeVar("T")
 
@@ -36,7 +37,7 @@ def leaves_of(mesh: AnyMesh) -> Iterator[tuple[Any, Any]]:
         return
     yield "points", mesh.points
     yield "cells", mesh.cells
-    for name in ("point_data", "cell_data", "global_data"):
+    for name in PLACES:
         yield from (((name, key), value) for key, value in getattr(mesh, name).items(True, False))
 
 

@@ -10,6 +10,7 @@ from mmdata.mesh.domain import AnyMesh, DomainMesh
 from mmdata.mesh.interop.blocks import to_domain
 from mmdata.mesh.mesh import Mesh
 from mmdata.mesh.splitting.ragged import Fields
+from mmdata.mesh.tensors.named_fields import PLACES
 
 
 def from_blocks(tree: dict[str, Any], source: Source) -> AnyMesh:
@@ -19,7 +20,7 @@ def from_blocks(tree: dict[str, Any], source: Source) -> AnyMesh:
     tree["global_data"] = _widened(tree["global_data"])
     for block in tree["blocks"]:
         check_points(block["points"])
-        block.update({place: _widened(block[place]) for place in ("point_data", "cell_data", "global_data")})
+        block.update({place: _widened(block[place]) for place in PLACES})
     interior, boundaries, global_data = to_domain(tree, source.warn)
     if boundaries is None:
         return Mesh(*interior._replace(global_data=interior.global_data | global_data))

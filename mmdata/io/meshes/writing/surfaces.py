@@ -10,6 +10,7 @@ from mmdata.io.meshes.source import Warn
 from mmdata.mesh.interop.arrays import MeshArrays, as_arrays
 from mmdata.mesh.mesh import Mesh, tensors_of
 from mmdata.mesh.splitting.ragged import Array, Fields
+from mmdata.mesh.tensors.named_fields import PLACES
 
 _PLY_COLUMNS = {"colors": ("red", "green", "blue"), "normals": ("nx", "ny", "nz"), "uv": ("s", "t")}
 _PLY_RESERVED = ("x", "y", "z", "vertex", "vertex_indices", "count", "index")
@@ -52,8 +53,7 @@ def _to_trimesh(arrays: MeshArrays, format: str, warn: Warn, **held: Any) -> Any
     """Build the mesh to export, and warn of the fields that are still in `arrays`."""
     import trimesh
 
-    places = ("point_data", "cell_data", "global_data")
-    if left := [f"{place}.{name}" for place in places for name in getattr(arrays, place)]:
+    if left := [f"{place}.{name}" for place in PLACES for name in getattr(arrays, place)]:
         warn(f"left out the fields {left}, which cannot be written as {format}; write .vtu to keep them")
     return trimesh.Trimesh(arrays.points, arrays.cells.reshape(-1, 3), process=False, **held)
 
