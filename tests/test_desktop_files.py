@@ -43,7 +43,7 @@ def test_a_folder_with_such_a_name_is_the_users(tmp_path):
 
 
 def test_a_mesh_folder_that_a_store_refers_to_has_not_changed(tmp_path, monkeypatch):
-    monkeypatch.setattr("mmdata.store.building.row_media.HUGE_MESH_BYTES", 1)
+    monkeypatch.setattr("mmdata.store.building.media.row_media.HUGE_MESH_BYTES", 1)
     strip(3).save(tmp_path / "mesh")
     rows = write_jsonl(tmp_path / "rows.jsonl", [{"input": "a", "output": "b", "mesh": "mesh"}])
     stored = mmdata.prepare(dataset(rows), tmp_path / "store")

@@ -22,7 +22,7 @@ from mmdata.mesh.tensors.fields import real_values
 from mmdata.mesh.tensors.named_fields import Field
 from mmdata.mesh.tensors.textures import is_texture_field
 from mmdata.report.findings import FieldRange
-from mmdata.store.building.row_media import RowMedia
+from mmdata.store.building.media.row_media import RowMedia
 
 T = TypeVar("T")
 

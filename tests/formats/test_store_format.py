@@ -148,7 +148,7 @@ def test_a_reader_written_from_the_manual_reads_the_checked_in_store():
 
 
 def test_a_reader_written_from_the_manual_reads_a_new_store(tmp_path, vlm_transform, monkeypatch):
-    monkeypatch.setattr("mmdata.store.building.row_media.HUGE_MESH_BYTES", 1000)
+    monkeypatch.setattr("mmdata.store.building.media.row_media.HUGE_MESH_BYTES", 1000)
     strip(100).save(tmp_path / "huge")
     image = Image.radial_gradient("L").convert("RGB")
     row = {"input": "q", "output": "a", "image": image, "mesh": [strip(20), str(tmp_path / "huge")]}

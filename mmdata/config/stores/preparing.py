@@ -11,8 +11,8 @@ from mmdata.config.stores.paths import needs_store, say_unused_stores, store_pat
 from mmdata.config.stores.settings import with_reader_options, with_transform_of_stores
 from mmdata.datasets.concat import ConcatDataset
 from mmdata.progress import say
-from mmdata.store.building.augmented_images import UnstorableAugmentationError
 from mmdata.store.building.cluster import dask_executor
+from mmdata.store.building.media.augmented_images import UnstorableAugmentationError
 from mmdata.store.building.prepare import prepare_request
 from mmdata.store.building.request import PrepareRequest
 

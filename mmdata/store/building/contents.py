@@ -12,14 +12,14 @@ from mmdata.datasets.row_dataset import RowDataset
 from mmdata.datasets.streaming import StreamingDataset
 from mmdata.datasets.wrappers import held_by, map_leaves, overrides_samples, replaced_leaves, walk
 from mmdata.errors import DataError
-from mmdata.store.building.augmented_images import (
+from mmdata.store.building.choices import IMAGE_CHOICES
+from mmdata.store.building.media.augmented_images import (
     AugmentationPlan,
     AugmentedImageBuilder,
     fits_any_size,
 )
-from mmdata.store.building.choices import IMAGE_CHOICES
-from mmdata.store.building.images import ImageBuilder
-from mmdata.store.building.meshes import SplitMeshTransform
+from mmdata.store.building.media.images import ImageBuilder
+from mmdata.store.building.media.meshes import SplitMeshTransform
 from mmdata.store.building.probes import count_probed, first_samples, probing
 from mmdata.store.building.samples import RandomTokensError, StoringPipeline
 from mmdata.store.format import mesh_steps

@@ -11,7 +11,7 @@ from mmdata.datasets.sample import Sample
 from mmdata.datasets.streaming import StreamingDataset
 from mmdata.errors import DataError, StoreError
 from mmdata.io.rows.rows import Rows
-from mmdata.store.building.augmented_images import UnstorableAugmentationError
+from mmdata.store.building.media.augmented_images import UnstorableAugmentationError
 
 # How far to look for a row with an image or a mesh.
 _PROBED_ROWS = 16

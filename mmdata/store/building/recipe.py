@@ -14,7 +14,7 @@ from mmdata.store.building.changes.code import version_of
 from mmdata.store.building.changes.fingerprint import Findings, fingerprint
 from mmdata.store.building.changes.watching import Surroundings
 from mmdata.store.building.contents import runs_pipeline, without_epochs
-from mmdata.store.building.row_media import MEDIA_LIBRARIES, MESH_LIBRARIES
+from mmdata.store.building.media.row_media import MEDIA_LIBRARIES, MESH_LIBRARIES
 from mmdata.store.building.sources import local_files, rows_of, sources_of
 
 # Raise it with any change to mmdata that alters a stored sample. The frozen samples in tests/formats tell.

@@ -14,11 +14,11 @@ from mmdata.io.lru_cache import LRUCache
 from mmdata.mesh.domain import AnyMesh
 from mmdata.mesh.mesh import Mesh
 from mmdata.messages.message import Message
-from mmdata.store.building.augmented_images import AugmentedImageBuilder
 from mmdata.store.building.changes.watching import note_row, transforming
-from mmdata.store.building.images import ImageBuilder, RowVision
-from mmdata.store.building.meshes import PendingMesh, SplitMeshTransform
-from mmdata.store.building.row_media import RowMedia
+from mmdata.store.building.media.augmented_images import AugmentedImageBuilder
+from mmdata.store.building.media.images import ImageBuilder, RowVision
+from mmdata.store.building.media.meshes import PendingMesh, SplitMeshTransform
+from mmdata.store.building.media.row_media import RowMedia
 from mmdata.store.format.deferred import Deferred
 from mmdata.store.format.mesh_leaves import MeshSnapshot
 from mmdata.store.format.records import digest

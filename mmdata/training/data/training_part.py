@@ -15,8 +15,8 @@ from mmdata.datasets.sample import is_pair
 from mmdata.datasets.wrappers import replaced_leaves
 from mmdata.errors import DataError
 from mmdata.ranks import Ranks
-from mmdata.store.building.augmented_images import UnstorableAugmentationError
 from mmdata.store.building.contents import Contents, plan_contents
+from mmdata.store.building.media.augmented_images import UnstorableAugmentationError
 from mmdata.store.building.prepare import prepare_request
 from mmdata.store.building.request import PrepareRequest
 from mmdata.store.reading.dataset import PreparedDataset

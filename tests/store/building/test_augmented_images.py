@@ -7,7 +7,7 @@ from torchvision.transforms import v2
 
 import mmdata
 from mmdata import Collator, DataError, HuggingFaceTransform, PreparedDataset, StoreError, prepare
-from mmdata.store.building.augmented_images import fits_any_size
+from mmdata.store.building.media.augmented_images import fits_any_size
 from mmdata.transforms import RenderViews, SamplePoints
 from tests.augmenting import dim, noise, questions, stretch, transform_of
 from tests.families.vision_families import FAMILIES, processor_and_config

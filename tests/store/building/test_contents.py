@@ -172,7 +172,7 @@ def test_images_without_a_file_and_edited_ones_are_encoded_without_loss(tmp_path
 def test_default_goes_by_size_and_says_which(
     tmp_path, vlm_transform, pictures, monkeypatch, limit, kind, said
 ):
-    monkeypatch.setattr("mmdata.store.building.images.MAX_TILE_BYTES", limit)
+    monkeypatch.setattr("mmdata.store.building.media.images.MAX_TILE_BYTES", limit)
     dataset = of_cells(vlm_transform, "image", pictures[1:])
     assert said in plan_contents(dataset).description.partition(",")[0]
     assert_same(list(prepare(dataset, tmp_path / "store")), list(dataset))
@@ -320,7 +320,7 @@ class Jitter:
 
 @pytest.mark.parametrize("large_bytes", [0, 1 << 20])
 def test_a_users_random_step_is_passed_again(tmp_path, rows_file, monkeypatch, large_bytes):
-    monkeypatch.setattr("mmdata.store.building.meshes._LARGE_BYTES", large_bytes)
+    monkeypatch.setattr("mmdata.store.building.media.meshes._LARGE_BYTES", large_bytes)
     steps = Compose([shift_in_place, Jitter(), SampleCells(5)])
     dataset = of_file(bytes_transform, rows_file, mesh_transform=steps)
     prepare(dataset, store := tmp_path / "store")
@@ -404,7 +404,7 @@ def test_hidden_randomness_is_frozen_aloud(tmp_path, rows_file):
 
 @pytest.fixture
 def huge(tmp_path, monkeypatch):
-    monkeypatch.setattr("mmdata.store.building.row_media.HUGE_MESH_BYTES", 1000)
+    monkeypatch.setattr("mmdata.store.building.media.row_media.HUGE_MESH_BYTES", 1000)
     strip(500).replace(global_data={"case": "wing"}).save(tmp_path / "huge")
     return tmp_path / "huge"
 
@@ -465,7 +465,7 @@ def test_a_referenced_mesh_that_is_gone_or_changed_is_an_error(tmp_path, huge, c
 
 
 def test_a_large_stored_mesh_is_not_copied_for_a_draw(tmp_path, monkeypatch):
-    monkeypatch.setattr("mmdata.store.building.meshes._LARGE_BYTES", 1000)
+    monkeypatch.setattr("mmdata.store.building.media.meshes._LARGE_BYTES", 1000)
     dataset = of_cells(bytes_transform, "mesh", [strip(500)], mesh_transform=SampleCells(5))
     stored = prepare(dataset, tmp_path / "store")
     monkeypatch.delattr("mmdata.store.format.columns.Column.tensor")

@@ -415,7 +415,7 @@ def test_equal_rows_neither_share_one_huge_task_nor_get_a_shard_each(tmp_path):
 
 
 def test_a_store_can_hold_its_huge_meshes(tmp_path, monkeypatch):
-    monkeypatch.setattr("mmdata.store.building.row_media.HUGE_MESH_BYTES", 1)
+    monkeypatch.setattr("mmdata.store.building.media.row_media.HUGE_MESH_BYTES", 1)
     strip(9).save(tmp_path / "huge")
     rows = [{"input": "q", "output": "a", "mesh": str(tmp_path / "huge")}]
     dataset = multimodal_instruct_dataset(bytes_transform, source=rows, mesh_transform=SamplePoints(4))

@@ -211,7 +211,7 @@ def test_a_side_file_counts_when_it_appears_or_changes(tmp_path, builds):
 
 @pytest.mark.parametrize("huge_bytes", [0, 1 << 20])
 def test_a_mesh_folder_counts_whether_it_is_copied_or_referred_to(tmp_path, builds, monkeypatch, huge_bytes):
-    monkeypatch.setattr("mmdata.store.building.row_media.HUGE_MESH_BYTES", huge_bytes)
+    monkeypatch.setattr("mmdata.store.building.media.row_media.HUGE_MESH_BYTES", huge_bytes)
     dataset = multimodal_instruct_dataset(bytes_transform, source=[{**ROWS[0], "mesh": str(tmp_path / "m")}])
     for n_cells in (2, 3):
         strip(n_cells).save(tmp_path / "m")

@@ -175,7 +175,7 @@ def test_an_executors_workers_need_no_file_of_rows(url, options, tmp_path, strea
 
 
 def test_a_bucket_holds_its_huge_meshes(url, options, tmp_path, monkeypatch):
-    monkeypatch.setattr("mmdata.store.building.row_media.HUGE_MESH_BYTES", 1)
+    monkeypatch.setattr("mmdata.store.building.media.row_media.HUGE_MESH_BYTES", 1)
     strip(9).save(tmp_path / "huge")
     rows = [{"input": "q", "output": "a", "mesh": str(tmp_path / "huge")}]
     dataset = multimodal_instruct_dataset(bytes_transform, source=rows, mesh_transform=SamplePoints(4))

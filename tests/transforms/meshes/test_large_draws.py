@@ -168,7 +168,7 @@ def stored_and_live(tmp_path, mesh, steps):
 )
 def test_a_store_draws_without_a_pass_over_the_mesh(tmp_path, monkeypatch, steps, large_bytes):
     monkeypatch.setattr(sizes, "MANY_CELLS", 1)
-    monkeypatch.setattr("mmdata.store.building.meshes._LARGE_BYTES", large_bytes)
+    monkeypatch.setattr("mmdata.store.building.media.meshes._LARGE_BYTES", large_bytes)
     parts = {"wall": soup(), "core": soup(4, n_points=20), "probes": Mesh(NORMAL[:9, :3].astype(np.float32))}
     domain = DomainMesh(soup(4), parts, {"time": torch.ones(1)})
     if isinstance(steps, Compose):

@@ -7,8 +7,8 @@ from mmdata.errors import DataError
 from mmdata.io.lru_cache import LRUCache
 from mmdata.mesh.any_mesh import count_points
 from mmdata.mesh.domain import AnyMesh
-from mmdata.store.building import row_media
-from mmdata.store.building.row_media import RowMedia
+from mmdata.store.building.media import row_media
+from mmdata.store.building.media.row_media import RowMedia
 from mmdata.store.format import mesh_steps
 from mmdata.store.format.deferred import Deferred
 from mmdata.store.format.mesh_leaves import copy_of, mesh_bytes

@@ -10,7 +10,7 @@ from PIL.Image import Image
 from mmdata.errors import StoreError
 from mmdata.families.joining import patches_of_images
 from mmdata.io.lru_cache import LRUCache
-from mmdata.store.building.row_media import RowMedia, image_digest
+from mmdata.store.building.media.row_media import RowMedia, image_digest
 from mmdata.store.format.deferred import Deferred
 from mmdata.store.format.pixels import PixelConverter
 

@@ -10,7 +10,7 @@ from mmdata.datasets.sample import RandomKey
 from mmdata.datasets.stages import ImageStage
 from mmdata.errors import DataError, StoreError
 from mmdata.io.lru_cache import LRUCache
-from mmdata.store.building.row_media import RowMedia, image_digest
+from mmdata.store.building.media.row_media import RowMedia, image_digest
 from mmdata.store.format.deferred import Deferred
 from mmdata.store.format.pixels import PixelConverter
 from mmdata.store.reading.augmented_images import as_input, other_size_reason, sizes_of

@@ -1,0 +1,1 @@
+"""How a store keeps a row's images and meshes."""
